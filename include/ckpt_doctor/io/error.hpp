@@ -1,0 +1,72 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace ckpt_doctor {
+
+// The tool could not do its job: exit status 2.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The system refused to hand over a file's bytes.
+class ReadError : public Error {
+ public:
+  ReadError(std::string path, std::string cause)
+      : Error(fmt::format("cannot read {}: {}", path, cause)), path_(std::move(path)), cause_(std::move(cause)) {}
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] const std::string& cause() const { return cause_; }
+
+ private:
+  std::string path_;
+  std::string cause_;
+};
+
+// Bytes that are not what their format demands. Whoever knows the file's name adds it.
+class FormatError : public std::runtime_error {
+ public:
+  enum class Kind { malformed, truncated, over_limit };
+  FormatError(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  [[nodiscard]] Kind kind() const { return kind_; }
+
+ private:
+  Kind kind_;
+};
+
+// Damage that shows only when values are read. It is reported as a finding of `rule`, not as a failure of the tool.
+class DataFault : public std::runtime_error {
+ public:
+  DataFault(std::string rule, std::string path, const std::string& message)
+      : std::runtime_error(message), rule_(std::move(rule)), path_(std::move(path)) {}
+  [[nodiscard]] const std::string& rule() const { return rule_; }
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string rule_;
+  std::string path_;
+};
+
+template <typename... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> text, Args&&... args) {
+  throw Error(fmt::format(text, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+[[noreturn]] void malformed(fmt::format_string<Args...> text, Args&&... args) {
+  throw FormatError(FormatError::Kind::malformed, fmt::format(text, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+[[noreturn]] void truncated(fmt::format_string<Args...> text, Args&&... args) {
+  throw FormatError(FormatError::Kind::truncated, fmt::format(text, std::forward<Args>(args)...));
+}
+
+// The system's words for an errno value.
+std::string system_message(int error_number);
+
+}  // namespace ckpt_doctor

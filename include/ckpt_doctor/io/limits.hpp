@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+// Bounds on what a file can make the tool do. docs/limits.md lists them for users.
+namespace ckpt_doctor::limits {
+
+struct Limit {
+  std::uint64_t most;
+  std::string_view what;
+
+  // Throws a FormatError that names the limit.
+  void enforce(std::uint64_t amount) const {
+    if (amount > most) refuse();
+  }
+  [[noreturn]] void refuse() const;
+};
+
+inline constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
+
+inline constexpr Limit config_size{8 * mebibyte, "bytes in a config file"};
+inline constexpr Limit settings_size{32'768, "bytes in .ckpt-doctor.toml"};
+inline constexpr Limit json_size{100'000'000, "bytes in an index or tokenizer file"};
+inline constexpr Limit json_depth{127, "levels of JSON nesting"};
+inline constexpr Limit metadata_entries{100'000, "metadata entries"};
+inline constexpr Limit tensor_count{600'000, "tensors in one file or index"};
+inline constexpr Limit tensor_rank{16, "dimensions in a tensor"};
+inline constexpr Limit name_size{4096, "bytes in a tensor's name"};
+inline constexpr Limit shard_count{100'000, "shards in an index"};
+inline constexpr Limit zip_entries{1'000'000, "entries in a zip archive"};
+inline constexpr Limit zip_directory_size{100'000'000, "bytes in a zip directory"};
+inline constexpr Limit pickle_stack{2'000'000, "values on a pickle's stack"};
+inline constexpr Limit pickle_size{128 * mebibyte, "bytes in a pickle, not counting tensor data"};
+inline constexpr Limit pickle_operations{30'000'000, "pickle operations"};
+inline constexpr Limit pickle_memory{224 * mebibyte, "bytes of objects built by a pickle"};
+inline constexpr Limit pickle_globals{4096, "distinct globals in a pickle"};
+inline constexpr Limit pickle_depth{32, "levels of wrapping around a pickled tensor"};
+inline constexpr Limit inflation{200, "times its own size for an archive once inflated, beyond 256 MiB"};
+inline constexpr Limit expansion{64, "times a file's data for its tensors written out in full, beyond 256 MiB"};
+inline constexpr std::uint64_t free_growth = 256 * mebibyte;  // the allowance of the two limits above
+inline constexpr Limit aliased_pieces{2'000'000, "pieces of tied tensors in a ZeRO checkpoint"};
+inline constexpr Limit chunk_pairs{20'000'000, "pairs of a tensor's chunks that share rows"};
+inline constexpr Limit folder_depth{64, "levels of folders"};
+
+}  // namespace ckpt_doctor::limits

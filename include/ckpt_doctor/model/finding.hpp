@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt_doctor/io/text.hpp"
+#include "ckpt_doctor/model/edit.hpp"
+
+namespace ckpt_doctor {
+
+enum class Severity { note, warning, error };
+
+std::string_view name_of(Severity severity);
+
+struct Fix {
+  std::string summary;
+  std::vector<Edit> edits;
+  std::string guess{};      // what an unsafe fix takes for granted; empty for a safe one
+  bool is_planned = false;  // part of the repair that these options allow
+  bool is_applied = false;
+
+  [[nodiscard]] bool is_safe() const { return guess.empty(); }
+};
+
+struct Finding {
+  std::string rule;
+  Severity severity = Severity::error;
+  std::string file;
+  std::string message;  // one line that stands on its own
+  Strings details;
+  Strings tensors;
+  std::string help;
+  std::optional<Fix> fix;
+
+  // Weights are lost, unreadable or ambiguous: while this stands, nothing in the checkpoint is changed.
+  bool blocks_repair = false;
+  Strings choices;  // the files that --keep could name to settle it
+};
+
+}  // namespace ckpt_doctor

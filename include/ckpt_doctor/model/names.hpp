@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt_doctor/io/text.hpp"
+#include "ckpt_doctor/model/tensor.hpp"
+
+// Tensor names are paths of segments joined by dots.
+namespace ckpt_doctor {
+
+inline std::string_view first_segment(std::string_view name) { return name.substr(0, name.find('.')); }
+inline std::string_view last_segment(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+// Whether `name` is `suffix`, or ends with it at a dot.
+bool ends_with_segments(std::string_view name, std::string_view suffix);
+
+// Names that differ only in their numbers, such as model.layers.{0..31}.mlp.down_proj.weight.
+struct NamePattern {
+  std::string text;
+  std::vector<std::size_t> members;  // into the names that were folded
+};
+
+// Folds names in order of first appearance. Names whose `labels` differ stay apart.
+std::vector<NamePattern> fold_names(const Strings& names, const Strings& labels = {});
+
+// One line for a finding: the first pattern with its label, and how many more there are.
+std::string summarize_names(const Strings& names, const Strings& labels = {});
+
+Strings names_of(const std::vector<const Tensor*>& tensors);
+Strings shapes_of(const std::vector<const Tensor*>& tensors);
+
+// Finds tensors by name. Flat, because a set may hold hundreds of thousands and this is built on every run.
+class TensorLookup {
+ public:
+  explicit TensorLookup(std::vector<const Tensor*> tensors);
+
+  [[nodiscard]] const std::vector<const Tensor*>& all() const { return tensors_; }
+  [[nodiscard]] const Tensor* find(std::string_view name) const;  // of a repeated name, the last
+  [[nodiscard]] bool contains(std::string_view name) const { return find(name) != nullptr; }
+  [[nodiscard]] const Strings& repeated_names() const { return repeated_; }
+
+ private:
+  struct Slot {
+    std::uint32_t hash = 0;
+    std::uint32_t place = 0;  // one more than the index into `tensors_`; 0 when vacant
+  };
+  [[nodiscard]] std::size_t slot_of(std::string_view name, std::uint32_t hash) const;
+
+  std::vector<const Tensor*> tensors_;
+  std::vector<Slot> slots_;
+  Strings repeated_;
+};
+
+}  // namespace ckpt_doctor

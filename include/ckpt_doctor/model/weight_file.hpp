@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/io/error.hpp"
+#include "ckpt_doctor/io/file.hpp"
+#include "ckpt_doctor/model/tensor.hpp"
+
+namespace ckpt_doctor {
+
+// Why a loader could not take a file as it is.
+struct Defect {
+  enum class Kind { absent, unreadable, lfs_pointer, malformed, truncated, trailing_bytes };
+  Kind kind = Kind::malformed;
+  std::string message;          // follows the file's name: "is empty"
+  Strings tensors{};            // those affected
+  bool is_recoverable = false;  // every value is intact, so writing the file again cures it
+};
+
+Defect defect_of(const FormatError& error);
+Defect defect_of(const ReadError& error);
+
+// An opcode or global, at its first use. The offset counts from the start of data.pkl, or of a bare pickle file.
+struct PickleUse {
+  std::string name;
+  std::uint64_t offset = 0;
+};
+
+// An entry of a pickle that is no dense tensor.
+struct OpaqueEntry {
+  enum class Kind {
+    harmless,  // loaders skip or take it, but safetensors cannot hold it
+    unusable,  // sparse, quantized, meta, a module, TorchScript
+    partial    // one rank's part of a weight
+  };
+  Kind kind = Kind::harmless;
+  std::string name;  // empty when the whole file is meant
+  std::string what;  // "a sparse tensor"
+};
+
+struct PickleFacts {
+  std::vector<PickleUse> opcodes;
+  std::vector<PickleUse> globals;
+  std::vector<OpaqueEntry> opaque;
+  std::string nested_under;  // the key of a training dictionary that holds the weights
+  Strings siblings;          // that dictionary's other keys
+  Strings rival_keys;        // those of them that hold weights too
+  bool holds_optimizer = false;
+  bool is_compressed = false;
+  StoragePtr own_bytes;  // data.pkl itself, for its CRC
+};
+
+enum class FileFormat { unknown, safetensors, torch_zip, torch_legacy, bare_pickle };
+
+using Metadata = std::map<std::string, std::string>;
+
+// One file of tensors, or what is known of a file that should have been one.
+struct WeightFile {
+  std::string name;  // relative to the checkpoint
+  FilePtr file;      // null when it could not be opened
+  FileFormat format = FileFormat::unknown;
+  std::vector<Tensor> tensors;
+  std::optional<Metadata> metadata;
+  std::optional<PickleFacts> pickle;
+  std::vector<Defect> defects;
+  bool rewrite = false;  // an edit changed it
+
+  // Whether `tensors` is the file's whole content, with every value readable.
+  [[nodiscard]] bool is_intact() const;
+  [[nodiscard]] const Defect* defect(Defect::Kind kind) const;
+};
+
+}  // namespace ckpt_doctor

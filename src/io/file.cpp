@@ -1,0 +1,128 @@
+#include "ckpt_doctor/io/file.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <boost/interprocess/mapped_region.hpp>
+#include <cerrno>
+#include <mutex>
+
+#include "ckpt_doctor/io/error.hpp"
+#include "ckpt_doctor/io/signals.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+namespace interprocess = boost::interprocess;
+
+constexpr const char* shrank = "it shrank while it was being read; is a save or a download in progress?";
+
+struct DescriptorPool {
+  std::mutex mutex;
+  std::array<std::shared_ptr<const Descriptor>, 48> recent;
+  std::size_t next = 0;
+
+  void keep(std::shared_ptr<const Descriptor> descriptor) { recent.at(next++ % recent.size()) = std::move(descriptor); }
+};
+
+DescriptorPool& descriptor_pool() {
+  static DescriptorPool pool;
+  return pool;
+}
+
+std::shared_ptr<const Descriptor> open_for_reading(const std::string& path) {
+  // Opening a device can have effects, and opening a FIFO can block.
+  const FileStatus status = status_of(path);
+  if (status.error != 0) throw ReadError(path, system_message(status.error));
+  if (status.type != FileType::regular) throw ReadError(path, "it is not a regular file");
+  const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  if (number < 0) throw ReadError(path, system_message(errno));
+  return std::make_shared<const Descriptor>(number);
+}
+
+// Lets Boost map a descriptor that is already open, so the mapping is of the very file that was scanned.
+struct MappableDescriptor {
+  int number;
+  [[nodiscard]] interprocess::mapping_handle_t get_mapping_handle() const {
+    return interprocess::ipcdetail::mapping_handle_from_file_handle(number);
+  }
+};
+
+struct WatchedRegion {
+  WatchedRegion(const File& file, std::uint64_t offset, std::uint64_t count)
+      : region(MappableDescriptor{file.descriptor()->number()}, interprocess::read_only,
+               static_cast<interprocess::offset_t>(offset), count),
+        watch(bytes(), file.path()) {}
+
+  [[nodiscard]] std::string_view bytes() const {
+    return {static_cast<const char*>(region.get_address()), region.get_size()};
+  }
+
+  interprocess::mapped_region region;
+  MappingWatch watch;
+};
+
+}  // namespace
+
+Bytes::Bytes(std::string text) {
+  auto owned = std::make_shared<const std::string>(std::move(text));
+  view_ = *owned;
+  owner_ = std::move(owned);
+}
+
+FilePtr File::open(const std::string& path) {
+  auto file = std::make_shared<File>();
+  const auto descriptor = open_for_reading(path);
+  file->path_ = path;
+  file->status_ = status_of_descriptor(descriptor->number());
+  file->pooled_ = descriptor;
+  const std::lock_guard lock(descriptor_pool().mutex);
+  descriptor_pool().keep(descriptor);
+  return file;
+}
+
+std::shared_ptr<const Descriptor> File::descriptor() const {
+  const std::lock_guard lock(descriptor_pool().mutex);
+  if (auto pooled = pooled_.lock()) return pooled;
+  auto reopened = open_for_reading(path_);
+  if (!status_of_descriptor(reopened->number()).is_same_file(status_)) {
+    throw ReadError(path_, "it was replaced while it was being read; is a save in progress?");
+  }
+  pooled_ = reopened;
+  descriptor_pool().keep(reopened);
+  return reopened;
+}
+
+void File::read(std::uint64_t offset, std::span<char> into) const {
+  const auto source = descriptor();
+  while (!into.empty()) {
+    const ssize_t count = ::pread(source->number(), into.data(), into.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) throw ReadError(path_, count == 0 ? shrank : system_message(errno));
+    into = into.subspan(static_cast<std::size_t>(count));
+    offset += static_cast<std::uint64_t>(count);
+  }
+}
+
+std::string File::peek(std::uint64_t offset, std::uint64_t count) const {
+  std::string bytes(offset < size() ? std::min(count, size() - offset) : 0, '\0');
+  read(offset, bytes);
+  return bytes;
+}
+
+Bytes File::map(std::uint64_t offset, std::uint64_t count) const {
+  if (offset > size() || count > size() - offset) throw ReadError(path_, shrank);
+  // Setting up and tearing down a mapping costs more than copying a few pages.
+  if (count <= 16384) return Bytes(peek(offset, count));
+  try {
+    auto mapped = std::make_shared<WatchedRegion>(*this, offset, count);
+    // Without this advice a page fault reads megabytes of tensor data around the header.
+    mapped->region.advise(interprocess::mapped_region::advice_random);
+    mapped->region.advise(interprocess::mapped_region::advice_willneed);
+    return {mapped, mapped->bytes()};
+  } catch (const interprocess::interprocess_exception&) {
+    return Bytes(peek(offset, count));  // some network and FUSE file systems cannot map
+  }
+}
+
+}  // namespace ckpt_doctor

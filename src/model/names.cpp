@@ -1,0 +1,115 @@
+#include "ckpt_doctor/model/names.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <set>
+#include <unordered_map>
+
+namespace ckpt_doctor {
+namespace {
+
+using Numbers = std::set<std::uint64_t>;
+
+std::string ranges_text(const Numbers& numbers) {
+  if (numbers.size() == 1) return std::to_string(*numbers.begin());
+  Strings ranges;
+  for (auto first = numbers.begin(); first != numbers.end();) {
+    auto last = first;
+    while (std::next(last) != numbers.end() && *std::next(last) == *last + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(*first) : fmt::format("{}..{}", *first, *last));
+    first = std::next(last);
+  }
+  if (ranges.size() > 6) ranges = {ranges[0], ranges[1], ranges[2], "...", ranges.back()};
+  return "{" + join(ranges, ",") + "}";
+}
+
+std::string pattern_text(const Strings& names, const std::vector<std::size_t>& members) {
+  const auto segments = split(names[members[0]], '.');
+  std::vector<Numbers> numbers(segments.size());
+  for (const std::size_t member : members) {
+    const auto own = split(names[member], '.');
+    for (std::size_t i = 0; i < std::min(own.size(), segments.size()); ++i) {
+      if (const auto number = parse_number(own[i])) numbers[i].insert(*number);
+    }
+  }
+  Strings parts;
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    parts.push_back(numbers[i].size() > 1 ? ranges_text(numbers[i]) : std::string(segments[i]));
+  }
+  return join(parts, ".");
+}
+
+std::uint32_t hash_of_name(std::string_view name) {
+  return static_cast<std::uint32_t>(std::hash<std::string_view>()(name));
+}
+
+}  // namespace
+
+bool ends_with_segments(std::string_view name, std::string_view suffix) {
+  return name.ends_with(suffix) && (name.size() == suffix.size() || name[name.size() - suffix.size() - 1] == '.');
+}
+
+std::vector<NamePattern> fold_names(const Strings& names, const Strings& labels) {
+  std::vector<NamePattern> patterns;
+  std::unordered_map<std::string, std::size_t> places;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    std::string key = labels.empty() ? "" : labels[i];
+    for (const std::string_view segment : split(names[i], '.'))
+      key.append(".").append(parse_number(segment) ? "#" : segment);
+    const auto [place, is_new] = places.try_emplace(std::move(key), patterns.size());
+    if (is_new) patterns.emplace_back();
+    patterns[place->second].members.push_back(i);
+  }
+  for (NamePattern& pattern : patterns) pattern.text = pattern_text(names, pattern.members);
+  return patterns;
+}
+
+std::string summarize_names(const Strings& names, const Strings& labels) {
+  const std::vector<NamePattern> patterns = fold_names(names, labels);
+  if (patterns.empty()) return "";
+  const NamePattern& largest =
+      *std::max_element(patterns.begin(), patterns.end(),
+                        [](const auto& one, const auto& other) { return one.members.size() < other.members.size(); });
+  std::string line = largest.text;
+  if (!labels.empty()) line += " " + labels[largest.members[0]];
+  if (patterns.size() > 1) line += ", and " + count_of(patterns.size() - 1, "more pattern");
+  return line;
+}
+
+Strings names_of(const std::vector<const Tensor*>& tensors) {
+  Strings names;
+  for (const Tensor* tensor : tensors) names.push_back(tensor->name);
+  return names;
+}
+
+Strings shapes_of(const std::vector<const Tensor*>& tensors) {
+  Strings shapes;
+  for (const Tensor* tensor : tensors) shapes.push_back(shape_text(tensor->shape));
+  return shapes;
+}
+
+TensorLookup::TensorLookup(std::vector<const Tensor*> tensors)
+    : tensors_(std::move(tensors)), slots_(std::bit_ceil(2 * tensors_.size() + 1)) {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const std::uint32_t hash = hash_of_name(tensors_[i]->name);
+    Slot& slot = slots_[slot_of(tensors_[i]->name, hash)];
+    if (slot.place != 0) repeated_.push_back(tensors_[i]->name);
+    slot = {hash, static_cast<std::uint32_t>(i + 1)};
+  }
+}
+
+std::size_t TensorLookup::slot_of(std::string_view name, std::uint32_t hash) const {
+  const std::size_t mask = slots_.size() - 1;
+  for (std::size_t at = hash & mask;; at = (at + 1) & mask) {
+    const Slot& slot = slots_[at];
+    if (slot.place == 0 || (slot.hash == hash && tensors_[slot.place - 1]->name == name)) return at;
+  }
+}
+
+const Tensor* TensorLookup::find(std::string_view name) const {
+  const std::uint32_t place = slots_[slot_of(name, hash_of_name(name))].place;
+  return place == 0 ? nullptr : tensors_[place - 1];
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,69 @@
+#include "ckpt_doctor/model/tensor.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ckpt_doctor/io/cursor.hpp"
+
+namespace ckpt_doctor {
+
+std::uint64_t product(const Shape& shape) {
+  std::uint64_t count = 1;
+  for (const std::uint64_t size : shape) count *= size;
+  return count;
+}
+
+std::uint64_t Tensor::element_count() const { return product(shape); }
+
+Shape Tensor::grid() const {
+  Shape units = shape;
+  if (dtype == DType::f4 && !units.empty()) units.back() /= 2;
+  return units;
+}
+
+bool Tensor::is_verbatim() const {
+  return pieces.size() == 1 && !pieces[0].box && !pieces[0].storage->deflated_size &&
+         !pieces[0].storage->is_big_endian && dtype == stored_dtype && !is_negated && !is_conjugated;
+}
+
+Shape contiguous_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+  return strides;
+}
+
+std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+std::uint64_t reach(const Shape& extent, const Shape& strides) {
+  std::uint64_t units = 1;
+  if (contains(extent, 0U)) return 0;
+  for (std::size_t axis = 0; axis < extent.size(); ++axis) {
+    units = checked_sum(units, checked_product(extent[axis] - 1, strides[axis]));
+  }
+  return units;
+}
+
+Piece make_piece(StoragePtr storage, std::uint64_t offset, Box box, const Shape& grid) {
+  const Shape grid_strides = contiguous_strides(grid);
+  Piece piece{std::move(storage), offset, 0, reach(box.extent, grid_strides), nullptr};
+  bool is_run = piece.count == product(box.extent);
+  for (std::size_t axis = 0; axis < grid.size(); ++axis) {
+    piece.first += box.origin[axis] * grid_strides[axis];
+    is_run = is_run && (box.extent[axis] == 1 || box.strides[axis] == grid_strides[axis]);
+  }
+  if (!is_run) piece.box = std::make_shared<const Box>(std::move(box));
+  return piece;
+}
+
+bool is_same_view(const Tensor& left, const Tensor& right) {
+  const auto is_same_piece = [](const Piece& one, const Piece& other) {
+    return one.storage == other.storage && one.offset == other.offset && one.first == other.first &&
+           one.count == other.count && (one.box && other.box ? *one.box == *other.box : one.box == other.box);
+  };
+  return left.dtype == right.dtype && left.stored_dtype == right.stored_dtype && left.shape == right.shape &&
+         left.is_negated == right.is_negated && left.is_conjugated == right.is_conjugated &&
+         std::equal(left.pieces.begin(), left.pieces.end(), right.pieces.begin(), right.pieces.end(), is_same_piece);
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,32 @@
+#include "ckpt_doctor/model/weight_file.hpp"
+
+#include <algorithm>
+
+namespace ckpt_doctor {
+
+Defect defect_of(const FormatError& error) {
+  switch (error.kind()) {
+    case FormatError::Kind::truncated:
+      return {Defect::Kind::truncated, error.what()};
+    case FormatError::Kind::over_limit:
+      return {Defect::Kind::unreadable, error.what()};
+    case FormatError::Kind::malformed:
+      break;
+  }
+  return {Defect::Kind::malformed, error.what()};
+}
+
+Defect defect_of(const ReadError& error) { return {Defect::Kind::unreadable, "cannot be read: " + error.cause()}; }
+
+bool WeightFile::is_intact() const {
+  return std::all_of(defects.begin(), defects.end(), [](const Defect& found) { return found.is_recoverable; });
+}
+
+const Defect* WeightFile::defect(Defect::Kind kind) const {
+  for (const Defect& found : defects) {
+    if (found.kind == kind) return &found;
+  }
+  return nullptr;
+}
+
+}  // namespace ckpt_doctor
