@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+// Changes to JSON text that leave every other byte alone. Parsing and printing again would reorder keys, reformat
+// numbers and lose bare NaN.
+namespace ckpt_doctor::json {
+
+// `text` must be a valid JSON object. Sets the member at `pointer` to the JSON text `value`, creating the objects on
+// the way, or removes it when there is no value.
+std::string with_member(std::string_view text, std::string_view pointer, const std::optional<std::string>& value);
+
+}  // namespace ckpt_doctor::json
