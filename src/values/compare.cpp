@@ -1,0 +1,102 @@
+#include "ckpt_doctor/values/compare.hpp"
+
+#include <atomic>
+#include <cmath>
+#include <cstring>
+
+#include "ckpt_doctor/values/blocks.hpp"
+#include "ckpt_doctor/values/cast.hpp"
+#include "ckpt_doctor/values/reader.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+constexpr std::uint64_t sample_size = 4096;
+constexpr std::uint64_t sample_count = 4;
+
+bool is_comparable(const Tensor& left, const Tensor& right) {
+  return left.shape == right.shape &&
+         (left.dtype == right.dtype || (is_plain_float(left.dtype) && is_plain_float(right.dtype)));
+}
+
+// The largest relative error of rounding to a dtype.
+double rounding_error(DType dtype) {
+  if (dtype == DType::bf16) return 0x1p-8;
+  return dtype == DType::f16 ? 0x1p-11 : 0x1p-24;
+}
+
+// Compares a block of `left` with the same elements of `right`.
+bool block_differs(const Tensor& left, const Tensor& right, std::uint64_t offset, std::span<const char> block) {
+  const std::uint64_t left_unit = unit_size(left.dtype);
+  const std::uint64_t right_unit = unit_size(right.dtype);
+  const std::span<char> other = spare_buffer(block.size() / left_unit * right_unit);
+  read_values(right, offset / left_unit * right_unit, other);
+  if (left.dtype == right.dtype) return std::memcmp(block.data(), other.data(), block.size()) != 0;
+
+  const double tolerance = rounding_error(left.dtype) + rounding_error(right.dtype);
+  constexpr double subnormal_step = 0x1p-24;  // of float16
+  for (std::size_t i = 0; i < block.size() / left_unit; ++i) {
+    const double one = decode_element(left.dtype, block.data() + i * left_unit);
+    const double two = decode_element(right.dtype, other.data() + i * right_unit);
+    if (std::isnan(one) != std::isnan(two)) return true;
+    if (std::abs(one - two) > tolerance * std::max(std::abs(one), std::abs(two)) + subnormal_step) return true;
+  }
+  return false;
+}
+
+bool slice_differs(const Tensor& left, const Tensor& right, const Slice& slice) {
+  bool differs = false;
+  for_each_block(left, slice, [&](std::uint64_t offset, std::span<const char> block) {
+    differs = block_differs(left, right, offset, block);
+    return !differs;
+  });
+  return differs;
+}
+
+std::vector<bool> compare_in_full(const std::vector<TensorPair>& pairs, bool dtypes_must_match) {
+  std::vector<std::atomic<bool>> differs(pairs.size());
+  std::vector<std::uint64_t> sizes;
+  for (const auto& [left, right] : pairs) {
+    const bool is_unlike = (dtypes_must_match && left->dtype != right->dtype) || samples_differ(*left, *right);
+    differs[sizes.size()] = is_unlike;
+    const bool is_settled = is_unlike || is_same_view(*left, *right) || left->byte_size() <= sample_count * sample_size;
+    sizes.push_back(is_settled ? 0 : left->byte_size());
+  }
+  const std::vector<Slice> slices = cut_into_slices(sizes);
+  for_each_slice(slices, "comparing", [&](std::size_t place) {
+    const std::size_t item = slices[place].item;
+    if (!differs[item] && slice_differs(*pairs[item].first, *pairs[item].second, slices[place])) differs[item] = true;
+  });
+  return {differs.begin(), differs.end()};
+}
+
+}  // namespace
+
+bool samples_differ(const Tensor& left, const Tensor& right) {
+  if (!is_comparable(left, right)) return true;
+  if (is_same_view(left, right)) return false;
+  const std::uint64_t size = left.byte_size();
+  if (size <= sample_count * sample_size) return slice_differs(left, right, {0, 0, size});
+  // The last sample ends with the tensor, because that is where the rows of added tokens are.
+  const std::uint64_t unit = unit_size(left.dtype);
+  for (std::uint64_t sample = 0; sample < sample_count; ++sample) {
+    const std::uint64_t begin = (size - sample_size) / unit * sample / (sample_count - 1) * unit;
+    if (slice_differs(left, right, {0, begin, begin + sample_size})) return true;
+  }
+  return false;
+}
+
+bool holds_only_zeros(const Tensor& tensor) {
+  bool is_zero = true;
+  for_each_block(tensor, {0, 0, tensor.byte_size()}, [&](std::uint64_t /*offset*/, std::span<const char> block) {
+    for (std::size_t at = 0; is_zero && at < block.size(); at += unit_size(tensor.dtype))
+      is_zero = decode_element(tensor.dtype, block.data() + at) == 0;
+    return is_zero;
+  });
+  return is_zero;
+}
+
+std::vector<bool> values_differ(const std::vector<TensorPair>& pairs) { return compare_in_full(pairs, false); }
+std::vector<bool> bytes_differ(const std::vector<TensorPair>& pairs) { return compare_in_full(pairs, true); }
+
+}  // namespace ckpt_doctor

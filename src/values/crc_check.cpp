@@ -1,0 +1,48 @@
+#include "ckpt_doctor/values/crc_check.hpp"
+
+#include <unordered_set>
+
+#include "ckpt_doctor/io/checksum.hpp"
+#include "ckpt_doctor/values/blocks.hpp"
+
+namespace ckpt_doctor {
+
+std::vector<StoragePtr> storages_with_crc(const std::vector<const Tensor*>& tensors) {
+  std::vector<StoragePtr> storages;
+  std::unordered_set<const Storage*> seen;
+  for (const Tensor* tensor : tensors) {
+    for (const Piece& piece : tensor->pieces) {
+      if (piece.storage->crc && seen.insert(piece.storage.get()).second) storages.push_back(piece.storage);
+    }
+  }
+  return storages;
+}
+
+std::vector<StoragePtr> failing_crc(const std::vector<StoragePtr>& storages) {
+  std::vector<std::uint64_t> sizes;
+  sizes.reserve(storages.size());
+  for (const StoragePtr& storage : storages) sizes.push_back(storage->size);
+  const std::vector<Slice> slices = cut_into_slices(sizes);
+  std::vector<std::uint32_t> slice_crcs(slices.size());
+  for_each_slice(slices, "checking CRCs", [&](std::size_t place) {
+    const Slice& slice = slices[place];
+    for (std::uint64_t offset = slice.begin; offset < slice.end;) {
+      const std::span<char> block = spare_buffer(std::min<std::uint64_t>(slice.end - offset, 256 << 10));
+      storages[slice.item]->read(offset, block);
+      slice_crcs[place] = crc32_of({block.data(), block.size()}, slice_crcs[place]);
+      offset += block.size();
+    }
+  });
+  std::vector<std::uint32_t> crcs(storages.size());
+  for (std::size_t place = 0; place < slices.size(); ++place) {
+    const Slice& slice = slices[place];
+    crcs[slice.item] = crc32_joined(crcs[slice.item], slice_crcs[place], slice.end - slice.begin);
+  }
+  std::vector<StoragePtr> failing;
+  for (std::size_t item = 0; item < storages.size(); ++item) {
+    if (storages[item]->crc != crcs[item]) failing.push_back(storages[item]);
+  }
+  return failing;
+}
+
+}  // namespace ckpt_doctor
