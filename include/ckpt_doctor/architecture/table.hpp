@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+// The generated table's records. docs/architectures.md describes the format.
+namespace ckpt_doctor::architecture {
+
+// Thrown wherever the table cannot judge. `audit` turns it into Audit::undecided.
+class Undecidable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Release { v4_39, v4_57, v5 };
+
+std::vector<std::string_view> split_text(std::string_view text, char separator);
+
+class Row {
+ public:
+  explicit Row(std::string_view line) : cells_(split_text(line, '\t')) {}
+
+  // Trailing empty cells are not written, so a cell past the end is empty.
+  std::string_view operator[](std::size_t column) const { return column < cells_.size() ? cells_[column] : ""; }
+  std::size_t size() const { return cells_.size(); }
+
+ private:
+  std::vector<std::string_view> cells_;
+};
+
+using Record = std::vector<Row>;
+
+// Bisects a file whose records are sorted by their headers, so that nothing else in it is read.
+std::optional<Record> find_record(std::string_view file, std::string_view header);
+
+// `kind` is "class", "config" or "type".
+std::optional<Record> find_record(Release release, std::string_view kind, std::string_view name);
+
+// The record behind a reference such as "#0123456789".
+Record shared_record(std::string_view reference);
+
+}  // namespace ckpt_doctor::architecture

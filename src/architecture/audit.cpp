@@ -1,0 +1,152 @@
+#include "ckpt_doctor/architecture/audit.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "ckpt_doctor/architecture/comparison.hpp"
+#include "ckpt_doctor/architecture/table.hpp"
+
+namespace ckpt_doctor::architecture {
+namespace {
+
+constexpr Release all_releases[] = {Release::v5, Release::v4_57, Release::v4_39};
+
+Audit undecided_audit(std::string_view class_name, std::string reason) {
+  Audit result;
+  result.class_name = class_name;
+  result.undecided = std::move(reason);
+  return result;
+}
+
+std::string_view text_field(const nlohmann::json& config, const char* key) {
+  const auto field = config.find(key);
+  return field != config.end() && field->is_string() ? std::string_view(field->get_ref<const std::string&>()) : "";
+}
+
+bool is_switched_on(const nlohmann::json& config, const char* key) {
+  const auto field = config.find(key);
+  return field != config.end() && !field->empty() && *field != false;
+}
+
+std::size_t fault_count(const Audit& result) {
+  if (!result.undecided.empty()) return std::numeric_limits<std::size_t>::max();
+  const auto strangers = std::count_if(result.unexpected.begin(), result.unexpected.end(),
+                                       [](const Unexpected& tensor) { return !tensor.skipped_by_loader; });
+  return result.missing.size() + result.misshapen.size() + static_cast<std::size_t>(strangers);
+}
+
+bool names_remote_model(const nlohmann::json& config) {
+  const auto map = config.find("auto_map");
+  if (map == config.end() || !map->is_object()) return false;
+  for (auto entry = map->begin(); entry != map->end(); ++entry) {
+    if (entry.key().starts_with("AutoModel") || entry.key() == "AutoConfig") return true;
+  }
+  return false;
+}
+
+// Why a difference from the table might be no fault. A checkpoint that fits the table exactly needs no such doubt.
+std::string reason_for_doubt(const nlohmann::json& config, Release release, std::string_view class_name) {
+  if (names_remote_model(config)) return "auto_map names remote code, which may need other tensors";
+  if (release != Release::v5) {
+    if (is_switched_on(config, "pruned_heads")) return "the table does not cover pruned_heads";
+    if (is_switched_on(config, "tie_encoder_decoder") && is_switched_on(config, "is_encoder_decoder")) {
+      return "the table does not cover tie_encoder_decoder";
+    }
+  }
+  const std::string_view model_type = text_field(config, "model_type");
+  const Row own = find_record(release, "class", class_name).value().at(0);
+  const std::optional<Record> type = find_record(release, "type", model_type);
+  if (model_type.empty() || model_type == own[3] || (type && type->at(0)[0] == own[1])) return "";
+  return fmt::format("model_type is not that of {}", class_name);
+}
+
+Audit audit_class(Subject& subject, Release release, std::string_view class_name) {
+  try {
+    Audit result = compare(subject, release, class_name);
+    std::string doubt = fault_count(result) == 0 ? "" : reason_for_doubt(subject.config, release, class_name);
+    if (!doubt.empty()) return undecided_audit(class_name, std::move(doubt));
+    result.class_name = class_name;
+    return result;
+  } catch (const Undecidable& error) {
+    return undecided_audit(class_name, error.what());
+  }
+}
+
+std::vector<std::string_view> classes_in(Release release, std::string_view model_type) {
+  const std::optional<Record> type = find_record(release, "type", model_type);
+  return type && !type->at(0)[1].empty() ? split_text(type->at(0)[1], ' ') : std::vector<std::string_view>();
+}
+
+Audit audit_release(Subject& subject, Release release) {
+  const auto named = subject.config.find("architectures");
+  if (named != subject.config.end() && !named->empty()) {
+    if (!named->is_array() || !named->front().is_string()) {
+      return undecided_audit("", "architectures is not a list of class names");
+    }
+    return audit_class(subject, release, named->front().get_ref<const std::string&>());
+  }
+  std::optional<Audit> best;
+  for (const std::string_view class_name : classes_in(release, text_field(subject.config, "model_type"))) {
+    Audit result = audit_class(subject, release, class_name);
+    if (!best || fault_count(result) < fault_count(*best) ||
+        (fault_count(result) == fault_count(*best) && result.matched > best->matched)) {
+      best = std::move(result);
+    }
+  }
+  return best ? std::move(*best) : undecided_audit("", "the config names neither a class nor a known model type");
+}
+
+bool predates_4_57(const nlohmann::json& config) {
+  const std::string_view version = text_field(config, "transformers_version");
+  if (!version.starts_with("4.")) return version.starts_with("3.") || version.starts_with("2.");
+  int minor = 0;
+  std::from_chars(version.data() + 2, version.data() + version.size(), minor);
+  return minor < 57;
+}
+
+}  // namespace
+
+Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version) {
+  if (!config.is_object()) return undecided_audit("", "the config is not a JSON object");
+  Subject subject{config, tensors, StoredNames(tensors)};
+  if (version == Version::transformers5) return audit_release(subject, Release::v5);
+  Audit result = audit_release(subject, Release::v4_57);
+  if (fault_count(result) == 0 || !predates_4_57(config)) return result;
+  // Classes changed within version 4, and a checkpoint is right if it suits the release that wrote it.
+  Audit older = audit_release(subject, Release::v4_39);
+  return fault_count(older) < fault_count(result) ? older : result;
+}
+
+bool is_known_class(std::string_view class_name) {
+  return std::any_of(std::begin(all_releases), std::end(all_releases),
+                     [&](Release release) { return find_record(release, "class", class_name).has_value(); });
+}
+
+std::vector<std::string> classes_of(std::string_view model_type) {
+  std::vector<std::string> classes;
+  for (const Release release : all_releases) {
+    for (const std::string_view name : classes_in(release, model_type)) {
+      if (std::find(classes.begin(), classes.end(), name) == classes.end()) classes.emplace_back(name);
+    }
+  }
+  return classes;
+}
+
+std::optional<bool> ties_by_default(std::string_view model_type) {
+  std::optional<bool> agreed;
+  for (const Release release : {Release::v5, Release::v4_57}) {
+    const std::optional<Record> type = find_record(release, "type", model_type);
+    if (!type) continue;
+    const std::string_view stated = type->at(0)[2];
+    if (stated.empty() || agreed == (stated != "true")) return std::nullopt;
+    agreed = stated == "true";
+  }
+  return agreed;
+}
+
+}  // namespace ckpt_doctor::architecture

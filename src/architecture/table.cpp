@@ -1,0 +1,75 @@
+#include "ckpt_doctor/architecture/table.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ckpt_doctor/io/embedded.hpp"
+
+namespace ckpt_doctor::architecture {
+namespace {
+
+std::string_view line_at(std::string_view file, std::size_t start) {
+  return file.substr(start, file.find('\n', start) - start);
+}
+
+// Where the record that holds this position begins. Every line of a record but its header starts with a tab.
+std::size_t record_start(std::string_view file, std::size_t position) {
+  while (position > 0 && (file[position - 1] != '\n' || file[position] == '\t')) --position;
+  return position;
+}
+
+std::string_view file_of(Release release) {
+  if (release == Release::v4_39) return embedded::table("architectures/transformers4.39.txt");
+  return embedded::table(release == Release::v5 ? "architectures/transformers5.txt"
+                                                : "architectures/transformers4.txt");
+}
+
+}  // namespace
+
+std::vector<std::string_view> split_text(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    pieces.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return pieces;
+}
+
+std::optional<Record> find_record(std::string_view file, std::string_view header) {
+  std::size_t low = 0;
+  std::size_t high = file.size();
+  while (low < high) {
+    const std::size_t middle = low + (high - low) / 2;
+    const std::size_t start = record_start(file, middle);
+    const std::string_view found = line_at(file, start);
+    if (found < header) {
+      low = middle + 1;
+    } else if (found > header) {
+      high = start;
+    } else {
+      Record rows;
+      for (std::size_t at = start + found.size() + 1; at < file.size() && file[at] == '\t';) {
+        const std::string_view line = line_at(file, at);
+        rows.emplace_back(line.substr(1));
+        at += line.size() + 1;
+      }
+      return rows;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Record> find_record(Release release, std::string_view kind, std::string_view name) {
+  return find_record(file_of(release), fmt::format("{} {}", kind, name));
+}
+
+Record shared_record(std::string_view reference) {
+  std::optional<Record> record = find_record(embedded::table("architectures/shared.txt"), reference);
+  if (!record) throw Undecidable(fmt::format("the table lacks the record {}", reference));
+  return std::move(*record);
+}
+
+}  // namespace ckpt_doctor::architecture
