@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "ckpt_doctor/model/checkpoint.hpp"
+#include "ckpt_doctor/scan/file_tree.hpp"
+
+namespace ckpt_doctor {
+
+enum class Placement {
+  named,  // the path itself, or a component of the pipeline there
+  nested
+};
+
+struct Discovery {
+  std::function<bool(const std::string& path)> is_excluded;
+  std::function<void(Checkpoint, Placement)> take;
+};
+
+// Scans each checkpoint at or below `path`, parents first. A file that loaders find by its name means nothing apart
+// from its folder, so for such a file that one folder is scanned. Throws Error if the path does not exist.
+void discover(const FileTree& tree, const std::string& path, const Discovery& discovery);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "ckpt_doctor/model/checkpoint.hpp"
+#include "ckpt_doctor/scan/file_tree.hpp"
+
+namespace ckpt_doctor {
+
+// Reads the headers and configs of one folder. With `lone_file`, reads only that file of it, as weights.
+Checkpoint scan_checkpoint(const FileTree& tree, const std::string& folder, const std::string& lone_file = "");
+
+// Whether the scan found weights, or a sign that weights belong there.
+bool is_checkpoint(const Checkpoint& checkpoint);
+
+// Whether a folder with this entry is worth scanning.
+bool suggests_checkpoint(std::string_view name);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,73 @@
+#include "ckpt_doctor/loaders/module_names.hpp"
+
+#include "ckpt_doctor/loaders/name_tables.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+bool is_lora_segment(std::string_view segment) {
+  return is_one_of(segment, {"lora_A", "lora_B", "lora_embedding_A", "lora_embedding_B", "lora_magnitude_vector"});
+}
+
+}  // namespace
+
+std::string without_wrappers(std::string_view name, Unwrapping how) {
+  const auto segments = split(name, '.');
+  Strings kept;
+  // The last segment is the parameter itself, whatever it is called.
+  for (std::size_t i = 0; i + 1 < segments.size(); ++i) {
+    const bool takes_doubtful = how == Unwrapping::everywhere || (how == Unwrapping::leading && kept.empty());
+    if (contains(name_tables().certain_wrappers, segments[i])) continue;
+    if (takes_doubtful && contains(name_tables().possible_wrappers, segments[i])) continue;
+    kept.emplace_back(segments[i]);
+    const bool ends_peft_prefix = kept.size() >= 2 && kept[kept.size() - 2] == "base_model" && kept.back() == "model";
+    if (ends_peft_prefix && (how == Unwrapping::everywhere || (how == Unwrapping::leading && kept.size() == 2)))
+      kept.resize(kept.size() - 2);
+  }
+  kept.emplace_back(segments.back());
+  return join(kept, ".");
+}
+
+bool may_be_wrapped(std::string_view name) {
+  const NameTables& tables = name_tables();
+  for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.')) {
+    const std::string_view segment = name.substr(0, dot);
+    if (segment == "base_model" || contains(tables.certain_wrappers, segment) ||
+        contains(tables.possible_wrappers, segment))
+      return true;
+    name.remove_prefix(dot + 1);
+  }
+  return false;
+}
+
+bool is_lora_tensor(std::string_view name) {
+  if (!has(name, "lora_")) return false;
+  const auto segments = split(name, '.');
+  return std::any_of(segments.begin(), segments.end(), is_lora_segment);
+}
+
+std::string saved_adapter_name(std::string_view name) {
+  // A doubtful segment after PEFT's prefix belongs to the base model, so only those before it go.
+  std::string bare = without_wrappers(name, Unwrapping::certain);
+  const std::size_t prefix = bare.find(peft_prefix);
+  if (prefix != std::string::npos && without_wrappers(bare.substr(0, prefix) + "x", Unwrapping::leading) == "x")
+    bare.erase(0, prefix);
+  while (bare.starts_with(peft_prefix)) bare.erase(0, peft_prefix.size());
+
+  const auto segments = split(bare, '.');
+  Strings kept;
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    if (segments[i] == "modules_to_save" && i + 2 < segments.size()) {
+      ++i;
+      continue;
+    }
+    kept.emplace_back(segments[i]);
+    if (!is_lora_segment(segments[i])) continue;
+    const bool has_parameter = is_one_of(segments[i], {"lora_A", "lora_B"});
+    if (i + 1 < segments.size() && !is_one_of(segments[i + 1], {"weight", "bias"}))
+      i += has_parameter ? 1 : segments.size();
+  }
+  return std::string(peft_prefix) + join(kept, ".");
+}
+
+}  // namespace ckpt_doctor

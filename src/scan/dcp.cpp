@@ -1,0 +1,154 @@
+#include <set>
+
+#include "ckpt_doctor/formats/dcp_metadata.hpp"
+#include "ckpt_doctor/formats/identify.hpp"
+#include "ckpt_doctor/formats/torch_tensor.hpp"
+#include "ckpt_doctor/io/limits.hpp"
+#include "ckpt_doctor/io/parallel.hpp"
+#include "ckpt_doctor/scan/chunks.hpp"
+#include "ckpt_doctor/scan/distributed.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+// One .distcp file: a series of torch.save archives, or with torch's safetensors option a single safetensors file.
+struct RankData {
+  WeightFile file;
+  std::optional<std::map<std::string, Chunk>> safetensors_chunks;
+};
+
+class DcpAssembler {
+ public:
+  DcpAssembler(FolderReader& reader, std::string subfolder) : reader_(reader), subfolder_(std::move(subfolder)) {
+    assembly_.distribution.kind = "PyTorch distributed";
+    assembly_.distribution.folder = subfolder_;
+  }
+
+  Assembly assemble() {
+    Distribution& distribution = assembly_.distribution;
+    const auto defect = defect_while([&] {
+      read_manifest();
+      open_rank_files();
+      if (distribution.missing_files.empty() && distribution.refusal.empty()) join();
+    });
+    if (defect) {
+      distribution.refusal = defect->message;
+      distribution.advice =
+          "check that all its files are whole and from one save; torch.distributed.checkpoint.format_utils can read "
+          "what this tool cannot";
+    }
+    for (RankData& rank : ranks_) {
+      if (rank.file.pickle) assembly_.pickles.push_back(std::move(rank.file));
+    }
+    return std::move(assembly_);
+  }
+
+ private:
+  void read_manifest() {
+    WeightFile& file = assembly_.pickles.emplace_back(reader_.open(join_path(subfolder_, ".metadata")));
+    if (file.defect(Defect::Kind::absent) != nullptr) {
+      const std::string name = file.name;
+      assembly_.pickles.clear();
+      if (contains(reader_.list(subfolder_), "__0.metadata"))
+        malformed("it was saved without collectives, with one metadata file for each rank");
+      return assembly_.distribution.missing_files.push_back(name);
+    }
+    if (!file.file) malformed("{} {}", file.name, file.defects[0].message);
+    const TorchFile torch(file.file);
+    take_facts(torch, file);
+    const auto defect =
+        torch.defect() ? torch.defect() : defect_while([&] { manifest_ = dcp::read_manifest(torch.root()); });
+    if (defect) malformed("{} {}", file.name, defect->message);
+    for (const dcp::StoredTensor& tensor : manifest_.tensors) {
+      if (has(tensor.name, "_flat_param")) refuse_flat_parameters(assembly_.distribution);
+    }
+  }
+
+  void open_rank_files() {
+    std::set<std::string_view> ranks;
+    for (const std::string& name : manifest_.files) {
+      ranks.insert(std::string_view(name).substr(0, name.rfind('_')));
+      if (!stays_inside(name)) malformed(".metadata names {}, which lies outside the folder", name);
+      const WeightFile& file = ranks_.emplace_back(RankData{reader_.open(join_path(subfolder_, name)), {}}).file;
+      if (file.defect(Defect::Kind::absent) != nullptr) assembly_.distribution.missing_files.push_back(file.name);
+    }
+    assembly_.distribution.rank_count = ranks.size();
+    std::sort(assembly_.distribution.missing_files.begin(), assembly_.distribution.missing_files.end(), natural_less);
+  }
+
+  void join() {
+    // File by file, so that each is opened once however many there are.
+    std::vector<std::vector<std::pair<std::size_t, std::size_t>>> by_file(ranks_.size());
+    std::vector<std::vector<Chunk>> chunks(manifest_.tensors.size());
+    for (std::size_t tensor = 0; tensor < chunks.size(); ++tensor) {
+      chunks[tensor].resize(manifest_.tensors[tensor].chunks.size());
+      for (std::size_t i = 0; i < chunks[tensor].size(); ++i)
+        by_file[manifest_.tensors[tensor].chunks[i].file].emplace_back(tensor, i);
+    }
+    std::vector<std::optional<Defect>> defects(ranks_.size());
+    parallel_for(ranks_.size(), [&](std::size_t file) {
+      defects[file] = defect_while([&] {
+        prepare(ranks_[file]);
+        for (const auto& [tensor, i] : by_file[file])
+          chunks[tensor][i] = read_chunk(ranks_[file], manifest_.tensors[tensor], manifest_.tensors[tensor].chunks[i]);
+      });
+      ranks_[file].safetensors_chunks.reset();
+    });
+    for (std::size_t file = 0; file < ranks_.size(); ++file) {
+      if (const auto& defect = defects[file]) malformed("{} {}", ranks_[file].file.name, defect->message);
+    }
+    for (std::size_t tensor = 0; tensor < chunks.size(); ++tensor) {
+      const dcp::StoredTensor& stored = manifest_.tensors[tensor];
+      assembly_.tensors.push_back(join_chunks(stored.name, stored.shape, stored.dtype, std::move(chunks[tensor])));
+    }
+  }
+
+  void prepare(RankData& rank) {
+    if (!rank.file.file) malformed("{}", rank.file.defects[0].message);
+    if (identify(rank.file.file->peek(0, identifying_size)) == Content::safetensors)
+      rank.safetensors_chunks = chunks_of(reader_.read_weights(rank.file.name));
+  }
+
+  static Chunk read_chunk(RankData& rank, const dcp::StoredTensor& tensor, const dcp::StoredChunk& stored) {
+    Chunk chunk{stored.origin, {}};
+    if (rank.safetensors_chunks) {
+      const auto found = rank.safetensors_chunks->find(tensor.key);
+      if (found == rank.safetensors_chunks->end() || found->second.origin != stored.origin)
+        malformed("lacks its chunk of {}", tensor.key);
+      chunk.values = found->second.values;
+    } else {
+      if (checked_sum(stored.offset, stored.size) > rank.file.file->size())
+        truncated("ends before its chunk of {}", tensor.key);
+      TorchFile torch(zip::Range{rank.file.file, stored.offset, stored.size});
+      note_globals(torch, rank.file);
+      if (const auto& defect = torch.defect()) malformed("{}, in its chunk of {}", defect->message, tensor.key);
+      chunk.values = dense_tensor(torch, torch.root());
+    }
+    if (chunk.values.shape != stored.extent)
+      malformed("holds a chunk of {} of another shape than .metadata says", tensor.key);
+    return chunk;
+  }
+
+  static void note_globals(const TorchFile& torch, WeightFile& file) {
+    std::vector<PickleUse>& known = (file.pickle ? *file.pickle : file.pickle.emplace()).globals;
+    for (PickleUse& use : torch.facts().globals) {
+      if (std::none_of(known.begin(), known.end(), [&](const PickleUse& old) { return old.name == use.name; }))
+        known.push_back(std::move(use));
+    }
+    limits::pickle_globals.enforce(known.size());
+  }
+
+  FolderReader& reader_;
+  std::string subfolder_;
+  Assembly assembly_;
+  dcp::Manifest manifest_;
+  std::vector<RankData> ranks_;
+};
+
+}  // namespace
+
+Assembly assemble_dcp(FolderReader& reader, const std::string& subfolder) {
+  return DcpAssembler(reader, subfolder).assemble();
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,163 @@
+#include "ckpt_doctor/scan/distributed.hpp"
+
+#include <set>
+
+#include "ckpt_doctor/io/parallel.hpp"
+#include "ckpt_doctor/loaders/module_names.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "ckpt_doctor/scan/chunks.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+bool any_matches(const Strings& names, std::string_view pattern) {
+  return std::any_of(names.begin(), names.end(), [&](const std::string& name) { return matches_glob(pattern, name); });
+}
+
+bool holds_zero_files(const Strings& names) { return any_matches(names, "*mp_rank_#_*_states.pt"); }
+bool holds_dcp_files(const Strings& names) { return any_matches(names, "__#_#.distcp"); }
+
+// A PEFT run saves the frozen base model too; its result is the adapter alone.
+void keep_adapter_only(Assembly& assembly) {
+  const std::set<std::string> trainable(assembly.trainable.begin(), assembly.trainable.end());
+  const auto is_of_base = [&](const std::string& name) {
+    return !is_lora_tensor(name) && !has(name, ".modules_to_save.") && !trainable.contains(name);
+  };
+  std::erase_if(assembly.tensors, [&](const Tensor& tensor) { return is_of_base(tensor.name); });
+  std::erase_if(assembly.distribution.absent_tensors, is_of_base);
+  for (Tensor& tensor : assembly.tensors) tensor.name = saved_adapter_name(tensor.name);
+}
+
+class DistributedScan {
+ public:
+  DistributedScan(FolderReader& reader, Checkpoint& checkpoint) : reader_(reader), checkpoint_(checkpoint) {}
+
+  void run() {
+    read_latest();
+    scan_zero();
+    scan_dcp();
+    scan_rank_safetensors();
+    if (any_matches(checkpoint_.entries, "pytorch_model_fsdp*_rank#.bin")) {
+      Assembly flat;
+      flat.distribution.kind = "FSDP1 local state";
+      refuse_flat_parameters(flat.distribution);
+      add(std::move(flat));
+    }
+  }
+
+ private:
+  void read_latest() {
+    if (!contains(checkpoint_.entries, "latest") || reader_.type_of("latest") == FileType::folder) return;
+    const WeightFile latest = reader_.open("latest");
+    if (latest.file) defect_while([&] { checkpoint_.latest_tag = trim(latest.file->peek(0, 256)); });
+  }
+
+  // A folder without `latest` or a config only happens to contain others, which are then checkpoints of their own.
+  [[nodiscard]] Strings find_tags() const {
+    Strings tags;
+    if (checkpoint_.latest_tag.empty() && !checkpoint_.expects_weights()) return tags;
+    for (const std::string& name : checkpoint_.entries) {
+      const bool is_latest = name == checkpoint_.latest_tag;
+      if (name.starts_with('.') || (reader_.type_of(name) != FileType::folder && !is_latest)) continue;
+      const Strings names = reader_.list(name);
+      if (holds_zero_files(names) && (is_latest || !contains(names, "config.json"))) tags.push_back(name);
+    }
+    return tags;
+  }
+
+  void scan_zero() {
+    if (holds_zero_files(checkpoint_.entries)) return add(assemble_zero(reader_, ""));
+    Strings tags = find_tags();
+    const std::string& latest = checkpoint_.latest_tag;
+    if (tags.empty() && !latest.starts_with("global_step") && latest != "pytorch_model") return;
+    const std::string chosen = latest.empty() ? tags.back() : latest;
+    Assembly assembly;
+    if (contains(tags, chosen)) {
+      assembly = assemble_zero(reader_, chosen);
+    } else {
+      assembly.distribution.kind = "DeepSpeed ZeRO";
+      assembly.distribution.missing_files = {chosen + "/"};
+    }
+    for (const std::string& tag : tags) claim(tag, tag != chosen);
+    std::erase(tags, chosen);
+    assembly.distribution.tag = chosen;
+    assembly.distribution.is_tag_guessed = latest.empty() && !tags.empty();
+    assembly.distribution.other_tags = tags;
+    add(std::move(assembly));
+  }
+
+  void scan_dcp() {
+    const auto is_dcp = [](const Strings& names) { return holds_dcp_files(names) || contains(names, ".metadata"); };
+    if (holds_dcp_files(checkpoint_.entries)) add(assemble_dcp(reader_, ""));
+    for (const std::string& name : checkpoint_.entries) {
+      if (!name_tables().is_training_state(name) || !is_dcp(reader_.list(name))) continue;
+      const bool is_model = name == "pytorch_model_fsdp_0";
+      if (is_model) add(assemble_dcp(reader_, name));
+      claim(name, !is_model);
+    }
+  }
+
+  void scan_rank_safetensors() {
+    const auto is_rank_file = [](const WeightSet& set) {
+      return set.family == Family::standalone && matches_glob("shard-#-*", set.name()) &&
+             (has_chunk_origins(set.files.at(0)) || !set.is_intact());
+    };
+    std::vector<WeightFile> files;
+    for (const WeightSet& set : checkpoint_.sets) {
+      if (!is_rank_file(set)) continue;
+      files.push_back(set.files[0]);
+      checkpoint_.training_state.push_back(set.name());
+    }
+    std::erase_if(checkpoint_.sets, [&](const WeightSet& set) { return is_rank_file(set) && set.is_intact(); });
+    if (!files.empty()) add(assemble_rank_safetensors(files));
+  }
+
+  // Counts a subfolder as this checkpoint's training state. Pickles in it that nothing else reads are still judged.
+  void claim(const std::string& subfolder, bool reads_pickles) {
+    checkpoint_.training_state.push_back(subfolder);
+    checkpoint_.optimizer_state.push_back(subfolder);
+    if (!reads_pickles) return;
+    Strings names = reader_.list(subfolder);
+    std::erase_if(
+        names, [](const std::string& name) { return !name_tables().pickle_files.match(name) && name != ".metadata"; });
+    for (std::string& name : names) name = join_path(subfolder, name);
+    for (WeightFile& file : reader_.read_other_pickles(names)) checkpoint_.other_pickles.push_back(std::move(file));
+  }
+
+  void add(Assembly assembly) {
+    for (WeightFile& file : assembly.pickles) checkpoint_.other_pickles.push_back(std::move(file));
+    const Distribution& distribution = assembly.distribution;
+    const bool has_failed = !distribution.refusal.empty() || !distribution.missing_files.empty();
+    if (assembly.tensors.empty() && !has_failed) return;
+    WeightSet set;
+    set.layout = Layout::distributed;
+    set.family = checkpoint_.config().contains("_class_name") ? Family::diffusers : Family::transformers;
+    if (is_peft_run(assembly.tensors)) {
+      set.family = Family::adapter;
+      keep_adapter_only(assembly);
+    }
+    WeightFile& whole = set.files.emplace_back();
+    whole.name = distribution.folder.empty() ? distribution.tag : distribution.folder;
+    if (whole.name.empty()) whole.name = ".";
+    if (!has_failed) whole.tensors = std::move(assembly.tensors);
+    whole.metadata.emplace();
+    if (!distribution.tag.empty()) (*whole.metadata)[std::string(tag_metadata_key)] = distribution.tag;
+    set.distribution = distribution;
+    checkpoint_.sets.push_back(std::move(set));
+  }
+
+  static bool is_peft_run(const std::vector<Tensor>& tensors) {
+    return std::any_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) {
+      return is_lora_tensor(tensor.name) && has(tensor.name, peft_prefix);
+    });
+  }
+
+  FolderReader& reader_;
+  Checkpoint& checkpoint_;
+};
+
+}  // namespace
+
+void scan_distributed(FolderReader& reader, Checkpoint& checkpoint) { DistributedScan(reader, checkpoint).run(); }
+
+}  // namespace ckpt_doctor

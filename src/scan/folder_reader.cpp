@@ -1,0 +1,176 @@
+#include "ckpt_doctor/scan/folder_reader.hpp"
+
+#include <functional>
+
+#include "ckpt_doctor/formats/identify.hpp"
+#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/formats/safetensors.hpp"
+#include "ckpt_doctor/formats/shard_index.hpp"
+#include "ckpt_doctor/formats/state_dict.hpp"
+#include "ckpt_doctor/formats/tokenizer.hpp"
+#include "ckpt_doctor/io/limits.hpp"
+#include "ckpt_doctor/io/parallel.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+// Loaders choose the parser by the name, so the right content under the other format's name fails to load.
+void note_wrong_name(WeightFile& file, std::string_view content) {
+  const bool is_plain = !file.pickle || (file.pickle->opaque.empty() && file.pickle->nested_under.empty());
+  const std::string message = fmt::format("is {} under the wrong name", content);
+  file.defects.push_back({Defect::Kind::malformed, message, {}, is_plain});
+}
+
+void parse_weights(WeightFile& file) {
+  const std::string start = file.file->peek(0, identifying_size);
+  const Content content = identify(start);
+  const bool is_named_safetensors = file.name.ends_with(".safetensors");
+  if (content == Content::other) {
+    const auto stub = identify_stub(start, file.file->size(), false);
+    // A pickle of protocol 0 is text, and may run code like any other.
+    if (!is_named_safetensors) read_state_dict(file);
+    if (stub && !(file.pickle && file.defects.empty())) file.defects = {*stub};
+    if (file.pickle && file.pickle->globals.empty() && !file.defects.empty()) file.pickle.reset();
+    if (stub || !is_named_safetensors) return;
+  }
+  if (content == Content::zip || content == Content::pickle) {
+    read_state_dict(file);
+    if (is_named_safetensors) note_wrong_name(file, "a torch pickle");
+    return;
+  }
+  file.format = FileFormat::safetensors;
+  safetensors::read(file);
+  if (file.name.ends_with(".bin")) note_wrong_name(file, "a safetensors file");
+}
+
+// Whether the file turned out to be a pickle, or to be broken where a pickle is expected.
+bool parse_other_pickle(WeightFile& file, bool is_promised) {
+  const std::string start = file.file->peek(0, identifying_size);
+  const Content content = identify(start);
+  // A .distcp file is many archives in a row; those of the model are read through its .metadata.
+  if (content == Content::safetensors || file.name.ends_with(".distcp")) return false;
+  if (content == Content::other && !is_promised && !file.name.ends_with(".bin")) return false;
+  read_pickle_facts(file);
+  if (file.defects.empty() || !file.pickle->globals.empty())
+    return content != Content::other || is_promised || file.defects.empty();
+  if (const auto stub = identify_stub(start, file.file->size(), false)) file.defects = {*stub};
+  return is_promised;
+}
+
+JsonFile read_json(WeightFile opened, const limits::Limit& size_limit, const std::function<void(JsonFile&)>& parse) {
+  JsonFile json;
+  json.name = opened.name;
+  json.file = opened.file;
+  if (!opened.file) {
+    json.defect = opened.defects.at(0);
+    return json;
+  }
+  const auto failure = defect_while([&] {
+    json.defect = identify_stub(json.file->peek(0, identifying_size), json.file->size(), true);
+    if (json.defect) return;
+    size_limit.enforce(json.file->size());
+    json::decode(json, json.file->map(0, json.file->size()));
+    parse(json);
+  });
+  if (failure) json.defect = failure;
+  return json;
+}
+
+}  // namespace
+
+FileType FolderReader::type_of(const std::string& name) const {
+  return tree_.type_of(join_path(checkpoint_.folder, name));
+}
+
+Strings FolderReader::list(const std::string& subfolder) const {
+  Strings names;
+  defect_while([&] { names = tree_.list(join_path(checkpoint_.folder, subfolder)); });
+  return names;
+}
+
+WeightFile FolderReader::open(const std::string& name) {
+  WeightFile file;
+  file.name = name;
+  if (!stays_inside(name)) {
+    file.defects.push_back({Defect::Kind::unreadable, "lies outside the folder, and is not read"});
+    return file;
+  }
+  const std::string path = join_path(checkpoint_.folder, name);
+  const FileType type = tree_.type_of(path);
+  const FileStatus status = status_of(path);
+  if (type == FileType::absent) {
+    file.defects.push_back({Defect::Kind::absent, "is absent"});
+  } else if (type == FileType::link && !status.exists()) {
+    file.defects.push_back({Defect::Kind::unreadable,
+                            fmt::format("is a link to {}, which does not exist", link_target(path).value_or("?"))});
+  } else if (auto defect = defect_while([&] { file.file = File::open(tree_.source_of(path)); })) {
+    file.defects.push_back(std::move(*defect));
+  }
+  const std::lock_guard lock(mutex_);
+  checkpoint_.listing[name] = status;
+  if (auto digest = file.file ? tree_.digest_of(path) : std::nullopt) checkpoint_.digests[name] = std::move(*digest);
+  return file;
+}
+
+WeightFile FolderReader::read_weights(const std::string& name) {
+  WeightFile file = open(name);
+  if (!file.file) return file;
+  if (auto defect = defect_while([&] { parse_weights(file); })) {
+    file.tensors.clear();
+    file.defects = {std::move(*defect)};
+  }
+  return file;
+}
+
+std::optional<WeightFile> FolderReader::read_other_pickle(const std::string& name) {
+  const bool is_promised = name_tables().pickle_files.match(name) ||
+                           (name.ends_with(".bin") && name_tables().is_training_state(base_name(name)));
+  WeightFile file = open(name);
+  bool is_pickle = is_promised;
+  if (file.file) {
+    if (auto defect = defect_while([&] { is_pickle = parse_other_pickle(file, is_promised); }))
+      file.defects = {std::move(*defect)};
+  }
+  if (is_pickle) return file;
+  // Logs and the like may grow during a repair without putting it in doubt.
+  const std::lock_guard lock(mutex_);
+  checkpoint_.listing.erase(name);
+  checkpoint_.digests.erase(name);
+  return std::nullopt;
+}
+
+std::vector<WeightFile> FolderReader::read_other_pickles(const Strings& names) {
+  std::vector<std::optional<WeightFile>> read(names.size());
+  parallel_for(names.size(), [&](std::size_t i) { read[i] = read_other_pickle(names[i]); });
+  std::vector<WeightFile> pickles;
+  for (auto& file : read) {
+    if (file) pickles.push_back(std::move(*file));
+  }
+  return pickles;
+}
+
+JsonFile FolderReader::read_config(const std::string& name) {
+  return read_json(open(name), limits::config_size, json::parse);
+}
+
+JsonFile FolderReader::read_tokenizer(const std::string& name, std::vector<Token>& tokens) {
+  return read_json(open(name), limits::json_size, [&](JsonFile& json) {
+    tokens = parse_tokenizer(json);
+    if (json.wrong_encoding.empty()) json.text = {};
+  });
+}
+
+Index FolderReader::read_index(const std::string& name) {
+  Index index;
+  JsonFile whole = read_json(open(name), limits::json_size, [&](JsonFile& json) {
+    index.json = json;
+    parse_shard_index(index);
+    json = index.json;
+  });
+  if (whole.defect) index = {};
+  index.json = std::move(whole);
+  return index;
+}
+
+}  // namespace ckpt_doctor

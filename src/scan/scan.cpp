@@ -1,0 +1,147 @@
+#include "ckpt_doctor/scan/scan.hpp"
+
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/io/parallel.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "ckpt_doctor/model/file_names.hpp"
+#include "ckpt_doctor/scan/distributed.hpp"
+#include "ckpt_doctor/scan/weight_sets.hpp"
+#include "ckpt_doctor/store/store.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+// macOS leaves a "._" companion beside each file that it copies to another file system.
+bool is_mac_companion(std::string_view name) { return name.starts_with("._"); }
+
+Strings files_among(const Checkpoint& checkpoint, const FolderReader& reader) {
+  Strings files;
+  for (const std::string& name : checkpoint.entries) {
+    // A folder under a weight file's name is kept, so that it is reported.
+    if (!is_mac_companion(name) && (reader.type_of(name) != FileType::folder || parse_weight_name(name)))
+      files.push_back(name);
+  }
+  return files;
+}
+
+// Reads, on several threads, all that can be told apart by name. JSON goes first, as an index takes the longest.
+LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoint& checkpoint) {
+  LooseFiles loose;
+  std::map<std::string, JsonFile> json_files;
+  std::map<std::string, std::vector<Token>> tokens;
+  std::vector<std::function<void()>> jobs;
+  for (const std::string& name : files) {
+    const auto parsed = parse_weight_name(name);
+    if (parsed && parsed->is_index) {
+      jobs.emplace(jobs.begin(), [&, &index = loose.indexes[name]] { index = reader.read_index(name); });
+    } else if (parsed || (name.ends_with(".safetensors") && !name_tables().is_training_state(name))) {
+      jobs.emplace_back([&, &file = loose.weights[name]] { file = reader.read_weights(name); });
+    } else if (contains(name_tables().small_json_files, name)) {
+      jobs.emplace_back([&, &file = json_files[name]] { file = reader.read_config(name); });
+    } else if (contains(name_tables().tokenizer_files, name)) {
+      jobs.emplace(jobs.begin(),
+                   [&, &file = json_files[name], &found = tokens[name]] { file = reader.read_tokenizer(name, found); });
+    }
+  }
+  parallel_for(jobs.size(), [&](std::size_t job) { jobs[job](); });
+  for (auto& [name, file] : json_files) checkpoint.json_files.push_back(std::move(file));
+  for (const auto& [name, found] : tokens)
+    checkpoint.highest_tokens.insert(checkpoint.highest_tokens.end(), found.begin(), found.end());
+  return loose;
+}
+
+void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& checkpoint) {
+  Strings unread;
+  for (const std::string& name : files) {
+    if (checkpoint.listing.contains(name)) continue;
+    if (const auto format = name_tables().unread_format(name)) checkpoint.unchecked[name] = *format;
+    unread.push_back(name);
+  }
+  for (WeightFile& file : reader.read_other_pickles(unread)) checkpoint.other_pickles.push_back(std::move(file));
+}
+
+void note_training_state(Checkpoint& checkpoint) {
+  for (const std::string& name : checkpoint.entries) {
+    if (name_tables().is_training_state(name) && !contains(checkpoint.training_state, name))
+      checkpoint.training_state.push_back(name);
+    if (name_tables().optimizer_state.match(name) && !contains(checkpoint.optimizer_state, name))
+      checkpoint.optimizer_state.push_back(name);
+  }
+}
+
+// A diffusers pipeline and a sentence-transformers model both keep their parts in subfolders.
+void note_components(Checkpoint& checkpoint, const FolderReader& reader) {
+  for (const auto& item : checkpoint.json("model_index.json").items()) {
+    const bool is_component =
+        item.value().is_array() && item.value().size() == 2 && json::find_string(item.value(), "/1");
+    if (is_component && !item.key().starts_with('_')) checkpoint.components.push_back(item.key());
+  }
+  const JsonFile* modules = checkpoint.json_file("modules.json");
+  if (modules != nullptr && modules->value && modules->value->is_array()) {
+    for (const Json& module : *modules->value) {
+      const std::string path = json::find_string(module, "/path").value_or("");
+      // Normalize has no files, so its folder does not survive git.
+      if (!path.empty() && !json::find_string(module, "/type").value_or("").ends_with("Normalize"))
+        checkpoint.components.push_back(path);
+    }
+  }
+  for (const std::string& name : checkpoint.components) {
+    if (!stays_inside(name) || reader.list(name).empty()) checkpoint.absent_components.push_back(name);
+  }
+}
+
+}  // namespace
+
+Checkpoint scan_checkpoint(const FileTree& tree, const std::string& folder, const std::string& lone_file) {
+  Checkpoint checkpoint;
+  checkpoint.folder = folder;
+  checkpoint.lone_file = lone_file;
+  checkpoint.staged = tree.staged_facts(folder);
+  if (const auto defect = defect_while([&] { checkpoint.entries = tree.list(folder); }))
+    checkpoint.listing_error = defect->message;
+  checkpoint.store = Store(folder).summary();
+  FolderReader reader(tree, checkpoint);
+  if (lone_file.empty()) {
+    const Strings files = files_among(checkpoint, reader);
+    LooseFiles loose = read_known_files(files, reader, checkpoint);
+    checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
+    scan_distributed(reader, checkpoint);
+    read_other_files(files, reader, checkpoint);
+    note_components(checkpoint, reader);
+    note_training_state(checkpoint);
+  } else if (const auto format = name_tables().unread_format(lone_file)) {
+    checkpoint.unchecked[lone_file] = *format;
+  } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {
+    read_other_files({lone_file}, reader, checkpoint);
+  } else {
+    LooseFiles loose;
+    loose.weights[lone_file] = reader.read_weights(lone_file);
+    checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
+  }
+  for (std::size_t i = 0; i < checkpoint.sets.size(); ++i) checkpoint.sets[i].id = static_cast<int>(i);
+  return checkpoint;
+}
+
+bool is_checkpoint(const Checkpoint& checkpoint) {
+  const JsonFile* config = checkpoint.json_file("config.json");
+  const bool is_broken =
+      config != nullptr && !config->parses() && checkpoint.json_file("generation_config.json") != nullptr;
+  return !checkpoint.sets.empty() || !checkpoint.other_pickles.empty() || !checkpoint.unchecked.empty() ||
+         checkpoint.expects_weights() || is_broken || checkpoint.json_file("model_index.json") != nullptr ||
+         checkpoint.store.has_unfinished_repair || !checkpoint.listing_error.empty() ||
+         (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
+}
+
+bool suggests_checkpoint(std::string_view name) {
+  const NameTables& names = name_tables();
+  return !is_mac_companion(name) &&
+         (parse_weight_name(name) || name.ends_with(".safetensors") || names.pickle_files.match(name) ||
+          names.is_training_state(name) || names.unread_format(name) || name.starts_with("global_step") ||
+          is_one_of(name, {"config.json", "adapter_config.json", "model_index.json", ".cache"}));
+}
+
+}  // namespace ckpt_doctor

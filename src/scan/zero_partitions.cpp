@@ -1,0 +1,106 @@
+#include "ckpt_doctor/scan/zero_partitions.hpp"
+
+namespace ckpt_doctor::zero {
+namespace {
+
+// Walks partitions as if they were one vector.
+class FlatVector {
+ public:
+  explicit FlatVector(std::vector<Partition> parts) : parts_(std::move(parts)) {
+    for (const Partition& part : parts_) left_ += part.run.count;
+  }
+
+  [[nodiscard]] std::uint64_t left() const { return left_; }
+
+  // Appends the next `count` elements to a tensor, or skips them as padding when there is none.
+  void take(std::uint64_t count, Tensor* tensor) {
+    if (count > left_) malformed("the ranks hold fewer values than the parameters need");
+    left_ -= count;
+    while (count > 0) {
+      const Partition& part = parts_[place_];
+      const std::uint64_t step = std::min(count, part.run.count - used_);
+      if (tensor != nullptr && step > 0) append(*tensor, part, step);
+      count -= step;
+      used_ += step;
+      if (used_ == part.run.count) {
+        ++place_;
+        used_ = 0;
+      }
+    }
+  }
+
+ private:
+  void append(Tensor& tensor, const Partition& part, std::uint64_t count) const {
+    std::uint64_t first = 0;
+    if (!tensor.pieces.empty()) {
+      if (tensor.dtype != part.dtype || info(part.dtype).bits < 8)
+        malformed("the ranks store {} in different dtypes", tensor.name);
+      first = tensor.pieces.back().first + tensor.pieces.back().count;
+    }
+    tensor.dtype = tensor.stored_dtype = part.dtype;
+    tensor.pieces.push_back({part.run.storage, part.run.offset + used_ * unit_size(part.dtype), first, count, nullptr});
+  }
+
+  std::vector<Partition> parts_;
+  std::size_t place_ = 0;
+  std::uint64_t used_ = 0;
+  std::uint64_t left_ = 0;
+};
+
+Tensor without_pieces(const NamedShape& parameter) {
+  Tensor tensor;
+  tensor.name = parameter.name;
+  tensor.shape = parameter.shape;
+  return tensor;
+}
+
+}  // namespace
+
+std::vector<Tensor> join_groups(const std::vector<std::vector<NamedShape>>& groups, const Ranks& ranks) {
+  std::vector<Tensor> tensors;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    std::vector<Partition> shares;
+    for (const std::vector<Partition>& rank : ranks) {
+      if (rank.size() != groups.size())
+        malformed("the ranks hold {} and the model has {}", count_of(rank.size(), "group"), groups.size());
+      shares.push_back(rank[group]);
+    }
+    FlatVector flat(std::move(shares));
+    for (const NamedShape& parameter : groups[group])
+      flat.take(product(parameter.shape), &tensors.emplace_back(without_pieces(parameter)));
+    if (flat.left() >= 2 * ranks.size())
+      malformed("the ranks hold {} more than the parameters need", count_of(flat.left(), "value"));
+  }
+  return tensors;
+}
+
+std::vector<Tensor> join_parameters(const std::vector<std::vector<NamedShape>>& groups, const Ranks& ranks) {
+  std::vector<FlatVector> flats(ranks.begin(), ranks.end());
+  std::vector<Tensor> tensors;
+  for (const std::vector<NamedShape>& group : groups) {
+    for (const NamedShape& parameter : group) {
+      Tensor& tensor = tensors.emplace_back(without_pieces(parameter));
+      std::uint64_t wanted = product(parameter.shape);
+      const std::uint64_t share = (wanted + ranks.size() - 1) / ranks.size();
+      tensor.pieces.reserve(std::min<std::uint64_t>(ranks.size(), wanted));
+      for (FlatVector& flat : flats) {
+        const std::uint64_t real = std::min(share, wanted);
+        flat.take(real, &tensor);
+        flat.take(share - real, nullptr);
+        wanted -= real;
+      }
+    }
+  }
+  for (const FlatVector& flat : flats) {
+    if (flat.left() > 0) malformed("a rank holds {} more than the parameters need", count_of(flat.left(), "value"));
+  }
+  return tensors;
+}
+
+Tensor join_fragments(const NamedShape& parameter, const std::vector<Partition>& fragments) {
+  Ranks ranks;
+  for (const Partition& fragment : fragments) ranks.push_back({fragment});
+  return join_parameters({{parameter}}, ranks).at(0);
+}
+
+}  // namespace ckpt_doctor::zero

@@ -1,0 +1,128 @@
+#include "ckpt_doctor/scan/zero_ranks.hpp"
+
+#include <functional>
+#include <unordered_map>
+
+#include "ckpt_doctor/formats/torch_tensor.hpp"
+#include "ckpt_doctor/io/limits.hpp"
+
+namespace ckpt_doctor::zero {
+namespace {
+
+using pickle::Value;
+
+WeightFile read_rank_file(FolderReader& reader, const std::string& name,
+                          const std::function<void(TorchFile&)>& extract) {
+  WeightFile file = reader.open(name);
+  if (!file.file) return file;
+  const auto defect = defect_while([&] {
+    TorchFile torch(file.file);
+    take_facts(torch, file);
+    if (file.defects.empty()) extract(torch);
+  });
+  if (defect) file.defects = {*defect};
+  return file;
+}
+
+Partition partition_of(TorchFile& torch, Value value) {
+  const Tensor tensor = dense_tensor(torch, value);
+  if (tensor.pieces.empty()) return {tensor.dtype, {}};
+  if (!is_plain_view(tensor) || tensor.pieces[0].box)
+    malformed("holds a partition that is not one plain run of values");
+  return {tensor.dtype, tensor.pieces[0]};
+}
+
+std::vector<NamedShape> named_shapes(Value mapping, std::uint64_t& total) {
+  std::vector<NamedShape> shapes;
+  for (const auto& [key, value] : mapping.pairs()) {
+    limits::tensor_count.enforce(++total);
+    auto shape = pickle::sizes_of(value);
+    if (!shape) malformed("has param_shapes that are not shapes");
+    checked_byte_size(*shape, DType::f64);
+    shapes.push_back({tensor_name_of(key), std::move(*shape)});
+  }
+  return shapes;
+}
+
+void read_fragments(TorchFile& torch, const std::vector<NamedShape>& frozen, ModelFile& model) {
+  std::unordered_map<std::string, Value> fragments;
+  for (const auto& [key, value] : torch.root()["frozen_param_fragments"].pairs())
+    fragments[tensor_name_of(key)] = value;
+  for (const NamedShape& parameter : frozen) {
+    const auto found = fragments.find(parameter.name);
+    // Stages 1 and 2 keep whole tensors here, which may be strided; theirs are taken from `module`.
+    const bool is_usable = found != fragments.end() && has(model.file.name, "zero_pp_rank");
+    model.frozen_fragments.push_back(is_usable ? partition_of(torch, found->second) : Partition{});
+  }
+}
+
+void read_model_layout(TorchFile& torch, ModelFile& model) {
+  const Value root = torch.root();
+  const Value dimensions = root["checkpoint_parallel_dimensions"];
+  if (root["mp_world_size"].integer() > 1 || dimensions["tp_degree"].integer() > 1) model.parallelism = "tensor";
+  if (dimensions["pp_degree"].integer() > 1) model.parallelism = "pipeline";
+  for (const auto& [key, value] : root.pairs()) {
+    const bool is_filled = value.object() != nullptr && !value.object()->items.empty();
+    if (is_filled && has(lower_case(key.raw_text().substr(0, 80)), "autoep")) model.parallelism = "expert";
+  }
+  for (const auto& [key, value] : root["module"].pairs()) {
+    if (!is_pickled_tensor(value)) continue;
+    limits::tensor_count.enforce(model.module.size() + 1);
+    model.module.push_back(dense_tensor(torch, value));
+    model.module.back().name = tensor_name_of(key);
+  }
+  std::uint64_t total = 0;
+  const Value groups = root["param_shapes"];
+  if (groups.is_mapping()) model.groups.push_back(named_shapes(groups, total));
+  for (const Value& group : groups.items()) model.groups.push_back(named_shapes(group, total));
+  model.frozen = named_shapes(root["frozen_param_shapes"], total);
+  limits::tensor_count.enforce(root["buffer_names"].items().size());
+  for (const Value& name : root["buffer_names"].items()) model.buffers.push_back(tensor_name_of(name));
+  for (const auto& [alias, owner] : root["shared_params"].pairs())
+    model.owners[tensor_name_of(alias)] = tensor_name_of(owner);
+  for (const Value& pair : root["shared_params"].items())
+    model.owners[tensor_name_of(pair.item(0))] = tensor_name_of(pair.item(1));
+}
+
+}  // namespace
+
+OptimizerFile read_optimizer_file(FolderReader& reader, const std::string& name) {
+  OptimizerFile optimizer;
+  optimizer.file = read_rank_file(reader, name, [&](TorchFile& torch) {
+    const Value state = torch.root()["optimizer_state_dict"];
+    const Value stage = state["zero_stage"];
+    const Value flat_groups = state["fp32_flat_groups"];
+    // The stage is a number or an enum's call; the bf16 optimizer, which partitions like stage 1, records none.
+    optimizer.stage =
+        stage.integer().value_or(stage.arguments().item(0).integer().value_or(flat_groups.is_none() ? 1 : 3));
+    const Value counts = state["partition_count"];
+    for (const Value& count : counts.integer() ? std::span(&counts, 1) : counts.items()) {
+      optimizer.partition_counts.push_back(
+          static_cast<std::uint64_t>(std::max<std::int64_t>(count.integer().value_or(0), 0)));
+    }
+    for (const Value& master :
+         (optimizer.stage == 3 ? flat_groups : state["single_partition_of_fp32_groups"]).items()) {
+      optimizer.masters.push_back(master.is_none() ? Partition{} : partition_of(torch, master));
+    }
+  });
+  return optimizer;
+}
+
+ModelFile read_first_model_file(FolderReader& reader, const std::string& name) {
+  ModelFile model;
+  model.file.name = name;
+  model.file = read_rank_file(reader, name, [&](TorchFile& torch) {
+    read_model_layout(torch, model);
+    read_fragments(torch, model.frozen, model);
+  });
+  return model;
+}
+
+ModelFile read_later_model_file(FolderReader& reader, const std::string& name, const std::vector<NamedShape>& frozen) {
+  ModelFile model;
+  model.file.name = name;
+  model.file = read_rank_file(reader, name, [&](TorchFile& torch) { read_fragments(torch, frozen, model); });
+  return model;
+}
+
+}  // namespace ckpt_doctor::zero

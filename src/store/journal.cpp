@@ -1,0 +1,119 @@
+#include "ckpt_doctor/store/journal.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "ckpt_doctor/io/error.hpp"
+#include "ckpt_doctor/io/limits.hpp"
+#include "ckpt_doctor/io/process.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+using Document = nlohmann::json;
+
+constexpr int journal_version = 1;
+
+// File names need not be UTF-8, and JSON must be, so the journal escapes them as URLs do.
+std::string escape_name(std::string_view name) {
+  std::string escaped;
+  for (const char letter : name) {
+    const auto byte = static_cast<unsigned char>(letter);
+    escaped += byte >= 0x7f || letter == '%' ? fmt::format("%{:02X}", byte) : std::string(1, letter);
+  }
+  return escaped;
+}
+
+std::string unescape_name(const std::string& escaped) {
+  std::string name;
+  for (std::size_t at = 0; at < escaped.size(); at += escaped[at] == '%' ? 3U : 1U) {
+    name += escaped[at] == '%' ? static_cast<char>(std::stoi(escaped.substr(at + 1, 2), nullptr, 16)) : escaped[at];
+  }
+  if (!stays_inside(name)) fail("it names {}, which lies outside the folder", name);
+  return name;
+}
+
+Document write_files(const std::vector<RecordedFile>& files) {
+  Document list = Document::array();
+  for (const RecordedFile& file : files) {
+    list.push_back({{"name", escape_name(file.name)}, {"size", file.size}, {"modified_ns", file.modified_ns}});
+    if (file.crc) list.back()["crc32"] = *file.crc;
+  }
+  return list;
+}
+
+std::vector<RecordedFile> read_files(const Document& list) {
+  std::vector<RecordedFile> files;
+  for (const Document& item : list) {
+    RecordedFile& file =
+        files.emplace_back(RecordedFile{unescape_name(item.at("name")), item.at("size"), item.at("modified_ns"), {}});
+    if (item.contains("crc32")) file.crc = item.at("crc32");
+  }
+  return files;
+}
+
+Document write_names(Strings names) {
+  for (std::string& name : names) name = escape_name(name);
+  return names;
+}
+
+Strings read_names(const Document& list) {
+  Strings names;
+  for (const Document& item : list) names.push_back(unescape_name(item));
+  return names;
+}
+
+Document read_document(const std::string& path) {
+  if (link_status_of(path).type != FileType::regular) fail("it is not a regular file");
+  limits::config_size.enforce(link_status_of(path).size);
+  return Document::parse(read_whole_file(path));
+}
+
+}  // namespace
+
+std::string format_journal(const Journal& journal) {
+  const Document document{{"version", journal_version},
+                          {"removed", write_files(journal.removed)},
+                          {"written", write_files(journal.written)},
+                          {"untouched", write_files(journal.untouched)},
+                          {"entries", write_names(journal.entries)},
+                          {"only_copies", write_names(journal.only_copies)}};
+  return document.dump(1) + "\n";
+}
+
+Journal read_journal(const std::string& path) {
+  try {
+    const Document document = read_document(path);
+    if (document.at("version").get<std::int64_t>() != journal_version) fail("a later release of ckpt-doctor wrote it");
+    Journal journal{read_files(document.at("removed")), read_files(document.at("written")),
+                    read_files(document.at("untouched")), read_names(document.at("entries")),
+                    read_names(document.at("only_copies"))};
+
+    for (const auto* files : {&journal.removed, &journal.written}) {
+      for (const RecordedFile& file : *files) {
+        if (!is_movable_name(file.name)) fail("it moves the hidden file {}", file.name);
+      }
+    }
+    return journal;
+  } catch (const std::exception& error) {
+    fail("cannot use the journal {}: {}", path, std::string_view(error.what()).substr(0, 200));
+  }
+}
+
+std::string format_owner(const Owner& owner) {
+  return Document{{"host", escape_name(owner.host)},
+                  {"process", owner.process},
+                  {"folder_modified_ns", owner.folder_modified_ns}}
+             .dump() +
+         "\n";
+}
+
+std::optional<Owner> read_owner(const std::string& path) {
+  try {
+    const Document document = read_document(path);
+    return Owner{unescape_name(document.at("host")), document.at("process"), document.at("folder_modified_ns")};
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace ckpt_doctor
