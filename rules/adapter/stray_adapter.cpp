@@ -1,0 +1,55 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "rivals.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules::stray_adapter {
+namespace {
+
+Fix keeping_only(const Context& context, Family kept) {
+  const Family other = kept == Family::adapter ? Family::transformers : Family::adapter;
+  Fix fix{kept == Family::adapter ? "set the full weights aside" : "set the adapter's files aside", {}};
+  for (const WeightSet* set : context.checkpoint.candidates(other))
+    fix.edits.emplace_back(edit::SetAside{set->id, true});
+  if (other == Family::adapter && context.checkpoint.json_file("adapter_config.json") != nullptr)
+    fix.edits.emplace_back(edit::SetAsideJson{"adapter_config.json"});
+  return fix;
+}
+
+void check(const Context& context, Findings& findings) {
+  const WeightSet* model = primary_set(context.checkpoint, Family::transformers);
+  const WeightSet* adapter = primary_set(context.checkpoint, Family::adapter);
+  const bool has_config = context.checkpoint.json_file("adapter_config.json") != nullptr;
+  if (model == nullptr || (adapter == nullptr && !has_config)) return;
+  const std::string file = has_config ? "adapter_config.json" : adapter->name();
+  const bool is_merged_in = model->layout == Layout::single && context.refusing(*model, "unindexed-adapter").has_target;
+  Finding& finding = findings.add(has_config || is_merged_in ? Severity::error : Severity::warning, file,
+                                  "{} lies beside the full weights in {}", file, model->name());
+  finding.details.emplace_back(
+      has_config
+          ? "With PEFT installed, transformers 4 ignores those weights and loads the adapter's base model instead."
+          : "transformers ignores it. vLLM loads every safetensors file of a folder that has no index.");
+  for (const WeightSet* set : {model, adapter}) {
+    if (set == nullptr || !flaw_of(context, *set).empty()) continue;
+    if (finding.blocks_repair) finding.choices.push_back(set->name());
+    if (is_kept(context, *set)) finding.fix = keeping_only(context, set->family);
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "stray-adapter",
+      .stage = Stage::layout,
+      .summary = "Adapter files lie beside full weights.",
+      .explanation =
+          "With PEFT installed, transformers 4 sees adapter_config.json, ignores the weights in the folder, and "
+          "applies the adapter to `base_model_name_or_path`. transformers 5 keeps the local weights and applies "
+          "the adapter to them, a second time if they are already merged.",
+      .cause = "A merged model was saved into its adapter's folder. Save it into an empty one.",
+      .repair = "`--keep FILE` says whether the full model or the adapter is meant, and the other is set aside.",
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::stray_adapter

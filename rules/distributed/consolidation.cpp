@@ -1,0 +1,98 @@
+#include "distributed/consolidation.hpp"
+
+#include "ckpt_doctor/formats/json.hpp"
+#include "soundness.hpp"
+#include "ties.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+std::optional<DType> consolidated_dtype(const Context& context, const Distribution& distribution, Family family) {
+  if (context.options.dtype) return context.options.dtype;
+  for (const char* pointer : {"/dtype", "/torch_dtype", "/text_config/dtype", "/text_config/torch_dtype"}) {
+    const auto dtype =
+        dtype_of_torch_name(last_segment(json::find_string(context.checkpoint.config(), pointer).value_or("")));
+    if (dtype && can_cast(*dtype) && family != Family::adapter) return dtype;
+  }
+  return distribution.training_dtype;
+}
+
+}  // namespace
+
+const WeightSet* distributed_set(const Checkpoint& checkpoint) {
+  const WeightSet* found = nullptr;
+  for (const WeightSet& set : checkpoint.sets) {
+    if (set.distribution && set.layout != Layout::distributed) return nullptr;
+    if (set.distribution && (found == nullptr || found->files[0].tensors.empty())) found = &set;
+  }
+  return found;
+}
+
+bool has_own_weights(const Context& context, const WeightSet& distributed) {
+  return std::any_of(context.checkpoint.sets.begin(), context.checkpoint.sets.end(), [&](const WeightSet& set) {
+    if (set.distribution || set.family == Family::standalone) return false;
+    const Audit& audit = context.audit(set);
+    const bool lacks_what_ranks_hold =
+        !audit.missing.empty() && audit.unexpected.empty() && is_complete(context.audit(distributed));
+    return is_unknown(set) || (flaw_of(context, set).empty() && !lacks_what_ranks_hold);
+  });
+}
+
+Strings missing_rank_files(const Context& context, const WeightSet& distributed) {
+  const Distribution& distribution = distributed.distribution.value();
+  if (!distribution.missing_files.empty() || !distribution.are_shapes_inferred) return distribution.missing_files;
+  const std::vector<const Tensor*>& tensors = context.tensors(distributed).all();
+  const auto& misshapen = context.audit(distributed).misshapen;
+  const bool is_short = 2 * misshapen.size() > tensors.size() &&
+                        std::all_of(misshapen.begin(), misshapen.end(),
+                                    [&](const auto& wrong) { return tensors[wrong.stored]->shape < wrong.expected; });
+  return is_short ? Strings{fmt::format("shard-{:05}-*.safetensors", distribution.rank_count + 1)} : Strings();
+}
+
+std::string describe_ranks(const WeightSet& distributed) {
+  const Distribution& distribution = distributed.distribution.value();
+  const std::string ranks = distribution.rank_count > 0 ? ", " + count_of(distribution.rank_count, "rank") : "";
+  return fmt::format("{} ({}{})", distributed.name() == "." ? "the rank files" : distributed.name(), distribution.kind,
+                     ranks);
+}
+
+void offer_consolidation(const Context& context, const WeightSet& distributed, Finding& finding) {
+  const Distribution& distribution = distributed.distribution.value();
+  if (!distribution.refusal.empty()) {
+    finding.details.push_back(fmt::format("This tool cannot merge it: {}.", distribution.refusal));
+    finding.help = distribution.advice;
+    return;
+  }
+  const auto ties = certain_ties(context, distributed);
+  Strings absent = distribution.absent_tensors;
+  std::erase_if(absent, [&](const std::string& name) { return ties.contains(name); });
+  if (!absent.empty()) {
+    finding.tensors = absent;
+    finding.details.push_back("No rank stores " + summarize_names(absent));
+    finding.help = "it was saved with exclude_frozen_parameters; take the frozen weights from the base model";
+    return;
+  }
+  Fix fix;
+  for (const WeightSet* own : context.checkpoint.candidates(distributed.family)) {
+    fix.edits.emplace_back(edit::SetAside{own->id, placeholders(context, *own).empty()});
+  }
+  const auto dtype = consolidated_dtype(context, distribution, distributed.family);
+  fix.edits.emplace_back(edit::Drop{
+      distributed.id, droppable_aliases(context, distributed, names_of(context.tensors(distributed).all()))});
+  fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype});
+  fix.summary = fmt::format("consolidate {} into {}{}safetensors, leaving the rank files as they are",
+                            distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
+                            dtype ? " " : "");
+  if (!distribution.other_tags.empty())
+    finding.details.push_back(fmt::format("Other steps here: {}. To use one, write its name into `latest`.",
+                                          listing(distribution.other_tags)));
+  if (distribution.is_tag_guessed)
+    fix.guess = fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag);
+  if (distribution.are_shapes_inferred && !is_decided(context.audit(distributed))) {
+    fix.guess = fmt::format("there were no more than {}, which these files do not record",
+                            count_of(distribution.rank_count, "rank"));
+  }
+  finding.fix = std::move(fix);
+}
+
+}  // namespace ckpt_doctor::rules

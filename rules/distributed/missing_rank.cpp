@@ -1,0 +1,40 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "distributed/consolidation.hpp"
+
+namespace ckpt_doctor::rules::missing_rank {
+namespace {
+
+void check(const Context& context, Findings& findings) {
+  const WeightSet* ranks = distributed_set(context.checkpoint);
+  if (ranks == nullptr) return;
+  const Strings missing = missing_rank_files(context, *ranks);
+  if (missing.empty()) return;
+  const bool has_weights = has_own_weights(context, *ranks);
+  Finding& finding =
+      findings.add(has_weights ? Severity::note : Severity::error, ranks->name(), "{} absent from {}",
+                   count_of(missing.size(), "file") + (missing.size() == 1 ? " is" : " are"), describe_ranks(*ranks));
+  finding.details.push_back(listing(missing, 8));
+  finding.help = has_weights ? "the model loads without them, but the run cannot resume from here"
+                             : "look for them on the other nodes of the job, and copy them here";
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "missing-rank",
+      .stage = Stage::layout,
+      .summary = "A rank's file is absent from a distributed checkpoint.",
+      .explanation =
+          "Every rank holds a part of nearly every tensor, so nothing can be put together without it. Beside "
+          "usable weights this is a note: the model loads, and only resuming fails.",
+      .cause =
+          "Each node wrote its files to its own disk, or the job ended before all ranks had saved. Gather the "
+          "files of all nodes into one folder.",
+      .messages = {"Expected * of '*_optim_states.pt'", "No such file or directory*.distcp",
+                   "No such file or directory*_states.pt"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::missing_rank

@@ -1,0 +1,36 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "files/defects.hpp"
+
+namespace ckpt_doctor::rules::malformed_file {
+namespace {
+
+void check(const Context& context, Findings& findings) {
+  report_defects(context, findings, Defect::Kind::malformed, [](Finding& finding) {
+    if (!finding.fix) finding.help = "download, copy or save it again";
+  });
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "malformed-file",
+      .stage = Stage::files,
+      .summary = "A file is not what its name says, or breaks its format's rules.",
+      .explanation =
+          "The finding says what the file is instead: empty, zero-filled, a server's error page, another format, "
+          "or a safetensors file or torch archive with an invalid structure.",
+      .cause =
+          "A download saved an error page or stopped after reserving its space, a file was renamed instead of "
+          "converted, or a home-made writer broke the format. Download with `hf download`, and write with the "
+          "safetensors library.",
+      .repair =
+          "A header padded with NUL bytes, a pickle under a safetensors name and safetensors under a `.bin` name "
+          "are written again as valid safetensors. Anything else must be fetched or saved again.",
+      .messages = {"header too large", "HeaderTooLarge", "header too small", "HeaderTooSmall", "invalid JSON in header",
+                   "InvalidHeader", "invalid load key, '<'", "Unsupported operand 60", "Ran out of input"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::malformed_file

@@ -1,0 +1,53 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules::missing_format_metadata {
+namespace {
+
+void check(const Context& context, Findings& findings) {
+  const WeightSet* set = context.model();
+  const Checkpoint& checkpoint = context.checkpoint;
+  // Other libraries use the same file name, and never look at the metadata.
+  if (set == nullptr || (checkpoint.json_file("config.json") != nullptr && !checkpoint.describes_transformers_model()))
+    return;
+  Strings names;
+  std::vector<Edit> edits;
+  bool any_has_metadata = false;
+  for (const WeightFile& file : set->files) {
+    if (file.format != FileFormat::safetensors) continue;
+    const std::string format = file.metadata && file.metadata->contains("format") ? file.metadata->at("format") : "";
+    if (is_one_of(format, {"pt", "mlx", "tf", "flax"})) continue;
+    names.push_back(file.name);
+    edits.emplace_back(edit::Rewrite{file.name});
+    any_has_metadata = any_has_metadata || file.metadata;
+  }
+  const Audience audience = context.refusing(*set, any_has_metadata ? "metadata-without-format" : "no-metadata");
+  if (names.empty() || audience.empty()) return;
+  Finding& finding =
+      findings.add(audience.severity(), names[0], R"({}: no "format": "pt" in the header)", listing(names, 2));
+  finding.details.push_back("Refused by " + audience.text() + ".");
+  finding.blocks_repair = false;
+  finding.fix = Fix{"add it to the metadata", std::move(edits)};
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "missing-format-metadata",
+      .stage = Stage::tensors,
+      .summary = "A safetensors header lacks `\"format\": \"pt\"`.",
+      .explanation =
+          "transformers 4.57 refuses a file whose metadata has no known format, and older versions also one "
+          "without any metadata.",
+      .cause =
+          "It was written with the safetensors library directly. Pass `metadata={\"format\": \"pt\"}` to `save_file` "
+          "or `save_model`.",
+      .repair = "The file is written again with that entry added to its metadata.",
+      .messages = {"does not contain the valid metadata", "Incompatible safetensors file. File metadata is not",
+                   "metadata.get(\"format\")*'NoneType' object has no attribute 'get'"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::missing_format_metadata

@@ -1,0 +1,33 @@
+#include "ckpt_doctor/engine/rule.hpp"
+
+namespace ckpt_doctor::rules::not_in_lfs {
+namespace {
+
+void check(const Context& context, Findings& findings) {
+  if (!context.checkpoint.staged) return;
+  for (const std::string& name : context.checkpoint.staged->outside_lfs) {
+    Finding& finding = findings.add(Severity::error, name, "{} is over 10 MB and is staged outside Git LFS", name);
+    finding.blocks_repair = false;
+    finding.help = fmt::format(
+        "git lfs install && git lfs track {} && git add .gitattributes && git add --renormalize {}",
+        shell_quote("*." + std::string(last_segment(name))), shell_quote(join_path(context.checkpoint.folder, name)));
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "not-in-lfs",
+      .stage = Stage::files,
+      .summary = "A weight file over 10 MB is about to be committed outside Git LFS.",
+      .explanation =
+          "The Hugging Face Hub rejects the push, and taking the file out again means rewriting history. Checked "
+          "under `--staged` only.",
+      .cause = "The file's pattern is not in .gitattributes, or Git LFS was not installed when the file was added.",
+      .messages = {"contains files larger than 10 MiB", "exceeds GitHub's file size limit"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::not_in_lfs

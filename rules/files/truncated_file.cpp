@@ -1,0 +1,33 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "files/defects.hpp"
+
+namespace ckpt_doctor::rules::truncated_file {
+namespace {
+
+void check(const Context& context, Findings& findings) {
+  report_defects(context, findings, Defect::Kind::truncated, [](Finding& finding) {
+    finding.help = "download or copy it again, or go back to an earlier checkpoint";
+  });
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "truncated-file",
+      .stage = Stage::files,
+      .summary = "A file ends before its content does.",
+      .explanation =
+          "The finding gives the bytes that are missing and the tensors that they held. Those values are not in "
+          "the file, so there is no repair.",
+      .cause =
+          "A save, copy or download was stopped or ran out of disk. In a distributed job, call "
+          "`accelerator.wait_for_everyone()` before the job exits or uploads.",
+      .messages = {"failed finding central directory", "MetadataIncompleteBuffer",
+                   "incomplete metadata, file not fully covered", "invalid header length", "unexpected EOF, expected",
+                   "pickle data was truncated", "unexpected pos * vs"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::truncated_file

@@ -1,0 +1,96 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/values/compare.hpp"
+#include "rivals.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules::conflicting_weights {
+namespace {
+
+Strings differing_names(const Context& context, const WeightSet& left, const WeightSet& right) {
+  const std::vector<TensorPair> pairs = context.pairs(left, right);
+  const std::vector<bool> in_full = context.options.deep ? values_differ(pairs) : std::vector<bool>();
+  constexpr std::size_t most_sampled = 256;
+  const std::size_t step = context.options.deep ? 1 : pairs.size() / most_sampled + 1;
+  Strings names;
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    const auto& [one, other] = pairs[i];
+    const bool differs =
+        context.options.deep
+            ? in_full[i]
+            : one->shape != other->shape || ((i % step == 0 || i + 1 == pairs.size()) && samples_differ(*one, *other));
+    // Integer buffers such as position_ids are saved in various dtypes, and are no weights.
+    if (differs && (info(one->dtype).is_float || one->dtype == other->dtype)) names.push_back(one->name);
+  }
+  return names;
+}
+
+void check_pickle(const Context& context, const WeightSet& loaded, const WeightSet& pickle, Findings& findings) {
+  if (!flaw_of(context, pickle).empty()) return;
+  const std::string flaw = flaw_of(context, loaded);
+  const Strings names = flaw.empty() ? differing_names(context, loaded, pickle) : Strings();
+  const bool is_fallback = !flaw.empty() && !is_unknown(loaded) && placeholders(context, loaded).empty();
+  if (names.empty() && !is_fallback) return;
+  Finding& finding = is_fallback
+                         ? findings.add(Severity::error, pickle.name(), "{} is complete, and hidden by the broken {}",
+                                        pickle.name(), loaded.name())
+                         : findings.add(Severity::error, pickle.name(), "{} and {} hold different weights",
+                                        pickle.name(), loaded.name());
+  finding.tensors = names;
+  if (!names.empty()) finding.details.push_back("They differ in " + summarize_names(names));
+  finding.details.push_back(fmt::format("{} is the one loaded by {}.", loaded.name(), context.readers(loaded).text()));
+  finding.choices = is_fallback ? Strings{pickle.name()} : Strings{loaded.name(), pickle.name()};
+  if (is_kept(context, pickle) || (is_kept(context, loaded) && !is_fallback)) {
+    const WeightSet& loser = is_kept(context, pickle) ? loaded : pickle;
+    finding.fix = Fix{fmt::format("set {} aside", describe(loser)), {edit::SetAside{loser.id, true}}};
+  }
+}
+
+// Without an index, some loaders read every file that matches their pattern.
+void check_merged_variants(const Context& context, const WeightSet& loaded, Findings& findings) {
+  const Audience audience = context.readers(loaded, [&](const Loader& loader) {
+    return context.is_target(loader) && contains(loader.refuses, "unindexed-variant");
+  });
+  if (loaded.layout != Layout::single || audience.empty()) return;
+  for (const WeightSet& set : context.checkpoint.sets) {
+    if (set.family != loaded.family || set.encoding != loaded.encoding || set.variant.empty() || &set == &loaded)
+      continue;
+    Finding& finding = findings.add(Severity::error, set.name(), "the {} variant is loaded on top of {} by {}",
+                                    set.variant, loaded.name(), audience.text());
+    finding.blocks_repair = false;
+    finding.help =
+        "your targets want opposite repairs: transformers needs the variant in this folder, and these need it gone; "
+        "keep two folders";
+  }
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet* loaded : context.primary_sets()) {
+    check_merged_variants(context, *loaded, findings);
+    const auto rivals = Contest::rivals_among(context.checkpoint, loaded->family, Encoding::safetensors);
+    if (rivals != std::vector{loaded} || loaded->family == Family::standalone) continue;
+    for (const WeightSet* pickle : Contest::rivals_among(context.checkpoint, loaded->family, Encoding::pickle))
+      check_pickle(context, *loaded, *pickle, findings);
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "conflicting-weights",
+      .stage = Stage::layout,
+      .summary = "A `.bin` and the safetensors beside it hold different weights.",
+      .explanation =
+          "Loaders take the safetensors without a word, though the pickle may be the later save. A few samples of "
+          "each tensor are compared, or all values under `--deep`; a difference that rounding to another dtype "
+          "explains does not count. The rule also reports files that a target without an index would merge into "
+          "the model.",
+      .cause =
+          "Saving as `.bin` does not delete the safetensors of an earlier save, nor the other way round. Save "
+          "into an empty folder.",
+      .repair = "`--keep FILE` says which set is the model, and the other is set aside.",
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::conflicting_weights

@@ -1,0 +1,63 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "rivals.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules::missing_shard {
+namespace {
+
+// Beside the weights of another save, a bare index is a stale-index and part of a series an orphan-shard.
+bool is_leftover(const Context& context, const WeightSet& set) {
+  if (!set.variant.empty() || (set.layout == Layout::indexed && !is_bare_index(set))) return false;
+  const WeightSet* primary = primary_set(context.checkpoint, set.family);
+  const auto rivals = Contest::rivals_among(context.checkpoint, set.family, set.encoding);
+  const auto may_be_model = [&](const WeightSet* other) {
+    return is_unknown(*other) || flaw_of(context, *other).empty();
+  };
+  return std::any_of(rivals.begin(), rivals.end(), may_be_model) ||
+         (primary != nullptr && primary->encoding < set.encoding);
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet& set : context.checkpoint.sets) {
+    const Strings absent = set.absent_files();
+    if (absent.empty() || is_leftover(context, set)) continue;
+    const Severity severity =
+        set.layout == Layout::loose_shards && set.variant.empty() ? Severity::error : context.severity_of_damage(set);
+    Finding& finding =
+        findings.add(severity, set.name(), "{} {} absent", listing(absent, 3), absent.size() == 1 ? "is" : "are");
+    if (set.is_configured && set.layout == Layout::single)
+      finding.details.emplace_back("config.json names it in transformers_weights.");
+    if (set.index) {
+      for (const IndexEntry& entry : set.index->entries) {
+        if (!context.tensors(set).contains(entry.tensor) &&
+            std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
+          finding.tensors.push_back(entry.tensor);
+      }
+      finding.details.push_back(fmt::format("Lost with it: {}: {}", count_of(finding.tensors.size(), "tensor"),
+                                            summarize_names(finding.tensors)));
+    }
+    finding.help = context.checkpoint.staged ? "git add " + shell_quote(join_path(context.checkpoint.folder, absent[0]))
+                                             : "copy or download what is absent";
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "missing-shard",
+      .stage = Stage::layout,
+      .summary = "A shard is absent.",
+      .explanation =
+          "Its tensors are lost to this folder. An index without it would load, with those weights at their "
+          "initial values, so there is no repair.",
+      .cause =
+          "A copy, upload or download did not finish, a commit left the file out, or each node of a job kept its "
+          "own files.",
+      .messages = {"No such file or directory*-of-0*.safetensors", "No such file or directory*-of-0*.bin",
+                   "does not appear to have files named"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::missing_shard

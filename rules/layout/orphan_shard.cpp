@@ -1,0 +1,67 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "rivals.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules::orphan_shard {
+namespace {
+
+void check_whole_series(const Context& context, const WeightSet& loose, const std::vector<const WeightSet*>& rivals,
+                        Findings& findings) {
+  const Contest contest(context, rivals);
+  const bool is_leftover = contest.winner() != nullptr && contest.winner()->layout != Layout::loose_shards;
+  Finding& finding = findings.add(is_leftover ? Severity::warning : Severity::error, loose.name(),
+                                  "{} begins a whole series of {} that no index names", loose.name(),
+                                  count_of(loose.files.size(), "shard"));
+  contest.conclude(finding);
+}
+
+void check_part_of_series(const Context& context, const WeightSet& loose, const WeightSet& model, Findings& findings) {
+  const Strings files = loose.present_files();
+  Finding& finding =
+      findings.add(Severity::warning, loose.name(), "{}: in no index, and part of another save", listing(files, 2));
+  finding.tensors = names_of_its_own(context, loose, model);
+  if (!finding.tensors.empty()) {
+    finding.details.push_back("This may be the only copy of " + summarize_names(finding.tensors));
+    finding.help = "move it away yourself if the model does not need those tensors";
+  } else if (!is_unknown(loose) && flaw_of(context, model).empty()) {
+    finding.details.push_back(fmt::format("Every name in it is also in {}.", describe(model)));
+    finding.fix = Fix{fmt::format("set {} aside", listing(files, 2)),
+                      {edit::SetAside{loose.id, holds_other_values(context, loose, model)}}};
+  }
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet& set : context.checkpoint.sets) {
+    if (set.layout != Layout::loose_shards || !set.variant.empty()) continue;
+    const auto rivals = Contest::rivals_among(context.checkpoint, set.family, set.encoding);
+    const WeightSet* primary = primary_set(context.checkpoint, set.family);
+    if (contains(rivals, &set)) {
+      if (rivals.size() > 1) check_whole_series(context, set, rivals, findings);
+    } else if (rivals.size() == 1) {
+      check_part_of_series(context, set, *rivals[0], findings);
+    } else if (rivals.empty() && primary != nullptr && primary->encoding < set.encoding) {
+      check_part_of_series(context, set, *primary, findings);
+    }
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "orphan-shard",
+      .stage = Stage::layout,
+      .summary = "Shards lie beside the model, and no index names them.",
+      .explanation =
+          "They are left from another save. Loaders that read every matching file mix them into the model, and a "
+          "whole second set may be the fine-tune, copied over its base, whose index still loads the base.",
+      .cause = "A save with another shard count, or a copy, went into a folder that was not empty.",
+      .repair =
+          "Part of a series is set aside when the model has all its names; one with names of its own may be their "
+          "only copy, and stays. A whole set is set aside if it is broken or holds the same values, and "
+          "otherwise needs `--keep FILE`.",
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::orphan_shard

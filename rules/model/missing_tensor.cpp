@@ -1,0 +1,72 @@
+#include <unordered_set>
+
+#include "ckpt_doctor/engine/rule.hpp"
+#include "model/siblings.hpp"
+#include "model/versions.hpp"
+
+namespace ckpt_doctor::rules::missing_tensor {
+namespace {
+
+bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, Findings& findings) {
+  if (audit.missing.empty()) return false;
+  // The pickle's other entries may be just these; unconvertible-pickle names them.
+  std::unordered_set<std::string_view> opaque;
+  for (const WeightFile& file : model.files) {
+    for (std::size_t i = 0; file.pickle && i < file.pickle->opaque.size(); ++i)
+      opaque.insert(file.pickle->opaque[i].name);
+  }
+  Strings names;
+  for (const architecture::Missing& missing : audit.missing) {
+    if (!findings.ignores(missing.name) && !opaque.contains(missing.name)) names.push_back(missing.name);
+  }
+  if (names.empty()) return false;
+  Finding& finding = findings.add(severity_under(context, version), model.name(), "{} that {} needs{} {} not stored",
+                                  count_of(names.size(), "tensor"), audit.class_name, qualifier(context, version),
+                                  names.size() == 1 ? "is" : "are");
+  finding.details = {summarize_names(names), "transformers fills in random values, and only logs it."};
+  finding.tensors = std::move(names);
+  return true;
+}
+
+void check(const Context& context, Findings& findings) {
+  for_either_version(context, [&](const WeightSet& model, const Audit& audit, Version version) {
+    return report(context, model, audit, version, findings);
+  });
+  const WeightSet* model = context.model();
+  if (model == nullptr) return;
+  const OddSiblings odd = compare_siblings(context, *model);
+  if (!odd.absent_members.empty()) {
+    findings
+        .add(Severity::warning, model->name(), "the numbering has a gap: nothing is stored under {}",
+             summarize_names(odd.absent_members))
+        .tensors = odd.absent_members;
+  }
+  if (!odd.absent_tensors.empty()) {
+    findings
+        .add(Severity::warning, model->name(), "one layer lacks what its siblings have: {}",
+             summarize_names(odd.absent_tensors))
+        .tensors = odd.absent_tensors;
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "missing-tensor",
+      .stage = Stage::model,
+      .summary = "A tensor that the architecture needs is not stored.",
+      .explanation =
+          "transformers gives it random values and says so only in a log line. The expected tensors come from a "
+          "table of its architectures. For an unknown one, gaps in the numbering of layers or experts and a layer "
+          "that lacks what its siblings have are warnings.",
+      .cause =
+          "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
+          "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",
+      .messages = {"were not initialized from the model checkpoint", "Missing key(s) in state_dict",
+                   "Following weights were not initialized from checkpoint", "| MISSING"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::missing_tensor

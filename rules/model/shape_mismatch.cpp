@@ -1,0 +1,88 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "model/siblings.hpp"
+#include "model/versions.hpp"
+
+namespace ckpt_doctor::rules::shape_mismatch {
+namespace {
+
+// The one config field, and the one value for it, that would make every shape right.
+std::optional<std::pair<std::string, std::uint64_t>> single_cause(const std::vector<const Tensor*>& tensors,
+                                                                  const Audit& audit) {
+  std::optional<std::pair<std::string, std::uint64_t>> cause;
+  for (const architecture::Misshapen& wrong : audit.misshapen) {
+    const Shape& stored = tensors[wrong.stored]->shape;
+    if (stored.size() != wrong.expected.size() || stored.size() != wrong.axis_fields.size()) return std::nullopt;
+    for (std::size_t axis = 0; axis < stored.size(); ++axis) {
+      if (stored[axis] == wrong.expected[axis]) continue;
+      const std::pair own(wrong.axis_fields[axis], stored[axis]);
+      if (own.first.empty() || (cause && *cause != own)) return std::nullopt;
+      cause = own;
+    }
+  }
+  return cause;
+}
+
+bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, Findings& findings) {
+  const std::vector<const Tensor*>& tensors = context.tensors(model).all();
+  Strings names;
+  Strings labels;
+  for (const architecture::Misshapen& wrong : audit.misshapen) {
+    const Tensor& tensor = *tensors[wrong.stored];
+    if (findings.ignores(tensor.name)) continue;
+    names.push_back(tensor.name);
+    labels.push_back(fmt::format("is {} and should be {}", shape_text(tensor.shape), shape_text(wrong.expected)));
+  }
+  if (names.empty()) return false;
+  Finding& finding = findings.add(severity_under(context, version), model.home_of(names), "{} not fit config.json{}",
+                                  count_of(names.size(), "tensor") + (names.size() == 1 ? " does" : " do"),
+                                  qualifier(context, version));
+  finding.details.push_back(summarize_names(names, labels));
+  finding.tensors = std::move(names);
+  const auto cause = single_cause(tensors, audit);
+  if (!cause) return true;
+  const edit::SetJson change{"config.json", cause->first, std::to_string(cause->second)};
+  // If other tensors have the size that the config gives, the field is right and these tensors are not.
+  if (!context.audit_with(model, change).misshapen.empty()) return true;
+  finding.details.push_back(fmt::format("They would fit with {} set to {}.", cause->first.substr(1), cause->second));
+  if (cause->first.ends_with("/vocab_size")) {
+    finding.fix =
+        Fix{fmt::format("set vocab_size to {}", cause->second),
+            {change},
+            "the embeddings were resized on purpose, and the tokenizer here is the one they were trained with"};
+  }
+  return true;
+}
+
+void check(const Context& context, Findings& findings) {
+  for_either_version(context, [&](const WeightSet& model, const Audit& audit, Version version) {
+    return report(context, model, audit, version, findings);
+  });
+  const WeightSet* model = context.model();
+  const Strings odd = model != nullptr ? compare_siblings(context, *model).odd_shapes : Strings();
+  if (!odd.empty())
+    findings
+        .add(Severity::warning, model->home_of(odd), "one layer has other shapes than its siblings: {}",
+             summarize_names(odd))
+        .tensors = odd;
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "shape-mismatch",
+      .stage = Stage::model,
+      .summary = "A tensor has another shape than the config implies.",
+      .explanation =
+          "transformers raises, or with `ignore_mismatched_sizes` replaces the tensor by random values. For an "
+          "unknown architecture, a layer whose shapes differ from all its siblings' is a warning.",
+      .cause =
+          "The embeddings were resized and the config of the base model was saved, the config is from another "
+          "model, or a conversion transposed a matrix.",
+      .repair = "When `vocab_size` alone explains every mismatch, an unsafe fix sets it to the number of rows stored.",
+      .messages = {"size mismatch for", "Trying to set a tensor of shape", "ignore_mismatched_sizes", "| MISMATCH"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::shape_mismatch

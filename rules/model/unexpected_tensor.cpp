@@ -1,0 +1,58 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "model/versions.hpp"
+
+namespace ckpt_doctor::rules::unexpected_tensor {
+namespace {
+
+// Returns whether there was any to report.
+bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, bool are_skipped,
+            Findings& findings) {
+  Strings names;
+  for (const architecture::Unexpected& extra : audit.unexpected) {
+    const Tensor& tensor = *context.tensors(model).all()[extra.stored];
+    // An empty tensor is a marker, and holds nothing that could be lost.
+    const bool is_skipped = extra.skipped_by_loader || tensor.element_count() == 0;
+    if (is_skipped == are_skipped && !findings.ignores(tensor.name)) names.push_back(tensor.name);
+  }
+  if (names.empty()) return false;
+  const std::string count = count_of(names.size(), "stored tensor");
+  Finding& finding =
+      are_skipped ? findings.add(Severity::note, model.home_of(names), "loaders skip {} on purpose", count)
+                  : findings.add(severity_under(context, version, Severity::warning), model.home_of(names),
+                                 "{} has no place for {}{}", audit.class_name, count, qualifier(context, version));
+  finding.details.push_back(summarize_names(names));
+  finding.tensors = std::move(names);
+  return true;
+}
+
+void check(const Context& context, Findings& findings) {
+  for_either_version(context, [&](const WeightSet& model, const Audit& audit, Version version) {
+    const bool has_skipped = version == context.writer() && report(context, model, audit, version, true, findings);
+    // What the other version misses under one name and finds unexpected under another is one fault, reported as
+    // missing.
+    return (version != context.writer() && !audit.missing.empty()) ||
+           report(context, model, audit, version, false, findings) ||
+           (has_skipped && !context.counts(context.other_version()));
+  });
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "unexpected-tensor",
+      .stage = Stage::model,
+      .summary = "A tensor is stored that the architecture has no place for.",
+      .explanation =
+          "transformers ignores it, which loses whatever was trained into it, and vLLM fails on it. Old buffers "
+          "and multi-token-prediction layers, which loaders skip on purpose, are a note.",
+      .cause =
+          "The config names another class or fewer layers than were trained, or leaves a switch such as "
+          "`attention_bias` off; or a custom head was saved with the model.",
+      .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
+                   "There is no module or parameter named", "| UNEXPECTED"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::unexpected_tensor

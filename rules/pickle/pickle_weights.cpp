@@ -1,0 +1,61 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "rewriting.hpp"
+
+namespace ckpt_doctor::rules::pickle_weights {
+namespace {
+
+// mergekit's lazy reader fails on scalars and booleans, and returns wrong values for a view with gaps.
+bool trips_lazy_reader(const Tensor& tensor) {
+  const Box* box = tensor.pieces.empty() ? nullptr : tensor.pieces[0].box.get();
+  return tensor.shape.empty() || tensor.dtype == DType::boolean ||
+         (box != nullptr && reach(box->extent, box->strides) > product(box->extent));
+}
+
+void note_refusal(const Context& context, const WeightSet& set, std::string_view trait, std::string_view what,
+                  Finding& finding) {
+  const Audience audience = context.refusing(set, trait);
+  if (audience.empty()) return;
+  finding.details.push_back(fmt::format("{} cannot be read by {}.", what, audience.text()));
+  finding.severity = std::max(finding.severity, audience.severity());
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet* set : context.primary_sets()) {
+    if (!set->is_pickle() || !set->is_intact()) continue;
+    Finding& finding = findings.add(Severity::warning, set->name(), "the weights in {} are a pickle", set->name());
+    if (set->files[0].format == FileFormat::torch_legacy)
+      note_refusal(context, *set, "legacy-pickle", "Its format, from before torch 1.6,", finding);
+    const auto& tensors = context.tensors(*set).all();
+    if (std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return trips_lazy_reader(*tensor); })) {
+      note_refusal(context, *set, "pickled-gaps-or-scalars", "Its scalars, booleans or sliced views", finding);
+    }
+    finding.fix = conversion(context, *set);
+    if (finding.fix)
+      finding.help =
+          fmt::format("after the repair, code that opens {} by name must change; from_pretrained needs no change",
+                      set->files[0].name);
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "pickle-weights",
+      .stage = Stage::tensors,
+      .summary = "The weights that load are a pickle.",
+      .explanation =
+          "A pickle can run code, loads slowly, and is refused by transformers under torch before 2.6. A `.bin` "
+          "beside sound safetensors is a deliberate alternative, and is not reported.",
+      .cause =
+          "It was saved with `safe_serialization=False` or `torch.save`, often to get past an error about shared "
+          "tensors. Save with `save_pretrained` and its defaults.",
+      .repair =
+          "The weights are converted to safetensors, shards and index included, after their CRCs are verified. "
+          "Code that opens the `.bin` by name must change.",
+      .messages = {"we now require users to upgrade torch to at least v2.6", "CVE-2025-32434"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::pickle_weights

@@ -1,0 +1,66 @@
+#include "ckpt_doctor/engine/rule.hpp"
+
+// One line for each rule: the namespace of its source file. Within a stage, the first rule with a fix goes first.
+#define CKPT_DOCTOR_RULES(RULE)   \
+  RULE(interrupted_repair)        \
+  RULE(unsafe_pickle)             \
+  RULE(unreadable_file)           \
+  RULE(lfs_pointer)               \
+  RULE(malformed_file)            \
+  RULE(truncated_file)            \
+  RULE(trailing_bytes)            \
+  RULE(invalid_json)              \
+  RULE(not_in_lfs)                \
+  RULE(partial_tensor)            \
+  RULE(zero_size_tensor)          \
+  RULE(unchecked_format)          \
+  RULE(kept_originals)            \
+  RULE(unconsolidated_checkpoint) \
+  RULE(stale_consolidation)       \
+  RULE(missing_rank)              \
+  RULE(stray_single_file)         \
+  RULE(orphan_shard)              \
+  RULE(stale_index)               \
+  RULE(missing_index)             \
+  RULE(missing_shard)             \
+  RULE(index_mismatch)            \
+  RULE(conflicting_weights)       \
+  RULE(stray_adapter)             \
+  RULE(empty_adapter)             \
+  RULE(no_weights)                \
+  RULE(duplicate_prefix)          \
+  RULE(wrapper_prefix)            \
+  RULE(adapter_keys)              \
+  RULE(shared_tensors)            \
+  RULE(nested_state_dict)         \
+  RULE(unconvertible_pickle)      \
+  RULE(unsupported_pickle_opcode) \
+  RULE(unsupported_pickle_global) \
+  RULE(compressed_archive)        \
+  RULE(oversized_storage)         \
+  RULE(pickle_weights)            \
+  RULE(missing_format_metadata)   \
+  RULE(adapter_mismatch)          \
+  RULE(config_mismatch)           \
+  RULE(tie_mismatch)              \
+  RULE(shape_mismatch)            \
+  RULE(missing_tensor)            \
+  RULE(unexpected_tensor)         \
+  RULE(tokenizer_mismatch)        \
+  RULE(unknown_architecture)      \
+  RULE(checksum_mismatch)         \
+  RULE(cast_overflow)             \
+  RULE(non_finite_values)         \
+  RULE(zeroed_weights)
+
+#define CKPT_DOCTOR_DECLARE(name)      \
+  namespace ckpt_doctor::rules::name { \
+  Rule rule();                         \
+  }
+CKPT_DOCTOR_RULES(CKPT_DOCTOR_DECLARE)
+
+const std::vector<ckpt_doctor::Rule>& ckpt_doctor::all_rules() {
+#define CKPT_DOCTOR_LIST(name) rules::name::rule(),
+  static const std::vector<Rule> list{CKPT_DOCTOR_RULES(CKPT_DOCTOR_LIST)};
+  return list;
+}

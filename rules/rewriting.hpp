@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/engine/context.hpp"
+
+// Fixes that write a set again share their conditions: a pickle must be convertible, and a run that could be resumed
+// must not be broken without consent.
+namespace ckpt_doctor::rules {
+
+// These give nothing for a set that cannot be written again whole.
+std::optional<Fix> conversion(const Context& context, const WeightSet& set);
+std::optional<Fix> renaming(const Context& context, const WeightSet& set, std::string summary, std::vector<Edit> edits);
+std::optional<Fix> rewriting(const Context& context, const WeightSet& set, std::string summary,
+                             std::vector<Edit> edits);
+
+// The edit that gives a set's tensors these names, in their order. Nothing if two would collide.
+std::optional<edit::Rename> rename_to(const Context& context, const WeightSet& set, const Strings& names);
+
+}  // namespace ckpt_doctor::rules

@@ -1,0 +1,48 @@
+#include <unordered_map>
+
+#include "ckpt_doctor/engine/rule.hpp"
+#include "rewriting.hpp"
+
+namespace ckpt_doctor::rules::oversized_storage {
+namespace {
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet* set : context.primary_sets()) {
+    if (!set->is_pickle() || !set->is_intact()) continue;
+    std::unordered_map<const Storage*, std::uint64_t> used;
+    for (const Tensor* tensor : context.tensors(*set).all()) {
+      if (!tensor->pieces.empty()) used[tensor->pieces[0].storage.get()] += tensor->byte_size();
+    }
+    std::uint64_t stored = 0;
+    std::uint64_t wasted = 0;
+    for (const auto& [storage, bytes] : used) {
+      stored += storage->size;
+      wasted += storage->size - std::min(bytes, storage->size);
+    }
+    if (wasted * 10 <= stored) continue;
+    findings
+        .add(Severity::warning, set->name(), "{} stores {}, of which no tensor uses {}", set->name(),
+             human_size(stored), human_size(wasted))
+        .fix = conversion(context, *set);
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "oversized-storage",
+      .stage = Stage::tensors,
+      .summary = "A pickle stores far more bytes than its tensors use.",
+      .explanation =
+          "`torch.save` writes the whole storage behind each view. The rest wastes space, and may hold other "
+          "weights that were not meant to be shared.",
+      .cause =
+          "The tensors were views of a flat buffer, as under DeepSpeed ZeRO-1 and ZeRO-2. Clone them before "
+          "saving, or use `deepspeed.checkpoint.utils.clone_tensors_for_torch_save`.",
+      .repair = "The weights are converted to safetensors, which holds only their own values.",
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::oversized_storage

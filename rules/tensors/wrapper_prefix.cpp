@@ -1,0 +1,150 @@
+#include <set>
+
+#include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/loaders/module_names.hpp"
+#include "rewriting.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules::wrapper_prefix {
+namespace {
+
+Strings unwrapped(const Strings& names, Unwrapping how) {
+  Strings result;
+  for (const std::string& name : names) result.push_back(without_wrappers(name, how));
+  return result;
+}
+
+// The names without the first segment that most of them share, such as Lightning's `model.`.
+Strings without_common_start(Strings names) {
+  const std::string prefix = std::string(first_segment(names[names.size() / 2])) + ".";
+  for (std::string& name : names) {
+    if (name.starts_with(prefix) && name.size() > prefix.size()) name.erase(0, prefix.size());
+  }
+  return names;
+}
+
+// Without an architecture, a doubtful segment is a wrapper's only at the start of all names but an added head's.
+Strings guess_names(const Strings& names) {
+  Strings certain = unwrapped(names, Unwrapping::certain);
+  Strings leading = unwrapped(names, Unwrapping::leading);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (leading[i] == certain[i] && first_segment(certain[i]) != "v_head") return certain;
+  }
+  return leading;
+}
+
+// The spelling of which the architecture takes the most; the least changed one of those that do equally well.
+Strings best_names(const Context& context, const WeightSet& set) {
+  const Strings names = names_of(context.tensors(set).all());
+  if (!is_decided(context.audit(set))) return guess_names(names);
+  std::vector<Strings> spellings{names};
+  for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere})
+    spellings.push_back(unwrapped(names, how));
+  if (!context.audit(set).missing.empty()) {
+    for (int depth = 0; depth < 2; ++depth) spellings.push_back(without_common_start(spellings.back()));
+  }
+  spellings.erase(std::unique(spellings.begin(), spellings.end()), spellings.end());
+  std::size_t best = 0;
+  std::size_t most = 0;
+  for (std::size_t i = 0; i < spellings.size(); ++i) {
+    const std::size_t taken = context.audit_renamed(set, spellings[i]).matched;
+    if (taken > most) {
+      best = i;
+      most = taken;
+    }
+  }
+  return most > 0 ? spellings[best] : guess_names(names);
+}
+
+Strings removed_segments(const Strings& before, const Strings& after) {
+  std::set<std::string> segments;
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const auto old = split(before[i], '.');
+    const auto kept = split(after[i], '.');
+    std::string removed;
+    auto next = kept.rbegin();
+    for (auto segment = old.rbegin(); segment != old.rend(); ++segment) {
+      if (next != kept.rend() && *next == *segment) {
+        ++next;
+        if (!removed.empty()) segments.insert(std::exchange(removed, ""));
+      } else {
+        removed.insert(0, std::string(*segment) + ".");
+      }
+    }
+    if (!removed.empty()) segments.insert(removed);
+  }
+  return {segments.begin(), segments.end()};
+}
+
+void check_set(const Context& context, const WeightSet& set, Findings& findings) {
+  const Strings before = names_of(context.tensors(set).all());
+  const Strings after = best_names(context, set);
+  Strings wrapped;
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    if (before[i] != after[i]) wrapped.push_back(before[i]);
+  }
+  if (wrapped.empty()) return;
+  const std::string segments = listing(removed_segments(before, after));
+  const Severity severity = set.family == Family::standalone ? Severity::warning : Severity::error;
+  Finding& finding = findings.add(severity, set.name(), "{}: {} carry a wrapper's {}", describe(set),
+                                  count_of(wrapped.size(), "name"), segments);
+  finding.tensors = wrapped;
+  finding.details.push_back(summarize_names(wrapped));
+  finding.details.emplace_back("Loaders do not find them, and leave those weights at their initial values.");
+  const auto rename = rename_to(context, set, after);
+  if (std::any_of(before.begin(), before.end(),
+                  [](const auto& name) { return is_lora_tensor(name) || has(name, ".base_layer."); })) {
+    finding.details.emplace_back(
+        "The weights hold an unmerged LoRA. Without the prefix the base model would load, and the fine-tune be lost.");
+    finding.help = "load the state dict into the PEFT model, call merge_and_unload(), and save the result";
+  } else if (!rename) {
+    finding.details.emplace_back("Without it, two tensors would have the same name.");
+    finding.help = "load the wrapped model, and save the unwrapped one";
+  } else {
+    finding.fix = renaming(context, set, "take " + segments + " out of the names", {*rename});
+  }
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet* set : context.primary_sets()) {
+    const std::vector<const Tensor*>& tensors = context.tensors(*set).all();
+    if (!set->is_intact() || set->family == Family::adapter || tensors.empty()) continue;
+    const Audit& audit = context.audit(*set);
+    const bool is_suspect = is_decided(audit) ? !audit.unexpected.empty()
+                                              : std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
+                                                  return may_be_wrapped(tensor->name);
+                                                });
+    const bool is_lone_adapter =
+        set->family == Family::standalone &&
+        std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return is_lora_tensor(tensor->name); });
+    if (is_suspect && !is_lone_adapter) check_set(context, *set, findings);
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "wrapper-prefix",
+      .stage = Stage::tensors,
+      .summary = "Tensor names carry the segments of a training wrapper.",
+      .explanation =
+          "Loaders find none of the names that they expect, and leave the model at its initial values with only a "
+          "log line. The segments are `module`, `_orig_mod`, `_fsdp_wrapped_module`, "
+          "`_checkpoint_wrapped_module`, `pretrained_model` and `base_model.model`, and any other prefix that the "
+          "architecture shows to be foreign. A real submodule called `module` stays.",
+      .cause =
+          "The model was saved while wrapped by DistributedDataParallel, torch.compile, FSDP, activation "
+          "checkpointing, TRL or PEFT. Save `accelerator.unwrap_model(model, keep_torch_compile=False)`, and call "
+          "`merge_and_unload()` on a PEFT model first.",
+      .repair =
+          "The segments are taken out, in the shards and the index together. That is refused if two names would "
+          "collide, or if the weights hold an unmerged LoRA, which would be silently lost.",
+      .messages = {"Unexpected key(s) in state_dict:*\"module.", "_orig_mod.", "_fsdp_wrapped_module.",
+                   "_checkpoint_wrapped_module.", "were not used when initializing*'module.",
+                   "were not used when initializing*'base_model.model."},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::wrapper_prefix

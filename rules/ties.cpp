@@ -1,0 +1,74 @@
+#include "ties.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "ckpt_doctor/values/compare.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+// transformers 4 obeys only the nested flag of a composite model, and transformers 5 either.
+bool config_ties_embeddings(const Json& config) {
+  const Json* nested = json::find(config, "/text_config");
+  const Json& deciding = nested != nullptr && nested->is_object() ? *nested : config;
+  if (const auto flag = json::find_flag(deciding, "/tie_word_embeddings")) return *flag;
+  return architecture::ties_by_default(json::find_string(deciding, "/model_type").value_or("")).value_or(false);
+}
+
+// For a class that the table lacks: the one head and the one embedding, by their usual names.
+std::map<std::string, std::string> conventional_tie(const Strings& names) {
+  Strings heads;
+  Strings embeddings;
+  for (const std::string& name : names) {
+    if (ends_with_segments(name, "lm_head.weight")) heads.push_back(name);
+    if (name_tables().is_embedding(name)) embeddings.push_back(name);
+  }
+  if (heads.size() > 1 || embeddings.size() != 1) return {};
+  return {{heads.empty() ? "lm_head.weight" : heads[0], embeddings[0]}};
+}
+
+}  // namespace
+
+std::map<std::string, std::string> certain_ties(const Context& context, const WeightSet& set) {
+  return certain_ties(context, set, names_of(context.tensors(set).all()));
+}
+
+std::map<std::string, std::string> certain_ties(const Context& context, const WeightSet& set, const Strings& names) {
+  const Json& config = context.checkpoint.config();
+  // Remote code ties what it likes.
+  if (set.family != Family::transformers || config.contains("auto_map")) return {};
+  const Audit audit = context.audit_renamed(set, names);
+  if (!is_decided(audit))
+    return config_ties_embeddings(config) ? conventional_tie(names) : std::map<std::string, std::string>();
+
+  const Audit other = context.audit_renamed(set, names, context.other_version());
+  std::map<std::string, std::string> ties;
+  for (const architecture::Tie& tie : audit.ties) {
+    const auto is_untied_there = [&](const architecture::Tie& theirs) {
+      return theirs.alias == tie.alias && !theirs.active;
+    };
+    if (tie.active && std::none_of(other.ties.begin(), other.ties.end(), is_untied_there)) ties[tie.alias] = tie.source;
+  }
+  return ties;
+}
+
+Strings droppable_aliases(const Context& context, const WeightSet& set, const Strings& names) {
+  if (context.options.keep_tied) return {};
+  const auto tensor_named = [&](const std::string& name) -> const Tensor* {
+    const auto place = static_cast<std::size_t>(std::find(names.begin(), names.end(), name) - names.begin());
+    return place < names.size() ? context.tensors(set).all()[place] : nullptr;
+  };
+  const auto ties = certain_ties(context, set, names);
+  Strings aliases;
+  for (const auto& [alias, source] : ties) {
+    const TensorPair pair(tensor_named(alias), tensor_named(source));
+    if (pair.first != nullptr && pair.second != nullptr && !ties.contains(source) && !bytes_differ({pair})[0])
+      aliases.push_back(alias);
+  }
+  return aliases;
+}
+
+}  // namespace ckpt_doctor::rules

@@ -1,0 +1,26 @@
+#include "ckpt_doctor/engine/rule.hpp"
+
+namespace ckpt_doctor::rules::cast_overflow {
+namespace {
+
+// Reading a value that overflows throws a DataFault under this rule's name.
+void check(const Context& context, Findings& /*findings*/) { static_cast<void>(context.surveys()); }
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "cast-overflow",
+      .stage = Stage::values,
+      .summary = "A value is too large for the dtype that a consolidation would write.",
+      .explanation =
+          "float16 ends at 65,504, and a larger master weight would become infinite. This shows when the values "
+          "are read: during the repair, which then changes nothing, or under `--deep`.",
+      .cause =
+          "The config or `--dtype` asks for float16 for a model that was trained with a wider range. Pass "
+          "`--dtype bfloat16` or `--dtype float32`.",
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::cast_overflow

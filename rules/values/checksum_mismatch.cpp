@@ -1,0 +1,65 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/io/checksum.hpp"
+
+namespace ckpt_doctor::rules::checksum_mismatch {
+namespace {
+
+void report_digest(const Context& context, const std::string& name, const std::string& found, Severity severity,
+                   Findings& findings) {
+  const auto known = context.checkpoint.digests.find(name);
+  if (known == context.checkpoint.digests.end() || found.empty() || found == known->second.sha256) return;
+  const KnownDigest& digest = known->second;
+  Finding& finding = findings.add(digest.may_be_outdated ? Severity::warning : severity, name,
+                                  "{} does not have the SHA-256 of {}", name, digest.source);
+  finding.details = {"recorded: " + digest.sha256, "found:    " + found};
+  finding.help = digest.may_be_outdated
+                     ? "that is expected if you saved or repaired it since git add; otherwise fetch it again"
+                     : "download it again";
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet& set : context.checkpoint.sets) {
+    for (const WeightFile& file : set.files) {
+      const auto survey = context.surveys().find(&file);
+      if (survey == context.surveys().end()) continue;
+      report_digest(context, file.name, survey->second.sha256, context.severity_of_damage(set), findings);
+      const std::vector<StoragePtr>& failing = survey->second.failing_crc;
+      if (failing.empty()) continue;
+      Finding& finding =
+          findings.add(context.severity_of_damage(set), file.name, "{} no longer has the CRC it was saved with",
+                       failing[0]->file == file.file ? file.name : failing[0]->file->path());
+      for (const Tensor& tensor : file.tensors) {
+        if (std::any_of(tensor.pieces.begin(), tensor.pieces.end(),
+                        [&](const Piece& piece) { return contains(failing, piece.storage); }))
+          finding.tensors.push_back(tensor.name);
+      }
+      if (!finding.tensors.empty())
+        finding.details.push_back("Some value has changed in " + summarize_names(finding.tensors));
+      finding.help = "copy or download it again; converting it would erase the evidence";
+    }
+  }
+  for (const WeightFile& file : context.checkpoint.other_pickles) {
+    if (file.file && file.defects.empty() && context.checkpoint.digests.contains(file.name))
+      report_digest(context, file.name, sha256_of(*file.file), Severity::warning, findings);
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "checksum-mismatch",
+      .stage = Stage::values,
+      .summary = "A file no longer has the checksum that was recorded for it.",
+      .explanation =
+          "torch does not verify an archive's CRCs, so a flipped bit loads unnoticed. SHA-256 is compared with "
+          "the blob's name in a Hugging Face cache, and with the Git LFS pointer in a work tree; a file written "
+          "since git last saw it is only a warning. This runs under `--deep`, and the CRCs are also verified "
+          "before any conversion.",
+      .cause = "A failing disk, faulty memory, or a damaged transfer. Copy or download the file again.",
+      .messages = {"Bad CRC-32", "Consistency check failed"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::checksum_mismatch

@@ -1,0 +1,127 @@
+#include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "ckpt_doctor/values/compare.hpp"
+
+namespace ckpt_doctor::rules::zeroed_weights {
+namespace {
+
+constexpr std::uint64_t long_run = 1 << 20;
+
+// Zeros that follow each other in the file, across tensors.
+struct Stretch {
+  std::uint64_t size = 0;
+  Strings tensors;
+  std::size_t whole_matrices = 0;  // that have no reason to be zero
+  bool is_ragged = false;          // it begins or ends in the middle of a row, as nothing meant does
+  bool takes_much_of_a_matrix = false;
+  bool reaches_end = false;
+
+  void add(const Tensor& tensor, const ZeroRun& run) {
+    size += run.size();
+    if (run.size() < std::min<std::uint64_t>(tensor.byte_size(), 16))
+      return;  // a zero byte or two in an ordinary value
+    tensors.push_back(tensor.name);
+    if (tensor.shape.size() < 2 || !info(tensor.dtype).is_float || name_tables().may_hold_infinity.match(tensor.name))
+      return;
+    const bool may_be_zero = name_tables().may_be_zero.match(tensor.name);
+    if (run.size() == tensor.byte_size()) {
+      whole_matrices += may_be_zero ? 0 : 1;
+      return;
+    }
+    const std::uint64_t row =
+        std::max<std::uint64_t>(tensor.byte_size() / tensor.element_count() * tensor.shape.back(), 1);
+    const auto is_in_row = [&](std::uint64_t at) {
+      return std::min(at % row, row - at % row) >= unit_size(tensor.dtype);
+    };
+    is_ragged = is_ragged || is_in_row(run.begin) || is_in_row(run.end);
+    takes_much_of_a_matrix =
+        takes_much_of_a_matrix || (!may_be_zero && run.size() >= long_run && 4 * run.size() >= tensor.byte_size());
+  }
+
+  [[nodiscard]] bool is_damage(std::uint64_t file_size) const {
+    if (size == file_size) return size >= 64;
+    const bool is_long = size >= long_run || (8 * size >= file_size && size >= 256);
+    return (is_long && is_ragged) || takes_much_of_a_matrix || whole_matrices >= (reaches_end ? 2 : 3);
+  }
+};
+
+std::vector<Stretch> find_damage(const WeightFile& file, const FileSurvey& survey) {
+  std::uint64_t file_size = 0;
+  for (const Tensor& tensor : file.tensors) file_size += tensor.byte_size();
+  std::vector<Stretch> damage;
+  Stretch open;
+  std::uint64_t open_end = 0;
+  const auto close = [&] {
+    open.reaches_end = open_end == file_size;
+    if (open.size > 0 && open.is_damage(file_size)) damage.push_back(open);
+    open = {};
+  };
+  std::uint64_t start = 0;
+  for (std::size_t i = 0; i < file.tensors.size(); start += file.tensors[i++].byte_size()) {
+    for (const ZeroRun& run : survey.tensors[i].zero_runs) {
+      if (start + run.begin != open_end) close();
+      open.add(file.tensors[i], run);
+      open_end = start + run.end;
+    }
+  }
+  close();
+  return damage;
+}
+
+void check_adapter(const WeightFile& file, Findings& findings) {
+  Strings zero;
+  for (const Tensor& tensor : file.tensors) {
+    if (!has(tensor.name, ".lora_B.") && !has(tensor.name, ".lora_embedding_A")) continue;
+    if (!holds_only_zeros(tensor)) return;
+    zero.push_back(tensor.name);
+  }
+  if (!zero.empty())
+    findings.add(Severity::warning, file.name, "every lora_B in {} is zero, so the adapter changes nothing", file.name)
+        .tensors = zero;
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet& set : context.checkpoint.sets) {
+    for (const WeightFile& file : set.files) {
+      if (!context.surveys().contains(&file)) continue;
+      const FileSurvey& survey = context.surveys().at(&file);
+      std::uint64_t size = 0;
+      Strings names;
+      for (const Stretch& stretch : find_damage(file, survey)) {
+        size += stretch.size;
+        names.insert(names.end(), stretch.tensors.begin(), stretch.tensors.end());
+      }
+      if (size == 0) {
+        if (set.family == Family::adapter) check_adapter(file, findings);
+        continue;
+      }
+      names.erase(std::unique(names.begin(), names.end()), names.end());
+      Finding& finding = findings.add(context.severity_of_damage(set), file.name,
+                                      "{} holds {} of zeros in place of weights", file.name, human_size(size));
+      finding.details.push_back(summarize_names(names));
+      finding.tensors = std::move(names);
+      finding.help = "a download or copy reserved the space and did not finish; fetch the file again";
+    }
+  }
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "zeroed-weights",
+      .stage = Stage::values,
+      .summary = "A shard, or a long run of one, holds only zeros; or an adapter was never trained.",
+      .explanation =
+          "A download that reserves its space first leaves a file of the right length with zeros for what never "
+          "arrived, and it loads without an error. Zero biases, reserved embedding rows and matrices that start "
+          "at zero are fine. An adapter whose every `lora_B` is zero changes nothing, and is a warning. Checked "
+          "under `--deep`.",
+      .cause =
+          "Download the file again. For an adapter: it was saved before the first step, or its parameters were "
+          "not in the optimizer.",
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::zeroed_weights
