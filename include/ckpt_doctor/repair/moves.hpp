@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ckpt_doctor/repair/session.hpp"
+#include "ckpt_doctor/store/journal.hpp"
+
+namespace ckpt_doctor {
+
+// A journal's moves, made in either direction from wherever a crash left them: where each file is says what is left
+// to do. Both throw Error, before moving anything, if the files are no longer the ones recorded.
+void move_forward(Session& session, const RepairFolder& repair, const Journal& journal);
+void move_back(Session& session, const RepairFolder& repair, const Journal& journal);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/repair/disk.hpp"
+#include "ckpt_doctor/repair/plan.hpp"
+
+namespace ckpt_doctor {
+
+// What --output writes: the repairs of one or more checkpoints below a root, and copies of all that they leave alone.
+class OutputFolder {
+ public:
+  // Throws Error unless `destination` is absent or empty, and lies outside `root`.
+  OutputFolder(std::string root, std::string destination);
+
+  // Adds a checkpoint's repair. Its training state is left out: it would not match the repaired names.
+  void add(Plan plan, const Strings& training_state);
+
+  // Keeps a checkpoint below the root out of the copy.
+  void leave_out(const std::string& folder);
+
+  // Adds every other file below the root, following links to files.
+  void add_untouched_files();
+
+  [[nodiscard]] std::uint64_t size() const { return plan_.size(); }
+
+  // The files appear only once all are written, verified and synced.
+  void write(Disk& disk);
+
+ private:
+  [[nodiscard]] std::string relative(const std::string& folder) const;
+  void add_untouched(const std::string& subfolder, std::uint64_t depth);
+  void add_files_behind_links();
+
+  std::string root_;
+  std::string destination_;
+  Plan plan_;
+  std::vector<Plan> sources_;  // without their outputs
+  Strings left_out_;
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "ckpt_doctor/io/signals.hpp"
+#include "ckpt_doctor/repair/disk.hpp"
+#include "ckpt_doctor/store/store.hpp"
+
+namespace ckpt_doctor {
+
+// The exclusive right to change a checkpoint. While it lives, Ctrl-C waits for a safe point; when it ends, however
+// that happens, the folder has its old modification time again, because Trainer deletes checkpoints by it.
+class Session {
+ public:
+  // Throws Error if another repair is at work, or if the folder must not be changed.
+  Session(Disk& target, const std::string& folder);
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  Disk& disk;
+  const Store store;
+
+  [[nodiscard]] std::optional<RepairFolder> last_repair() const;
+
+  // Records that a new repair has begun.
+  RepairFolder begin_repair();
+
+  // Marks an earlier repair as being worked on by this process.
+  void take_over(const RepairFolder& repair);
+
+  // Deletes a repair that holds no originals, and the store itself once it is empty.
+  void discard(const RepairFolder& repair);
+  void remove_store_if_empty();
+
+ private:
+  void require_abandoned(const RepairFolder& repair, Disk::Locking locking) const;
+
+  DeferredInterrupts interrupts_;
+  Descriptor lock_;
+  std::int64_t folder_modified_ns_ = 0;
+};
+
+// Whether a folder is part of a Hugging Face cache, whose snapshots are links to blobs that several models may share.
+bool is_cache_snapshot(const std::string& folder);
+
+}  // namespace ckpt_doctor

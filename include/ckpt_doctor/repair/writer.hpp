@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/repair/disk.hpp"
+#include "ckpt_doctor/repair/plan.hpp"
+
+namespace ckpt_doctor {
+
+// Writes each output to the path that `place` gives for its name, reads it back against its sources, checks the
+// sources' CRCs, and syncs it. Returns each file's CRC-32. Throws Error, or DataFault for a damaged source.
+std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
+                                         const std::function<std::string(const std::string&)>& place);
+
+// An output with the bytes of a file as they are.
+Output copy_of(const std::string& name, const FilePtr& file);
+
+// Throws Error unless the file system of `folder` has room for `size` more bytes.
+void require_space(Disk& disk, const std::string& folder, std::uint64_t size);
+
+// Throws Error if a file that the scan read, or the folder's listing, is no longer the same.
+void require_unchanged(const Plan& plan);
+
+// The names that are in only one of two listings, leaving out the store's own folder.
+Strings changed_entries(const Strings& before, const Strings& after);
+
+}  // namespace ckpt_doctor

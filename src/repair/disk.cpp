@@ -1,0 +1,160 @@
+#include "ckpt_doctor/repair/disk.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+
+#include "ckpt_doctor/io/error.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+[[noreturn]] void fail_to(std::string_view action, const std::string& path) {
+  const int error = errno;
+  fail("cannot {} {}: {}", action, path, system_message(error));
+}
+
+bool is_unsupported(int error) { return error == EINVAL || error == ENOSYS || error == ENOTSUP; }
+
+class SystemFile final : public OutputFile {
+ public:
+  SystemFile(std::string path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+
+  void write(std::uint64_t offset, std::span<const char> bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t count = ::pwrite(descriptor_.number(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) fail_to("write", path_);
+      bytes = bytes.subspan(static_cast<std::size_t>(count));
+      offset += static_cast<std::uint64_t>(count);
+    }
+  }
+
+#ifdef __linux__
+  // Any failure leads to ordinary reads and writes, which say more exactly what is wrong.
+  bool copy(std::uint64_t offset, const File& source, std::uint64_t source_offset, std::uint64_t size) override {
+    const auto input = source.descriptor();
+    auto from = static_cast<off_t>(source_offset);
+    auto to = static_cast<off_t>(offset);
+    while (size > 0) {
+      const ssize_t count = ::copy_file_range(input->number(), &from, descriptor_.number(), &to, size, 0);
+      if (count <= 0) return false;
+      size -= static_cast<std::uint64_t>(count);
+    }
+    return true;
+  }
+
+  void start_flush(std::uint64_t offset, std::uint64_t size) override {
+    ::sync_file_range(descriptor_.number(), static_cast<off_t>(offset), static_cast<off_t>(size),
+                      SYNC_FILE_RANGE_WRITE);
+  }
+#else
+  bool copy(std::uint64_t /*offset*/, const File& /*source*/, std::uint64_t /*from*/, std::uint64_t /*size*/) override {
+    return false;
+  }
+  void start_flush(std::uint64_t /*offset*/, std::uint64_t /*size*/) override {}
+#endif
+
+  void sync_and_close() override {
+#ifdef F_FULLFSYNC
+    ::fcntl(descriptor_.number(), F_FULLFSYNC);  // on macOS, fsync stops at the drive's cache
+#endif
+    if (::fsync(descriptor_.number()) != 0) fail_to("sync", path_);
+    // Network file systems report a full quota as late as this.
+    if (::close(descriptor_.release()) != 0) fail_to("finish writing", path_);
+  }
+
+ private:
+  std::string path_;
+  Descriptor descriptor_;
+};
+
+}  // namespace
+
+std::unique_ptr<OutputFile> Disk::create(const std::string& path, std::optional<unsigned> mode) {
+  Descriptor descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode.value_or(0666)));
+  if (!descriptor.is_open()) fail_to("create", path);
+  // Undoes the umask. File systems without modes refuse, which is no loss there.
+  if (mode) ::fchmod(descriptor.number(), static_cast<mode_t>(*mode));
+  return std::make_unique<SystemFile>(path, std::move(descriptor));
+}
+
+bool Disk::make_folder(const std::string& path) {
+  if (::mkdir(path.c_str(), 0777) == 0) return true;
+  if (errno != EEXIST) fail_to("create", path);
+  return false;
+}
+
+void Disk::move(const std::string& from, const std::string& to) {
+  const FileStatus target = link_status_of(to);
+  // A move by hard link was stopped between its two steps.
+  if (target.is_same_file(link_status_of(from))) return remove(from);
+  if (target.exists()) fail("cannot move {} to {}: a file is in the way", from, to);
+  if (rename_without_replacing(from, to)) return;
+  if (hard_link(from, to)) return remove(from);
+  if (::rename(from.c_str(), to.c_str()) != 0) fail_to("move", from);
+}
+
+bool Disk::rename_without_replacing([[maybe_unused]] const std::string& from, [[maybe_unused]] const std::string& to) {
+#ifdef RENAME_NOREPLACE
+  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
+  if (!is_unsupported(errno)) fail_to("move", from);
+#endif
+  return false;
+}
+
+bool Disk::hard_link(const std::string& from, const std::string& to) {
+  if (::linkat(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), 0) == 0) return true;
+  if (!is_unsupported(errno) && errno != EPERM && errno != EMLINK) fail_to("move", from);
+  return false;
+}
+
+void Disk::remove(const std::string& path) {
+  const bool is_folder = link_status_of(path).type == FileType::folder;
+  if ((is_folder ? ::rmdir(path.c_str()) : ::unlink(path.c_str())) != 0 && errno != ENOENT) fail_to("delete", path);
+}
+
+void Disk::sync_folder(const std::string& path) {
+  const Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder.is_open() || (::fsync(folder.number()) != 0 && !is_unsupported(errno))) fail_to("sync", path);
+}
+
+void Disk::set_modified(const std::string& path, std::int64_t modified_ns) {
+  const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {modified_ns / 1'000'000'000, modified_ns % 1'000'000'000}}};
+  ::utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+}
+
+std::optional<std::uint64_t> Disk::free_space(const std::string& path) {
+  struct statvfs space {};
+  // Some FUSE file systems report no size at all.
+  if (::statvfs(path.c_str(), &space) != 0 || space.f_blocks == 0) return std::nullopt;
+  return std::uint64_t{space.f_bavail} * space.f_frsize;
+}
+
+Disk::Locking Disk::lock(const std::string& folder, Descriptor& holder) {
+  holder = Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!holder.is_open()) fail_to("open", folder);
+  if (::flock(holder.number(), LOCK_EX | LOCK_NB) == 0) return Locking::held;
+  return errno == EWOULDBLOCK ? Locking::busy : Locking::unsupported;
+}
+
+void Disk::write_small_file(const std::string& path, std::string_view bytes) {
+  const auto file = create(path, std::nullopt);
+  file->write(0, bytes);
+  file->sync_and_close();
+}
+
+void Disk::remove_tree(const std::string& path) {
+  const FileStatus status = link_status_of(path);
+  if (status.type == FileType::folder) {
+    for (const std::string& name : list_folder(path)) remove_tree(join_path(path, name));
+  }
+  if (status.exists()) remove(path);
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,173 @@
+#include "ckpt_doctor/repair/plan.hpp"
+
+#include <set>
+
+#include "ckpt_doctor/engine/edits.hpp"
+#include "ckpt_doctor/formats/safetensors.hpp"
+#include "ckpt_doctor/formats/shard_index.hpp"
+#include "ckpt_doctor/loaders/loaders.hpp"
+#include "ckpt_doctor/model/file_names.hpp"
+#include "ckpt_doctor/values/crc_check.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+std::optional<unsigned> mode_of(const FilePtr& file) {
+  return file ? std::optional(file->status().mode) : std::nullopt;
+}
+
+// A loader must fail while files are being moved, not find a mixture. It fails without its config, and on an index
+// that lacks a shard, so configs leave first and arrive last, and an index leaves after its shards and arrives before
+// them. Sets that hide behind others leave before those, so that they are never uncovered.
+int leaving_rank(const std::string& name) {
+  const auto parsed = parse_weight_name(name);
+  if (!parsed) return name.ends_with(".json") ? 0 : 1;
+  const bool is_single = !parsed->is_index && parsed->shard_count == 0;
+  const int place = parsed->family == Family::diffusers ? (parsed->is_index ? 2 : 1 - int{is_single})
+                                                        : int{parsed->is_index} + 2 * int{is_single};
+  return (parsed->encoding == Encoding::pickle ? 2 : 5) + place;
+}
+
+int arriving_rank(const std::string& name) {
+  if (!name.ends_with(".json")) return 1;
+  return has(name, ".index") ? 0 : 2;
+}
+
+class Planner {
+ public:
+  Planner(Checkpoint& checkpoint, bool writes_elsewhere)
+      : checkpoint_(checkpoint), writes_elsewhere_(writes_elsewhere) {}
+
+  Plan make() {
+    removed_.insert(checkpoint_.set_aside.begin(), checkpoint_.set_aside.end());
+    plan_.only_copies = checkpoint_.only_copies;
+    for (WeightSet& set : checkpoint_.sets) {
+      if (set.layout != Layout::distributed) add_set(set);
+    }
+    for (const JsonFile& file : checkpoint_.json_files) {
+      if (file.rewrite) add_json(file, std::string(file.text.view()));
+    }
+    for (const Output& output : plan_.outputs) {
+      if (!writes_elsewhere_ && !removed_.contains(output.name) &&
+          link_status_of(join_path(checkpoint_.folder, output.name)).exists()) {
+        fail("{}: the repair would write {}, but a file of that name is in the way", checkpoint_.path(), output.name);
+      }
+    }
+    plan_.removed.assign(removed_.begin(), removed_.end());
+    std::stable_sort(plan_.removed.begin(), plan_.removed.end(),
+                     [](const auto& left, const auto& right) { return leaving_rank(left) < leaving_rank(right); });
+    std::stable_sort(plan_.outputs.begin(), plan_.outputs.end(), [](const auto& left, const auto& right) {
+      return arriving_rank(left.name) < arriving_rank(right.name);
+    });
+    plan_.folder = checkpoint_.folder;
+    plan_.listing = std::move(checkpoint_.listing);
+    plan_.entries = std::move(checkpoint_.entries);
+    return std::move(plan_);
+  }
+
+ private:
+  void add_set(WeightSet& set) {
+    for (const WeightFile& file : set.files) {
+      if (!file.rewrite || !file.file) continue;
+      removed_.insert(file.name);
+      if (!file.pickle) continue;
+      if (file.pickle->own_bytes) plan_.sources_with_crc.push_back(file.pickle->own_bytes);
+      if (!file.pickle->siblings.empty()) plan_.only_copies.push_back(file.name);
+    }
+    const auto is_emptied = [](const WeightFile& file) { return file.rewrite && file.tensors.empty(); };
+    const bool lost_a_shard = set.files.size() > 1 && std::erase_if(set.files, is_emptied) > 0;
+    if (set.is_converted || lost_a_shard) name_afresh(set);
+
+    // A wrong total_size is no reason for a repair, but the model's index is left exact by one.
+    const bool is_inexact = set.index && set.index->total_size != set.byte_size() && set.is_intact() &&
+                            primary_set(checkpoint_, set.family) == &set;
+    if (set.index && (set.index->json.rewrite || set.is_converted || lost_a_shard || is_inexact)) {
+      // An index that only needed another encoding may be beside a broken set, and must keep saying what is lost.
+      if (set.is_intact()) reindex(set);
+      add_json(set.index->json,
+               set.is_intact() ? format_shard_index(*set.index) : std::string(set.index->json.text.view()));
+    }
+    for (WeightFile& file : set.files) {
+      if (file.rewrite) add_weights(file);
+    }
+  }
+
+  // Gives the files the safetensors names, numbered without a gap.
+  void name_afresh(WeightSet& set) {
+    if (set.family == Family::standalone) {
+      std::string& name = set.files.at(0).name;
+      name = (writes_elsewhere_ ? "model" : name.substr(0, name.rfind('.'))) + ".safetensors";
+      return;
+    }
+    if (set.variant == "configured") return;  // config.json holds the name
+    WeightName name{set.family, Encoding::safetensors, set.variant};
+    name.shard_count = set.index ? set.files.size() : 0;
+    for (WeightFile& file : set.files) {
+      if (file.file) removed_.insert(file.name);
+      ++name.shard;
+      file.name = format_weight_name(name);
+      mark_rewritten(file);
+    }
+    if (!set.index) return;
+    if (set.index->json.file) removed_.insert(set.index->json.name);
+    name.is_index = true;
+    set.index->json.name = format_weight_name(name);
+  }
+
+  void add_json(const JsonFile& file, std::string text) {
+    if (checkpoint_.listing.contains(file.name)) removed_.insert(file.name);
+    plan_.outputs.push_back({file.name, std::move(text), {}, mode_of(file.file)});
+  }
+
+  void add_weights(WeightFile& file) {
+    safetensors::sort_for_writing(file.tensors);
+    std::vector<const Tensor*> tensors;
+    for (const Tensor& tensor : file.tensors) tensors.push_back(&tensor);
+    for (StoragePtr& storage : storages_with_crc(tensors)) {
+      if (listed_storages_.insert(storage.get()).second) plan_.sources_with_crc.push_back(std::move(storage));
+    }
+    std::string header = safetensors::format_header(file.tensors, file.metadata.value_or(Metadata{}));
+    if (header.size() > safetensors::largest_header)
+      fail("{}: the header of {} would be too large to load", checkpoint_.path(), file.name);
+    plan_.outputs.push_back({file.name, std::move(header), std::move(file.tensors), mode_of(file.file)});
+  }
+
+  Checkpoint& checkpoint_;
+  bool writes_elsewhere_;
+  Plan plan_;
+  std::set<std::string> removed_;
+  std::set<const Storage*> listed_storages_;
+};
+
+}  // namespace
+
+std::uint64_t Output::size() const {
+  std::uint64_t total = text.size();
+  for (const Tensor& tensor : tensors) total += tensor.byte_size();
+  return total;
+}
+
+std::uint64_t Plan::size() const {
+  std::uint64_t total = 0;
+  for (const Output& output : outputs) total += output.size();
+  return total;
+}
+
+Strings Plan::written() const {
+  Strings names;
+  for (const Output& output : outputs) names.push_back(output.name);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Strings Plan::gone() const {
+  const Strings kept = written();
+  Strings names = removed;
+  std::erase_if(names, [&](const std::string& name) { return std::binary_search(kept.begin(), kept.end(), name); });
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Plan make_plan(Checkpoint repaired, bool writes_elsewhere) { return Planner(repaired, writes_elsewhere).make(); }
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,143 @@
+#include "ckpt_doctor/repair/session.hpp"
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+
+#include "ckpt_doctor/store/journal.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+constexpr std::chrono::minutes patience_with_other_hosts{10};
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return ::gethostname(name.data(), name.size() - 1) == 0 && name[0] != '\0' ? name.data() : "unknown";
+}
+
+// A repair at work keeps changing these, so their age tells whether it is alive where no lock can.
+std::chrono::nanoseconds time_since_activity(const RepairFolder& repair) {
+  std::int64_t newest =
+      std::max(link_status_of(repair.path).modified_ns, link_status_of(repair.originals()).modified_ns);
+  if (link_status_of(repair.new_files()).type == FileType::folder) {
+    for (const std::string& name : list_folder(repair.new_files())) {
+      newest = std::max(newest, link_status_of(join_path(repair.new_files(), name)).modified_ns);
+    }
+  }
+  return std::chrono::system_clock::now().time_since_epoch() -
+         std::chrono::nanoseconds(std::max<std::int64_t>(newest, 0));
+}
+
+}  // namespace
+
+bool is_cache_snapshot(const std::string& folder) {
+  for (std::string path = resolved_path(folder); path.size() > 1; path = parent_of(path)) {
+    if (base_name(path) == "snapshots" && status_of(join_path(parent_of(path), "blobs")).type == FileType::folder)
+      return true;
+  }
+  return false;
+}
+
+Session::Session(Disk& target, const std::string& folder) : disk(target), store(folder) {
+  if (is_cache_snapshot(folder))
+    fail("{} is in a Hugging Face cache, which is never changed in place; use --output DIR", folder);
+  const std::string obstacle = obstacle_above(folder, std::string(store_path) + "/");
+  if (!obstacle.empty())
+    fail("{} is a link or a file, and originals are never moved through one; remove it or use --output DIR", obstacle);
+  const Disk::Locking locking = disk.lock(folder, lock_);
+  if (locking == Disk::Locking::busy)
+    fail("{}: another ckpt-doctor is changing this folder; wait for it to finish", folder);
+  folder_modified_ns_ = status_of(folder).modified_ns;
+
+  const auto last = last_repair();
+  if (!last) return;
+  for (const std::string& part : {last->originals(), last->new_files()}) {
+    if (link_status_of(part).exists() && link_status_of(part).type != FileType::folder)
+      fail("{} is not a folder, so the store cannot be trusted", part);
+  }
+  if (last->is_done()) return;
+  require_abandoned(*last, locking);
+  const auto owner = read_owner(last->owner());
+  if (owner && last->has_journal()) folder_modified_ns_ = owner->folder_modified_ns;
+}
+
+Session::~Session() {
+  try {
+    if (status_of(store.folder()).modified_ns != folder_modified_ns_)
+      disk.set_modified(store.folder(), folder_modified_ns_);
+  } catch (const std::exception&) {
+    // The time is a courtesy, and must not mask the failure that may be unwinding.
+  }
+}
+
+// Cluster file systems may lock per node only, or not at all.
+void Session::require_abandoned(const RepairFolder& repair, Disk::Locking locking) const {
+  const auto owner = read_owner(repair.owner());
+  if (!owner) return;
+  if (owner->host != host_name()) {
+    if (time_since_activity(repair) > patience_with_other_hosts) return;
+    fail("{}: a repair on {} was at work less than {} minutes ago. Wait, or if it has stopped, delete {}",
+         store.folder(), owner->host, patience_with_other_hosts.count(), repair.owner());
+  }
+  const auto process = static_cast<pid_t>(owner->process);
+  if (locking == Disk::Locking::unsupported && process > 0 && process != ::getpid() &&
+      (::kill(process, 0) == 0 || errno == EPERM)) {
+    fail("{}: process {} is repairing this folder; wait for it to finish", store.folder(), process);
+  }
+}
+
+std::optional<RepairFolder> Session::last_repair() const {
+  const std::vector<RepairFolder> repairs = store.repairs();
+  return repairs.empty() ? std::nullopt : std::optional(repairs.back());
+}
+
+RepairFolder Session::begin_repair() {
+  const auto last = last_repair();
+  if (last && !last->is_done()) fail("{}: an earlier repair is unfinished; run the command again", store.folder());
+  std::string path = store.folder();
+  for (const std::string_view part : split(store_path, '/')) {
+    const std::string parent = std::exchange(path, join_path(path, part));
+    if (!disk.make_folder(path)) continue;
+    if (parent == store.folder()) disk.set_modified(parent, folder_modified_ns_);
+    disk.sync_folder(parent);
+  }
+  const std::string gitignore = join_path(path, ".gitignore");
+  if (link_status_of(gitignore).size == 0) {
+    disk.remove(gitignore);
+    disk.write_small_file(gitignore, "*\n");
+  }
+  // Making a folder is atomic on every file system, so of two repairs that the lock let through, one stops here.
+  RepairFolder repair = store.repair_numbered(last ? last->number + 1 : 1);
+  if (!disk.make_folder(repair.path))
+    fail("{}: another ckpt-doctor has just begun to change this folder", store.folder());
+  return repair;
+}
+
+void Session::take_over(const RepairFolder& repair) {
+  disk.remove(repair.owner());
+  disk.write_small_file(repair.owner(), format_owner({host_name(), ::getpid(), folder_modified_ns_}));
+}
+
+void Session::discard(const RepairFolder& repair) {
+  if (repair.has_journal()) {
+    disk.remove(repair.journal());
+    disk.sync_folder(repair.path);
+  }
+  disk.remove(repair.originals());  // fails unless it is empty
+  disk.remove_tree(repair.path);
+  disk.sync_folder(store.path());
+  remove_store_if_empty();
+}
+
+void Session::remove_store_if_empty() {
+  std::string path = store.path();
+  if (link_status_of(path).type != FileType::folder) return;
+  if (list_folder(path) == Strings{".gitignore"}) disk.remove(join_path(path, ".gitignore"));
+  for (std::size_t level = 0; level < split(store_path, '/').size() && list_folder(path).empty(); ++level) {
+    disk.remove(std::exchange(path, parent_of(path)));
+  }
+}
+
+}  // namespace ckpt_doctor

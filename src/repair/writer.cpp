@@ -1,0 +1,162 @@
+#include "ckpt_doctor/repair/writer.hpp"
+
+#include <cstring>
+#include <set>
+
+#include "ckpt_doctor/io/checksum.hpp"
+#include "ckpt_doctor/io/signals.hpp"
+#include "ckpt_doctor/values/blocks.hpp"
+#include "ckpt_doctor/values/crc_check.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+constexpr std::uint64_t smallest_kernel_copy = 1 << 20;
+constexpr std::size_t most_open_outputs = 16;
+
+// One output on its way to the disk.
+class FileWriter {
+ public:
+  FileWriter(Disk& disk, const Output& output, std::string path)
+      : output_(output), path_(std::move(path)), file_(disk.create(path_, output.mode)) {
+    std::vector<const Tensor*> tensors;
+    std::uint64_t position = output.text.size();
+    for (const Tensor& tensor : output.tensors) {
+      tensors.push_back(&tensor);
+      starts_.push_back(std::exchange(position, position + tensor.byte_size()));
+    }
+    slices_ = cut_into_slices(tensors);
+  }
+
+  void write() {
+    if (output_.size() <= smallest_kernel_copy) return write_at_once();
+    file_->write(0, output_.text);
+    for_each_slice(slices_, "writing " + output_.name, [&](std::size_t place) { write_slice(slices_[place]); });
+  }
+
+  // Returns the file's CRC-32.
+  std::uint32_t verify() {
+    const FilePtr written = File::open(path_);
+    if (written->size() != output_.size() || written->peek(0, output_.text.size()) != output_.text) mismatch();
+    std::vector<std::uint32_t> crcs(slices_.size());
+    for_each_slice(slices_, "verifying " + output_.name, [&](std::size_t place) {
+      const Slice& slice = slices_[place];
+      for_each_block(output_.tensors[slice.item], slice, [&](std::uint64_t offset, std::span<const char> wanted) {
+        const std::span<char> found = spare_buffer(wanted.size());
+        written->read(starts_[slice.item] + offset, found);
+        if (std::memcmp(found.data(), wanted.data(), wanted.size()) != 0) mismatch();
+        crcs[place] = crc32_of({found.data(), found.size()}, crcs[place]);
+        return true;
+      });
+    });
+    std::uint32_t crc = crc32_of(output_.text);
+    for (std::size_t place = 0; place < slices_.size(); ++place)
+      crc = crc32_joined(crc, crcs[place], slices_[place].end - slices_[place].begin);
+    return crc;
+  }
+
+  void finish() { file_->sync_and_close(); }
+
+ private:
+  void write_at_once() {
+    std::string bytes = output_.text;
+    for (const Slice& slice : slices_) {
+      for_each_block(output_.tensors[slice.item], slice, [&](std::uint64_t /*offset*/, std::span<const char> block) {
+        bytes.append(block.data(), block.size());
+        return true;
+      });
+    }
+    file_->write(0, bytes);
+  }
+
+  void write_slice(const Slice& slice) {
+    const Tensor& tensor = output_.tensors[slice.item];
+    const std::uint64_t start = starts_[slice.item];
+    const std::uint64_t size = slice.end - slice.begin;
+    const Piece& piece = tensor.pieces.at(0);
+    const bool is_copied = size >= smallest_kernel_copy && tensor.is_verbatim() &&
+                           file_->copy(start + slice.begin, *piece.storage->file,
+                                       piece.storage->offset + piece.offset + slice.begin, size);
+    if (!is_copied) {
+      for_each_block(tensor, slice, [&](std::uint64_t offset, std::span<const char> block) {
+        file_->write(start + offset, block);
+        return true;
+      });
+    }
+    if (size >= smallest_kernel_copy) file_->start_flush(start + slice.begin, size);
+  }
+
+  [[noreturn]] void mismatch() const {
+    fail("{} does not read back as it was written: the disk is failing, or a save is changing its sources", path_);
+  }
+
+  const Output& output_;
+  std::string path_;
+  std::unique_ptr<OutputFile> file_;
+  std::vector<std::uint64_t> starts_;
+  std::vector<Slice> slices_;
+};
+
+}  // namespace
+
+std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
+                                         const std::function<std::string(const std::string&)>& place) {
+  // Syncing waits until the end, so that the disk catches up while the processor verifies.
+  std::vector<std::unique_ptr<FileWriter>> unsynced;
+  const auto sync_all = [&] {
+    for (const auto& writer : unsynced) writer->finish();
+    unsynced.clear();
+  };
+  std::vector<std::uint32_t> crcs;
+  for (const Output& output : plan.outputs) {
+    stop_if_interrupted();
+    if (unsynced.size() == most_open_outputs) sync_all();
+    unsynced.push_back(std::make_unique<FileWriter>(disk, output, place(output.name)));
+    unsynced.back()->write();
+    crcs.push_back(unsynced.back()->verify());
+  }
+  const std::vector<StoragePtr> damaged = failing_crc(plan.sources_with_crc);
+  if (!damaged.empty()) {
+    throw DataFault("checksum-mismatch", damaged[0]->file->path(),
+                    "no longer has the CRC it was saved with; converting it would erase that evidence");
+  }
+  sync_all();
+  return crcs;
+}
+
+Output copy_of(const std::string& name, const FilePtr& file) {
+  Tensor bytes;
+  bytes.dtype = bytes.stored_dtype = DType::u8;
+  bytes.shape = {file->size()};
+  bytes.pieces.push_back(
+      {std::make_shared<const Storage>(Storage{file, 0, file->size(), {}, {}}), 0, 0, file->size(), nullptr});
+  return {name, "", {std::move(bytes)}, file->status().mode};
+}
+
+void require_space(Disk& disk, const std::string& folder, std::uint64_t size) {
+  const auto free = disk.free_space(folder);
+  if (free && *free < size) {
+    fail("{}: the repair needs {} and only {} is free; make room, or use --output on another disk", folder,
+         human_size(size), human_size(*free));
+  }
+}
+
+Strings changed_entries(const Strings& before, const Strings& after) {
+  const std::set<std::string> one(before.begin(), before.end());
+  const std::set<std::string> other(after.begin(), after.end());
+  Strings changed;
+  std::set_symmetric_difference(one.begin(), one.end(), other.begin(), other.end(), std::back_inserter(changed));
+  std::erase(changed, store_path.substr(0, store_path.find('/')));
+  return changed;
+}
+
+void require_unchanged(const Plan& plan) {
+  Strings changed = changed_entries(plan.entries, list_folder(plan.folder));
+  for (const auto& [name, status] : plan.listing) {
+    if (status_of(join_path(plan.folder, name)) != status && !contains(changed, name)) changed.push_back(name);
+  }
+  if (!changed.empty())
+    fail("{}: {} changed during the repair; is a save in progress? Nothing was changed", plan.folder, listing(changed));
+}
+
+}  // namespace ckpt_doctor
