@@ -1,0 +1,86 @@
+cmake_minimum_required(VERSION 3.22)
+project(ckpt-doctor VERSION 0.1.0 DESCRIPTION "Linter and repair tool for ML checkpoints" LANGUAGES CXX)
+
+option(CKPT_DOCTOR_TESTS "Build the tests" OFF)
+option(CKPT_DOCTOR_WERROR "Treat compiler warnings as errors" OFF)
+option(CKPT_DOCTOR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(CKPT_DOCTOR_FUZZ "Build the libFuzzer targets; needs clang and the sanitizers" OFF)
+option(CKPT_DOCTOR_STATIC "Link every library but the C library into the binary" ON)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers)
+add_compile_definitions(_FILE_OFFSET_BITS=64)
+if(CKPT_DOCTOR_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(CKPT_DOCTOR_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+if(CKPT_DOCTOR_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
+find_package(Threads REQUIRED)
+if(CKPT_DOCTOR_STATIC)
+  set(Boost_USE_STATIC_LIBS ON)
+  list(PREPEND CMAKE_FIND_LIBRARY_SUFFIXES .a)
+endif()
+find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_library(DEFLATE_LIBRARY deflate REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
+
+# Adds the sources of some folders to a target as one unity file. Most of the compiler's and clang-tidy's time goes
+# into the third-party headers, which are then processed once for the group. Names that are local to a file must
+# therefore be unique in its group.
+function(add_group target group)
+  list(TRANSFORM ARGN APPEND "/*.cpp")
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  target_sources(${target} PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
+include(rules/data/embed.cmake)
+
+add_library(ckpt_doctor STATIC ${EMBEDDED_TABLES_SOURCE})
+add_group(ckpt_doctor data src/io src/model src/formats src/values)
+add_group(ckpt_doctor architecture src/architecture)
+add_group(ckpt_doctor scan src/loaders src/store src/scan)
+add_group(ckpt_doctor repair src/engine src/repair)
+add_group(ckpt_doctor interface src/report src/cli)
+add_group(ckpt_doctor rules rules rules/*)
+target_include_directories(ckpt_doctor PUBLIC include PRIVATE rules)
+target_include_directories(ckpt_doctor SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
+target_compile_definitions(ckpt_doctor PUBLIC CKPT_DOCTOR_VERSION="${PROJECT_VERSION}")
+target_link_libraries(
+  ckpt_doctor
+  PUBLIC nlohmann_json::nlohmann_json fmt::fmt-header-only Threads::Threads
+  PRIVATE Boost::program_options ZLIB::ZLIB OpenSSL::Crypto ${DEFLATE_LIBRARY} ${PCRE2_LIBRARY})
+
+add_executable(ckpt-doctor src/cli/main.cpp)
+target_link_libraries(ckpt-doctor PRIVATE ckpt_doctor)
+if(CKPT_DOCTOR_STATIC AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CKPT_DOCTOR_SANITIZE)
+  target_link_options(ckpt-doctor PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+
+if(CKPT_DOCTOR_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/engine/diagnose.hpp"
+
+namespace ckpt_doctor {
+
+// What became of one checkpoint.
+struct Outcome {
+  std::string path;
+  std::string folder;
+  Verdict verdict = Verdict::healthy;
+  std::vector<Finding> findings;
+  Strings remarks;
+  bool is_blocked = false;
+
+  Strings written;
+  Strings removed;
+  std::string originals;    // where the replaced files are kept
+  std::string destination;  // of --output, once written
+  std::string failure;      // why a repair could not be carried out
+
+  bool is_dry_run = false;  // `written` and `removed` are only planned
+  std::uint64_t needed_space = 0;
+
+  std::string fix_command;    // the command that repairs it, before any choice
+  std::string sound_sibling;  // of a damaged checkpoint
+};
+
+// Strings from files are escaped in every format, so that they cannot steer a terminal or forge an annotation.
+std::string text_report(const std::vector<Outcome>& outcomes, bool has_colour);
+std::string json_report(const std::vector<Outcome>& outcomes);
+std::string sarif_report(const std::vector<Outcome>& outcomes, const std::vector<Rule>& rules);
+std::string github_report(const std::vector<Outcome>& outcomes);
+
+// The commands that would settle a finding that needs a choice, for its help.
+Strings choice_commands(const Outcome& outcome, const Finding& finding);
+
+inline bool is_fixed(const Finding& finding) { return finding.fix && finding.fix->is_applied; }
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt_doctor/engine/rule.hpp"
+
+namespace ckpt_doctor {
+
+std::string rule_page(const Rule& rule);
+std::string rule_list(const std::vector<Rule>& rules);
+
+// The manual's rule reference: docs/rules.md and man/ckpt-doctor-rules.7.
+std::string rule_reference_as_markdown(const std::vector<Rule>& rules);
+std::string rule_reference_as_man(const std::vector<Rule>& rules);
+
+// The rules whose messages occur in a pasted error or log, those with the most telling match first.
+std::vector<const Rule*> rules_behind(std::string_view log, const std::vector<Rule>& rules);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,220 @@
+#include "ckpt_doctor/cli/invocation.hpp"
+
+#include <boost/program_options.hpp>
+#include <map>
+#include <sstream>
+
+#include "ckpt_doctor/engine/rule.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+namespace po = boost::program_options;
+
+struct CommandShape {
+  std::size_t least_operands;
+  std::size_t most_operands;
+  Strings flags;  // empty for all but --yes
+  Strings formats;
+};
+
+const std::map<std::string, CommandShape>& command_shapes() {
+  constexpr std::size_t any = SIZE_MAX;
+  static const std::map<std::string, CommandShape> shapes{
+      {"check", {0, any, {}, {"text", "json", "sarif", "github"}}},
+      {"undo", {1, 1, {"recursive"}, {"text"}}},
+      {"clean", {1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
+      {"explain", {0, any, {"format"}, {"text", "markdown", "man"}}},
+      {"inspect", {0, any, {"format", "jobs"}, {"text", "json"}}},
+      {"diff", {2, 2, {"format", "jobs"}, {"text", "json"}}},
+  };
+  return shapes;
+}
+
+po::options_description describe_flags() {
+  const auto one = [](const char* name) { return po::value<std::string>()->value_name(name); };
+  const auto list = [] { return po::value<Strings>()->value_name("LIST"); };
+  po::options_description flags("Options", 100);
+  flags.add_options()                                                                                             //
+      ("fix", "apply safe repairs; the originals are kept")                                                       //
+      ("unsafe-fixes", "with --fix: also those that rest on a stated guess")                                      //
+      ("keep", one("FILE"), "of rival weight sets, keep the one with this file")                                  //
+      ("keep-tied", "store every name of a tie, for strict load_state_dict")                                      //
+      ("recursive", "with --fix, undo or clean: also nested checkpoints")                                         //
+      ("dry-run", "with --fix: show the plan and the space it needs; write nothing")                              //
+      ("output", one("DIR"), "with --fix: write the repaired folder there, and leave PATH alone")                 //
+      ("dtype", one("TYPE"), "for floats rebuilt from rank files: float32, bfloat16 or float16")                  //
+      ("deep", "also read every value")                                                                           //
+      ("target", list(), "more loaders that must work: transformers4, transformers5, vllm, llama.cpp, mergekit")  //
+      ("select", list(), "report only these rules")                                                               //
+      ("ignore", list(), "do not report these rules")                                                             //
+      ("strict", "warnings fail too")                                                                             //
+      ("staged", "judge what git is about to commit")                                                             //
+      ("jobs", one("N"), "threads; also CKPT_DOCTOR_JOBS")                                                        //
+      ("format", one("FORMAT"), "text, json, sarif or github")                                                    //
+      ("yes", "with clean: do not ask")                                                                           //
+      ("help,h", "show this help")                                                                                //
+      ("version,V", "show the version");
+  return flags;
+}
+
+po::variables_map read_flags(const Strings& arguments, Strings& operands) {
+  const po::options_description flags = describe_flags();
+  po::variables_map given;
+  try {
+    // An abbreviation that works today could become ambiguous in a later release.
+    const auto style = po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
+    const po::parsed_options parsed = po::command_line_parser(arguments).options(flags).style(style).run();
+    po::store(parsed, given);
+    operands = po::collect_unrecognized(parsed.options, po::include_positional);
+  } catch (const po::unknown_option& error) {
+    Strings known;
+    for (const auto& flag : flags.options()) known.push_back("--" + flag->long_name());
+    require_known("option", error.get_option_name().substr(0, error.get_option_name().find('=')), known);
+    fail("{}", error.what());
+  } catch (const po::error& error) {
+    fail("{}", error.what());
+  }
+  return given;
+}
+
+void take_command(Invocation& invocation) {
+  if (invocation.operands.empty()) return;
+  const std::string word = invocation.operands[0];
+  Strings commands{"help"};
+  for (const auto& [name, shape] : command_shapes()) commands.push_back(name);
+  if (contains(commands, word)) {
+    invocation.wants_help = word == "help";
+    if (word != "help") invocation.command = word;
+    invocation.operands.erase(invocation.operands.begin());
+  } else if (!link_status_of(word).exists() && !has(word, "/")) {
+    if (word == "fix" || word == "repair") fail("there is no command '{}'; did you mean 'check --fix'?", word);
+    if (nearest(word, commands)) require_known("command or path", word, commands);
+  }
+}
+
+void check_combination(const Invocation& invocation, const po::variables_map& given) {
+  const CommandShape& shape = command_shapes().at(invocation.command);
+  for (const auto& [flag, value] : given) {
+    if (shape.flags.empty() ? flag == "yes" : !contains(shape.flags, flag))
+      fail("--{} does not go with {}", flag, invocation.command);
+  }
+  if (invocation.operands.size() < shape.least_operands || invocation.operands.size() > shape.most_operands) {
+    fail("{} takes {}", invocation.command, count_of(shape.least_operands, "path"));
+  }
+  require_known("format", invocation.format, shape.formats);
+  if (invocation.command != "check") return;
+  for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output"}) {
+    if (given.count(flag) > 0 && !invocation.fix) fail("--{} goes with --fix", flag);
+  }
+  if (invocation.staged && invocation.fix)
+    fail("--staged never writes, since a hook's rollback could leave half a repair; run --fix on its own");
+  if (given.count("output") > 0 && (invocation.output.empty() || invocation.operands.size() > 1))
+    fail("--output takes a folder, and goes with one PATH");
+}
+
+}  // namespace
+
+void require_known(std::string_view what, const std::string& name, const Strings& known) {
+  if (contains(known, name)) return;
+  if (const auto guess = nearest(name, known)) fail("unknown {} '{}'; did you mean '{}'?", what, name, *guess);
+  if (known.size() <= 8) fail("unknown {} '{}'; choose from {}", what, name, join(known, ", "));
+  fail("unknown {} '{}'; ckpt-doctor {} lists them", what, name, what == "rule" ? "explain" : "--help");
+}
+
+void require_rules(const Strings& names) {
+  Strings known;
+  for (const Rule& rule : all_rules()) known.emplace_back(rule.name);
+  for (const std::string& name : names) require_known("rule", name, known);
+}
+
+void require_targets(const Strings& names) {
+  Strings known;
+  for (const Loader& loader : all_loaders()) known.push_back(loader.id);
+  for (const std::string& name : names) require_known("target", name, known);
+}
+
+unsigned parse_jobs(std::string_view source, const std::string& text) {
+  const auto count = parse_number(text);
+  if (!count || *count == 0) fail("{} must be a whole number from 1, not '{}'", source, text);
+  return static_cast<unsigned>(std::min<std::uint64_t>(*count, 1024));
+}
+
+Invocation parse_invocation(const Strings& arguments) {
+  Invocation invocation;
+  // A pasted error may begin with dashes, or hold anything else that looks like a flag.
+  if (arguments.size() >= 2 && arguments[0] == "explain" &&
+      (!arguments[1].starts_with('-') || arguments[1].find_first_of(" \n") != std::string::npos)) {
+    invocation.command = "explain";
+    invocation.operands.assign(arguments.begin() + 1, arguments.end());
+    return invocation;
+  }
+  const po::variables_map given = read_flags(arguments, invocation.operands);
+  take_command(invocation);
+  const auto is_given = [&](const char* flag) { return given.count(flag) > 0; };
+  const auto text_of = [&](const char* flag) { return is_given(flag) ? given[flag].as<std::string>() : ""; };
+  const auto list_of = [&](const char* flag) {
+    Strings items;
+    const std::string joined = is_given(flag) ? join(given[flag].as<Strings>(), ",") : "";
+    for (const std::string_view item : split(joined, ',')) {
+      if (!trim(item).empty()) items.emplace_back(trim(item));
+    }
+    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{} {}", flag, shell_quote(join(items, ",")));
+    return items;
+  };
+  invocation.wants_help = invocation.wants_help || is_given("help");
+  invocation.wants_version = is_given("version");
+  if (invocation.wants_help || invocation.wants_version) return invocation;
+
+  Options& options = invocation.options;
+  require_targets(options.targets = list_of("target"));
+  require_rules(options.select = list_of("select"));
+  require_rules(options.ignore = list_of("ignore"));
+  invocation.has_targets = is_given("target");
+  invocation.has_select = is_given("select");
+  invocation.has_ignore = is_given("ignore");
+  options.keep = text_of("keep");
+  options.keep_tied = is_given("keep-tied");
+  options.deep = is_given("deep");
+  options.unsafe_fixes = is_given("unsafe-fixes");
+  options.writes_elsewhere = is_given("output");
+  if (is_given("dtype")) {
+    require_known("dtype", text_of("dtype"), {"float32", "bfloat16", "float16"});
+    options.dtype = dtype_of_torch_name(text_of("dtype"));
+  }
+  for (const char* flag : {"dtype", "output"}) {
+    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{} {}", flag, shell_quote(text_of(flag)));
+  }
+  for (const char* flag : {"keep-tied", "unsafe-fixes"}) {
+    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{}", flag);
+  }
+  invocation.fix = is_given("fix");
+  invocation.dry_run = is_given("dry-run");
+  invocation.recursive = is_given("recursive");
+  invocation.strict = is_given("strict");
+  invocation.staged = is_given("staged");
+  invocation.yes = is_given("yes");
+  invocation.output = text_of("output");
+  if (is_given("format")) invocation.format = text_of("format");
+  if (is_given("jobs")) invocation.jobs = parse_jobs("--jobs", text_of("jobs"));
+  check_combination(invocation, given);
+  return invocation;
+}
+
+std::string help_text() {
+  std::ostringstream text;
+  text << "Checks that a model checkpoint will load the intended weights, and repairs it.\n\n"
+          "Usage:\n"
+          "  ckpt-doctor [check] [PATH...]         check folders or files; the default is .\n"
+          "  ckpt-doctor undo PATH                 restore the folder as it was before the last repair\n"
+          "  ckpt-doctor clean PATH                delete the kept originals, after asking\n"
+          "  ckpt-doctor explain [RULE | TEXT | -] a rule's page, the rules behind an error, or all rules\n"
+          "  ckpt-doctor inspect PATH              files, tensors, dtypes, sizes and aliases\n"
+          "  ckpt-doctor diff A B                  names, shapes and values of two weight sets\n\n"
+       << describe_flags()
+       << "\nExit status: 0 no error remains; 1 one does, or a warning with --strict; 2 the tool could not\ndo its "
+          "job.\n";
+  return text.str();
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,165 @@
+#include "ckpt_doctor/report/inspection.hpp"
+
+#include <array>
+
+#include "ckpt_doctor/loaders/loaders.hpp"
+#include "ckpt_doctor/model/names.hpp"
+#include "ckpt_doctor/report/json_output.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+std::string_view format_name(FileFormat format) {
+  constexpr std::array names{"unknown", "safetensors", "torch zip", "legacy torch", "pickle"};
+  return names.at(static_cast<std::size_t>(format));
+}
+
+std::string layout_name(const WeightSet& set) {
+  constexpr std::array names{"single file", "indexed shards", "unindexed shards", "distributed"};
+  return names.at(static_cast<std::size_t>(set.layout));
+}
+
+// Each name that is the very same view as an earlier one, with that name.
+std::map<std::string, std::string> aliases_in(const WeightSet& set) {
+  std::map<std::pair<const Storage*, std::uint64_t>, const Tensor*> firsts;
+  std::map<std::string, std::string> aliases;
+  for (const Tensor* tensor : set.tensors()) {
+    if (tensor->pieces.empty() || tensor->element_count() == 0) continue;
+    const auto [first, is_new] =
+        firsts.try_emplace({tensor->pieces[0].storage.get(), tensor->pieces[0].offset}, tensor);
+    if (!is_new && is_same_view(*first->second, *tensor)) aliases[tensor->name] = first->second->name;
+  }
+  return aliases;
+}
+
+Strings readers_of(const Checkpoint& checkpoint, const WeightSet& set) {
+  Strings names;
+  for (const Loader& loader : all_loaders()) {
+    if (loader.pick(checkpoint) == &set) names.push_back(loader.name);
+  }
+  return names;
+}
+
+Strings problems_of(const WeightSet& set, const WeightFile& file) {
+  Strings problems;
+  for (const Defect& defect : file.defects) problems.push_back(defect.message);
+  for (std::size_t i = 0; file.pickle && i < std::min<std::size_t>(file.pickle->opaque.size(), 10); ++i) {
+    const OpaqueEntry& entry = file.pickle->opaque[i];
+    problems.push_back(entry.name.empty() ? "is " + entry.what : fmt::format("holds {} as {}", entry.name, entry.what));
+  }
+  if (set.distribution && !set.distribution->refusal.empty())
+    problems.push_back("cannot be merged: " + set.distribution->refusal);
+  if (set.distribution && !set.distribution->missing_files.empty())
+    problems.push_back("lacks " + listing(set.distribution->missing_files));
+  return problems;
+}
+
+void add_tensor_table(std::vector<const Tensor*> tensors, Strings& lines) {
+  std::sort(tensors.begin(), tensors.end(),
+            [](const Tensor* left, const Tensor* right) { return natural_less(left->name, right->name); });
+  Strings labels;
+  for (const Tensor* tensor : tensors)
+    labels.push_back(fmt::format("{} {}", info(tensor->dtype).name, shape_text(tensor->shape)));
+  const std::vector<NamePattern> patterns = fold_names(names_of(tensors), labels);
+  std::size_t width = 0;
+  for (const NamePattern& pattern : patterns) width = std::max(width, std::min<std::size_t>(pattern.text.size(), 80));
+  for (const NamePattern& pattern : patterns) {
+    const std::uint64_t size = pattern.members.size() * tensors[pattern.members[0]]->byte_size();
+    lines.push_back(
+        fmt::format("    {:<{}}  {:<22} {:>10}", pattern.text, width, labels[pattern.members[0]], human_size(size)));
+  }
+}
+
+void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines) {
+  const std::vector<const Tensor*> tensors = set.tensors();
+  std::uint64_t elements = 0;
+  for (const Tensor* tensor : tensors) elements += tensor->element_count();
+  lines.push_back(
+      fmt::format("  {}: {}, {}, {}, {}", set.name(), set.distribution ? set.distribution->kind : layout_name(set),
+                  count_of(tensors.size(), "tensor"), count_of(elements, "value"), human_size(set.byte_size())));
+  const Strings readers = readers_of(checkpoint, set);
+  lines.push_back("    read by: " +
+                  (readers.empty() ? "no loader, unless it is asked for by name" : join(readers, ", ")));
+  for (const WeightFile& file : set.files) {
+    const Strings problems = problems_of(set, file);
+    const bool is_listed =
+        file.file && (set.files.size() <= 8 || &file == &set.files.front() || &file == &set.files.back());
+    if (is_listed)
+      lines.push_back(
+          fmt::format("    file: {} ({}, {})", file.name, format_name(file.format), human_size(file.file->size())));
+    if (!is_listed && set.files.size() > 8 && &file == &set.files[1]) lines.emplace_back("    ...");
+    for (const std::string& problem : problems) lines.push_back(fmt::format("    problem: {} {}", file.name, problem));
+  }
+  Strings aliases;
+  Strings owners;
+  for (const auto& [alias, owner] : aliases_in(set)) {
+    aliases.push_back(alias);
+    owners.push_back(owner);
+  }
+  for (const NamePattern& pattern : fold_names(aliases)) {
+    Strings own;
+    for (const std::size_t member : pattern.members) own.push_back(owners[member]);
+    lines.push_back(fmt::format("    alias: {} is {}", pattern.text, summarize_names(own)));
+  }
+  add_tensor_table(tensors, lines);
+}
+
+JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
+  const auto aliases = aliases_in(set);
+  JsonOutput files = JsonOutput::array();
+  JsonOutput tensors = JsonOutput::array();
+  for (const WeightFile& file : set.files) {
+    files.push_back({{"name", file.name},
+                     {"format", format_name(file.format)},
+                     {"bytes", file.file ? file.file->size() : 0},
+                     {"metadata", file.metadata ? JsonOutput(*file.metadata) : JsonOutput()},
+                     {"problems", problems_of(set, file)}});
+    for (const Tensor& tensor : file.tensors) {
+      const auto alias = aliases.find(tensor.name);
+      tensors.push_back({{"name", tensor.name},
+                         {"dtype", info(tensor.dtype).name},
+                         {"shape", tensor.shape},
+                         {"bytes", tensor.byte_size()},
+                         {"file", file.name},
+                         {"alias_of", alias != aliases.end() ? JsonOutput(alias->second) : JsonOutput()}});
+    }
+  }
+  return {{"name", set.name()},
+          {"layout", layout_name(set)},
+          {"read_by", readers_of(checkpoint, set)},
+          {"files", files},
+          {"tensors", tensors}};
+}
+
+}  // namespace
+
+std::string inspection_as_text(const std::vector<Checkpoint>& checkpoints) {
+  Strings lines;
+  for (const Checkpoint& checkpoint : checkpoints) {
+    if (!lines.empty()) lines.emplace_back();
+    lines.push_back(checkpoint.path());
+    if (checkpoint.sets.empty()) lines.emplace_back("  no weights that this tool reads");
+    for (const WeightSet& set : checkpoint.sets) add_set(checkpoint, set, lines);
+    if (!checkpoint.training_state.empty())
+      lines.push_back("  training state: " + listing(checkpoint.training_state, 10));
+    for (const auto& [name, format] : checkpoint.unchecked)
+      lines.push_back(fmt::format("  not read: {} ({})", name, format));
+  }
+  for (std::string& line : lines) line = printable(line);
+  return join(lines, "\n") + "\n";
+}
+
+std::string inspection_as_json(const std::vector<Checkpoint>& checkpoints) {
+  JsonOutput list = JsonOutput::array();
+  for (const Checkpoint& checkpoint : checkpoints) {
+    JsonOutput sets = JsonOutput::array();
+    for (const WeightSet& set : checkpoint.sets) sets.push_back(set_as_json(checkpoint, set));
+    list.push_back({{"path", checkpoint.path()},
+                    {"sets", sets},
+                    {"training_state", checkpoint.training_state},
+                    {"not_read", checkpoint.unchecked}});
+  }
+  return dumped({{"version", 1}, {"checkpoints", list}});
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,111 @@
+#include "ckpt_doctor/report/set_diff.hpp"
+
+#include <cmath>
+
+#include "ckpt_doctor/model/names.hpp"
+#include "ckpt_doctor/report/json_output.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+std::string change_label(const TensorPair& pair) {
+  const auto& [left, right] = pair;
+  Strings parts;
+  if (left->shape != right->shape)
+    parts.push_back(fmt::format("shape {} against {}", shape_text(left->shape), shape_text(right->shape)));
+  if (left->dtype != right->dtype)
+    parts.push_back(fmt::format("{} against {}", info(left->dtype).name, info(right->dtype).name));
+  return join(parts, ", ");
+}
+
+JsonOutput side_as_json(const Tensor& tensor) { return {{"dtype", info(tensor.dtype).name}, {"shape", tensor.shape}}; }
+
+}  // namespace
+
+SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
+  const TensorLookup lefts(left.tensors());
+  const TensorLookup rights(right.tensors());
+  std::vector<TensorPair> measurable;
+  for (const Tensor* tensor : lefts.all()) {
+    const Tensor* other = rights.find(tensor->name);
+    if (other == nullptr) {
+      only_left_.push_back(tensor->name);
+    } else if (can_measure(*tensor, *other)) {
+      measurable.emplace_back(tensor, other);
+    } else {
+      changes_.push_back({{tensor, other}, std::nullopt});
+    }
+  }
+  for (const Tensor* tensor : rights.all()) {
+    if (!lefts.contains(tensor->name)) only_right_.push_back(tensor->name);
+  }
+  const std::vector<Difference> differences = measure_differences(measurable);
+  for (std::size_t i = 0; i < measurable.size(); ++i) {
+    if (differences[i].count > 0 || measurable[i].first->dtype != measurable[i].second->dtype) {
+      changes_.push_back({measurable[i], differences[i]});
+    } else {
+      ++equal_count_;
+    }
+  }
+  std::sort(changes_.begin(), changes_.end(), [](const Change& one, const Change& other) {
+    return natural_less(one.pair.first->name, other.pair.first->name);
+  });
+  for (Strings* names : {&only_left_, &only_right_}) std::sort(names->begin(), names->end(), natural_less);
+}
+
+std::string SetDiff::as_text(const std::string& left_name, const std::string& right_name) const {
+  Strings lines;
+  for (const NamePattern& pattern : fold_names(only_left_))
+    lines.push_back(fmt::format("{}: only in {}", pattern.text, left_name));
+  for (const NamePattern& pattern : fold_names(only_right_))
+    lines.push_back(fmt::format("{}: only in {}", pattern.text, right_name));
+  Strings names;
+  Strings labels;
+  for (const Change& change : changes_) {
+    names.push_back(change.pair.first->name);
+    labels.push_back(change_label(change.pair));
+  }
+  for (const NamePattern& pattern : fold_names(names, labels)) {
+    Difference total;
+    std::uint64_t elements = 0;
+    for (const std::size_t member : pattern.members) {
+      const Difference own = changes_[member].values.value_or(Difference{});
+      total = {total.count + own.count, std::max(total.largest, own.largest)};
+      elements += changes_[member].pair.first->element_count();
+    }
+    Strings parts{labels[pattern.members[0]]};
+    if (changes_[pattern.members[0]].values) {
+      parts.push_back(total.count == 0 ? "the same values"
+                                       : fmt::format("largest difference {:.3g}, in {} of {}", total.largest,
+                                                     with_commas(total.count), count_of(elements, "value")));
+    }
+    std::erase(parts, "");
+    lines.push_back(pattern.text + ": " + join(parts, ", "));
+  }
+  lines.push_back(is_equal() ? fmt::format("Equal: {}, bit for bit.", count_of(equal_count_, "tensor"))
+                             : fmt::format("Different: {} changed, {} equal, {} on one side only.",
+                                           count_of(changes_.size(), "tensor"), with_commas(equal_count_),
+                                           with_commas(only_left_.size() + only_right_.size())));
+  for (std::string& line : lines) line = printable(line);
+  return join(lines, "\n") + "\n";
+}
+
+std::string SetDiff::as_json() const {
+  JsonOutput changed = JsonOutput::array();
+  for (const Change& change : changes_) {
+    const bool has_largest = change.values && std::isfinite(change.values->largest);
+    changed.push_back({{"name", change.pair.first->name},
+                       {"a", side_as_json(*change.pair.first)},
+                       {"b", side_as_json(*change.pair.second)},
+                       {"differing_values", change.values ? JsonOutput(change.values->count) : JsonOutput()},
+                       {"largest_difference", has_largest ? JsonOutput(change.values->largest) : JsonOutput()}});
+  }
+  return dumped({{"version", 1},
+                 {"equal", is_equal()},
+                 {"equal_tensors", equal_count_},
+                 {"only_in_a", only_left_},
+                 {"only_in_b", only_right_},
+                 {"changed", changed}});
+}
+
+}  // namespace ckpt_doctor

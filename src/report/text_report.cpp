@@ -1,0 +1,201 @@
+#include <array>
+#include <set>
+
+#include "ckpt_doctor/model/file_names.hpp"
+#include "ckpt_doctor/report/report.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+// Shards of one series become one pattern.
+Strings folded_files(const Strings& names) {
+  Strings patterns;
+  for (std::string name : names) {
+    const auto parsed = parse_weight_name(name);
+    const std::size_t series = name.rfind("-of-");
+    if (parsed && parsed->shard_count > 1)
+      name = name.substr(0, name.rfind('-', series - 1)) + "-*" + name.substr(series);
+    if (!contains(patterns, name)) patterns.push_back(name);
+  }
+  return patterns;
+}
+
+class TextReport {
+ public:
+  explicit TextReport(bool has_colour) : has_colour_(has_colour) {}
+
+  std::string render(const std::vector<Outcome>& outcomes) {
+    for (const Outcome& outcome : outcomes) {
+      const bool needs_heading = outcomes.size() > 1 && !outcome.findings.empty();
+      if (needs_heading && !text_.empty() && !text_.ends_with("\n\n")) text_ += '\n';
+      if (needs_heading) text_ += styled("1;4", outcome.path) + "\n";
+      for (const Finding& finding : outcome.findings) add_finding(outcome, finding);
+      for (const std::string& remark : outcome.remarks) line(remark);
+      add_changes(outcome);
+      add_verdict(outcome);
+      if (needs_heading && &outcome != &outcomes.back()) text_ += '\n';
+    }
+    if (outcomes.size() > 1) add_totals(outcomes);
+    return std::move(text_);
+  }
+
+ private:
+  [[nodiscard]] std::string styled(std::string_view code, std::string_view text) const {
+    return has_colour_ ? fmt::format("\x1b[{}m{}\x1b[0m", code, printable(text)) : printable(text);
+  }
+
+  void line(std::string_view text) { text_ += printable(text) + "\n"; }
+  void labelled(std::string_view label, std::string_view text) {
+    text_ += "  " + styled("36", label) + " " + printable(text) + "\n";
+  }
+
+  void add_finding(const Outcome& outcome, const Finding& finding) {
+    constexpr std::array colours{"1;34", "1;33", "1;31"};
+    const std::string_view colour = is_fixed(finding) ? "1;32" : colours.at(static_cast<std::size_t>(finding.severity));
+    text_ +=
+        styled(colour, fmt::format("{}[{}]", is_fixed(finding) ? "fixed" : name_of(finding.severity), finding.rule));
+    text_ += styled("1", ": " + finding.message) + "\n";
+    for (const std::string& detail : is_fixed(finding) ? Strings() : finding.details) line("  " + detail);
+    // One fix may cure several findings, and is told once.
+    if (finding.fix && finding.severity != Severity::note &&
+        told_fixes_.insert(outcome.path + finding.fix->summary).second) {
+      labelled(finding.fix->is_safe() || is_fixed(finding) ? "fix:" : "unsafe fix:", finding.fix->summary);
+      if (!finding.fix->is_safe()) labelled("assumes:", finding.fix->guess);
+    }
+    if (!finding.help.empty()) labelled("help:", finding.help);
+    if (!is_fixed(finding)) {
+      for (const std::string& command : choice_commands(outcome, finding))
+        labelled(has(command, " diff ") ? "compare:" : "choose:", command);
+    }
+    text_ += '\n';
+  }
+
+  void add_changes(const Outcome& outcome) {
+    const std::string written = listing(folded_files(outcome.written), 6);
+    const std::string removed = listing(folded_files(outcome.removed), 6);
+    if (outcome.is_dry_run) {
+      if (!written.empty()) line("Would write " + written + ".");
+      if (!removed.empty()) line("Would remove " + removed + ".");
+      line(fmt::format("The repair needs {} of free space. Nothing was changed.", human_size(outcome.needed_space)));
+      return;
+    }
+    if (!outcome.destination.empty()) {
+      line(fmt::format("Wrote {} {}, and left the source as it was.", written.empty() ? "a copy to" : written + " into",
+                       outcome.destination));
+    } else if (!written.empty()) {
+      line("Wrote " + written + ".");
+    }
+    if (!removed.empty() && outcome.destination.empty()) line("Removed " + removed + ".");
+    if (!outcome.originals.empty()) {
+      line(fmt::format("The originals are in {}, which `git clean -X` would delete.", outcome.originals));
+      line(fmt::format("  Restore them: ckpt-doctor undo {0}    Delete them: ckpt-doctor clean {0}",
+                       shell_quote(outcome.folder)));
+    }
+    std::string flags;
+    for (const std::string& pattern : folded_files(outcome.removed)) flags += " --delete " + shell_quote(pattern);
+    if (!flags.empty()) {
+      line("An upload leaves removed files on the Hub. To delete them there:");
+      line(fmt::format("  hf upload REPO {}{}",
+                       shell_quote(outcome.destination.empty() ? outcome.folder : outcome.destination), flags));
+    }
+  }
+
+  static std::string tally(const Outcome& outcome) {
+    Strings parts;
+    for (const Severity severity : {Severity::error, Severity::warning}) {
+      const auto count = std::count_if(outcome.findings.begin(), outcome.findings.end(), [&](const Finding& finding) {
+        return finding.severity == severity && !is_fixed(finding);
+      });
+      if (count > 0) parts.push_back(count_of(static_cast<std::uint64_t>(count), name_of(severity)));
+    }
+    return listing(parts);
+  }
+
+  static bool any_open(const Outcome& outcome, bool (*test)(const Finding&)) {
+    return std::any_of(outcome.findings.begin(), outcome.findings.end(), [&](const Finding& finding) {
+      return finding.severity != Severity::note && !is_fixed(finding) && test(finding);
+    });
+  }
+
+  static std::string verdict_text(const Outcome& outcome) {
+    const std::string open = tally(outcome);
+    const std::string rest = open.empty() ? "." : ", with " + open + ".";
+    switch (outcome.verdict) {
+      case Verdict::healthy:
+        return (any_unchecked(outcome) ? "no fault found in what could be checked" : "healthy") + rest;
+      case Verdict::repaired:
+        return "repaired" + rest;
+      case Verdict::repairable:
+        return open +
+               (any_open(outcome, [](const Finding& finding) { return !finding.fix; })
+                    ? "; what has a fix is repairable."
+                    : ", repairable.") +
+               " Your weights are intact.";
+      case Verdict::needs_choice:
+        return open + ". The repair needs your choice.";
+      case Verdict::damaged:
+        break;
+    }
+    return "damaged" + rest +
+           (outcome.is_blocked && any_open(outcome, [](const Finding& finding) { return finding.fix.has_value(); })
+                ? " No fix is applied while weights are lost, unreadable or ambiguous."
+                : "");
+  }
+
+  static bool any_unchecked(const Outcome& outcome) {
+    return std::any_of(outcome.findings.begin(), outcome.findings.end(), [](const Finding& finding) {
+      return is_one_of(finding.rule, {"unchecked-format", "lfs-pointer", "unknown-architecture"});
+    });
+  }
+
+  void add_verdict(const Outcome& outcome) {
+    const bool is_sound = outcome.verdict == Verdict::healthy || outcome.verdict == Verdict::repaired;
+    text_ += styled("1", outcome.path + ":") + " " + styled(is_sound ? "32" : "33", verdict_text(outcome)) + "\n";
+    if (!outcome.sound_sibling.empty()) line("The newest sound checkpoint is " + outcome.sound_sibling + ".");
+    if (!outcome.failure.empty()) return;
+    const bool has_planned =
+        any_open(outcome, [](const Finding& finding) { return finding.fix && finding.fix->is_planned; });
+    if (has_planned || outcome.verdict == Verdict::repairable) {
+      text_ += "Run: " + styled("1", outcome.fix_command) + "\n";
+    } else if (outcome.verdict != Verdict::damaged &&
+               any_open(outcome, [](const Finding& finding) { return finding.fix && !finding.fix->is_safe(); })) {
+      text_ +=
+          "If what the unsafe fix assumes is true, run: " + styled("1", outcome.fix_command + " --unsafe-fixes") + "\n";
+    } else if (outcome.verdict == Verdict::damaged && !outcome.findings.empty()) {
+      line("More on the cause: ckpt-doctor explain " + outcome.findings[0].rule);
+    }
+  }
+
+  void add_totals(const std::vector<Outcome>& outcomes) {
+    std::map<Verdict, std::uint64_t> counts;
+    for (const Outcome& outcome : outcomes) ++counts[outcome.verdict];
+    Strings parts;
+    for (const auto& [verdict, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
+    text_ += '\n';
+    line(fmt::format("{}: {}.", count_of(outcomes.size(), "checkpoint"), join(parts, ", ")));
+  }
+
+  bool has_colour_;
+  std::string text_;
+  std::set<std::string> told_fixes_;
+};
+
+}  // namespace
+
+Strings choice_commands(const Outcome& outcome, const Finding& finding) {
+  Strings commands;
+  if (finding.fix && finding.fix->is_safe()) return commands;
+  const auto path_of = [&](const std::string& name) { return shell_quote(join_path(outcome.folder, name)); };
+  if (finding.choices.size() >= 2 && finding.rule != "stray-adapter") {
+    commands.push_back(fmt::format("ckpt-doctor diff {} {}", path_of(finding.choices[0]), path_of(finding.choices[1])));
+  }
+  for (const std::string& name : finding.choices)
+    commands.push_back(outcome.fix_command + " --keep " + shell_quote(name));
+  return commands;
+}
+
+std::string text_report(const std::vector<Outcome>& outcomes, bool has_colour) {
+  return TextReport(has_colour).render(outcomes);
+}
+
+}  // namespace ckpt_doctor

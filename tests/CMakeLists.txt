@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+
+# Tests are built without optimisation: they compile faster, and the time goes into the library.
+add_compile_options(-O0)
+
+# add_suite(NAME FOLDER...) makes one test program of the folders' sources.
+function(add_suite name)
+  add_executable(${name}_tests)
+  add_group(${name}_tests ${name} ${ARGN})
+  target_include_directories(${name}_tests PRIVATE .)
+  target_compile_definitions(${name}_tests PRIVATE CKPT_DOCTOR_SOURCE="${PROJECT_SOURCE_DIR}"
+                                                   CKPT_DOCTOR_BINARY="$<TARGET_FILE:ckpt-doctor>")
+  target_link_libraries(${name}_tests PRIVATE ckpt_doctor test_support GTest::gmock GTest::gtest_main)
+  add_dependencies(${name}_tests ckpt-doctor)
+  add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
+endfunction()
+
+add_library(test_support STATIC)
+add_group(test_support support support)
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PRIVATE CKPT_DOCTOR_SOURCE="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC ckpt_doctor)
+
+add_suite(units architecture formats values)
+

@@ -1,0 +1,54 @@
+#include "support/workspace.hpp"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "ckpt_doctor/model/checkpoint.hpp"
+
+namespace ckpt_doctor::testing {
+
+namespace fs = std::filesystem;
+
+std::string fixture_path(const std::string& relative) { return join_path(CKPT_DOCTOR_SOURCE "/fixtures", relative); }
+
+std::string Workspace::copy(const std::string& fixture, const std::string& as) const {
+  fs::create_directories(path(as));
+  fs::copy(fixture_path(fixture + "/model"), path(as), fs::copy_options::recursive);
+  return path(as);
+}
+
+std::map<std::string, std::string> snapshot(const std::string& folder) {
+  std::map<std::string, std::string> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    const std::string name = entry.path().lexically_relative(folder).string();
+    if (status_of(entry.path()).type == FileType::regular && !has(name, store_path))
+      files[name] = read_whole_file(entry.path());
+  }
+  return files;
+}
+
+nlohmann::json Result::json() const { return nlohmann::json::parse(out); }
+
+Strings Result::rules() const {
+  const nlohmann::json report = json();
+  Strings names;
+  for (const nlohmann::json& finding : report.at("findings")) names.push_back(finding.at("rule"));
+  return names;
+}
+
+Result run_tool(Disk& disk, const Strings& arguments, const std::string& input) {
+  std::istringstream in(input);
+  std::ostringstream out;
+  std::ostringstream err;
+  Surroundings surroundings{in, out, err, disk};
+  const int status = run(arguments, surroundings);
+  return {status, out.str(), err.str()};
+}
+
+Result run_tool(const Strings& arguments, const std::string& input) {
+  Disk disk;
+  return run_tool(disk, arguments, input);
+}
+
+}  // namespace ckpt_doctor::testing

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "ckpt_doctor/cli/run.hpp"
+#include "ckpt_doctor/io/process.hpp"
+
+namespace ckpt_doctor::testing {
+
+// A path below fixtures/.
+std::string fixture_path(const std::string& relative);
+
+// A temporary folder to which fixtures are copied.
+class Workspace {
+ public:
+  [[nodiscard]] std::string path(const std::string& relative = "") const { return join_path(folder_.path(), relative); }
+
+  // Copies the model/ of a case such as "healthy/sharded", and returns the copy's path.
+  [[nodiscard]] std::string copy(const std::string& fixture, const std::string& as = "model") const;
+
+ private:
+  TemporaryFolder folder_;
+};
+
+// The bytes of every file below a folder, by relative path, leaving out the store.
+std::map<std::string, std::string> snapshot(const std::string& folder);
+
+struct Result {
+  int status = 0;
+  std::string out;
+  std::string err;
+
+  // These two read the output of --format json.
+  [[nodiscard]] nlohmann::json json() const;
+  [[nodiscard]] Strings rules() const;
+};
+
+// Runs a command line in this process.
+Result run_tool(const Strings& arguments, const std::string& input = "");
+Result run_tool(Disk& disk, const Strings& arguments, const std::string& input = "");
+
+}  // namespace ckpt_doctor::testing
