@@ -5,6 +5,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "ckpt_doctor/formats/plain_json.hpp"
 #include "ckpt_doctor/io/limits.hpp"
 
 namespace ckpt_doctor::json {
@@ -26,10 +27,11 @@ std::string cause_of(std::string_view message) {
   return std::string(message.substr(0, std::min<std::size_t>(message.find("; last read"), 120)));
 }
 
-// Passes the events of nlohmann's SAX parser on to a Listener.
+// Passes the events of nlohmann's SAX parser on to a Listener, but for the first few, which it has already had.
 class SaxRelay {
  public:
-  SaxRelay(std::string_view text, Listener& listener) : text_(text), listener_(listener) {}
+  SaxRelay(std::string_view text, Listener& listener, std::uint64_t known_events)
+      : text_(text), listener_(listener), known_events_(known_events) {}
 
   bool null() { return other(Listener::Other::null); }
   bool boolean(bool /*value*/) { return other(Listener::Other::boolean); }
@@ -40,19 +42,20 @@ class SaxRelay {
   bool start_array(std::size_t /*size*/) { return open(false); }
   bool end_object() { return end_array(); }
   bool end_array() {
-    listener_.on_close(--depth_);
+    --depth_;
+    if (is_news()) listener_.on_close(depth_);
     return true;
   }
   bool number_unsigned(std::uint64_t value) {
-    listener_.on_unsigned(depth_, value);
+    if (is_news()) listener_.on_unsigned(depth_, value);
     return true;
   }
   bool string(std::string& value) {
-    listener_.on_string(depth_, value);
+    if (is_news()) listener_.on_string(depth_, value);
     return true;
   }
   bool key(std::string& value) {
-    listener_.on_key(depth_, value);
+    if (is_news()) listener_.on_key(depth_, value);
     return true;
   }
   bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& error) {
@@ -63,18 +66,22 @@ class SaxRelay {
   [[nodiscard]] const std::string& error() const { return error_; }
 
  private:
+  bool is_news() { return ++events_ > known_events_; }
   bool other(Listener::Other what) {
     listener_.on_other(depth_, what);
     return true;
   }
   bool open(bool is_object) {
     limits::json_depth.enforce(depth_ + 1);
-    listener_.on_open(depth_++, is_object);
+    if (is_news()) listener_.on_open(depth_, is_object);
+    ++depth_;
     return true;
   }
 
   std::string_view text_;
   Listener& listener_;
+  std::uint64_t known_events_;
+  std::uint64_t events_ = 0;
   std::size_t depth_ = 0;
   std::string error_;
 };
@@ -114,7 +121,9 @@ int surrogate_half(std::string_view text, std::size_t at) {
 std::string stream(std::string_view text, Listener& listener) {
   // nlohmann skips a byte order mark and takes NUL for the end; the loaders do neither.
   if (text.starts_with(utf8_mark)) return at_position(text, 0, "a byte order mark");
-  SaxRelay relay(text, listener);
+  const PlainProgress plain = stream_plain(text, listener);
+  if (plain.is_complete) return "";
+  SaxRelay relay(text, listener, plain.events);
   if (!Json::sax_parse(text.data(), text.data() + text.size(), &relay)) return relay.error();
   const std::size_t nul = text.find('\0');
   return nul == std::string_view::npos ? "" : at_position(text, nul, "a NUL byte");
