@@ -1,0 +1,112 @@
+"""Writes the benchmark's large checkpoints with torch, and checks a repair against them.
+
+inputs.py write KIND FOLDER     KIND is one of WRITERS
+inputs.py verify FOLDER         the folder's model.safetensors holds the same seeded values, bit for bit
+"""
+
+import json
+import math
+import sys
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from shapes import LLAMA_1B, shapes_of, write_config
+
+RANKS = 2
+SHAPES = shapes_of(LLAMA_1B)
+POOL = torch.randn(2 * max(math.prod(shape) for shape in SHAPES.values()), generator=torch.Generator().manual_seed(0))
+
+
+def values(name: str) -> torch.Tensor:
+    """A window of one pool of random numbers, since drawing a billion would take most of the benchmark's time."""
+    start = zlib.crc32(name.encode()) % (len(POOL) // 2)
+    return POOL[start : start + math.prod(SHAPES[name])].view(SHAPES[name]).clone()
+
+
+def state(dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    return {name: values(name).to(dtype) for name in SHAPES}
+
+
+def write_transposed(folder: Path) -> None:
+    views = {name: tensor.t().contiguous().t() for name, tensor in state(torch.bfloat16).items()}
+    torch.save(views, folder / "pytorch_model.bin")
+
+
+def share(flat: torch.Tensor, rank: int) -> torch.Tensor:
+    return torch.nn.functional.pad(flat, (0, -len(flat) % RANKS)).chunk(RANKS)[rank]
+
+
+def write_zero(folder: Path, stage: int) -> None:
+    """DeepSpeed's documented layout, without its Adam moments, which are never read."""
+    tag = folder / "global_step1"
+    tag.mkdir()
+    (folder / "latest").write_text(tag.name)
+    placeholders = {name: torch.empty(0, dtype=torch.bfloat16) for name in SHAPES}
+    model = {
+        "module": placeholders if stage == 3 else state(torch.bfloat16),
+        "param_shapes": [OrderedDict((name, torch.Size(shape)) for name, shape in SHAPES.items())],
+        "buffer_names": [],
+        "shared_params": {},
+    }
+    for rank in range(RANKS):
+        if stage == 3:
+            masters = {"fp32_flat_groups": [torch.cat([share(values(name).flatten(), rank) for name in SHAPES])]}
+            torch.save(model, tag / f"zero_pp_rank_{rank}_mp_rank_00_model_states.pt")
+        else:
+            flat = torch.cat([values(name).flatten() for name in SHAPES])
+            masters = {"single_partition_of_fp32_groups": [flat.chunk(RANKS)[rank].clone()]}
+        optimizer = {"zero_stage": stage, "partition_count": RANKS if stage == 3 else [RANKS], **masters}
+        torch.save({"optimizer_state_dict": optimizer}, tag / f"bf16_zero_pp_rank_{rank}_mp_rank_00_optim_states.pt")
+    if stage != 3:
+        torch.save(model, tag / "mp_rank_00_model_states.pt")
+
+
+def save_dcp_rank(rank: int, folder: Path) -> None:
+    from torch.distributed import checkpoint, destroy_process_group, init_device_mesh, init_process_group
+    from torch.distributed.tensor import DTensor, Shard
+
+    init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=RANKS)
+    mesh = init_device_mesh("cpu", (RANKS,))
+    parts = {name: DTensor.from_local(values(name).chunk(RANKS)[rank].clone(), mesh, [Shard(0)]) for name in SHAPES}
+    checkpoint.save({"model": parts}, checkpoint_id=folder / "pytorch_model_fsdp_0")
+    destroy_process_group()
+
+
+def write_dcp(folder: Path) -> None:
+    torch.multiprocessing.spawn(save_dcp_rank, (folder,), RANKS)
+    (folder / "rendezvous").unlink(missing_ok=True)
+
+
+WRITERS: dict[str, Callable[[Path], None]] = {
+    "pickle": lambda folder: torch.save(state(torch.bfloat16), folder / "pytorch_model.bin"),
+    "pickle-float32": lambda folder: torch.save(state(torch.float32), folder / "pytorch_model.bin"),
+    "transposed": write_transposed,
+    "safetensors": lambda folder: save_file(state(torch.bfloat16), folder / "model.safetensors", {"format": "pt"}),
+    "zero2": lambda folder: write_zero(folder, 2),
+    "zero3": lambda folder: write_zero(folder, 3),
+    "dcp": write_dcp,
+}
+
+
+def verify(folder: Path) -> None:
+    dtype = getattr(torch, json.loads((folder / "config.json").read_text())["dtype"])
+    with safe_open(folder / "model.safetensors", "pt") as file:
+        if set(file.keys()) != set(SHAPES):
+            sys.exit(f"{folder}: other names")
+        for name in SHAPES:
+            if not torch.equal(file.get_tensor(name).view(torch.uint8), values(name).to(dtype).view(torch.uint8)):
+                sys.exit(f"{folder}: {name} differs")
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[-1]).resolve()
+    if sys.argv[1] == "write":
+        write_config(target, LLAMA_1B | {"dtype": "float32" if sys.argv[2].endswith("float32") else "bfloat16"})
+        WRITERS[sys.argv[2]](target)
+    else:
+        verify(target)

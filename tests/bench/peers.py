@@ -1,0 +1,41 @@
+"""What a user would write in Python for the same jobs: peers.py JOB FOLDER [OUTPUT]."""
+
+import json
+import sys
+from pathlib import Path
+
+
+def check(folder: Path) -> None:
+    from safetensors import safe_open
+
+    weight_map = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
+    found: dict[str, str] = {}
+    for shard in set(weight_map.values()):
+        with safe_open(folder / shard, "numpy") as file:
+            found |= dict.fromkeys(file.keys(), shard)
+    sys.exit(found != weight_map)
+
+
+def convert(folder: Path, output: Path) -> None:
+    import torch
+    from safetensors.torch import save_file
+
+    save_file(torch.load(folder / "pytorch_model.bin", weights_only=True), output, {"format": "pt"})
+
+
+def consolidate(folder: Path, output: Path) -> None:
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    dcp_to_torch_save(folder / "pytorch_model_fsdp_0", output)
+
+
+def scan(folder: Path) -> None:
+    from safetensors import safe_open
+
+    with safe_open(folder / "model.safetensors", "pt") as file:
+        sys.exit(not all(file.get_tensor(name).isfinite().all() for name in file.keys()))
+
+
+if __name__ == "__main__":
+    paths = [Path(word) for word in sys.argv[2:]]
+    globals()[sys.argv[1]](*paths)

@@ -1,0 +1,80 @@
+"""Configs and tensor shapes of the benchmark's models, and checkpoints of them as headers over sparse files."""
+
+import json
+import math
+import struct
+from pathlib import Path
+from typing import Any
+
+Config = dict[str, Any]
+Shapes = dict[str, list[int]]
+
+
+def llama(layers: int, hidden: int, inner: int, key_heads: int, vocabulary: int, dtype: str = "bfloat16") -> Config:
+    return {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "transformers_version": "4.57.6",
+        "dtype": dtype,
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": inner,
+        "num_attention_heads": 32,
+        "num_key_value_heads": key_heads,
+        "vocab_size": vocabulary,
+        "tie_word_embeddings": False,
+    }
+
+
+def mixtral(layers: int, experts: int) -> Config:
+    names = {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral", "num_local_experts": experts}
+    return llama(layers, 4096, 1024, 32, 32000) | names
+
+
+LLAMA_8B = llama(32, 4096, 14336, 8, 128256)
+LLAMA_1B = llama(22, 2048, 5632, 4, 32000)
+
+
+def shapes_of(config: Config) -> Shapes:
+    hidden, inner = config["hidden_size"], config["intermediate_size"]
+    keys = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
+    layer = {"input_layernorm": [hidden], "post_attention_layernorm": [hidden]}
+    layer |= {f"self_attn.{kind}_proj": [keys if kind in "kv" else hidden, hidden] for kind in "qkvo"}
+    if experts := config.get("num_local_experts"):
+        layer["block_sparse_moe.gate"] = [experts, hidden]
+        matrices = {"w1": [inner, hidden], "w2": [hidden, inner], "w3": [inner, hidden]}
+        layer |= {f"block_sparse_moe.experts.{i}.{w}": shape for i in range(experts) for w, shape in matrices.items()}
+    else:
+        layer |= {"mlp.gate_proj": [inner, hidden], "mlp.up_proj": [inner, hidden], "mlp.down_proj": [hidden, inner]}
+    shapes = {"model.embed_tokens.weight": [config["vocab_size"], hidden]}
+    for number in range(config["num_hidden_layers"]):
+        shapes |= {f"model.layers.{number}.{name}.weight": shape for name, shape in layer.items()}
+    return shapes | {"model.norm.weight": [hidden], "lm_head.weight": [config["vocab_size"], hidden]}
+
+
+def write_config(folder: Path, config: Config) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+
+def write_sparse(folder: Path, config: Config, shard_count: int) -> None:
+    write_config(folder, config)
+    tensors = list(shapes_of(config).items())
+    weight_map, total = {}, 0
+    for shard in range(shard_count):
+        file_name = f"model-{shard + 1:05}-of-{shard_count:05}.safetensors"
+        header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+        end = 0
+        first, last = (len(tensors) * place // shard_count for place in (shard, shard + 1))
+        for name, shape in sorted(tensors[first:last]):
+            begin, end = end, end + 2 * math.prod(shape)
+            header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [begin, end]}
+            weight_map[name] = file_name
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        with open(folder / file_name, "wb") as file:
+            file.write(struct.pack("<Q", len(text)) + text)
+            file.truncate(8 + len(text) + end)
+        total += end
+    index = {"metadata": {"total_size": total}, "weight_map": weight_map}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2, sort_keys=True))
