@@ -1,5 +1,6 @@
 #include "ckpt_doctor/scan/git.hpp"
 
+#include <charconv>
 #include <cstdlib>
 
 #include "ckpt_doctor/loaders/name_tables.hpp"
@@ -15,6 +16,18 @@ std::uint64_t number_in(std::string_view text, std::string_view label) {
   if (start == std::string_view::npos) return 0;
   text.remove_prefix(start + label.size());
   return parse_number(text.substr(0, text.find_first_not_of("0123456789"))).value_or(0);
+}
+
+// `git add -N` lists a name in the index, and a commit leaves it out.
+bool is_only_intended(std::string_view status) {
+  constexpr std::string_view label = "flags: ";
+  constexpr std::uint32_t intent_to_add = 1U << 29;
+  const std::size_t start = status.find(label);
+  if (start == std::string_view::npos) return false;
+  status.remove_prefix(start + label.size());
+  std::uint32_t flags = 0;
+  std::from_chars(status.data(), status.data() + status.size(), flags, 16);
+  return (flags & intent_to_add) != 0;
 }
 
 }  // namespace
@@ -62,6 +75,7 @@ void GitIndex::read_entries() {
     rest.remove_prefix(head.size() + 1);
     const std::string_view status = rest.substr(0, rest.find('\n', rest.find("size: ")) + 1);
     rest.remove_prefix(status.size());
+    if (is_only_intended(status)) continue;
     const auto fields = split(head.substr(0, head.find('\t')), ' ');
     const std::string_view modified = status.substr(std::min(status.find("mtime: "), status.size()));
     Entry entry;
@@ -124,18 +138,20 @@ Strings GitIndex::deleted_since_head() const {
 }
 
 std::string GitIndex::content_of(const Entry& entry) const {
-  if (entry.pointer && entry.pointer->sha256.size() == 64 && !has(entry.pointer->sha256, "/")) {
-    const std::string& digest = entry.pointer->sha256;
-    const std::string git_folder(trim(git({"rev-parse", "--git-common-dir"}).value_or("")));
-    std::string object =
-        fmt::format("{}/lfs/objects/{}/{}/{}", git_folder.starts_with('/') ? git_folder : join_path(top_, git_folder),
-                    digest.substr(0, 2), digest.substr(2, 2), digest);
-    if (status_of(object).exists()) return object;
-  }
   std::string copy = join_path(scratch_.path(), entry.object);
   if (!status_of(copy).exists() && !git({"cat-file", "blob", entry.object}, "", copy))
     fail("cannot read the staged object {}", entry.object);
-  return copy;
+  if (status_of(copy).size > largest_pointer) return copy;
+
+  // Not only weights are kept in Git LFS: a large tokenizer.json usually is too.
+  const auto pointer = parse_lfs_pointer(read_whole_file(copy));
+  if (!pointer || pointer->sha256.size() != 64 || has(pointer->sha256, "/")) return copy;
+  const std::string& digest = pointer->sha256;
+  const std::string git_folder(trim(git({"rev-parse", "--git-common-dir"}).value_or("")));
+  const std::string object =
+      fmt::format("{}/lfs/objects/{}/{}/{}", git_folder.starts_with('/') ? git_folder : join_path(top_, git_folder),
+                  digest.substr(0, 2), digest.substr(2, 2), digest);
+  return status_of(object).exists() ? object : copy;
 }
 
 }  // namespace ckpt_doctor
