@@ -80,6 +80,8 @@ if(CKPT_DOCTOR_STATIC AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CKPT_DOCTOR
   target_link_options(ckpt-doctor PRIVATE -static-libstdc++ -static-libgcc)
 endif()
 
+include(packaging/install.cmake)
+
 if(CKPT_DOCTOR_TESTS)
   enable_testing()
   add_subdirectory(tests)
