@@ -1,0 +1,25 @@
+# shellcheck shell=bash disable=SC2154 # harness.sh sets the variables
+# The wheel, built by pip.
+
+# installs_with_pip FOLDER REQUIREMENT runs pip in that folder.
+installs_with_pip() {
+  local venv=$PWD/venv
+  "$tools/bin/python" -m venv --system-site-packages --without-pip "$venv"
+  env -C "$1" "$venv/bin/python" -m pip install --no-build-isolation "$2"
+  grep -x "Tag: py3-none-linux_.*" "$venv"/lib/*/site-packages/"ckpt_doctor_bin-$version.dist-info/WHEEL"
+  has_data_files "$venv/share" site-functions
+  needs_only_libc "$venv/bin/ckpt-doctor"
+  checks_and_repairs "$venv/bin/ckpt-doctor"
+  "$venv/bin/python" -m pip uninstall --yes ckpt-doctor-bin
+  test ! -e "$venv/bin/ckpt-doctor"
+}
+
+pip_installs_a_folder() {
+  git clone -q "$scratch/source" source
+  installs_with_pip source .
+}
+
+pip_installs_a_git_url() { installs_with_pip . "git+file://$scratch/source"; }
+
+trial pip_installs_a_folder
+trial pip_installs_a_git_url
