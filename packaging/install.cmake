@@ -18,6 +18,10 @@ install(FILES packaging/completions/ckpt-doctor.bash DESTINATION "${data_folder}
         RENAME ckpt-doctor)
 install(FILES packaging/completions/ckpt-doctor.zsh DESTINATION "${data_folder}/zsh/site-functions" RENAME _ckpt-doctor)
 
+if(SKBUILD)
+  return()
+endif()
+
 set(CPACK_GENERATOR TGZ)
 find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
 if(DPKG_SHLIBDEPS)
