@@ -11,6 +11,8 @@
 namespace ckpt_doctor {
 namespace {
 
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
 void add_block(const TensorPair& pair, std::uint64_t offset, std::span<const char> block, Difference& difference) {
   const auto& [left, right] = pair;
   const std::span<char> other = spare_buffer(block.size() / unit_size(left->dtype) * unit_size(right->dtype));
@@ -32,7 +34,7 @@ void add_block(const TensorPair& pair, std::uint64_t offset, std::span<const cha
     if (is_same_number && !is_same_dtype) continue;
     ++difference.count;
     const double gap = is_same_number ? 0 : std::abs(first - second);
-    difference.largest = std::max(difference.largest, std::isnan(gap) ? std::numeric_limits<double>::infinity() : gap);
+    difference.largest = std::max(difference.largest, std::isnan(gap) ? infinity : gap);
   }
 }
 

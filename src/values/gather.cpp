@@ -7,7 +7,7 @@
 namespace ckpt_doctor {
 namespace {
 
-constexpr std::uint64_t staging_size = 128 << 10;  // with its destination, fits the second-level cache
+constexpr std::uint64_t staging_size = 512 << 10;  // fits the second-level cache
 constexpr std::uint64_t tolerable_gap = 2048;      // reading this much costs less than another system call
 
 // One axis of a block to copy. Steps are in bytes.

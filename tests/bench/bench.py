@@ -55,7 +55,13 @@ class Bench:
 
         # The result is copied, so that cp moves as many bytes as the repair writes.
         fix = Contender("ckpt-doctor", [self.binary, "check", model, "--fix"], undo)
-        copy = ["sh", "-c", 'cp --reflink=never "$0" "$1" && sync "$1"', model / "model.safetensors", self.scratch]
+        copy: list[str | Path] = [
+            "sh",
+            "-c",
+            'cp --reflink=never "$0" "$1" && sync "$1"',
+            model / "model.safetensors",
+            self.scratch,
+        ]
         contenders = [fix, Contender("cp and sync", copy, self.clear)]
         race(f"Repair: {kind}", contenders, 5)
         subprocess.run([sys.executable, HERE / "inputs.py", "verify", model], check=True)
