@@ -4,6 +4,7 @@
 #include "ckpt_doctor/cli/commands.hpp"
 #include "ckpt_doctor/cli/config_file.hpp"
 #include "ckpt_doctor/engine/diagnose.hpp"
+#include "ckpt_doctor/repair/kept_files.hpp"
 #include "ckpt_doctor/repair/transaction.hpp"
 #include "ckpt_doctor/scan/discover.hpp"
 #include "ckpt_doctor/scan/scan.hpp"
@@ -31,18 +32,25 @@ Strings folders_with_store(const Invocation& invocation) {
   return folders;
 }
 
+bool has_store_below(const std::string& path) {
+  if (status_of(path).type != FileType::folder) return false;
+  const Strings names = list_folder(path);
+  return std::any_of(names.begin(), names.end(),
+                     [&](const std::string& name) { return status_of(Store(join_path(path, name)).path()).exists(); });
+}
+
 void say(Surroundings& surroundings, const std::string& line) { surroundings.out << printable(line) << "\n"; }
 
 // The first fault that makes the model depend on its originals; empty when it is sound.
 std::string reason_to_keep(const Invocation& invocation, const std::string& folder) {
   Checkpoint checkpoint = scan_checkpoint(FileTree(), folder);
   checkpoint.store = {};  // so that a folder saved again after an interrupted repair is judged as it is now
-  if (checkpoint.sets.empty()) return "it has no weights";
-  for (const Finding& finding :
-       diagnose(std::move(checkpoint), settings_for(invocation, folder).options, all_rules()).findings) {
+  if (checkpoint.sets.empty() && checkpoint.components.empty()) return "it has no weights";
+  const Diagnosis diagnosis = diagnose(std::move(checkpoint), settings_for(invocation, folder).options, all_rules());
+  for (const Finding& finding : diagnosis.findings) {
     if (finding.blocks_repair) return finding.message;
   }
-  return "";
+  return diagnosis.is_blocked ? "a rule that the settings leave out finds its weights lost or ambiguous" : "";
 }
 
 bool is_confirmed(Surroundings& surroundings) {
@@ -75,8 +83,9 @@ ExitStatus clean_folder(const Invocation& invocation, Surroundings& surroundings
     return no_error_remains;
   }
   Session session(surroundings.disk, folder);
-  if (kept_files(session.store).size() != files.size())
-    fail("{}: another repair ran in the meantime; nothing was deleted", folder);
+  // The question may have waited for hours.
+  if (kept_files(session.store) != files || (!files.empty() && !reason_to_keep(invocation, folder).empty()))
+    fail("{}: the folder changed in the meantime; nothing was deleted", folder);
   delete_kept_files(session);
   say(surroundings, fmt::format("{}: deleted {}, {}.", folder, count_of(files.size(), "file"), human_size(total)));
   return no_error_remains;
@@ -99,7 +108,8 @@ ExitStatus run_undo(const Invocation& invocation, Surroundings& surroundings) {
   }
   if (!has_undone)
     fail("{}: there is no repair to undo{}", paths_of(invocation)[0],
-         invocation.recursive ? "" : "; nested checkpoints need --recursive");
+         has_store_below(paths_of(invocation)[0]) && !invocation.recursive ? "; nested checkpoints need --recursive"
+                                                                           : "");
   return no_error_remains;
 }
 

@@ -22,6 +22,10 @@ std::array<std::atomic<const MappingWatch*>, 256> watched_mappings{};
 std::array<SignalAction, deferred_signals.size()> earlier_actions{};
 std::atomic<bool> interrupt_pending{false};
 
+// An interrupt that comes after the last safe point of one repair stops the next.
+std::atomic<bool> interrupt_heeded{false};
+bool interrupt_carried_over = false;
+
 void say_from_handler(std::string_view text) {
   [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
 }
@@ -53,7 +57,8 @@ void install_signal_handlers() {
 }
 
 DeferredInterrupts::DeferredInterrupts() {
-  interrupt_pending = false;
+  interrupt_pending = interrupt_carried_over;
+  interrupt_heeded = false;
   SignalAction action{};
   action.sa_handler = on_interrupt;
   action.sa_flags = SA_RESTART;
@@ -68,11 +73,13 @@ DeferredInterrupts::~DeferredInterrupts() {
   for (std::size_t i = 0; i < deferred_signals.size(); ++i) {
     ::sigaction(deferred_signals.at(i), &earlier_actions.at(i), nullptr);
   }
-  interrupt_pending = false;
+  interrupt_carried_over = interrupt_pending.exchange(false) && !interrupt_heeded;
 }
 
 void stop_if_interrupted() {
-  if (interrupt_pending) fail("{}", interruption_message);
+  if (!interrupt_pending) return;
+  interrupt_heeded = true;
+  fail("{}", interruption_message);
 }
 
 MappingWatch::MappingWatch(std::string_view mapped, const std::string& path)

@@ -92,11 +92,16 @@ bool Disk::make_folder(const std::string& path) {
 
 void Disk::move(const std::string& from, const std::string& to) {
   const FileStatus target = link_status_of(to);
+  // The new name must be on the disk before the old one goes, or a power cut could leave neither.
+  const auto drop_old_name = [&] {
+    sync_folder(parent_of(to));
+    remove(from);
+  };
   // A move by hard link was stopped between its two steps.
-  if (target.is_same_file(link_status_of(from))) return remove(from);
+  if (target.is_same_file(link_status_of(from))) return drop_old_name();
   if (target.exists()) fail("cannot move {} to {}: a file is in the way", from, to);
   if (rename_without_replacing(from, to)) return;
-  if (hard_link(from, to)) return remove(from);
+  if (hard_link(from, to)) return drop_old_name();
   if (::rename(from.c_str(), to.c_str()) != 0) fail_to("move", from);
 }
 

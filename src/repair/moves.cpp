@@ -9,17 +9,16 @@ namespace ckpt_doctor {
 namespace {
 
 struct Move {
+  std::string name;
   std::string from;
   std::string to;
 };
 
 bool is_there(const std::string& path) { return link_status_of(path).exists(); }
 
-// A copy of the folder has other file times, so the content decides when the time does not match.
-bool is_as_written(const std::string& path, const RecordedFile& file) {
-  const FileStatus status = link_status_of(path);
-  if (status.type != FileType::regular || status.size != file.size) return false;
-  return file.looks_like(status) || crc32_of(*File::open(path)) == file.crc;
+bool is_shard(const std::string& name) {
+  const auto parsed = parse_weight_name(base_name(name));
+  return parsed && parsed->shard_count > 0;
 }
 
 class Mover {
@@ -28,8 +27,7 @@ class Mover {
       : session_(session), repair_(repair), journal_(journal) {
     for (const auto* files : {&journal.removed, &journal.written}) {
       for (const RecordedFile& file : *files) {
-        const std::string obstacle = obstacle_above(session.store.folder(), file.name);
-        if (!obstacle.empty()) fail("{} is a link, and nothing is moved through one; use --output DIR", obstacle);
+        require_no_link_above(file.name);
         folders_.insert(parent_of(in_folder(file)));
       }
     }
@@ -44,7 +42,7 @@ class Mover {
       const FileStatus kept = link_status_of(repair_.original(file.name));
       if (kept.exists() && !kept.is_same_file(here)) continue;
       if (!file.looks_like(here)) conflict(file.name);
-      leaving.push_back({in_folder(file), repair_.original(file.name)});
+      leaving.push_back({file.name, in_folder(file), repair_.original(file.name)});
       vacated.insert(file.name);
     }
     for (const RecordedFile& file : journal_.written) {
@@ -54,11 +52,15 @@ class Mover {
       const FileStatus here = link_status_of(in_folder(file));
       if (here.exists() && !vacated.contains(file.name) && !here.is_same_file(link_status_of(staged)))
         conflict(file.name);
-      arriving.push_back({staged, in_folder(file)});
+      arriving.push_back({file.name, staged, in_folder(file)});
     }
     require_rest_unchanged(vacated);
+    session_.adopt_recorded_time();
+    // A copy of the folder may lack the empty ones.
+    if (session_.disk.make_folder(repair_.originals())) session_.disk.sync_folder(repair_.path);
     make(leaving);
     make(arriving);
+    session_.restore_time();
     session_.disk.write_small_file(repair_.done_mark(), "");
     session_.disk.sync_folder(repair_.path);
   }
@@ -73,7 +75,7 @@ class Mover {
       if (!here.exists() || (staged.exists() && !staged.is_same_file(here)) || is_original_in_place(file->name))
         continue;
       if (!is_as_written(in_folder(*file), *file)) conflict(file->name);
-      leaving.push_back({in_folder(*file), repair_.new_file(file->name)});
+      leaving.push_back({file->name, in_folder(*file), repair_.new_file(file->name)});
       vacated.insert(file->name);
     }
     for (auto file = journal_.removed.rbegin(); file != journal_.removed.rend(); ++file) {
@@ -85,20 +87,28 @@ class Mover {
              file->name, repair_.originals());
       }
       if (here.exists() && !vacated.contains(file->name) && !here.is_same_file(kept)) conflict(file->name);
-      returning.push_back({repair_.original(file->name), in_folder(*file)});
+      returning.push_back({file->name, repair_.original(file->name), in_folder(*file)});
     }
     if (!leaving.empty() || !returning.empty()) require_no_later_save();
+    if (!leaving.empty()) require_sources();
+    if (!later_save()) session_.adopt_recorded_time();
     // Without its mark the repair is an unfinished one, which either command can complete.
     session_.disk.remove(repair_.done_mark());
     session_.disk.make_folder(repair_.new_files());
     session_.disk.sync_folder(repair_.path);
     make(leaving);
     make(returning);
+    session_.restore_time();
   }
 
  private:
   [[nodiscard]] std::string in_folder(const RecordedFile& file) const {
     return join_path(session_.store.folder(), file.name);
+  }
+
+  void require_no_link_above(const std::string& name) const {
+    const std::string obstacle = obstacle_above(session_.store.folder(), name);
+    if (!obstacle.empty()) fail("{} is a link, and nothing is moved through one; use --output DIR", obstacle);
   }
 
   [[nodiscard]] static bool names(const std::vector<RecordedFile>& files, const std::string& name) {
@@ -109,25 +119,56 @@ class Mover {
     return !repair_.is_done() && names(journal_.removed, name) && !is_there(repair_.original(name));
   }
 
-  // Old weights that return beside newly saved ones could hide them.
-  void require_no_later_save() const {
+  // A weight file that has been saved since the repair began.
+  [[nodiscard]] std::optional<std::string> later_save() const {
     for (const std::string& name : list_folder(session_.store.folder())) {
-      if (parse_weight_name(name) && !contains(journal_.entries, name) && !names(journal_.written, name))
-        conflict(name);
+      if (parse_weight_name(name) && !contains(journal_.entries, name) && !has_arrived(name)) return name;
     }
     for (const RecordedFile& file : journal_.untouched) {
-      // In a copy of the folder every file has another time, so there only the size tells.
-      const FileStatus status = status_of(in_folder(file));
-      const bool is_rewritten = status.size != file.size || (!file.looks_like(status) && !is_copy_of_folder());
-      if (parse_weight_name(file.name) && status.exists() && is_rewritten) conflict(file.name);
+      if (parse_weight_name(file.name) && status_of(in_folder(file)).exists() && has_changed(file)) return file.name;
+    }
+    return std::nullopt;
+  }
+
+  // Old weights that return beside newly saved ones could hide them.
+  void require_no_later_save() const {
+    if (const auto name = later_save()) conflict(*name);
+  }
+
+  // Once the rank files of a consolidated checkpoint are deleted, the written files are the only copy.
+  void require_sources() const {
+    for (const RecordedFile& file : journal_.untouched) {
+      if (contains(journal_.sources, file.name) && has_changed(file)) {
+        fail(
+            "{}: the repair took its values from {}, which is gone or has changed, so undoing it would delete their "
+            "only copy. Nothing was changed",
+            session_.store.folder(), file.name);
+      }
     }
   }
 
+  [[nodiscard]] bool has_arrived(const std::string& name) const {
+    const FileStatus staged = link_status_of(repair_.new_file(name));
+    return names(journal_.written, name) &&
+           (!staged.exists() || staged.is_same_file(link_status_of(join_path(session_.store.folder(), name))));
+  }
+
+  // In a copy of the folder every file has another time, so there only the size tells.
+  [[nodiscard]] bool has_changed(const RecordedFile& file) const {
+    const FileStatus status = status_of(in_folder(file));
+    return !status.exists() || status.size != file.size || (!file.looks_like(status) && !is_copy_of_folder());
+  }
+
   [[nodiscard]] bool is_copy_of_folder() const {
-    return std::any_of(journal_.removed.begin(), journal_.removed.end(), [&](const RecordedFile& file) {
-      const FileStatus kept = link_status_of(repair_.original(file.name));
-      return kept.exists() && !file.looks_like(kept);
-    });
+    const auto has_other_time = [](const RecordedFile& file, const std::string& path) {
+      return is_there(path) && !file.looks_like(link_status_of(path));
+    };
+    return std::any_of(journal_.removed.begin(), journal_.removed.end(),
+                       [&](const RecordedFile& file) { return has_other_time(file, repair_.original(file.name)); }) ||
+           (journal_.removed.empty() &&
+            std::all_of(journal_.written.begin(), journal_.written.end(), [&](const RecordedFile& file) {
+              return has_other_time(file, has_arrived(file.name) ? in_folder(file) : repair_.new_file(file.name));
+            }));
   }
 
   void require_rest_unchanged(const std::set<std::string>& vacated) const {
@@ -141,9 +182,18 @@ class Mover {
     }
   }
 
-  // All of one phase is on the disk before the next begins, so a power cut cannot reorder them.
+  // The order of the moves keeps a loader from finding a mixture, so a power cut must not change it. Only among
+  // shards does it not matter.
   void make(const std::vector<Move>& moves) {
-    for (const Move& move : moves) session_.disk.move(move.from, move.to);
+    for (std::size_t i = 0; i < moves.size(); ++i) {
+      if (i > 0 && !(is_shard(moves[i - 1].name) && is_shard(moves[i].name))) sync_folders();
+      require_no_link_above(moves[i].name);  // a planted journal's earlier move may have brought one in
+      session_.disk.move(moves[i].from, moves[i].to);
+    }
+    sync_folders();
+  }
+
+  void sync_folders() {
     for (const std::string& folder : {repair_.originals(), repair_.new_files()}) {
       if (is_there(folder)) session_.disk.sync_folder(folder);
     }
@@ -165,6 +215,12 @@ class Mover {
 };
 
 }  // namespace
+
+bool is_as_written(const std::string& path, const RecordedFile& file) {
+  const FileStatus status = link_status_of(path);
+  if (status.type != FileType::regular || status.size != file.size) return false;
+  return file.looks_like(status) || crc32_of(*File::open(path)) == file.crc;
+}
 
 void move_forward(Session& session, const RepairFolder& repair, const Journal& journal) {
   Mover(session, repair, journal).forward();

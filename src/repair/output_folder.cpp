@@ -5,6 +5,8 @@
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/io/signals.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
+#include "ckpt_doctor/model/file_names.hpp"
+#include "ckpt_doctor/repair/try_to.hpp"
 #include "ckpt_doctor/repair/writer.hpp"
 #include "ckpt_doctor/store/store.hpp"
 
@@ -12,6 +14,11 @@ namespace ckpt_doctor {
 namespace {
 
 constexpr std::string_view partial_folder = ".ckpt-doctor-partial";
+
+// Loaders start from these files, so they come last.
+bool starts_a_load(const std::string& name) {
+  return is_one_of(name, {"config.json", "adapter_config.json", "model_index.json", "modules.json"});
+}
 
 void make_folders(Disk& disk, const std::string& path) {
   if (status_of(path).type == FileType::folder) return;
@@ -63,9 +70,17 @@ void OutputFolder::add_untouched_files() {
   if (status_of(root_).type == FileType::folder) {
     add_untouched("", 0);
     add_files_behind_links();
-  } else if (plan_.outputs.empty()) {
-    plan_.outputs.push_back(copy_of(std::string(base_name(root_)), File::open(root_)));
+    return;
   }
+  // A file that was named may be one of several that make up the model, in a folder that holds much else.
+  for (const Plan& source : sources_) {
+    for (const auto& [name, status] : source.listing) {
+      const bool is_part = name.ends_with(".json") || parse_weight_name(base_name(name));
+      if (is_part && status.type == FileType::regular && !contains(left_out_, name))
+        plan_.outputs.push_back(copy_of(name, File::open(join_path(source.folder, name))));
+    }
+  }
+  if (plan_.outputs.empty()) plan_.outputs.push_back(copy_of(std::string(base_name(root_)), File::open(root_)));
 }
 
 void OutputFolder::add_untouched(const std::string& subfolder, std::uint64_t depth) {
@@ -96,34 +111,59 @@ void OutputFolder::write(Disk& disk) {
   const DeferredInterrupts interrupts;
   const bool existed = status_of(destination_).exists();
   const std::string partial = join_path(destination_, partial_folder);
-  make_folders(disk, destination_);
   Descriptor lock;
-  if (disk.lock(destination_, lock) == Disk::Locking::busy) fail("another ckpt-doctor is writing {}", destination_);
+  bool is_busy = false;
+  Strings published;
   try {
-    disk.remove_tree(partial);
-    require_space(disk, destination_, size());
-    std::set<std::string> folders{partial};
-    for (Output& output : plan_.outputs) {
-      folders.insert(parent_of(join_path(partial, output.name)));
-      if (output.mode) *output.mode |= 0200U;  // the source may be read-only, and the result should not be
+    make_folders(disk, destination_);
+    is_busy = disk.lock(destination_, lock) == Disk::Locking::busy;
+    if (is_busy) fail("another ckpt-doctor is writing {}", destination_);
+    write_into(disk, partial);
+    Strings names = list_folder(partial);
+    std::stable_partition(names.begin(), names.end(), [](const std::string& name) { return !starts_a_load(name); });
+    for (const std::string& name : names) {
+      const std::string path = join_path(destination_, name);
+      if (link_status_of(path).exists()) fail("{} has appeared in the meantime; nothing is overwritten", path);
+      if (starts_a_load(name)) {
+        disk.sync_folder(partial);
+        disk.sync_folder(destination_);
+      }
+      disk.move(join_path(partial, name), path);
+      published.push_back(path);
     }
-    for (const std::string& folder : folders) make_folders(disk, folder);
-    write_outputs(disk, plan_, [&](const std::string& name) { return join_path(partial, name); });
-    for (const Plan& source : sources_) require_unchanged(source);
-    for (const std::string& folder : folders) disk.sync_folder(folder);
+    disk.sync_folder(partial);
+    disk.remove(partial);
+    disk.sync_folder(destination_);
   } catch (const std::exception&) {
-    disk.remove_tree(partial);
-    if (!existed) disk.remove(destination_);
+    if (is_busy) throw;
+    try_to([&] {
+      for (auto path = published.rbegin(); path != published.rend(); ++path) disk.remove_tree(*path);
+      disk.remove_tree(partial);
+      if (!existed) disk.remove(destination_);
+    });
     throw;
   }
-  // Loaders start from the config, so it comes last.
-  Strings names = list_folder(partial);
-  std::stable_partition(names.begin(), names.end(), [](const std::string& name) {
-    return !name.ends_with("config.json") && name != "model_index.json";
-  });
-  for (const std::string& name : names) disk.move(join_path(partial, name), join_path(destination_, name));
-  disk.remove(partial);
-  disk.sync_folder(destination_);
+}
+
+void OutputFolder::write_into(Disk& disk, const std::string& partial) {
+  disk.remove_tree(partial);
+  require_space(disk, destination_, size());
+  std::set<std::string> folders{partial};
+  for (Output& output : plan_.outputs) {
+    folders.insert(parent_of(join_path(partial, output.name)));
+    if (output.mode) *output.mode |= 0200U;  // the source may be read-only, and the result should not be
+  }
+  for (const std::string& folder : folders) make_folders(disk, folder);
+  write_outputs(disk, plan_, [&](const std::string& name) { return join_path(partial, name); });
+  for (Plan& source : sources_) {
+    // The destination may stand beside a file that was named, and is no sign of a save.
+    const std::string above = with_slash(resolved_path(source.folder));
+    const std::string place = with_slash(resolved_path(destination_));
+    if (place.starts_with(above))
+      source.entries.push_back(place.substr(above.size(), place.find('/', above.size()) - above.size()));
+    require_unchanged(source);
+  }
+  for (const std::string& folder : folders) disk.sync_folder(folder);
 }
 
 }  // namespace ckpt_doctor

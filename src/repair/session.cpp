@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 
+#include "ckpt_doctor/repair/try_to.hpp"
 #include "ckpt_doctor/store/journal.hpp"
 
 namespace ckpt_doctor {
@@ -41,15 +42,18 @@ bool is_cache_snapshot(const std::string& folder) {
 }
 
 Session::Session(Disk& target, const std::string& folder) : disk(target), store(folder) {
+  stop_if_interrupted();
   if (is_cache_snapshot(folder))
     fail("{} is in a Hugging Face cache, which is never changed in place; use --output DIR", folder);
   const std::string obstacle = obstacle_above(folder, std::string(store_path) + "/");
   if (!obstacle.empty())
     fail("{} is a link or a file, and originals are never moved through one; remove it or use --output DIR", obstacle);
+  if (::access(folder.c_str(), W_OK) != 0)
+    fail("{} is read-only; use --output DIR to repair into another folder", folder);
   const Disk::Locking locking = disk.lock(folder, lock_);
   if (locking == Disk::Locking::busy)
     fail("{}: another ckpt-doctor is changing this folder; wait for it to finish", folder);
-  folder_modified_ns_ = status_of(folder).modified_ns;
+  folder_modified_ns_ = recorded_modified_ns_ = status_of(folder).modified_ns;
 
   const auto last = last_repair();
   if (!last) return;
@@ -60,16 +64,15 @@ Session::Session(Disk& target, const std::string& folder) : disk(target), store(
   if (last->is_done()) return;
   require_abandoned(*last, locking);
   const auto owner = read_owner(last->owner());
-  if (owner && last->has_journal()) folder_modified_ns_ = owner->folder_modified_ns;
+  if (owner && last->has_journal()) recorded_modified_ns_ = owner->folder_modified_ns;
 }
 
-Session::~Session() {
-  try {
-    if (status_of(store.folder()).modified_ns != folder_modified_ns_)
-      disk.set_modified(store.folder(), folder_modified_ns_);
-  } catch (const std::exception&) {
-    // The time is a courtesy, and must not mask the failure that may be unwinding.
-  }
+Session::~Session() { restore_time(); }
+
+// The time is a courtesy, and must neither fail a repair nor mask the failure that may be unwinding.
+void Session::restore_time() {
+  if (status_of(store.folder()).modified_ns != folder_modified_ns_)
+    try_to([&] { disk.set_modified(store.folder(), folder_modified_ns_); });
 }
 
 // Cluster file systems may lock per node only, or not at all.
@@ -84,7 +87,8 @@ void Session::require_abandoned(const RepairFolder& repair, Disk::Locking lockin
   const auto process = static_cast<pid_t>(owner->process);
   if (locking == Disk::Locking::unsupported && process > 0 && process != ::getpid() &&
       (::kill(process, 0) == 0 || errno == EPERM)) {
-    fail("{}: process {} is repairing this folder; wait for it to finish", store.folder(), process);
+    fail("{}: process {} is repairing this folder. Wait, or if it has stopped, delete {}", store.folder(), process,
+         repair.owner());
   }
 }
 
@@ -93,14 +97,12 @@ std::optional<RepairFolder> Session::last_repair() const {
   return repairs.empty() ? std::nullopt : std::optional(repairs.back());
 }
 
-RepairFolder Session::begin_repair() {
-  const auto last = last_repair();
-  if (last && !last->is_done()) fail("{}: an earlier repair is unfinished; run the command again", store.folder());
+void Session::make_store() {
   std::string path = store.folder();
   for (const std::string_view part : split(store_path, '/')) {
     const std::string parent = std::exchange(path, join_path(path, part));
     if (!disk.make_folder(path)) continue;
-    if (parent == store.folder()) disk.set_modified(parent, folder_modified_ns_);
+    restore_time();
     disk.sync_folder(parent);
   }
   const std::string gitignore = join_path(path, ".gitignore");
@@ -108,19 +110,50 @@ RepairFolder Session::begin_repair() {
     disk.remove(gitignore);
     disk.write_small_file(gitignore, "*\n");
   }
-  // Making a folder is atomic on every file system, so of two repairs that the lock let through, one stops here.
+}
+
+RepairFolder Session::begin_repair() {
+  const auto last = last_repair();
+  if (last && !last->is_done()) fail("{}: an earlier repair is unfinished; run the command again", store.folder());
   RepairFolder repair = store.repair_numbered(last ? last->number + 1 : 1);
-  if (!disk.make_folder(repair.path))
-    fail("{}: another ckpt-doctor has just begun to change this folder", store.folder());
+  const FileStatus occupant = link_status_of(repair.path);
+  if (repair.number == 0 || (occupant.exists() && occupant.type != FileType::folder))
+    fail("{} holds something that no repair made, so it cannot be trusted; use --output DIR", store.path());
+  bool is_made = false;
+  try {
+    make_store();
+    // Making a folder is atomic on every file system, so of two repairs that the lock let through, one stops here.
+    is_made = disk.make_folder(repair.path);
+    if (!is_made) fail("{}: another ckpt-doctor has just begun to change this folder", store.folder());
+    sign(repair);
+  } catch (const Error&) {
+    try_to([&] { is_made && !has_lost(repair) ? discard(repair) : remove_store_if_empty(); });
+    throw;
+  }
   return repair;
+}
+
+void Session::sign(const RepairFolder& repair) {
+  disk.write_small_file(repair.owner(), format_owner({host_name(), ::getpid(), recorded_modified_ns_}));
 }
 
 void Session::take_over(const RepairFolder& repair) {
   disk.remove(repair.owner());
-  disk.write_small_file(repair.owner(), format_owner({host_name(), ::getpid(), folder_modified_ns_}));
+  sign(repair);
+}
+
+bool Session::has_lost(const RepairFolder& repair) {
+  const auto owner = read_owner(repair.owner());
+  return owner && (owner->host != host_name() || owner->process != ::getpid());
 }
 
 void Session::discard(const RepairFolder& repair) {
+  if (link_status_of(repair.originals()).exists() && !list_folder(repair.originals()).empty()) {
+    if (!repair.has_journal())
+      fail("{} has lost its journal; move the files in {} back by hand", repair.path, repair.originals());
+    retire(repair);  // someone else left a file among the originals, and only `clean` deletes
+    return;
+  }
   if (repair.has_journal()) {
     disk.remove(repair.journal());
     disk.sync_folder(repair.path);
@@ -131,12 +164,22 @@ void Session::discard(const RepairFolder& repair) {
   remove_store_if_empty();
 }
 
+std::string Session::retire(const RepairFolder& repair) {
+  std::string path = join_path(store.path(), fmt::format("{}{}", Store::discarded_prefix, repair.number));
+  while (link_status_of(path).error == 0) path += '+';
+  disk.move(repair.path, path);
+  disk.sync_folder(store.path());
+  return path;
+}
+
 void Session::remove_store_if_empty() {
   std::string path = store.path();
-  if (link_status_of(path).type != FileType::folder) return;
-  if (list_folder(path) == Strings{".gitignore"}) disk.remove(join_path(path, ".gitignore"));
-  for (std::size_t level = 0; level < split(store_path, '/').size() && list_folder(path).empty(); ++level) {
-    disk.remove(std::exchange(path, parent_of(path)));
+  if (link_status_of(path).exists() && list_folder(path) == Strings{".gitignore"})
+    disk.remove(join_path(path, ".gitignore"));
+  for (std::size_t level = 0; level < split(store_path, '/').size(); ++level, path = parent_of(path)) {
+    if (!link_status_of(path).exists()) continue;
+    if (!list_folder(path).empty()) return;
+    disk.remove(path);
   }
 }
 

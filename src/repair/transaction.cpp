@@ -1,6 +1,9 @@
 #include "ckpt_doctor/repair/transaction.hpp"
 
+#include <set>
+
 #include "ckpt_doctor/repair/moves.hpp"
+#include "ckpt_doctor/repair/try_to.hpp"
 #include "ckpt_doctor/repair/writer.hpp"
 
 namespace ckpt_doctor {
@@ -18,10 +21,22 @@ Changes changes_of(const RepairFolder& repair, const Journal& journal) {
   return changes;
 }
 
+// The paths of the files that the outputs take their values from.
+std::set<std::string> paths_read_for(const Plan& plan) {
+  std::set<std::string> paths;
+  for (const Output& output : plan.outputs) {
+    for (const Tensor& tensor : output.tensors) {
+      for (const Piece& piece : tensor.pieces) {
+        if (piece.storage) paths.insert(piece.storage->file->path());
+      }
+    }
+  }
+  return paths;
+}
+
 // Writes the new files into the store, and then the journal that allows moving them.
 Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) {
   Disk& disk = session.disk;
-  session.take_over(repair);
   disk.make_folder(repair.new_files());
   disk.make_folder(repair.originals());
   const auto crcs = write_outputs(disk, plan, [&](const std::string& name) { return repair.new_file(name); });
@@ -36,14 +51,19 @@ Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) 
         RecordedFile::of(plan.outputs[i].name, link_status_of(repair.new_file(plan.outputs[i].name))));
     journal.written.back().crc = crcs[i];
   }
+  const std::set<std::string> read = paths_read_for(plan);
   for (const auto& [name, status] : plan.listing) {
-    if (status.exists() && !contains(plan.removed, name)) journal.untouched.push_back(RecordedFile::of(name, status));
+    if (!status.exists() || contains(plan.removed, name) || !stays_inside(name)) continue;
+    journal.untouched.push_back(RecordedFile::of(name, status));
+    if (read.contains(join_path(plan.folder, name))) journal.sources.push_back(name);
   }
+  if (Session::has_lost(repair)) fail("{}: another ckpt-doctor has taken over this repair", plan.folder);
   require_unchanged(plan);
   stop_if_interrupted();
 
   const std::string draft = repair.journal() + ".draft";
   disk.write_small_file(draft, format_journal(journal));
+  read_journal(draft);  // nothing moves unless `undo` will be able to read this
   disk.sync_folder(repair.new_files());
   disk.sync_folder(repair.path);
   disk.sync_folder(session.store.path());
@@ -61,17 +81,12 @@ void require_movable(const Plan& plan) {
            name);
     }
   }
-  if (::access(plan.folder.c_str(), W_OK) != 0)
-    fail("{} is read-only; use --output DIR to repair into another folder", plan.folder);
-}
-
-// The failure that led here is the one to report. Whatever this leaves, the next run finds as an unfinished repair.
-template <typename Cleanup>
-void try_to(Cleanup cleanup) {
-  try {
-    cleanup();
-  } catch (const Error&) {
-    return;
+  for (const auto& [name, status] : plan.listing) {
+    if (contains(plan.removed, name) || link_status_of(join_path(plan.folder, name)).type != FileType::link) continue;
+    for (const std::string& removed : plan.removed) {
+      if (status.is_same_file(link_status_of(join_path(plan.folder, removed))))
+        fail("{}: {} is a link to {}, which the repair would move; use --output DIR", plan.folder, name, removed);
+    }
   }
 }
 
@@ -87,7 +102,8 @@ Changes commit_repair(Disk& disk, const Plan& plan) {
   try {
     journal = prepare(session, repair, plan);
   } catch (const std::exception&) {
-    try_to([&] { session.discard(repair); });
+    // Whatever this leaves, the next run finds as an unfinished repair.
+    if (!Session::has_lost(repair)) try_to([&] { session.discard(repair); });
     throw;
   }
   try {
@@ -134,41 +150,6 @@ std::optional<Changes> undo_repair(Disk& disk, const std::string& folder) {
   }
   session.discard(*repair);
   return changes;
-}
-
-std::vector<KeptFile> kept_files(const Store& store) {
-  std::vector<KeptFile> files;
-  for (const RepairFolder& repair : store.repairs()) {
-    // Without a journal to say otherwise, any original may be the only copy of its values.
-    std::optional<Strings> only_copies;
-    try_to([&] {
-      only_copies = read_journal(repair.journal()).only_copies;
-      for (std::string& name : *only_copies) name = repair.original(name);
-    });
-    for (const std::string& folder : {repair.originals(), repair.new_files()}) {
-      if (link_status_of(folder).type != FileType::folder) continue;
-      for (const std::string& name : list_folder(folder)) {
-        const std::string path = join_path(folder, name);
-        const bool is_carried_on = repair.is_done() && only_copies && !contains(*only_copies, path);
-        files.push_back({path, link_status_of(path).size, folder == repair.originals() && !is_carried_on});
-      }
-    }
-  }
-  for (const std::string& path : store.discarded()) files.push_back({path, size_of_tree(path), false});
-  return files;
-}
-
-void delete_kept_files(Session& session) {
-  for (const std::string& path : session.store.discarded()) session.disk.remove_tree(path);
-  // Oldest first and renamed first: if this is stopped, every repair that remains can still be undone whole.
-  for (const RepairFolder& repair : session.store.repairs()) {
-    const std::string discarded =
-        join_path(session.store.path(), fmt::format("{}{}", Store::discarded_prefix, repair.number));
-    session.disk.move(repair.path, discarded);
-    session.disk.sync_folder(session.store.path());
-    session.disk.remove_tree(discarded);
-  }
-  session.remove_store_if_empty();
 }
 
 }  // namespace ckpt_doctor

@@ -32,6 +32,12 @@ std::string unescape_name(const std::string& escaped) {
   return name;
 }
 
+template <typename Integer>
+Integer read_integer(const Document& object, const char* key) {
+  if (!object.at(key).is_number_integer()) fail("its {} is not a whole number", key);
+  return object.at(key).get<Integer>();
+}
+
 Document write_files(const std::vector<RecordedFile>& files) {
   Document list = Document::array();
   for (const RecordedFile& file : files) {
@@ -44,9 +50,11 @@ Document write_files(const std::vector<RecordedFile>& files) {
 std::vector<RecordedFile> read_files(const Document& list) {
   std::vector<RecordedFile> files;
   for (const Document& item : list) {
-    RecordedFile& file =
-        files.emplace_back(RecordedFile{unescape_name(item.at("name")), item.at("size"), item.at("modified_ns"), {}});
-    if (item.contains("crc32")) file.crc = item.at("crc32");
+    RecordedFile& file = files.emplace_back(RecordedFile{unescape_name(item.at("name")),
+                                                         read_integer<std::uint64_t>(item, "size"),
+                                                         read_integer<std::int64_t>(item, "modified_ns"),
+                                                         {}});
+    if (item.contains("crc32")) file.crc = read_integer<std::uint32_t>(item, "crc32");
   }
   return files;
 }
@@ -76,18 +84,20 @@ std::string format_journal(const Journal& journal) {
                           {"written", write_files(journal.written)},
                           {"untouched", write_files(journal.untouched)},
                           {"entries", write_names(journal.entries)},
-                          {"only_copies", write_names(journal.only_copies)}};
+                          {"only_copies", write_names(journal.only_copies)},
+                          {"sources", write_names(journal.sources)}};
   return document.dump(1) + "\n";
 }
 
 Journal read_journal(const std::string& path) {
   try {
     const Document document = read_document(path);
-    if (document.at("version").get<std::int64_t>() != journal_version) fail("a later release of ckpt-doctor wrote it");
+    if (read_integer<std::int64_t>(document, "version") != journal_version)
+      fail("a later release of ckpt-doctor wrote it");
     Journal journal{read_files(document.at("removed")), read_files(document.at("written")),
                     read_files(document.at("untouched")), read_names(document.at("entries")),
                     read_names(document.at("only_copies"))};
-
+    if (document.contains("sources")) journal.sources = read_names(document.at("sources"));
     for (const auto* files : {&journal.removed, &journal.written}) {
       for (const RecordedFile& file : *files) {
         if (!is_movable_name(file.name)) fail("it moves the hidden file {}", file.name);
@@ -110,7 +120,8 @@ std::string format_owner(const Owner& owner) {
 std::optional<Owner> read_owner(const std::string& path) {
   try {
     const Document document = read_document(path);
-    return Owner{unescape_name(document.at("host")), document.at("process"), document.at("folder_modified_ns")};
+    return Owner{unescape_name(document.at("host")), read_integer<std::int64_t>(document, "process"),
+                 read_integer<std::int64_t>(document, "folder_modified_ns")};
   } catch (const std::exception&) {
     return std::nullopt;
   }

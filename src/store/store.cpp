@@ -58,7 +58,9 @@ StoreSummary Store::summary() const {
   StoreSummary summary;
   try {
     for (const RepairFolder& repair : repairs()) {
-      summary.size += size_of_tree(repair.originals()) + size_of_tree(repair.new_files());
+      for (const std::string& part : {repair.originals(), repair.new_files()}) {
+        if (link_status_of(part).type == FileType::folder) summary.size += size_of_tree(part);
+      }
       summary.has_unfinished_repair = !repair.is_done();
       summary.has_begun_moving = !repair.is_done() && repair.has_journal();
     }

@@ -32,6 +32,7 @@ class OutputFolder {
   [[nodiscard]] std::string relative(const std::string& folder) const;
   void add_untouched(const std::string& subfolder, std::uint64_t depth);
   void add_files_behind_links();
+  void write_into(Disk& disk, const std::string& partial);
 
   std::string root_;
   std::string destination_;

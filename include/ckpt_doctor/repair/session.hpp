@@ -31,16 +31,29 @@ class Session {
   // Marks an earlier repair as being worked on by this process.
   void take_over(const RepairFolder& repair);
 
+  // Whether another process, having given this one up for dead, has made the repair its own.
+  [[nodiscard]] static bool has_lost(const RepairFolder& repair);
+
+  // Aims for the time that the folder had before an interrupted repair. Only right if nothing was saved since.
+  void adopt_recorded_time() { folder_modified_ns_ = recorded_modified_ns_; }
+  void restore_time();
+
   // Deletes a repair that holds no originals, and the store itself once it is empty.
   void discard(const RepairFolder& repair);
   void remove_store_if_empty();
 
+  // Takes a repair out of those that can be undone, in one step, and returns where its files now are.
+  std::string retire(const RepairFolder& repair);
+
  private:
+  void make_store();
+  void sign(const RepairFolder& repair);
   void require_abandoned(const RepairFolder& repair, Disk::Locking locking) const;
 
   DeferredInterrupts interrupts_;
   Descriptor lock_;
   std::int64_t folder_modified_ns_ = 0;
+  std::int64_t recorded_modified_ns_ = 0;
 };
 
 // Whether a folder is part of a Hugging Face cache, whose snapshots are links to blobs that several models may share.

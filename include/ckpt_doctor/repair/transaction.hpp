@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "ckpt_doctor/repair/disk.hpp"
 #include "ckpt_doctor/repair/plan.hpp"
@@ -26,16 +24,5 @@ Changes finish_interrupted_repair(Disk& disk, const std::string& folder);
 
 // Takes back the last repair, finished or not, and returns what that had changed. Nothing when there is none.
 std::optional<Changes> undo_repair(Disk& disk, const std::string& folder);
-
-struct KeptFile {
-  std::string path;
-  std::uint64_t size = 0;
-  bool is_only_copy = false;
-};
-
-std::vector<KeptFile> kept_files(const Store& store);
-
-// Deletes everything in the store. The only function that deletes an original.
-void delete_kept_files(Session& session);
 
 }  // namespace ckpt_doctor

@@ -31,6 +31,7 @@ struct Journal {
   std::vector<RecordedFile> untouched;  // the other files that the diagnosis rested on
   Strings entries;                      // the names in the folder before the repair
   Strings only_copies;                  // removed files whose values the repaired model does not hold
+  Strings sources;                      // untouched files that the written ones took their values from
 };
 
 // A repair moves nothing hidden. A planted journal could otherwise install a git hook, or rewrite the store.
