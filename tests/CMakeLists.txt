@@ -22,4 +22,5 @@ target_compile_definitions(test_support PRIVATE CKPT_DOCTOR_SOURCE="${PROJECT_SO
 target_link_libraries(test_support PUBLIC ckpt_doctor)
 
 add_suite(units architecture formats values)
+add_suite(repair repair)
 

@@ -1,0 +1,134 @@
+#include <filesystem>
+
+#include "repair/subject.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+TEST(Undo, TakesBackStackedRepairsInTurn) {
+  Subject subject("files/metadata-absent");
+  subject.damage_config();
+  ASSERT_TRUE(ended(subject.fix(subject.disk, {"--ignore", "missing-format-metadata"}), 0));
+  const Files between = subject.files();
+  ASSERT_TRUE(ended(subject.fix(), 0));
+  EXPECT_TRUE(ended(subject.undo(), 0, "1 earlier repair can still be undone"));
+  EXPECT_TRUE(same(subject.files(), between));
+  EXPECT_TRUE(ended(subject.undo(), 0));
+  EXPECT_TRUE(same(subject.files(), subject.original));
+  EXPECT_TRUE(ended(subject.undo(), 2, "no repair to undo\n"));
+}
+
+TEST(Undo, ReachesANestedCheckpointOnlyWhenAsked) {
+  Subject subject;
+  ASSERT_TRUE(ended(subject.fix(), 0));
+  EXPECT_TRUE(ended(run_tool(subject.disk, {"undo", subject.workspace.path()}), 2, "need --recursive"));
+  EXPECT_TRUE(ended(run_tool(subject.disk, {"undo", subject.workspace.path(), "--recursive"}), 0));
+  EXPECT_TRUE(same(subject.files(), subject.original));
+}
+
+TEST(Undo, WorksInACopyWithOtherFileTimes) {
+  for (const char* fixture : {"pickle/sharded", "layout/stray-identical", "layout/missing-index"}) {
+    Subject subject(fixture);
+    ASSERT_TRUE(ended(subject.fix(), 0));
+    const std::string copy = subject.workspace.path("copy");
+    std::filesystem::copy(subject.folder, copy, std::filesystem::copy_options::recursive);
+    for (const auto& [name, bytes] : subject.files()) subject.disk.set_modified(join_path(copy, name), 1);
+    EXPECT_TRUE(ended(run_tool(subject.disk, {"undo", copy}), 0)) << fixture;
+    EXPECT_TRUE(same(snapshot(copy), subject.original));
+  }
+}
+
+TEST(Undo, KeepsConsolidatedWeightsOnceTheRankFilesAreGone) {
+  for (const auto& [fixture, ranks] : {std::pair("distributed/zero1-2rank-bf16opt", "global_step1"),
+                                       std::pair("distributed/dcp-3rank-tied-bf16", "pytorch_model_fsdp_0")}) {
+    Subject subject(fixture);
+    ASSERT_TRUE(ended(subject.fix(), 0));
+    subject.disk.move(subject.path(ranks), subject.workspace.path("ranks"));
+    EXPECT_TRUE(ended(subject.undo(), 2, "only copy"));
+    EXPECT_TRUE(subject.files().contains("model.safetensors"));
+    subject.disk.move(subject.workspace.path("ranks"), subject.path(ranks));
+    EXPECT_TRUE(ended(subject.undo(), 0));
+    EXPECT_TRUE(same(subject.files(), subject.original));
+  }
+}
+
+TEST(Undo, KeepsTheRepairWhenAnOriginalIsLostOrCutShort) {
+  Subject subject;
+  ASSERT_TRUE(ended(subject.fix(), 0));
+  const Files repaired = subject.files();
+  const std::string kept = subject.in_store("1/originals/pytorch_model-00002-of-00002.bin");
+  write_whole_file(kept, "short");
+  EXPECT_TRUE(ended(subject.undo(), 2, "no longer whole"));
+  subject.disk.remove(kept);
+  EXPECT_TRUE(ended(subject.undo(), 2, "no longer whole"));
+  EXPECT_TRUE(same(subject.files(), repaired));
+}
+
+TEST(Undo, LeavesAStrangeFileAmongTheOriginalsToClean) {
+  Subject subject;
+  ASSERT_TRUE(ended(subject.fix(), 0));
+  write_whole_file(subject.in_store("1/originals/.DS_Store"), "a file browser was here");
+  EXPECT_TRUE(ended(subject.undo(), 0));
+  EXPECT_TRUE(same(subject.files(), subject.original));
+  EXPECT_TRUE(status_of(subject.in_store("discarded-1/originals/.DS_Store")).exists());
+  EXPECT_TRUE(ended(subject.fix(), 0));
+}
+
+TEST(Undo, NeverDeletesOriginalsThatLostTheirJournal) {
+  Subject subject;
+  subject.kill_fix_at(Action::rename, "new/");
+  subject.disk.remove(subject.in_store("1/journal.json"));
+  EXPECT_TRUE(ended(subject.undo(), 2, "lost its journal"));
+  EXPECT_TRUE(ended(subject.fix(), 2, "lost its journal"));
+  EXPECT_EQ(list_folder(subject.in_store("1/originals")).size(), 3U);
+}
+
+TEST(Undo, RestoresANameThatIsNotUtf8) {
+  Subject subject("pickle/protocol-4");
+  const std::string lone = subject.path("caf\xE9 100%.bin");
+  subject.disk.move(subject.path("pytorch_model.bin"), lone);
+  subject.start_here();
+  ASSERT_TRUE(ended(run_tool(subject.disk, {"check", lone, "--fix", "--unsafe-fixes"}), 0));
+  ASSERT_FALSE(status_of(lone).exists());
+  EXPECT_TRUE(ended(run_tool(subject.disk, {"undo", lone}), 0));
+  EXPECT_TRUE(same(subject.files(), subject.original));
+}
+
+// The folders in journal-v1/ are never regenerated: users have such stores, and every release must undo them.
+// Each keeps its store in store/, where git does not ignore it.
+TEST(Undo, ReadsEveryVersion1Journal) {
+  for (const char* state : {"finished", "interrupted"}) {
+    Subject subject;
+    subject.disk.remove_tree(subject.folder);
+    std::filesystem::copy(join_path(CKPT_DOCTOR_SOURCE "/tests/repair/journal-v1", state), subject.folder,
+                          std::filesystem::copy_options::recursive);
+    Files wanted = snapshot(subject.path("store/1/originals"));
+    ASSERT_EQ(wanted.size(), 3U);
+    for (const char* name : {"config.json", "generation_config.json"})
+      wanted[name] = read_whole_file(subject.path(name));
+    std::filesystem::create_directories(parent_of(subject.in_store("")));
+    subject.disk.move(subject.path("store"), subject.in_store(""));
+    backdate(subject.folder);
+
+    EXPECT_TRUE(ended(subject.undo(), 0, "undid the last repair")) << state;
+    EXPECT_TRUE(same(subject.files(), wanted));
+    EXPECT_FALSE(subject.has_store());
+  }
+}
+
+TEST(InterruptedRepair, IsCompletedWithoutItsEmptyFolders) {
+  Subject subject;
+  subject.kill_fix_at(Action::rename, "model/pytorch_model");
+  subject.disk.remove(subject.in_store("1/originals"));
+  EXPECT_TRUE(ended(subject.fix(), 0, "Completed a repair"));
+}
+
+TEST(InterruptedRepair, IsNotCopiedToAnOutputFolder) {
+  Subject subject;
+  subject.kill_fix_at(Action::rename, "new/model-00002");
+  EXPECT_TRUE(ended(subject.fix(subject.disk, {"--output", subject.workspace.path("out")}), 1, "interrupted-repair"));
+  EXPECT_EQ(list_folder(subject.workspace.path()), Strings{"model"});
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing
