@@ -125,8 +125,9 @@ void Contest::decide() {
   const auto best = std::find_if(sound_.begin(), sound_.end(), holds_all);
   if (best == sound_.end()) {
     doubt_ = "They hold different weights: one may be the fine-tune, and the other its base or an earlier save.";
-    if (entrants_.size() == 2 && sound_[0]->layout == Layout::indexed && sound_[1]->layout == Layout::single &&
-        sound_[0]->encoding == sound_[1]->encoding)
+    // A --keep that names neither set may be a typo for the one that the guess would set aside.
+    if (context_.options.keep.empty() && entrants_.size() == 2 && sound_[0]->layout == Layout::indexed &&
+        sound_[1]->layout == Layout::single && sound_[0]->encoding == sound_[1]->encoding)
       guess_ = sound_[0];
     return;
   }
@@ -161,7 +162,9 @@ void Contest::conclude(Finding& finding) const {
     const std::string state =
         entrant.flaw.empty() ? fmt::format("complete ({}, {})", count_of(context_.tensors(set).all().size(), "tensor"),
                                            human_size(set.byte_size()))
-                             : "broken, as " + entrant.flaw;
+                             : "broken, as " + (set.files.size() > 1 && entrant.flaw.starts_with("it ")
+                                                    ? "the set" + entrant.flaw.substr(2)
+                                                    : entrant.flaw);
     finding.details.push_back(fmt::format("{}: {}", describe(set), state));
   }
   if (is_redundancy_) finding.details.emplace_back("They hold the same values.");

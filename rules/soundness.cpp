@@ -133,8 +133,8 @@ bool is_bare_index(const WeightSet& set) {
 
 std::string describe(const WeightSet& set) {
   if (set.layout == Layout::single || is_bare_index(set)) return set.name();
-  return fmt::format("the {}{}", set.layout == Layout::loose_shards ? "unindexed " : "",
-                     set.files.size() == 1 ? "shard" : count_of(set.files.size(), "shard"));
+  const std::string noun = set.layout == Layout::loose_shards ? "unindexed shard" : "shard";
+  return "the " + (set.files.size() == 1 ? noun : count_of(set.files.size(), noun));
 }
 
 }  // namespace ckpt_doctor::rules

@@ -89,7 +89,7 @@ void check_modules(const WeightSet& adapter, const std::map<std::string, Matrice
   }
   const auto report = [&](const std::vector<const Tensor*>& tensors, std::string_view what) {
     if (tensors.empty()) return;
-    Finding& finding = findings.add(Severity::error, adapter.name(), "{}: {} {}", adapter.name(),
+    Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} {}", adapter.name(),
                                     count_of(tensors.size(), "module"), what);
     finding.tensors = names_of(tensors);
     finding.details.push_back(summarize_names(finding.tensors, shapes_of(tensors)));
@@ -97,7 +97,7 @@ void check_modules(const WeightSet& adapter, const std::map<std::string, Matrice
   };
   report(unpaired, "with only one of lora_A and lora_B");
   report(untargeted, "outside target_modules, which PEFT silently drops");
-  report(wrong_rank, "with another rank than adapter_config.json gives");
+  report(wrong_rank, "whose rank is not the one in adapter_config.json");
 }
 
 void check(const Context& context, Findings& findings) {

@@ -15,7 +15,7 @@ void check(const Context& context, Findings& findings) {
                    count_of(missing.size(), "file") + (missing.size() == 1 ? " is" : " are"), describe_ranks(*ranks));
   finding.details.push_back(listing(missing, 8));
   finding.help = has_weights ? "the model loads without them, but the run cannot resume from here"
-                             : "look for them on the other nodes of the job, and copy them here";
+                             : "look on the other nodes of the job, and copy what is absent here";
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ void check(const Context& context, Findings& findings) {
       finding.message = fmt::format("{} is not valid JSON: {}", file.name, file.syntax_error);
     } else if (!is_no_object) {
       finding.message = fmt::format("{} is {}, which loaders cannot decode", file.name, file.wrong_encoding);
-      finding.fix = Fix{"write it as plain UTF-8", {edit::Rewrite{file.name}}};
+      finding.fix = Fix{fmt::format("write {} as plain UTF-8", file.name), {edit::Rewrite{file.name}}};
     }
   });
 }

@@ -27,7 +27,7 @@ void check(const Context& context, Findings& findings) {
       findings.add(audience.severity(), names[0], R"({}: no "format": "pt" in the header)", listing(names, 2));
   finding.details.push_back("Refused by " + audience.text() + ".");
   finding.blocks_repair = false;
-  finding.fix = Fix{"add it to the metadata", std::move(edits)};
+  finding.fix = Fix{"add that entry to the metadata", std::move(edits)};
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace {
 void check(const Context& context, Findings& findings) {
   report_defects(context, findings, Defect::Kind::trailing_bytes, [](Finding& finding) {
     if (finding.fix) {
-      finding.fix->summary = "write it again without them";
+      finding.fix->summary = "write the file again, ending at its last tensor";
     } else {
       finding.help = "download or copy it again";
     }

@@ -66,7 +66,7 @@ std::vector<Discrepancy> compare(const Context& context, const WeightSet& set, c
   std::vector<const WeightFile*> shards;
   for (const std::string& name : index.shards) shards.push_back(files_by_name[name]);
 
-  Discrepancy absent{"index-lists-absent-tensor", "lists what no shard holds", {}};
+  Discrepancy absent{"index-lists-absent-tensor", "lists tensors that no shard holds:", {}};
   Discrepancy misplaced{"index-names-wrong-shard", "names the wrong shard for", {}};
   Discrepancy omitted{"index-omits-tensor", "omits", {}};
   std::vector<const Tensor*> listed;
@@ -113,7 +113,7 @@ void check_index(const Context& context, const WeightSet& set, const Index& inde
   const std::vector<Discrepancy> discrepancies = compare(context, set, index);
   if (discrepancies.empty()) {
     if (index.total_size && index.total_size != set.byte_size() && !index.json.rewrite && !set.is_converted &&
-        context.checkpoint.set_aside.empty()) {
+        context.checkpoint.set_aside.empty() && placeholders(context, set).empty()) {
       findings.add(Severity::note, set.name(),
                    "{} gives a total_size of {}, and the tensors take {}; no loader checks it", set.name(),
                    *index.total_size, set.byte_size());

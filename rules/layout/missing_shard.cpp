@@ -33,8 +33,8 @@ void check(const Context& context, Findings& findings) {
             std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
           finding.tensors.push_back(entry.tensor);
       }
-      finding.details.push_back(fmt::format("Lost with it: {}: {}", count_of(finding.tensors.size(), "tensor"),
-                                            summarize_names(finding.tensors)));
+      finding.details.push_back(
+          fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"), summarize_names(finding.tensors)));
     }
     finding.help = context.checkpoint.staged ? "git add " + shell_quote(join_path(context.checkpoint.folder, absent[0]))
                                              : "copy or download what is absent";

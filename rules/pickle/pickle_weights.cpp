@@ -1,5 +1,6 @@
 #include "ckpt_doctor/engine/rule.hpp"
 #include "rewriting.hpp"
+#include "soundness.hpp"
 
 namespace ckpt_doctor::rules::pickle_weights {
 namespace {
@@ -22,7 +23,7 @@ void note_refusal(const Context& context, const WeightSet& set, std::string_view
 void check(const Context& context, Findings& findings) {
   for (const WeightSet* set : context.primary_sets()) {
     if (!set->is_pickle() || !set->is_intact()) continue;
-    Finding& finding = findings.add(Severity::warning, set->name(), "the weights in {} are a pickle", set->name());
+    Finding& finding = findings.add(Severity::warning, set->name(), "the weights in {} are a pickle", describe(*set));
     if (set->files[0].format == FileFormat::torch_legacy)
       note_refusal(context, *set, "legacy-pickle", "Its format, from before torch 1.6,", finding);
     const auto& tensors = context.tensors(*set).all();

@@ -1,4 +1,5 @@
 #include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/loaders/unpicklers.hpp"
 
 namespace ckpt_doctor::rules::unconvertible_pickle {
 namespace {
@@ -16,7 +17,9 @@ void check(const Context& context, Findings& findings) {
       const Severity severity = worst.kind == OpaqueEntry::Kind::unusable ? Severity::error : Severity::warning;
       Finding& finding = findings.add(severity, file.name, "{} {} {}, and cannot be converted", file.name,
                                       worst.name.empty() ? "is" : "holds", worst.what);
-      finding.help = "load it in Python and save a state dict of dense tensors";
+      const auto runs_code = [](const PickleUse& use) { return is_known_to_run_code(use.name); };
+      if (std::none_of(file.pickle->globals.begin(), file.pickle->globals.end(), runs_code))
+        finding.help = "if you trust its source, load it in Python and save a state dict of dense tensors";
       if (worst.name.empty()) continue;
       Strings labels;
       for (const OpaqueEntry& entry : entries) {

@@ -53,7 +53,7 @@ void check_others(const Context& context, Findings& findings) {
     }
     if (unknown.empty()) continue;
     findings.add(Severity::note, file->name, "{} names {}, which this tool does not know", file->name, listing(unknown))
-        .help = "loading that file runs their code, so load it only if you trust its source";
+        .help = "loading that file can run what it names, so load it only if you trust its source";
   }
 }
 

@@ -113,14 +113,14 @@ void check_twins(const Context& context, const WeightSet& set, const std::string
   const bool may_be_meant = !is_decided(audit) && 2 * diverged.size() > all.size();
   const bool loads_as_it_is = diverged.empty() && is_complete(audit);
   Finding& finding = findings.add(may_be_meant || loads_as_it_is ? Severity::warning : Severity::error, set.name(),
-                                  "{}: {} stand both with and without the prefix {}", describe(set),
+                                  "{}: {} stand both with and without the prefix `{}`", describe(set),
                                   count_of(all.size(), "tensor"), prefix);
   finding.tensors = diverged.empty() ? all : diverged;
   if (diverged.empty()) {
     finding.details.push_back(summarize_names(all));
     if (!unwrapped.moved.empty())
       finding.details.push_back(
-          fmt::format("Found only under {}, where loaders do not look: {}", prefix, listing(unwrapped.moved)));
+          fmt::format("Found only under `{}`, where loaders do not look: {}", prefix, listing(unwrapped.moved)));
     return offer_fix(context, set, std::move(unwrapped), finding);
   }
   finding.details.push_back(
@@ -145,7 +145,7 @@ void check_doubled(const Context& context, const WeightSet& set, Findings& findi
   const Audit& audit = context.audit(set);
   if (attribute == "model" || 4 * wrapped.size() < 3 * tensors.size()) return;
   if (audit.matched > 0 && context.audit_renamed(set, names).matched <= audit.matched) return;
-  Finding& finding = findings.add(Severity::error, set.name(), "{}: {} start with {}", describe(set),
+  Finding& finding = findings.add(Severity::error, set.name(), "{}: {} start with `{}`", describe(set),
                                   count_of(wrapped.size(), "name"), doubled);
   finding.tensors = wrapped;
   finding.details.emplace_back("Loaders find none of them, and leave the model at its initial values.");

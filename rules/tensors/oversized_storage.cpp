@@ -21,7 +21,7 @@ void check(const Context& context, Findings& findings) {
     }
     if (wasted * 10 <= stored) continue;
     findings
-        .add(Severity::warning, set->name(), "{} stores {}, of which no tensor uses {}", set->name(),
+        .add(Severity::warning, set->name(), "{} stores {}, and no tensor uses {} of that", set->name(),
              human_size(stored), human_size(wasted))
         .fix = conversion(context, *set);
   }

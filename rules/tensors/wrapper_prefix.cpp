@@ -66,12 +66,12 @@ Strings removed_segments(const Strings& before, const Strings& after) {
     for (auto segment = old.rbegin(); segment != old.rend(); ++segment) {
       if (next != kept.rend() && *next == *segment) {
         ++next;
-        if (!removed.empty()) segments.insert(std::exchange(removed, ""));
+        if (!removed.empty()) segments.insert("`" + std::exchange(removed, "") + "`");
       } else {
         removed.insert(0, std::string(*segment) + ".");
       }
     }
-    if (!removed.empty()) segments.insert(removed);
+    if (!removed.empty()) segments.insert("`" + removed + "`");
   }
   return {segments.begin(), segments.end()};
 }
@@ -86,8 +86,8 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   if (wrapped.empty()) return;
   const std::string segments = listing(removed_segments(before, after));
   const Severity severity = set.family == Family::standalone ? Severity::warning : Severity::error;
-  Finding& finding = findings.add(severity, set.name(), "{}: {} carry a wrapper's {}", describe(set),
-                                  count_of(wrapped.size(), "name"), segments);
+  Finding& finding = findings.add(severity, set.name(), "{}: a training wrapper left {} in {}", describe(set), segments,
+                                  count_of(wrapped.size(), "name"));
   finding.tensors = wrapped;
   finding.details.push_back(summarize_names(wrapped));
   finding.details.emplace_back("Loaders do not find them, and leave those weights at their initial values.");

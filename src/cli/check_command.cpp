@@ -63,6 +63,22 @@ class CheckCommand {
       if (outcomes_[i].verdict == Verdict::damaged && !invocation_.staged)
         outcomes_[i].sound_sibling = newest_sound_sibling(outcomes_[i].folder, settings.options);
     }
+    for (std::size_t i = outcomes_.size(); i > first; --i) judge_by_components(i - 1);
+  }
+
+  // A pipeline loads only if its components do.
+  void judge_by_components(std::size_t place) {
+    Outcome& pipeline = outcomes_[place];
+    const Strings& components = components_.at(pipeline.path);
+    if (components.empty() || pipeline.verdict != Verdict::healthy) return;
+    for (const std::string& name : components) {
+      const std::string path = join_path(pipeline.folder == "." ? "" : pipeline.folder, name);
+      for (const Outcome& part : std::span(outcomes_).subspan(place + 1)) {
+        if (part.path != path || part.verdict == Verdict::healthy || part.verdict == Verdict::repaired) continue;
+        pipeline.unsound_components.push_back(name);
+        pipeline.verdict = std::max(pipeline.verdict, part.verdict);
+      }
+    }
   }
 
   void examine(Checkpoint checkpoint, const Options& options, bool may_write) {
@@ -73,7 +89,9 @@ class CheckCommand {
         settle_interrupted_repair(surroundings_.disk, outcome)) {
       checkpoint = scan_checkpoint(*tree_, checkpoint.folder, checkpoint.lone_file);
     }
+    components_[outcome.path] = checkpoint.components;
     outcome.fix_command = fix_command(checkpoint, options);
+    const std::string keep_flag = holds_kept_file(checkpoint, options) ? " --keep " + shell_quote(options.keep) : "";
     if (!options.keep.empty() && !holds_kept_file(checkpoint, options) && (may_write || !invocation_.fix)) {
       outcome.remarks.push_back(fmt::format("--keep {} names no weight file of {}.", options.keep, outcome.path));
     }
@@ -84,6 +102,11 @@ class CheckCommand {
     Diagnosis diagnosis = diagnose(std::move(checkpoint), options, all_rules());
     outcome.findings = std::move(diagnosis.findings);
     outcome.verdict = diagnosis.verdict;
+    // While a choice is open, the commands that are suggested bring their own --keep.
+    if (std::all_of(outcome.findings.begin(), outcome.findings.end(), [](const Finding& finding) {
+          return finding.choices.empty() || (finding.fix && finding.fix->is_safe());
+        }))
+      outcome.fix_command += keep_flag;
     outcome.is_blocked = diagnosis.is_blocked;
     outcome.remarks.insert(outcome.remarks.end(), diagnosis.remarks.begin(), diagnosis.remarks.end());
     if (outcome.verdict == Verdict::healthy && (!outcome.written.empty() || !outcome.removed.empty()))
@@ -108,7 +131,7 @@ class CheckCommand {
     const std::string path = checkpoint.path();
     std::string command = "ckpt-doctor check " + shell_quote(path.starts_with('-') ? "./" + path : path) + " --fix" +
                           invocation_.shaping_flags;
-    if (holds_kept_file(checkpoint, options)) command += " --keep " + shell_quote(options.keep);
+
     const bool is_lone_pickle =
         !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
     if (!options.writes_elsewhere &&
@@ -175,6 +198,7 @@ class CheckCommand {
   std::vector<Outcome> outcomes_;
   std::map<std::string, bool> seen_;  // and whether it could be written to
   std::set<std::string> superseded_;
+  std::map<std::string, Strings> components_;  // by the path of each outcome
   std::map<std::string, std::string> sound_children_;
   Strings failures_;
   bool has_stopped_ = false;  // by Ctrl-C

@@ -143,7 +143,7 @@ unsigned parse_jobs(std::string_view source, const std::string& text) {
 Invocation parse_invocation(const Strings& arguments) {
   Invocation invocation;
   // A pasted error may begin with dashes, or hold anything else that looks like a flag.
-  if (arguments.size() >= 2 && arguments[0] == "explain" &&
+  if (arguments.size() >= 2 && arguments[0] == "explain" && !is_one_of(arguments.back(), {"--help", "-h"}) &&
       (!arguments[1].starts_with('-') || arguments[1].find_first_of(" \n") != std::string::npos)) {
     invocation.command = "explain";
     invocation.operands.assign(arguments.begin() + 1, arguments.end());

@@ -138,7 +138,9 @@ std::string inspection_as_text(const std::vector<Checkpoint>& checkpoints) {
   for (const Checkpoint& checkpoint : checkpoints) {
     if (!lines.empty()) lines.emplace_back();
     lines.push_back(checkpoint.path());
-    if (checkpoint.sets.empty()) lines.emplace_back("  no weights that this tool reads");
+    if (!checkpoint.components.empty()) lines.push_back("  components: " + listing(checkpoint.components, 10));
+    if (checkpoint.sets.empty() && checkpoint.components.empty())
+      lines.emplace_back("  no weights that this tool reads");
     for (const WeightSet& set : checkpoint.sets) add_set(checkpoint, set, lines);
     if (!checkpoint.training_state.empty())
       lines.push_back("  training state: " + listing(checkpoint.training_state, 10));

@@ -49,6 +49,13 @@ class TextReport {
     text_ += "  " + styled("36", label) + " " + printable(text) + "\n";
   }
 
+  // One fix may cure several findings, and is told once, unless it says more than before.
+  bool is_news(const Outcome& outcome, const Fix& fix) {
+    const std::string key = outcome.path + ": " + fix.summary;
+    const auto next = told_fixes_.lower_bound(key);
+    return (next == told_fixes_.end() || !next->starts_with(key)) && told_fixes_.insert(key).second;
+  }
+
   void add_finding(const Outcome& outcome, const Finding& finding) {
     constexpr std::array colours{"1;34", "1;33", "1;31"};
     const std::string_view colour = is_fixed(finding) ? "1;32" : colours.at(static_cast<std::size_t>(finding.severity));
@@ -56,16 +63,14 @@ class TextReport {
         styled(colour, fmt::format("{}[{}]", is_fixed(finding) ? "fixed" : name_of(finding.severity), finding.rule));
     text_ += styled("1", ": " + finding.message) + "\n";
     for (const std::string& detail : is_fixed(finding) ? Strings() : finding.details) line("  " + detail);
-    // One fix may cure several findings, and is told once.
-    if (finding.fix && finding.severity != Severity::note &&
-        told_fixes_.insert(outcome.path + finding.fix->summary).second) {
+    if (finding.fix && finding.severity != Severity::note && is_news(outcome, *finding.fix)) {
       labelled(finding.fix->is_safe() || is_fixed(finding) ? "fix:" : "unsafe fix:", finding.fix->summary);
       if (!finding.fix->is_safe()) labelled("assumes:", finding.fix->guess);
     }
     if (!finding.help.empty()) labelled("help:", finding.help);
     if (!is_fixed(finding)) {
       for (const std::string& command : choice_commands(outcome, finding))
-        labelled(has(command, " diff ") ? "compare:" : "choose:", command);
+        labelled(command.starts_with("ckpt-doctor diff ") ? "compare:" : "choose:", command);
     }
     text_ += '\n';
   }
@@ -118,6 +123,8 @@ class TextReport {
   }
 
   static std::string verdict_text(const Outcome& outcome) {
+    if (!outcome.unsound_components.empty())
+      return fmt::format("{}, because of {}.", name_of(outcome.verdict), listing(outcome.unsound_components));
     const std::string open = tally(outcome);
     const std::string rest = open.empty() ? "." : ", with " + open + ".";
     switch (outcome.verdict) {
@@ -127,9 +134,8 @@ class TextReport {
         return "repaired" + rest;
       case Verdict::repairable:
         return open +
-               (any_open(outcome, [](const Finding& finding) { return !finding.fix; })
-                    ? "; what has a fix is repairable."
-                    : ", repairable.") +
+               (any_open(outcome, [](const Finding& finding) { return !finding.fix; }) ? ", partly repairable."
+                                                                                       : ", repairable.") +
                " Your weights are intact.";
       case Verdict::needs_choice:
         return open + ". The repair needs your choice.";

@@ -26,8 +26,9 @@ struct Outcome {
   bool is_dry_run = false;  // `written` and `removed` are only planned
   std::uint64_t needed_space = 0;
 
-  std::string fix_command;    // the command that repairs it, before any choice
-  std::string sound_sibling;  // of a damaged checkpoint
+  std::string fix_command;     // the command that repairs it, before any choice
+  std::string sound_sibling;   // of a damaged checkpoint
+  Strings unsound_components;  // of a pipeline that has no fault of its own, and takes its verdict from them
 };
 
 // Strings from files are escaped in every format, so that they cannot steer a terminal or forge an annotation.
