@@ -23,4 +23,6 @@ target_link_libraries(test_support PUBLIC ckpt_doctor)
 
 add_suite(units architecture formats values)
 add_suite(repair repair)
+add_suite(fixtures fixtures rules)
+add_suite(commands cli distributed)
 

@@ -1,0 +1,57 @@
+#include "support/folder_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+class Output : public FolderTest {
+ protected:
+  std::string output = workspace.path("out");
+};
+
+TEST_F(Output, GetsTheRepairAndTheOtherFilesAndLeavesTheSource) {
+  start_from("tensors/wrapper-prefix-stacked");
+  put("README.md", "a model card");
+  const auto before = snapshot(model);
+  expect_repair({"--output", output});
+  EXPECT_TRUE(snapshot(model) == before);
+  EXPECT_EQ(load_saved(output), load_saved(fixture_path("tensors/wrapper-prefix-stacked/want")));
+  EXPECT_EQ(read_whole_file(output + "/README.md"), "a model card");
+  EXPECT_EQ(run_tool({output, "--strict"}).status, 0);
+}
+
+TEST_F(Output, MakesARenameBesideOptimizerStateSafe) {
+  start_from("tensors/wrapper-prefix-beside-optimizer");
+  expect_repair({"--output", output});
+  EXPECT_EQ(load_saved(output), load_saved(fixture_path("tensors/wrapper-prefix-beside-optimizer/want")));
+  EXPECT_FALSE(status_of(output + "/optimizer.pt").exists());
+}
+
+TEST_F(Output, TurnsALoneTrainingFileIntoSafetensors) {
+  for (const std::string extension : {"pt", "pth", "ckpt"}) {
+    TorchSave save;
+    const std::string root = py::fields({{"state_dict", save.state_dict(llama())}, {"epoch", py::integer(2)}});
+    model = workspace.path("run/last." + extension);
+    put_file(model, save.archive(root));
+    output = workspace.path(extension);
+    expect_repair({"--output", output});
+    EXPECT_THAT(list_folder(output), ElementsAre("model.safetensors"));
+    EXPECT_EQ(load_saved(output), llama());
+  }
+}
+
+TEST_F(Output, IsNotCreatedByADryRunOrARefusal) {
+  start_from("pickle/sharded");
+  EXPECT_EQ(check({"--fix", "--dry-run", "--output", output}).status, 0);
+  EXPECT_EQ(run_tool({fixture_path("layout/missing-shard/model"), "--fix", "--output", output}).status, 1);
+  EXPECT_FALSE(status_of(output).exists());
+}
+
+TEST_F(Output, NeverReplacesAFile) {
+  start_from("pickle/sharded");
+  put_file(output + "/config.json", "mine");
+  EXPECT_EQ(check({"--fix", "--output", output}).status, 2);
+  EXPECT_THAT(snapshot(output), ElementsAre(::testing::Pair("config.json", "mine")));
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing

@@ -1,0 +1,158 @@
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include "distributed/zero_save.hpp"
+#include "support/folder_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+class Zero : public FolderTest {
+ protected:
+  static StateDict weights_at(unsigned step) {
+    Dice dice(step);
+    return {{"proj.weight", dice.floats({5, 3})}, {"proj.bias", dice.floats({5})}};
+  }
+
+  void save_step(unsigned step, ZeroSave save = {}) const {
+    if (save.groups.empty()) save.groups = {weights_at(step)};
+    save.write(in_model(fmt::format("global_step{}", step)));
+    put("latest", fmt::format("global_step{}", step));
+  }
+};
+
+TEST_F(Zero, RandomModelsComeBackFromRandomPartitions) {
+  for (unsigned seed = 0; seed < 45; ++seed) {
+    Dice dice(seed);
+    ZeroSave save{.stage = 1 + seed % 3, .rank_count = dice.between(1, 13)};
+    SCOPED_TRACE(fmt::format("seed {}: stage {}, {} ranks", seed, save.stage, save.rank_count));
+    StateDict wanted;
+    const auto add_parameters = [&](StateDict& into, std::uint64_t count) {
+      for (; count > 0; --count) {
+        Shape shape(dice.between(0, 3));
+        for (std::uint64_t& size : shape) size = dice.between(2, 7);
+        const std::string name = fmt::format("part_{}.weight", wanted.size());
+        wanted[name] = into[name] = dice.floats(shape);
+      }
+    };
+    save.groups.resize(dice.between(1, 3));
+    for (StateDict& group : save.groups) add_parameters(group, dice.between(1, 4));
+    add_parameters(save.frozen, dice.between(0, 2));
+    if (dice.flip()) wanted["steps"] = save.buffers["steps"] = {DType::i64, {1}, dice.bytes(8)};
+    if (dice.flip()) {
+      save.more_model_fields = {{"shared_params", py::fields({{"alias.weight", py::text("part_0.weight")}})}};
+      wanted["alias.weight"] = wanted.at("part_0.weight");
+    }
+
+    model = workspace.path(std::to_string(seed));
+    save_step(1, save);
+    const auto rank_files = snapshot(in_model("global_step1"));
+    expect_repair();
+    EXPECT_EQ(load_saved(model), wanted);
+    EXPECT_TRUE(snapshot(in_model("global_step1")) == rank_files);
+  }
+}
+
+TEST_F(Zero, FollowsLatestAsItMovesOn) {
+  save_step(20);
+  save_step(3);
+  EXPECT_THAT(check().out, HasSubstr("Other steps here: global_step20"));
+  expect_repair();
+  EXPECT_EQ(load_saved(model), weights_at(3));
+  EXPECT_EQ(check({"--strict"}).status, 0);
+
+  put("latest", "global_step20\n");
+  EXPECT_THAT(outline(), HasSubstr("repairable error[stale-consolidation]"));
+  expect_repair();
+  EXPECT_EQ(load_saved(model), weights_at(20));
+}
+
+TEST_F(Zero, ReplacingTheOnlyCopyOfAStepIsUnsafe) {
+  save_step(1);
+  expect_repair();
+  save_step(2);
+  std::filesystem::remove_all(in_model("global_step1"));
+  expect_refusal({});
+  expect_repair({"--unsafe-fixes"});
+  EXPECT_EQ(load_saved(model), weights_at(2));
+}
+
+TEST_F(Zero, WithoutLatestTheHighestStepIsAGuess) {
+  save_step(9);
+  save_step(10);
+  std::filesystem::remove(in_model("latest"));
+  put("config.json", R"({"model_type": "custom_net"})");
+  expect_refusal({});
+  expect_repair({"--unsafe-fixes"});
+  EXPECT_EQ(load_saved(model), weights_at(10));
+}
+
+TEST_F(Zero, ATagFolderCanBeNamedDirectly) {
+  save_step(1);
+  model = in_model("global_step1");
+  expect_repair();
+  EXPECT_EQ(load_saved(model), weights_at(1));
+}
+
+TEST_F(Zero, RefusesACastThatOverflows) {
+  save_step(1, {.groups = {{{"w.weight", {DType::f32, {2}, raw_bytes<float>({1.0F, 65536.0F})}}}}});
+  expect_refusal({"--dtype", "float16"});
+  EXPECT_THAT(check({"--dtype", "float16", "--fix"}).rules(), Contains("cast-overflow"));
+  EXPECT_THAT(check({"--dtype", "float16", "--deep"}).rules(), Contains("cast-overflow"));
+  expect_repair({"--dtype", "bfloat16"});
+  EXPECT_EQ(load_saved(model).at("w.weight"), (Array{DType::bf16, {2}, raw_bytes<std::uint16_t>({0x3F80, 0x4780})}));
+}
+
+TEST_F(Zero, NamesTheAbsentRank) {
+  save_step(1, {.stage = 2, .rank_count = 3});
+  std::filesystem::remove(in_model("global_step1/zero_pp_rank_2_mp_rank_00_optim_states.pt"));
+  EXPECT_EQ(outline(), "damaged error[missing-rank]");
+  EXPECT_THAT(check().out, HasSubstr("zero_pp_rank_2_mp_rank_00_optim_states.pt"));
+  expect_refusal();
+}
+
+TEST_F(Zero, RefusesRanksOfTwoSaves) {
+  save_step(1, {.rank_count = 3});
+  save_step(1, {.rank_count = 2});
+  EXPECT_THAT(check().out, HasSubstr("from one save"));
+  expect_refusal();
+}
+
+TEST_F(Zero, RefusesOtherParallelLayoutsAndNamesATool) {
+  struct Layout {
+    std::string file;
+    py::Items fields;
+    std::string reason;
+  };
+  const std::vector<Layout> layouts{
+      {"mp_rank_01_model_states.pt", {}, "tensor parallelism"},
+      {"", {{"mp_world_size", py::integer(2)}}, "tensor parallelism"},
+      {"layer_01-model_00-model_states.pt", {}, "pipeline parallelism"},
+      {"", {{"checkpoint_parallel_dimensions", py::fields({{"pp_degree", py::integer(2)}})}}, "pipeline parallelism"},
+      {"layer_0_expert_1_mp_rank_00_model_states.pt", {}, "expert parallelism"},
+      {"expp_rank_0_mp_rank_00_optim_states.pt", {}, "expert parallelism"},
+      {"offloaded_tensors/rank0/0.swp", {}, "NVMe"}};
+  for (const Layout& layout : layouts) {
+    std::filesystem::remove_all(model);
+    save_step(1, {.stage = 2, .more_model_fields = layout.fields});
+    if (!layout.file.empty()) put("global_step1/" + layout.file, torch_file_of({}));
+    EXPECT_THAT(check().out,
+                AllOf(HasSubstr(layout.reason), ::testing::ContainsRegex("ds_to_universal|save_16bit_model")));
+    expect_refusal();
+  }
+}
+
+TEST_F(Zero, AThousandRanksNeedFewOpenFiles) {
+  const StateDict wanted{{"proj.weight", Dice(1).floats({50, 41})}};
+  save_step(1, {.rank_count = 1024, .groups = {wanted}});
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit few{256, usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &few), 0);
+  expect_repair();
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &usual), 0);
+  EXPECT_EQ(load_saved(model), wanted);
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing
