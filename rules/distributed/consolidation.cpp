@@ -56,8 +56,15 @@ std::string describe_ranks(const WeightSet& distributed) {
                      ranks);
 }
 
+void mention_other_steps(const Distribution& distribution, Finding& finding) {
+  if (!distribution.other_tags.empty())
+    finding.details.push_back(fmt::format("Other steps here: {}. To use one, write its name into `latest`.",
+                                          listing(distribution.other_tags)));
+}
+
 void offer_consolidation(const Context& context, const WeightSet& distributed, Finding& finding) {
   const Distribution& distribution = distributed.distribution.value();
+  mention_other_steps(distribution, finding);
   if (!distribution.refusal.empty()) {
     finding.details.push_back(fmt::format("This tool cannot merge it: {}.", distribution.refusal));
     finding.help = distribution.advice;
@@ -83,9 +90,7 @@ void offer_consolidation(const Context& context, const WeightSet& distributed, F
   fix.summary = fmt::format("consolidate {} into {}{}safetensors, leaving the rank files as they are",
                             distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
                             dtype ? " " : "");
-  if (!distribution.other_tags.empty())
-    finding.details.push_back(fmt::format("Other steps here: {}. To use one, write its name into `latest`.",
-                                          listing(distribution.other_tags)));
+
   if (distribution.is_tag_guessed)
     fix.guess = fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag);
   if (distribution.are_shapes_inferred && !is_decided(context.audit(distributed))) {

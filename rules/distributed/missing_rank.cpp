@@ -13,7 +13,12 @@ void check(const Context& context, Findings& findings) {
   Finding& finding =
       findings.add(has_weights ? Severity::note : Severity::error, ranks->name(), "{} absent from {}",
                    count_of(missing.size(), "file") + (missing.size() == 1 ? " is" : " are"), describe_ranks(*ranks));
-  finding.details.push_back(listing(missing, 8));
+  if (missing[0].ends_with('/')) {
+    finding.message = fmt::format("`latest` names {}, and its rank files are not here", ranks->name());
+  } else {
+    finding.details.push_back(listing(missing, 8));
+  }
+  if (ranks->distribution && !has_weights) mention_other_steps(*ranks->distribution, finding);
   finding.help = has_weights ? "the model loads without them, but the run cannot resume from here"
                              : "look on the other nodes of the job, and copy what is absent here";
 }

@@ -1,6 +1,17 @@
 #include "files/defects.hpp"
 
+#include "distributed/consolidation.hpp"
+
 namespace ckpt_doctor::rules {
+
+namespace {
+
+// Whether a file stops the consolidation of a folder that has no other weights.
+bool holds_only_weights(const Context& context, const WeightSet& ranks, const WeightFile& file) {
+  return ranks.distribution && ranks.distribution->refusal.starts_with(file.name) && !has_own_weights(context, ranks);
+}
+
+}  // namespace
 
 void for_each_json_file(const Context& context, const std::function<void(const JsonFile&, Severity, bool)>& visit) {
   for (const JsonFile& file : context.checkpoint.json_files) {
@@ -37,13 +48,14 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
     finding.blocks_repair = finding.blocks_repair && decides_model;
     complete(finding);
   });
-  const bool has_weights = !context.checkpoint.sets.empty();
+  const WeightSet* ranks = distributed_set(context.checkpoint);
   for (const WeightFile& file : context.checkpoint.other_pickles) {
     const Defect* defect = file.defect(kind);
     if (defect == nullptr) continue;
-    Finding& finding = report(file.name, *defect, has_weights ? Severity::warning : Severity::error);
-    if (has_weights)
-      finding.details.emplace_back("Loading the model does not need this file; resuming the training may.");
+    const bool is_spare =
+        !context.checkpoint.sets.empty() && !(ranks != nullptr && holds_only_weights(context, *ranks, file));
+    Finding& finding = report(file.name, *defect, is_spare ? Severity::warning : Severity::error);
+    if (is_spare) finding.details.emplace_back("Loading the model does not need this file; resuming the training may.");
     complete(finding);
   }
 }

@@ -21,6 +21,7 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
                   : findings.add(severity_under(context, version, Severity::warning), model.home_of(names),
                                  "{} has no place for {}{}", audit.class_name, count, qualifier(context, version));
   finding.details.push_back(summarize_names(names));
+  if (!are_skipped) finding.details.emplace_back("transformers leaves that out of the model, and only logs it.");
   finding.tensors = std::move(names);
   return true;
 }

@@ -23,7 +23,8 @@ void note_refusal(const Context& context, const WeightSet& set, std::string_view
 void check(const Context& context, Findings& findings) {
   for (const WeightSet* set : context.primary_sets()) {
     if (!set->is_pickle() || !set->is_intact()) continue;
-    Finding& finding = findings.add(Severity::warning, set->name(), "the weights in {} are a pickle", describe(*set));
+    Finding& finding = findings.add(Severity::warning, set->name(), "the weights in {} are {}", describe(*set),
+                                    set->files.size() > 1 ? "pickles" : "a pickle");
     if (set->files[0].format == FileFormat::torch_legacy)
       note_refusal(context, *set, "legacy-pickle", "Its format, from before torch 1.6,", finding);
     const auto& tensors = context.tensors(*set).all();
@@ -31,7 +32,7 @@ void check(const Context& context, Findings& findings) {
       note_refusal(context, *set, "pickled-gaps-or-scalars", "Its scalars, booleans or sliced views", finding);
     }
     finding.fix = conversion(context, *set);
-    if (finding.fix)
+    if (finding.fix && set->family != Family::standalone)
       finding.help =
           fmt::format("after the repair, code that opens {} by name must change; from_pretrained needs no change",
                       set->files[0].name);

@@ -24,6 +24,8 @@ std::string read_log(std::istream& in) {
 ExitStatus run_explain(const Invocation& invocation, Surroundings& surroundings) {
   const std::vector<Rule>& rules = all_rules();
   if (invocation.format != "text") {
+    if (!invocation.operands.empty())
+      fail("--format {} prints every rule, and takes no other argument", invocation.format);
     surroundings.out << (invocation.format == "man" ? rule_reference_as_man(rules) : rule_reference_as_markdown(rules));
     return no_error_remains;
   }

@@ -35,17 +35,18 @@ po::options_description describe_flags() {
   const auto one = [](const char* name) { return po::value<std::string>()->value_name(name); };
   const auto list = [] { return po::value<Strings>()->value_name("LIST"); };
   po::options_description flags("Options", 100);
-  flags.add_options()                                                                                             //
-      ("fix", "apply safe repairs; the originals are kept")                                                       //
-      ("unsafe-fixes", "with --fix: also those that rest on a stated guess")                                      //
-      ("keep", one("FILE"), "of rival weight sets, keep the one with this file")                                  //
-      ("keep-tied", "store every name of a tie, for strict load_state_dict")                                      //
-      ("recursive", "with --fix, undo or clean: also nested checkpoints")                                         //
-      ("dry-run", "with --fix: show the plan and the space it needs; write nothing")                              //
-      ("output", one("DIR"), "with --fix: write the repaired folder there, and leave PATH alone")                 //
-      ("dtype", one("TYPE"), "for floats rebuilt from rank files: float32, bfloat16 or float16")                  //
-      ("deep", "also read every value")                                                                           //
-      ("target", list(), "more loaders that must work: transformers4, transformers5, vllm, llama.cpp, mergekit")  //
+  flags.add_options()                                                                              //
+      ("fix", "apply safe repairs; the originals are kept")                                        //
+      ("unsafe-fixes", "with --fix: also those that rest on a stated guess")                       //
+      ("keep", one("FILE"), "of rival weight sets, keep the one with this file")                   //
+      ("keep-tied", "store every name of a tie, for strict load_state_dict")                       //
+      ("recursive", "with --fix, undo or clean: also nested checkpoints")                          //
+      ("dry-run", "with --fix: show the plan and the space it needs; write nothing")               //
+      ("output", one("DIR"), "with --fix: write the repaired folder there, and leave PATH alone")  //
+      ("dtype", one("TYPE"), "for floats rebuilt from rank files: float32, bfloat16 or float16")   //
+      ("deep", "also read every value")                                                            //
+      ("target", list(),
+       "more loaders that must work: transformers4, transformers4.39, transformers5, vllm, llama.cpp, mergekit")  //
       ("select", list(), "report only these rules")                                                               //
       ("ignore", list(), "do not report these rules")                                                             //
       ("strict", "warnings fail too")                                                                             //
@@ -144,6 +145,7 @@ Invocation parse_invocation(const Strings& arguments) {
   Invocation invocation;
   // A pasted error may begin with dashes, or hold anything else that looks like a flag.
   if (arguments.size() >= 2 && arguments[0] == "explain" && !is_one_of(arguments.back(), {"--help", "-h"}) &&
+      !(arguments.size() > 2 && arguments[2].starts_with("--format")) &&
       (!arguments[1].starts_with('-') || arguments[1].find_first_of(" \n") != std::string::npos)) {
     invocation.command = "explain";
     invocation.operands.assign(arguments.begin() + 1, arguments.end());

@@ -57,7 +57,7 @@ class Engine {
     if (store_.has_begun_moving || (store_.has_unfinished_repair && diagnosis.verdict == Verdict::healthy))
       diagnosis.verdict = Verdict::repairable;
     if (!hidden_blockers_.empty()) {
-      diagnosis.verdict = Verdict::damaged;
+      diagnosis.verdict = std::max(diagnosis.verdict, is_damage_hidden_ ? Verdict::damaged : Verdict::needs_choice);
       diagnosis.remarks.push_back(
           fmt::format("Nothing is repaired or compared with the architecture, because of {}, which you left out.",
                       listing({hidden_blockers_.begin(), hidden_blockers_.end()})));
@@ -87,6 +87,7 @@ class Engine {
   bool run_pass(bool allows_unsafe) {
     for (Record& record : records_) record.stands = false;
     hidden_blockers_.clear();
+    is_damage_hidden_ = false;
     const Context context(checkpoint_, options_);
     for (const Stage stage : {Stage::files, Stage::layout, Stage::tensors, Stage::model, Stage::values}) {
       const bool is_masked =
@@ -130,6 +131,7 @@ class Engine {
         records_.push_back({std::move(finding), stage});
       } else if (finding.blocks_repair && stage <= Stage::layout) {
         hidden_blockers_.insert(finding.rule);
+        is_damage_hidden_ = is_damage_hidden_ || finding.choices.empty();
       }
     }
   }
@@ -156,7 +158,10 @@ class Engine {
     for (Record& record : records_) {
       if (record.stands) continue;
       Finding& finding = record.finding;
-      if (!record.was_applied && removals_.contains(finding.file)) finding.fix = removals_.at(finding.file);
+      if (!record.was_applied && removals_.contains(finding.file)) {
+        finding.fix = removals_.at(finding.file);
+        if (is_planned) finding.help.clear();  // it was about getting the file back
+      }
       if (!finding.fix) continue;
       record.was_applied = true;
       finding.fix->is_planned = finding.fix->is_planned || is_planned;
@@ -187,6 +192,7 @@ class Engine {
   std::vector<Record> records_;
   std::map<std::string, Fix> removals_;  // the fix that set each file aside
   std::set<std::string> hidden_blockers_;
+  bool is_damage_hidden_ = false;  // no --keep would settle one of them
 };
 
 }  // namespace

@@ -129,6 +129,7 @@ class TextReport {
     const std::string rest = open.empty() ? "." : ", with " + open + ".";
     switch (outcome.verdict) {
       case Verdict::healthy:
+        if (outcome.is_partial) return "no error found by the selected rules" + rest;
         return (any_unchecked(outcome) ? "no fault found in what could be checked" : "healthy") + rest;
       case Verdict::repaired:
         return "repaired" + rest;
@@ -138,7 +139,7 @@ class TextReport {
                                                                                        : ", repairable.") +
                " Your weights are intact.";
       case Verdict::needs_choice:
-        return open + ". The repair needs your choice.";
+        return open.empty() ? "the repair needs your choice." : open + ". The repair needs your choice.";
       case Verdict::damaged:
         break;
     }
@@ -161,7 +162,12 @@ class TextReport {
     if (!outcome.failure.empty()) return;
     const bool has_planned =
         any_open(outcome, [](const Finding& finding) { return finding.fix && finding.fix->is_planned; });
-    if (has_planned || outcome.verdict == Verdict::repairable) {
+    const bool is_safe_elsewhere =
+        outcome.verdict != Verdict::damaged && outcome.fix_command.ends_with(" --output DIR") &&
+        any_open(outcome, [](const Finding& finding) {
+          return finding.fix && finding.fix->guess.ends_with("with --output DIR this is safe");
+        });
+    if (has_planned || is_safe_elsewhere || outcome.verdict == Verdict::repairable) {
       text_ += "Run: " + styled("1", outcome.fix_command) + "\n";
     } else if (outcome.verdict != Verdict::damaged &&
                any_open(outcome, [](const Finding& finding) { return finding.fix && !finding.fix->is_safe(); })) {

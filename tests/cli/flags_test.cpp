@@ -25,7 +25,8 @@ TEST_F(Flags, MistakesExitWith2AndSayWhatWasMeant) {
       {{model, "--fix", "--staged"}, "--staged never writes"},
       {{model, model, "--fix", "--output", workspace.path("out")}, "one PATH"},
       {{"undo", model, "--deep"}, "--deep does not go with undo"},
-      {{"undo", model}, "no repair to undo"},
+      {{"undo", model}, "no repair to undo\n"},
+      {{"explain", "no-weights", "--format", "man"}, "prints every rule"},
       {{"diff", model}, "diff takes 2 paths"},
       {{"check", "", "--fix"}, "empty PATH"},
       {{model, workspace.path("absent"), "--fix"}, "No such file"}};
@@ -66,6 +67,23 @@ TEST_F(Flags, SelectAndIgnoreTakeListsAndRepeat) {
               ElementsAre("trailing-bytes", "invalid-json"));
   EXPECT_THAT(check({"--ignore", "wrapper-prefix", "--ignore", "missing-tensor"}).rules(),
               AllOf(Contains("missing-index"), Not(Contains("wrapper-prefix")), Not(Contains("missing-tensor"))));
+}
+
+TEST_F(Flags, ASelectionIsNotCalledHealthy) {
+  start_from("tensors/wrapper-prefix-stacked");
+  EXPECT_EQ(run_tool({model, "--select", "trailing-bytes"}).out, model + ": no error found by the selected rules.\n");
+}
+
+TEST_F(Flags, LeavingARuleOutDoesNotWorsenTheVerdict) {
+  start_from("layout/fine-tune-over-base");
+  EXPECT_EQ(outline({"--select", "missing-shard"}), "needs-choice");
+}
+
+TEST_F(Flags, KeepTakesAPathAsTheShellCompletesIt) {
+  start_from("layout/fine-tune-over-base");
+  const StateDict tuned = load_safetensors(in_model("model-00001-of-00002.safetensors"));
+  expect_repair({"--keep", in_model("model-00001-of-00002.safetensors")});
+  EXPECT_THAT(load_saved(model), ::testing::IsSupersetOf(tuned));
 }
 
 TEST_F(Flags, AnIgnoredRuleIsNotRepaired) {

@@ -111,6 +111,22 @@ TEST_F(Zero, NamesTheAbsentRank) {
   expect_refusal();
 }
 
+TEST_F(Zero, PointsToOtherStepsWhenLatestNamesAnAbsentOne) {
+  save_step(1);
+  put("latest", "global_step2");
+  EXPECT_THAT(check().out,
+              AllOf(HasSubstr("`latest` names global_step2"), HasSubstr("Other steps here: global_step1")));
+  expect_refusal();
+}
+
+TEST_F(Zero, ADamagedRankFileIsAnErrorUnlessTheFolderHasWeights) {
+  save_step(1);
+  std::filesystem::resize_file(in_model("global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt"), 100);
+  EXPECT_THAT(outline(), HasSubstr("damaged error[truncated-file]"));
+  put("model.safetensors", safetensors_of(weights_at(1)));
+  EXPECT_THAT(outline(), HasSubstr("healthy warning[truncated-file]"));
+}
+
 TEST_F(Zero, RefusesRanksOfTwoSaves) {
   save_step(1, {.rank_count = 3});
   save_step(1, {.rank_count = 2});

@@ -48,6 +48,14 @@ TEST_F(FileRules, ATransferInTextModeIsNotCutToLength) {
   expect_refusal();
 }
 
+TEST_F(FileRules, AnEmptyIndexIsRebuiltRatherThanFetchedAgain) {
+  start_from("healthy/sharded");
+  put("model.safetensors.index.json", "");
+  EXPECT_THAT(check().out, Not(HasSubstr("download")));
+  expect_repair();
+  EXPECT_EQ(load_saved(model), llama());
+}
+
 TEST_F(FileRules, DamagedTrainingStateIsOnlyAWarning) {
   start_from("healthy/trainer-checkpoint");
   put("optimizer.pt", read_whole_file(in_model("optimizer.pt")).substr(0, 500));

@@ -16,6 +16,7 @@ struct Outcome {
   std::vector<Finding> findings;
   Strings remarks;
   bool is_blocked = false;
+  bool is_partial = false;  // only selected rules were run
 
   Strings written;
   Strings removed;
