@@ -26,3 +26,6 @@ add_suite(repair repair)
 add_suite(fixtures fixtures rules)
 add_suite(commands cli distributed)
 
+if(CKPT_DOCTOR_FUZZ)
+  add_subdirectory(fuzz)
+endif()

@@ -1,0 +1,129 @@
+#include <filesystem>
+
+#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/store/journal.hpp"
+#include "ckpt_doctor/store/store.hpp"
+#include "fuzz/archive.hpp"
+#include "fuzz/targets.hpp"
+#include "support/workspace.hpp"
+
+namespace ckpt_doctor::fuzz {
+namespace {
+
+using testing::Result;
+using testing::snapshot;
+using testing::Workspace;
+
+// A copy of the fixture that the input's heading names, with one file replaced.
+std::string changed_fixture(const Workspace& workspace, std::string_view input) {
+  const std::string_view heading = input.substr(0, input.find('\n'));
+  const auto words = split(heading, ' ');
+  require(words.size() >= 2 && heading != input && stays_inside(words[1]), "an input names a fixture and a file");
+  std::string folder = workspace.copy(std::string(words[0]));
+  const std::string path = join_path(folder, words[1]);
+  std::string bytes(input.substr(heading.size() + 1));
+  if (words.size() > 2) {
+    std::vector<Record> records = records_of(path);
+    records.at(0).bytes = bytes;
+    bytes = zip_of(records);
+  }
+  write_whole_file(path, bytes);
+  return folder;
+}
+
+Result checked(const std::string& folder, Strings options) {
+  options.insert(options.begin(), {"check", folder, "--jobs", "1"});
+  Result result = testing::run_tool(options);
+  require(result.status != could_not_work || has(result.err, "nothing to check"), "damage is a finding", result.err);
+  require(is_utf8(result.out), "a report is UTF-8", result.out);
+  return result;
+}
+
+void require_json(const std::string& report) {
+  JsonFile file;
+  file.text = Bytes(report);
+  json::parse(file);
+  require(file.parses(), "a report is valid JSON", report);
+}
+
+constexpr std::int64_t planted_ns = 1'000'000'000;
+
+void plant(const std::string& path, std::string_view bytes) {
+  std::filesystem::create_directories(parent_of(path));
+  write_whole_file(path, bytes);
+  Disk().set_modified(path, planted_ns);
+}
+
+bool holds_content(const std::string& folder, std::string_view bytes) {
+  const std::filesystem::recursive_directory_iterator entries(folder);
+  return std::any_of(begin(entries), end(entries), [&](const std::filesystem::directory_entry& entry) {
+    return entry.is_regular_file() && read_whole_file(entry.path()) == bytes;
+  });
+}
+
+// Runs a command on the folder that sample_journal() describes, halfway through its repair.
+void obey_journal(std::string_view journal, Strings command) {
+  const Workspace workspace;
+  const std::string folder = workspace.path("model");
+  const RepairFolder repair = Store(folder).repair_numbered(1);
+  plant(workspace.path("neighbour"), "neighbour");
+  plant(join_path(folder, "notes.txt"), "notes");
+  plant(join_path(folder, "old-2.bin"), "second");
+  plant(repair.original("old-1.bin"), "first");
+  plant(repair.new_file("model.safetensors"), "new");
+  plant(repair.journal(), journal);
+  command.push_back(folder);
+  const Result result = testing::run_tool(command);
+  require(list_folder(workspace.path()) == Strings{"model", "neighbour"}, "nothing outside the folder changes");
+  for (const std::string_view content : {"notes", "first", "second"})
+    require(holds_content(folder, content), "only clean deletes", result.out + result.err);
+}
+
+}  // namespace
+
+void run_distributed(std::string_view input) {
+  const Workspace workspace;
+  checked(changed_fixture(workspace, input), {"--deep"});
+}
+
+void run_repair(std::string_view input) {
+  const Workspace workspace;
+  const std::string folder = changed_fixture(workspace, input);
+  const auto before = snapshot(folder);
+  const Result repair = checked(folder, {"--fix", "--unsafe-fixes", "--format", "json"});
+  require_json(repair.out);
+  const Result after = checked(folder, {});
+  require(repair.status != no_error_remains || after.status == no_error_remains,
+          "the check after a successful repair is clean", repair.out + after.out);
+  if (snapshot(folder) == before) return;
+  const Result undo = testing::run_tool({"undo", folder});
+  require(undo.status == no_error_remains && snapshot(folder) == before, "undo restores every byte", undo.err);
+}
+
+std::string sample_journal() {
+  return format_journal({{{"old-1.bin", 5, planted_ns}, {"old-2.bin", 6, planted_ns}},
+                         {{"model.safetensors", 3, planted_ns, 0x6BE34445}},
+                         {{"notes.txt", 5, planted_ns}},
+                         {"notes.txt", "old-1.bin", "old-2.bin"},
+                         {"old-2.bin"}});
+}
+
+void run_journal(std::string_view input) {
+  static const Workspace scratch;
+  const std::string path = scratch.path("journal.json");
+  write_whole_file(path, input);
+  read_owner(path);
+  Journal journal;
+  try {
+    journal = read_journal(path);
+  } catch (const Error& error) {
+    return require(has(error.what(), path), "a refusal names the journal");
+  }
+  const std::string written = format_journal(journal);
+  write_whole_file(path, written);
+  require(format_journal(read_journal(path)) == written, "a written journal reads back", written);
+  obey_journal(input, {"undo"});
+  obey_journal(input, {"check", "--fix"});
+}
+
+}  // namespace ckpt_doctor::fuzz

@@ -1,0 +1,101 @@
+#include "fuzz/targets.hpp"
+
+#include <array>
+#include <filesystem>
+
+#include "ckpt_doctor/formats/zip.hpp"
+#include "ckpt_doctor/store/journal.hpp"
+#include "fuzz/archive.hpp"
+#include "support/workspace.hpp"
+
+namespace ckpt_doctor::fuzz {
+namespace {
+
+using Patterns = std::initializer_list<std::string_view>;
+
+// The fixtures' input files that match a pattern, relative to fixtures/.
+Strings fixture_files(Patterns patterns) {
+  const std::string root = testing::fixture_path("");
+  Strings names;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
+    const std::string name = entry.path().lexically_relative(root).string();
+    const auto matches = [&](std::string_view pattern) { return matches_glob(pattern, name); };
+    if (entry.is_regular_file() && matches("*/*/model/*") && std::ranges::any_of(patterns, matches))
+      names.push_back(name);
+  }
+  return names;
+}
+
+Strings contents_of(Patterns patterns) {
+  Strings seeds;
+  for (const std::string& name : fixture_files(patterns)) seeds.push_back(read_whole_file(testing::fixture_path(name)));
+  return seeds;
+}
+
+// Empty for a file that is no archive.
+std::string pickle_inside(const std::string& name) {
+  const std::string path = testing::fixture_path(name);
+  if (name.ends_with(".distcp") || !read_whole_file(path).starts_with(zip::entry_signature)) return "";
+  const std::vector<Record> records = records_of(path);
+  return records.empty() ? "" : records[0].bytes;
+}
+
+Strings pickle_seeds() {
+  Strings seeds;
+  for (const std::string& name : fixture_files({"*.bin"})) seeds.push_back(pickle_inside(name));
+  return seeds;
+}
+
+Strings headed_seeds(Patterns patterns) {
+  constexpr std::string_view separator = "/model/";
+  Strings seeds;
+  for (const std::string& name : fixture_files(patterns)) {
+    std::string seed = std::string(name).replace(name.find(separator), separator.size(), " ");
+    const std::string pickle = pickle_inside(name);
+    seed += pickle.empty() ? "\n" + read_whole_file(testing::fixture_path(name)) : " data.pkl\n" + pickle;
+    seeds.push_back(std::move(seed));
+  }
+  return seeds;
+}
+
+Strings distributed_seeds() {
+  return headed_seeds({"distributed/*.metadata", "distributed/*_00_model_states.pt", "distributed/*rank_0_*.pt",
+                       "distributed/*/latest", "distributed/*/shard-*", "distributed/*/__0_0.distcp"});
+}
+
+Strings repair_seeds() {
+  return headed_seeds({"*/config.json", "*/adapter_config.json", "*index.json", "*/tokenizer.json", "*/modules.json",
+                       "*model.safetensors", "*-00001-of-*", "*/pytorch_model.bin", "*.metadata"});
+}
+
+constexpr std::array<Target, 8> all_targets{{
+    {"safetensors", run_safetensors,
+     [] {
+       return contents_of({"files/*.safetensors", "pickle/*.safetensors", "healthy/*.safetensors"});
+     }},
+    {"zip", run_zip, [] { return contents_of({"pickle/*.bin"}); }},
+    {"pickle", run_pickle, pickle_seeds},
+    {"torch", run_torch,
+     [] {
+       return contents_of({"pickle/*.bin", "files/*.bin", "tensors/*.bin"});
+     }},
+    {"json", run_json, [] { return contents_of({"*.json"}); }},
+    {"distributed", run_distributed, distributed_seeds, true},
+    {"journal", run_journal,
+     [] {
+       return Strings{sample_journal(), format_owner({"node", 1, 2})};
+     }},
+    {"repair", run_repair, repair_seeds, true},
+}};
+
+}  // namespace
+
+std::span<const Target> targets() { return all_targets; }
+
+const Target& target_named(std::string_view name) {
+  const auto* found = std::ranges::find(all_targets, name, &Target::name);
+  if (found == all_targets.end()) throw std::invalid_argument("there is no fuzz target " + std::string(name));
+  return *found;
+}
+
+}  // namespace ckpt_doctor::fuzz
