@@ -2,6 +2,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ckpt_doctor/formats/torch_tensor.hpp"
 #include "ckpt_doctor/io/limits.hpp"
@@ -28,12 +29,13 @@ std::vector<std::pair<StoredTensor, Value>> find_model(Value metadata) {
   std::unordered_map<std::string, Value> paths;
   for (const auto& [key, path] : attribute(metadata, "planner_data").pairs()) paths[tensor_name_of(key)] = path;
   std::map<std::string, std::vector<std::pair<StoredTensor, Value>>> dictionaries;
-  const auto entries = attribute(metadata, "state_dict_metadata").pairs();
-  limits::tensor_count.enforce(entries.size());
-  for (const auto& [key, entry] : entries) {
+  std::unordered_set<std::string_view> seen;
+  for (const auto& [key, entry] : attribute(metadata, "state_dict_metadata").pairs()) {
     if (!entry.class_name().ends_with(".TensorStorageMetadata")) continue;
     StoredTensor tensor;
     tensor.name = tensor.key = tensor_name_of(key);
+    // Also keeps a long name, recalled from the memo, from being copied over and over.
+    if (!seen.insert(key.raw_text()).second) malformed("lists {} twice", tensor.key);
     std::string parent;
     const auto path = paths[tensor.key].items();
     const std::string_view last = path.empty() ? "" : path.back().raw_text();

@@ -116,6 +116,22 @@ int surrogate_half(std::string_view text, std::size_t at) {
   return has("cdefCDEF", text.substr(at + 3, 1)) ? 2 : 0;
 }
 
+// nlohmann keeps all that it has read since the last string or number, and to word an error it copies that several
+// times, at eight bytes for each line feed.
+void bound_tokens(std::string_view text) {
+  bool is_in_string = false;
+  std::size_t start = 0;
+  for (std::size_t at = 0; at <= text.size(); ++at) {
+    if (at == text.size() || text[at] == '"') {
+      (is_in_string ? limits::json_string : limits::json_stretch).enforce(at - start);
+      is_in_string = !is_in_string;
+      start = at + 1;
+    } else if (is_in_string && text[at] == '\\' && at + 1 < text.size()) {
+      ++at;
+    }
+  }
+}
+
 }  // namespace
 
 std::string stream(std::string_view text, Listener& listener) {
@@ -123,6 +139,7 @@ std::string stream(std::string_view text, Listener& listener) {
   if (text.starts_with(utf8_mark)) return at_position(text, 0, "a byte order mark");
   const PlainProgress plain = stream_plain(text, listener);
   if (plain.is_complete) return "";
+  bound_tokens(text);
   SaxRelay relay(text, listener, plain.events);
   if (!Json::sax_parse(text.data(), text.data() + text.size(), &relay)) return relay.error();
   const std::size_t nul = text.find('\0');

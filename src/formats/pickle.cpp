@@ -13,7 +13,8 @@ Value Machine::run(Cursor& cursor) {
   stack_.clear();
   marks_.clear();
   memo_.clear();
-  sparse_memo_ = {};
+  sparse_memo_.clear();
+  input_size_ = std::max<std::uint64_t>(input_size_, cursor.position() + cursor.remaining());
   frame_end_ = 0;
   while (true) {
     limits::pickle_operations.enforce(++operations_);
@@ -179,7 +180,7 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
     case Action::build: {
       const Value state = pop();
       // Setting the state of a class or function changes no data, but later opcodes must still be seen.
-      if (Object* object = top().object()) object->state = state;
+      if (Instance* instance = top().instance()) instance->state = state;
       return;
     }
     case Action::persistent_line:
@@ -224,7 +225,7 @@ void Machine::remember(std::int64_t key) {
     charge(sizeof(Value));
     memo_.push_back(top());
   } else {
-    charge(4 * sizeof(Value));
+    charge(32 * sizeof(Value));  // for the time of an insertion too
     sparse_memo_[key] = top();
   }
 }
@@ -264,25 +265,45 @@ void Machine::extend(std::size_t first, bool are_pairs) {
     malformed("has a pickle with misplaced items, at offset {}", offset_);
   Object* object = stack_[first - 1].object();
   if (object != nullptr && count > 0) {
-    charge(2 * count * sizeof(Value));
+    make_room(*object, count);
     object->holds_pairs = are_pairs;
     object->items.insert(object->items.end(), stack_.begin() + static_cast<std::ptrdiff_t>(first), stack_.end());
   }
   stack_.resize(first);
 }
 
+void Machine::make_room(Object& object, std::size_t count) {
+  const std::size_t old = object.items.capacity();
+  if (object.items.size() + count <= old) return;
+  const std::size_t capacity = std::max(object.items.size() + count, 2 * old);
+  // The old and the new block exist together for a moment, and the allocator adds a header to each.
+  charge((capacity + 1) * sizeof(Value));
+  object.items.reserve(capacity);
+  memory_ -= old * sizeof(Value);
+}
+
 void Machine::push_call(Value callable, Value arguments) {
-  charge(sizeof(Object));
-  Object& object = objects_.emplace_back();
-  object.callable = callable;
   // Only tuples are taken for arguments, which keeps Value::items from recursing.
-  if (arguments.kind() == Kind::tuple) object.arguments = arguments;
-  push(Value::of_object(Kind::instance, object));
+  if (arguments.kind() != Kind::tuple) arguments = {};
+  const Value first = arguments.item(0);
+  // A distributed checkpoint's metadata has three of these for every chunk.
+  if (callable.global_name() == "torch.Size" && first.kind() == Kind::tuple) return push(first);
+  charge(sizeof(Instance));
+  Instance& instance = instances_.emplace_back();
+  instance.callable = callable;
+  instance.arguments = arguments;
+  // Python 2 pickled an OrderedDict as a call with a list of pairs.
+  if (callable.global_name() == "collections.OrderedDict") {
+    make_room(instance, 2 * first.items().size());
+    for (const Value& pair : first.items()) instance.items.insert(instance.items.end(), {pair.item(0), pair.item(1)});
+  }
+  push(Value::of_object(Kind::instance, instance));
 }
 
 void Machine::fold_persistent_id() {
   fold(Kind::persistent_id, below_top(1));
   charge(sizeof(Value));
+  limits::tensor_count.enforce(persistent_ids_.size() + 1);
   persistent_ids_.push_back(top().item(0));
 }
 
@@ -291,6 +312,7 @@ Value Machine::global(std::string_view module, std::string_view name) {
   // Protocols below 3 use the module names of Python 2.
   if (module == "__builtin__") module = "builtins";
   if (module == "copy_reg") module = "copyreg";
+  if (is_one_of(module, {"UserDict", "UserList", "UserString"})) module = "collections";
   const auto [known, is_new] = global_names_.insert(std::string(module).append(".").append(name));
   charge(known->size() / 16);  // time, not memory: a long name can be recalled and hashed over and over
   if (is_new) {
@@ -307,6 +329,6 @@ Value Machine::kept_string(const std::string& text) {
   return Value::of_text(Kind::string, {copy, text.size()});
 }
 
-void Machine::charge(std::uint64_t bytes) { limits::pickle_memory.enforce(memory_ += bytes); }
+void Machine::charge(std::uint64_t bytes) { limits::pickle_memory.enforce(input_size_ + (memory_ += bytes)); }
 
 }  // namespace ckpt_doctor::pickle

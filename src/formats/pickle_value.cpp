@@ -1,7 +1,6 @@
 #include "ckpt_doctor/formats/pickle_value.hpp"
 
 #include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/text.hpp"
 
 namespace ckpt_doctor::pickle {
 
@@ -52,16 +51,17 @@ std::string_view Value::global_name() const {
 std::span<const Value> Value::items() const {
   if (kind_ == Kind::tuple || kind_ == Kind::persistent_id) return {payload_.items, size_};
   if (kind_ == Kind::list || kind_ == Kind::set) return object()->items;
-  if (!is_one_of(class_name(), {"torch.Size", "builtins.set"})) return {};
+  if (class_name() != "builtins.set") return {};
   const Value content = arguments().item(0);
   return content.kind() == Kind::instance ? std::span<const Value>() : content.items();
 }
 
 Value Value::item(std::size_t place) const { return place < items().size() ? items()[place] : Value(); }
 
-std::string_view Value::class_name() const { return kind_ == Kind::instance ? object()->callable.global_name() : ""; }
-Value Value::arguments() const { return kind_ == Kind::instance ? object()->arguments : Value(); }
-Value Value::state() const { return kind_ == Kind::instance ? object()->state : Value(); }
+Instance* Value::instance() const { return kind_ == Kind::instance ? static_cast<Instance*>(object()) : nullptr; }
+std::string_view Value::class_name() const { return kind_ == Kind::instance ? instance()->callable.global_name() : ""; }
+Value Value::arguments() const { return kind_ == Kind::instance ? instance()->arguments : Value(); }
+Value Value::state() const { return kind_ == Kind::instance ? instance()->state : Value(); }
 
 bool Value::is_mapping() const {
   return kind_ == Kind::dict || class_name() == "collections.OrderedDict" ||
@@ -71,11 +71,9 @@ bool Value::is_mapping() const {
 std::vector<std::pair<Value, Value>> Value::pairs() const {
   std::vector<std::pair<Value, Value>> found;
   if (!is_mapping()) return found;
-  // Python 2 pickled an OrderedDict as a call with a list of pairs.
-  if (class_name() == "collections.OrderedDict") {
-    for (const Value& pair : arguments().item(0).items()) found.emplace_back(pair.item(0), pair.item(1));
-  }
   const std::vector<Value>& flat = object()->items;
+  limits::tensor_count.enforce(flat.size() / 2);
+  found.reserve(flat.size() / 2);
   for (std::size_t i = 0; i + 1 < flat.size(); i += 2) found.emplace_back(flat[i], flat[i + 1]);
   return found;
 }
@@ -91,9 +89,7 @@ Value Value::operator[](std::string_view key) const {
 }
 
 std::optional<std::vector<std::uint64_t>> sizes_of(Value sequence) {
-  const bool is_sequence = sequence.kind() == Value::Kind::tuple || sequence.kind() == Value::Kind::list ||
-                           sequence.class_name() == "torch.Size";
-  if (!is_sequence) return std::nullopt;
+  if (sequence.kind() != Value::Kind::tuple && sequence.kind() != Value::Kind::list) return std::nullopt;
   limits::tensor_rank.enforce(sequence.items().size());
   std::vector<std::uint64_t> sizes;
   for (const Value& item : sequence.items()) {

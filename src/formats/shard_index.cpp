@@ -83,7 +83,11 @@ std::string stream_index(std::string_view text, Index& index) {
 
 void parse_shard_index(Index& index) {
   const std::string_view text = index.json.text.view();
-  if (!stream_index(text, index).empty()) index.json.syntax_error = stream_index(json::made_strict(text), index);
+  index.json.syntax_error = stream_index(text, index);
+  if (!index.json.syntax_error.empty()) {
+    if (const std::string strict = json::made_strict(text); strict != text)
+      index.json.syntax_error = stream_index(strict, index);
+  }
   if (!index.json.syntax_error.empty()) index.shape_error.clear();
   if (!index.json.syntax_error.empty() || !index.shape_error.empty()) {
     index.shards.clear();

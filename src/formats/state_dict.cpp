@@ -77,8 +77,9 @@ std::optional<std::string> describe_non_dictionary(const TorchFile& torch) {
 
 void read_entries(TorchFile& torch, pickle::Value mapping, WeightFile& file) {
   const auto pairs = mapping.pairs();
-  limits::tensor_count.enforce(pairs.size());
-  std::unordered_set<std::string_view> seen;
+  std::unordered_set<std::string_view> seen(pairs.size());
+  std::uint64_t dimensions = 0;
+  file.tensors.reserve(pairs.size());
   // Backwards, because the last of a repeated key wins.
   for (auto pair = pairs.rbegin(); pair != pairs.rend(); ++pair) {
     const auto name = pair->first.string();
@@ -90,6 +91,7 @@ void read_entries(TorchFile& torch, pickle::Value mapping, WeightFile& file) {
     }
     std::visit([&](auto& entry) { entry.name = name.value_or("(no string)"); }, rebuilt);
     if (Tensor* tensor = std::get_if<Tensor>(&rebuilt)) {
+      limits::dimension_count.enforce(dimensions += tensor->shape.size());
       file.tensors.push_back(std::move(*tensor));
     } else {
       OpaqueEntry& entry = file.pickle->opaque.emplace_back(std::get<OpaqueEntry>(std::move(rebuilt)));

@@ -18,12 +18,14 @@ class TokenListener final : public json::Listener {
 
  private:
   static constexpr std::size_t most_added_tokens = 500'000;
+  static constexpr std::size_t longest_token = 256;
 
   [[nodiscard]] bool in_vocabulary() const { return !is_flat_ && keys_[1] == "model" && keys_[2] == "vocab"; }
   [[nodiscard]] bool in_added_tokens() const { return !is_flat_ && keys_[1] == "added_tokens"; }
 
   void on_key(std::size_t depth, std::string_view key) override {
-    if (depth < keys_.size()) keys_.at(depth) = key;
+    // Cut short, because one key may be copied for each of millions of values.
+    if (depth < keys_.size()) keys_.at(depth) = key.substr(0, longest_token);
   }
 
   void on_string(std::size_t depth, std::string_view text) override {
@@ -79,9 +81,11 @@ class TokenListener final : public json::Listener {
 
 std::vector<Token> parse_tokenizer(JsonFile& file) {
   TokenListener listener(file.name);
-  if (json::stream(file.text.view(), listener).empty()) return listener.take();
+  file.syntax_error = json::stream(file.text.view(), listener);
+  if (file.syntax_error.empty()) return listener.take();
+  const std::string strict = json::made_strict(file.text.view());
   TokenListener second_listener(file.name);
-  file.syntax_error = json::stream(json::made_strict(file.text.view()), second_listener);
+  if (strict != file.text.view()) file.syntax_error = json::stream(strict, second_listener);
   return file.syntax_error.empty() ? second_listener.take() : std::vector<Token>();
 }
 

@@ -108,12 +108,16 @@ void TorchFile::read_directory(std::vector<zip::Entry> entries) {
   // torch takes the prefix from the first entry, and ignores case.
   const std::string prefix =
       entries.empty() ? "" : lower_case(entries[0].name.substr(0, entries[0].name.find('/') + 1));
+  const std::string main_name = prefix + "data.pkl";
   std::string repeated;
+  std::uint64_t pickle_count = 0;
+  entries_.reserve(entries.size());
   for (zip::Entry& record : entries) {
     const std::string name = lower_case(record.name);
-    const bool is_main = name == prefix + "data.pkl";
+    const bool is_main = name == main_name;
     // Every pickle is run, before anything is refused: whichever one a loader picks, its globals are on record.
     if (is_main || is_one_of(base_name(name), {"data.pkl", "constants.pkl"})) {
+      limits::zip_pickles.enforce(++pickle_count);
       Storage bytes = zip::locate(range_, record);
       Cursor cursor(load(bytes), "pickle");
       const pickle::Value value = machine_->run(cursor);
@@ -216,6 +220,7 @@ void TorchFile::read_pickle_stream() {
 
 // Each storage is a count of elements and then its bytes, in the order of the last pickle's keys.
 void TorchFile::locate_legacy_storages(pickle::Value keys, std::uint64_t position) {
+  limits::tensor_count.enforce(keys.items().size());
   const auto ids = ids_by_key();
   for (const pickle::Value& key : keys.items()) {
     limits::name_size.enforce(key.raw_text().size());

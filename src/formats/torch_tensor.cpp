@@ -102,6 +102,7 @@ Rebuilt rebuild_call(TorchFile& file, std::string_view function, Value arguments
   const auto dtype = dtype_of_global(arguments.item(1));
   if (tensor == nullptr || dtype == tensor->dtype) return inner;
   if (!dtype || !can_cast(tensor->dtype) || !can_cast(*dtype)) return harmless("a tensor that changes type on loading");
+  checked_byte_size(tensor->shape, *dtype);
   tensor->dtype = *dtype;
   return inner;
 }

@@ -3,10 +3,10 @@
 #include <bitset>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory_resource>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -53,6 +53,7 @@ class Machine {
   void fold(Value::Kind kind, std::size_t first);
   void fold_container(Value::Kind kind, std::size_t first);
   void extend(std::size_t first, bool are_pairs);
+  void make_room(Object& object, std::size_t count);
   void push_call(Value callable, Value arguments);
   void fold_persistent_id();
   Value global(std::string_view module, std::string_view name);
@@ -61,16 +62,18 @@ class Machine {
 
   std::deque<Value> stack_;
   std::vector<std::size_t> marks_;
-  std::deque<Value> memo_;  // picklers number it from 0 without gaps; other keys go below
-  std::unordered_map<std::int64_t, Value> sparse_memo_;
+  std::deque<Value> memo_;                     // picklers number it from 0 without gaps; other keys go below
+  std::map<std::int64_t, Value> sparse_memo_;  // not hashed, since a file could choose keys that collide
   std::size_t offset_ = 0;
   std::size_t frame_end_ = 0;
 
   std::pmr::monotonic_buffer_resource arena_;
   std::deque<Object> objects_;
+  std::deque<Instance> instances_;
   std::unordered_set<std::string> global_names_;
   std::uint64_t operations_ = 0;
   std::uint64_t memory_ = 0;
+  std::uint64_t input_size_ = 0;
 
   std::bitset<256> seen_opcodes_;
   std::vector<PickleUse> opcodes_;

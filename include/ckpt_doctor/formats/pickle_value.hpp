@@ -10,6 +10,7 @@
 namespace ckpt_doctor::pickle {
 
 struct Object;
+struct Instance;
 
 // An inert picture of a Python value. It points into the Machine that made it and into the pickle's bytes. Accessors
 // give an empty result for a value of another kind, so a path through untrusted data needs one check, at its end.
@@ -47,17 +48,19 @@ class Value {
   [[nodiscard]] std::string_view raw_text() const;     // of a string, bytes or big integer
   [[nodiscard]] std::string_view global_name() const;  // "module.name"
 
-  // A tuple's, list's or set's elements; also those of torch.Size and of the builtin set.
+  // A tuple's, list's or set's elements; also those of the builtin set. A torch.Size is a tuple here.
   [[nodiscard]] std::span<const Value> items() const;
   [[nodiscard]] Value item(std::size_t place) const;
 
   // An instance is the result of calling a class or function, which is recorded and never done.
   [[nodiscard]] Object* object() const { return kind_ >= Kind::list ? payload_.object : nullptr; }
+  [[nodiscard]] Instance* instance() const;
   [[nodiscard]] std::string_view class_name() const;
   [[nodiscard]] Value arguments() const;
   [[nodiscard]] Value state() const;
 
-  // A dict's or dict subclass's pairs in order. Keys may be any value, and may repeat.
+  // A dict's or dict subclass's pairs in order. Keys may be any value, and may repeat. Throws FormatError past the
+  // limit on tensors.
   [[nodiscard]] bool is_mapping() const;
   [[nodiscard]] std::vector<std::pair<Value, Value>> pairs() const;
 
@@ -78,11 +81,14 @@ class Value {
 };
 
 struct Object {
+  std::vector<Value> items;  // appended elements, or keys and values in turn
+  bool holds_pairs = false;
+};
+
+struct Instance : Object {
   Value callable;
   Value arguments;
   Value state;
-  std::vector<Value> items;  // appended elements, or keys and values in turn
-  bool holds_pairs = false;
 };
 
 // A tuple of sizes, such as a shape. Nothing unless all are integers from 0. Throws FormatError past the rank limit.
