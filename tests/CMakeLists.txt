@@ -25,6 +25,7 @@ add_suite(units architecture formats values)
 add_suite(repair repair)
 add_suite(fixtures fixtures rules)
 add_suite(commands cli distributed)
+add_suite(hostile hostile fuzz)
 
 if(CKPT_DOCTOR_FUZZ)
   add_subdirectory(fuzz)
