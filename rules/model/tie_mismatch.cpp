@@ -2,6 +2,7 @@
 
 #include "ckpt_doctor/engine/rule.hpp"
 #include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
 #include "ckpt_doctor/values/compare.hpp"
 #include "model/versions.hpp"
 #include "rewriting.hpp"
@@ -85,6 +86,8 @@ void check(const Context& context, Findings& findings) {
     if (source != nullptr && alias == nullptr) check_nested_flags(context, *model, tie, findings);
     if (!tie.active || alias == nullptr || !is_plain_float(alias->dtype)) continue;
     if (source == nullptr) {
+      // The fault is a head in place of its embedding. FSMT and LUKE save an alias of another kind by design.
+      if (name_tables().is_embedding(tie.alias) || last_segment(tie.alias) == "bias") continue;
       if (!contains(restored, tie.source)) report_lone_alias(context, *model, tie, findings);
       restored.push_back(tie.source);
     } else if (source->shape == alias->shape && is_plain_float(source->dtype) &&

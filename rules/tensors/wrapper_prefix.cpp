@@ -23,6 +23,12 @@ Strings without_common_start(Strings names) {
   return names;
 }
 
+// Whether the names start like `lm.lm.`, which is duplicate-prefix's to report.
+bool start_doubled(const Strings& names) {
+  const auto segments = split(names[names.size() / 2], '.');
+  return segments.size() > 2 && segments[0] == segments[1] && segments[0] != "model";
+}
+
 // Without an architecture, a doubtful segment is a wrapper's only at the start of all names but an added head's.
 Strings guess_names(const Strings& names) {
   Strings certain = unwrapped(names, Unwrapping::certain);
@@ -40,7 +46,7 @@ Strings best_names(const Context& context, const WeightSet& set) {
   std::vector<Strings> spellings{names};
   for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere})
     spellings.push_back(unwrapped(names, how));
-  if (!context.audit(set).missing.empty()) {
+  if (!context.audit(set).missing.empty() && !start_doubled(spellings.back())) {
     for (int depth = 0; depth < 2; ++depth) spellings.push_back(without_common_start(spellings.back()));
   }
   spellings.erase(std::unique(spellings.begin(), spellings.end()), spellings.end());

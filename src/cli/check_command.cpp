@@ -85,6 +85,7 @@ class CheckCommand {
     Outcome outcome;
     outcome.path = checkpoint.path();
     outcome.folder = checkpoint.folder;
+    outcome.writes_elsewhere = options.writes_elsewhere;
     outcome.is_partial = !options.select.empty();
     if (may_write && !invocation_.dry_run && !elsewhere_ && checkpoint.store.has_unfinished_repair &&
         settle_interrupted_repair(surroundings_.disk, outcome)) {

@@ -23,6 +23,13 @@ Strings strings_in(const toml::node& node) {
   return strings;
 }
 
+void require_patterns(const Strings& patterns) {
+  for (const std::string& pattern : patterns) {
+    if (pattern.find_first_of("[?") != std::string::npos)
+      fail("'{}': a pattern has only * for any text and # for digits", pattern);
+  }
+}
+
 void read_tensor_ignores(const toml::node& node, Options& options) {
   if (!node.is_table()) fail("expected a table of tensor patterns and their rules");
   for (const auto& [pattern, rules] : *node.as_table()) {
@@ -37,7 +44,7 @@ void read_setting(const std::string& key, const toml::node& value, Settings& set
   if (key == "select") require_rules(settings.options.select = strings_in(value));
   if (key == "ignore") require_rules(settings.options.ignore = strings_in(value));
   if (key == "targets") require_targets(settings.options.targets = strings_in(value));
-  if (key == "exclude") settings.excluded = strings_in(value);
+  if (key == "exclude") require_patterns(settings.excluded = strings_in(value));
   if (key == "per-tensor-ignores") read_tensor_ignores(value, settings.options);
 }
 

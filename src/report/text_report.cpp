@@ -80,7 +80,7 @@ class TextReport {
     const std::string removed = listing(folded_files(outcome.removed), 6);
     if (outcome.is_dry_run) {
       if (!written.empty()) line("Would write " + written + ".");
-      if (!removed.empty()) line("Would remove " + removed + ".");
+      if (!removed.empty()) line((outcome.writes_elsewhere ? "Would leave out " : "Would remove ") + removed + ".");
       line(fmt::format("The repair needs {} of free space. Nothing was changed.", human_size(outcome.needed_space)));
       return;
     }
@@ -98,7 +98,8 @@ class TextReport {
     }
     std::string flags;
     for (const std::string& pattern : folded_files(outcome.removed)) flags += " --delete " + shell_quote(pattern);
-    if (!flags.empty()) {
+    const bool is_lone_file = outcome.path != outcome.folder;
+    if (!flags.empty() && !(is_lone_file && outcome.writes_elsewhere)) {
       line("An upload leaves removed files on the Hub. To delete them there:");
       line(fmt::format("  hf upload REPO {}{}",
                        shell_quote(outcome.destination.empty() ? outcome.folder : outcome.destination), flags));
@@ -132,7 +133,7 @@ class TextReport {
         if (outcome.is_partial) return "no error found by the selected rules" + rest;
         return (any_unchecked(outcome) ? "no fault found in what could be checked" : "healthy") + rest;
       case Verdict::repaired:
-        return "repaired" + rest;
+        return (outcome.destination.empty() ? "repaired" : "repaired into " + outcome.destination) + rest;
       case Verdict::repairable:
         return open +
                (any_open(outcome, [](const Finding& finding) { return !finding.fix; }) ? ", partly repairable."

@@ -30,7 +30,7 @@ TEST_F(Output, TurnsALoneTrainingFileIntoSafetensors) {
   for (const std::string extension : {"pt", "pth", "ckpt"}) {
     TorchSave save;
     const std::string root = py::fields({{"state_dict", save.state_dict(llama())}, {"epoch", py::integer(2)}});
-    model = workspace.path("run/last." + extension);
+    model = workspace.path("last." + extension);
     put_file(model, save.archive(root));
     output = workspace.path(extension);
     EXPECT_THAT(run_tool({model}).out,
@@ -46,6 +46,12 @@ TEST_F(Output, IsNotCreatedByADryRunOrARefusal) {
   EXPECT_EQ(check({"--fix", "--dry-run", "--output", output}).status, 0);
   EXPECT_EQ(run_tool({fixture_path("layout/missing-shard/model"), "--fix", "--output", output}).status, 1);
   EXPECT_FALSE(status_of(output).exists());
+}
+
+TEST_F(Output, TheReportDoesNotClaimThatTheSourceChanges) {
+  start_from("pickle/sharded");
+  EXPECT_THAT(run_tool({model, "--fix", "--dry-run", "--output", output}).out, HasSubstr("Would leave out"));
+  EXPECT_THAT(run_tool({model, "--fix", "--output", output}).out, HasSubstr(": repaired into " + output + "."));
 }
 
 TEST_F(Output, NeverReplacesAFile) {

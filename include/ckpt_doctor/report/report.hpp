@@ -24,7 +24,8 @@ struct Outcome {
   std::string destination;  // of --output, once written
   std::string failure;      // why a repair could not be carried out
 
-  bool is_dry_run = false;  // `written` and `removed` are only planned
+  bool is_dry_run = false;        // `written` and `removed` are only planned
+  bool writes_elsewhere = false;  // under --output, `removed` is only left out of the copy
   std::uint64_t needed_space = 0;
 
   std::string fix_command;     // the command that repairs it, before any choice
