@@ -178,6 +178,11 @@ std::string made_strict(std::string_view text) {
       for (const auto& [word, number] : stand_ins) {
         if (text.substr(at).starts_with(word)) strict.replace(at, word.size(), number);
       }
+    } else if (!is_in_string && (text[at] == 'e' || text[at] == 'E')) {
+      // Python reads 1e999 as infinity, where nlohmann refuses it.
+      const std::size_t first = at + (text.substr(at + 1).starts_with('+') ? 2 : 1);
+      const std::string_view exponent = text.substr(first, text.find_first_not_of("0123456789", first) - first);
+      if (parse_number(exponent) > 308U) strict.replace(first, exponent.size(), exponent.size(), '0');
     }
   }
   return strict;

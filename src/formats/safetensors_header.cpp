@@ -66,9 +66,7 @@ class HeaderListener final : public json::Listener {
     } else if (depth == 1 && !in_metadata_) {
       is_positional_ = !is_object;
     } else if (begin_value(depth)) {
-      // serde also takes an empty object for the null of {"F32": null}.
-      const bool fits = field_ == Field::dtype ? is_object && depth <= 3 : !is_object && depth == 2;
-      if (!fits) reject_field();
+      if (depth != 2 || is_object != (field_ == Field::dtype)) reject_field();
     }
   }
 

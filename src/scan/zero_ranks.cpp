@@ -32,14 +32,25 @@ Partition partition_of(TorchFile& torch, Value value) {
   return {tensor.dtype, tensor.pieces[0]};
 }
 
+// A pickle can recall one list item or one name millions of times, for two bytes each.
+std::span<const Value> bounded_items(Value list) {
+  limits::tensor_count.enforce(list.items().size());
+  return list.items();
+}
+
+// A name far longer than real ones counts as several tensors, which bounds the memory of its copies.
+std::string counted_name(Value key, std::uint64_t& total) {
+  limits::tensor_count.enforce(total += 1 + key.raw_text().size() / 256);
+  return tensor_name_of(key);
+}
+
 std::vector<NamedShape> named_shapes(Value mapping, std::uint64_t& total) {
   std::vector<NamedShape> shapes;
   for (const auto& [key, value] : mapping.pairs()) {
-    limits::tensor_count.enforce(++total);
     auto shape = pickle::sizes_of(value);
     if (!shape) malformed("has param_shapes that are not shapes");
     checked_byte_size(*shape, DType::f64);
-    shapes.push_back({tensor_name_of(key), std::move(*shape)});
+    shapes.push_back({counted_name(key, total), std::move(*shape)});
   }
   return shapes;
 }
@@ -65,22 +76,21 @@ void read_model_layout(TorchFile& torch, ModelFile& model) {
     const bool is_filled = value.object() != nullptr && !value.object()->items.empty();
     if (is_filled && has(lower_case(key.raw_text().substr(0, 80)), "autoep")) model.parallelism = "expert";
   }
+  std::uint64_t stored = 0;
   for (const auto& [key, value] : root["module"].pairs()) {
     if (!is_pickled_tensor(value)) continue;
-    limits::tensor_count.enforce(model.module.size() + 1);
     model.module.push_back(dense_tensor(torch, value));
-    model.module.back().name = tensor_name_of(key);
+    model.module.back().name = counted_name(key, stored);
   }
   std::uint64_t total = 0;
   const Value groups = root["param_shapes"];
   if (groups.is_mapping()) model.groups.push_back(named_shapes(groups, total));
-  for (const Value& group : groups.items()) model.groups.push_back(named_shapes(group, total));
+  for (const Value& group : bounded_items(groups)) model.groups.push_back(named_shapes(group, total));
   model.frozen = named_shapes(root["frozen_param_shapes"], total);
-  limits::tensor_count.enforce(root["buffer_names"].items().size());
-  for (const Value& name : root["buffer_names"].items()) model.buffers.push_back(tensor_name_of(name));
+  for (const Value& name : root["buffer_names"].items()) model.buffers.push_back(counted_name(name, total));
   for (const auto& [alias, owner] : root["shared_params"].pairs())
     model.owners[tensor_name_of(alias)] = tensor_name_of(owner);
-  for (const Value& pair : root["shared_params"].items())
+  for (const Value& pair : bounded_items(root["shared_params"]))
     model.owners[tensor_name_of(pair.item(0))] = tensor_name_of(pair.item(1));
 }
 
@@ -96,12 +106,12 @@ OptimizerFile read_optimizer_file(FolderReader& reader, const std::string& name)
     optimizer.stage =
         stage.integer().value_or(stage.arguments().item(0).integer().value_or(flat_groups.is_none() ? 1 : 3));
     const Value counts = state["partition_count"];
-    for (const Value& count : counts.integer() ? std::span(&counts, 1) : counts.items()) {
+    for (const Value& count : counts.integer() ? std::span(&counts, 1) : bounded_items(counts)) {
       optimizer.partition_counts.push_back(
           static_cast<std::uint64_t>(std::max<std::int64_t>(count.integer().value_or(0), 0)));
     }
     for (const Value& master :
-         (optimizer.stage == 3 ? flat_groups : state["single_partition_of_fp32_groups"]).items()) {
+         bounded_items(optimizer.stage == 3 ? flat_groups : state["single_partition_of_fp32_groups"])) {
       optimizer.masters.push_back(master.is_none() ? Partition{} : partition_of(torch, master));
     }
   });

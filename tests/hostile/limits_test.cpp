@@ -63,6 +63,13 @@ TEST(Limits, JsonNesting) {
     EXPECT_THAT(refusal_of(name, deep), names(limits::json_depth));
 }
 
+TEST(Limits, ExponentPastThatOfADouble) {
+  const testing::Workspace workspace;
+  const std::string config = join_path(workspace.copy("healthy/sharded"), "config.json");
+  write_whole_file(config, json::with_member(read_whole_file(config), "/bounds", "[1e999, -2.5E+400, true]"));
+  EXPECT_EQ(testing::run_tool({"check", workspace.path()}).status, no_error_remains);
+}
+
 TEST(Limits, Rank) {
   EXPECT_THAT(header_refusal(R"({"w":["U8",[)" + repeated("1,", limits::tensor_rank.most) + "0],[0,0]]}"),
               names(limits::tensor_rank));
@@ -206,6 +213,17 @@ TEST_F(LargeLimits, OneValueRecalledOverAndOver) {
   EXPECT_THAT(pickle_refusal(pickled_view(ones, ones) + "q\1}" +
                              numbered("V", "\nh\1s", limits::dimension_count.most / ones.size() + 1)),
               names(limits::dimension_count));
+}
+
+TEST_F(LargeLimits, ZeroFileThatRecallsOneValue) {
+  const std::string name = pickled(std::string(limits::name_size.most, 'n'));
+  for (const std::string& member : {"Vbuffer_names\n(" + name + repeated("2", 40'000),
+                                    "Vparam_shapes\n(}" + repeated("2", limits::tensor_count.most)}) {
+    const testing::Workspace workspace;
+    const std::string folder = workspace.copy("distributed/zero1-2rank-bf16opt");
+    write_whole_file(join_path(folder, "global_step1/mp_rank_00_model_states.pt"), archive_of("(" + member + "ld"));
+    EXPECT_THAT(testing::run_tool({"check", folder}).out, names(limits::tensor_count));
+  }
 }
 
 TEST_F(LargeLimits, Memo) {

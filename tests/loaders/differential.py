@@ -100,14 +100,21 @@ def mutate_bytes(rng: random.Random, content: bytes) -> bytes:
     return rng.choice([before, before + after, content + byte, *[before + byte + after] * 5])
 
 
+def with_length(header: str) -> bytes:
+    return struct.pack("<Q", len(header.encode())) + header.encode()
+
+
 def safetensors_files(rng: random.Random, count: int) -> Iterator[bytes]:
+    for odd in ODD_VALUES:
+        for field in ("dtype", "shape", "data_offsets", "extra"):
+            entry = {"dtype": '"U8"', "shape": [0], "data_offsets": [0, 0], field: odd}
+            yield with_length(spell(Members([["w", Members(entry.items())]])))
     for _ in range(count):
         header, size = sound_header(rng)
         for _ in range(rng.randrange(3)):
             mutate_structure(rng, header)
         before, after = rng.choices(["", " ", "\t\r\n", "\0", "\ufeff", "\f"], weights=[40, 8, 4, 1, 1, 1], k=2)
-        text = (before + spell(header) + after).encode()
-        content = struct.pack("<Q", len(text)) + text + rng.randbytes(size)
+        content = with_length(before + spell(header) + after) + rng.randbytes(size)
         yield mutate_bytes(rng, content) if rng.random() < 0.3 else content
 
 
