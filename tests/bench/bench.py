@@ -1,6 +1,6 @@
 """Times ckpt-doctor beside its peers: bench.py BINARY [--folder DIR] [JOB...].
 
-The inputs take about 30 GB. With --folder they are kept there, and used again by the next run.
+The inputs take about 35 GB. With --folder they are kept there, and used again by the next run.
 """
 
 import argparse
@@ -63,7 +63,7 @@ class Bench:
             self.scratch,
         ]
         contenders = [fix, Contender("cp and sync", copy, self.clear)]
-        race(f"Repair: {kind}", contenders, 5)
+        race(f"Repair: {kind}", contenders, 5 if kind == "pickle" else 3)
         subprocess.run([sys.executable, HERE / "inputs.py", "verify", model], check=True)
         print(f"  {(model / 'model.safetensors').stat().st_size:,} bytes, equal bit for bit to what torch computes")
         undo()
