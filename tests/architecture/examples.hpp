@@ -16,6 +16,7 @@ using Names = std::vector<std::string>;
 
 inline constexpr Version both_versions[] = {Version::transformers4, Version::transformers5};
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the check sees a throw inside nlohmann::json's noexcept members
 struct Model {
   Json config;
   std::map<std::string, Shape> shapes;
