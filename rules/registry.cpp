@@ -1,4 +1,4 @@
-#include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/rules/registry.hpp"
 
 // One line for each rule: the namespace of its source file. Within a stage, the first rule with a fix goes first.
 #define CKPT_DOCTOR_RULES(RULE)   \

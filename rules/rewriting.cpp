@@ -9,41 +9,38 @@ namespace {
 
 bool can_be_rewritten(const WeightSet& set) {
   const auto is_convertible = [](const WeightFile& file) {
-    const auto runs_code = [](const PickleUse& use) { return is_known_to_run_code(use.name); };
-    return !file.pickle || (file.pickle->opaque.empty() &&
-                            std::none_of(file.pickle->globals.begin(), file.pickle->globals.end(), runs_code));
+    return file.opaque().empty() && !is_known_to_run_code(file);
   };
   const bool must_keep_its_name = set.is_configured && set.encoding == Encoding::pickle;
   return set.is_intact() && !must_keep_its_name && std::all_of(set.files.begin(), set.files.end(), is_convertible);
 }
 
-// What a change of names or format takes for granted; empty when it is safe.
+// What a change of names or format in place takes for granted; empty when it is safe.
 std::string guess_behind(const Context& context, const WeightSet& set, bool changes_names) {
   const Checkpoint& checkpoint = context.checkpoint;
   if (context.options.writes_elsewhere || set.distribution) return "";
   for (const WeightFile& file : set.files) {
     if (!file.pickle || file.rewrite) continue;
     if (file.pickle->holds_optimizer)
-      return fmt::format("no run will resume from the optimizer state in {}; with --output DIR this is safe",
-                         file.name);
-    if (set.family == Family::standalone)
-      return fmt::format("nothing opens {} by its name; with --output DIR this is safe", file.name);
+      return fmt::format("no run will resume from the optimizer state in {}", file.name);
+    if (set.family == Family::standalone) return fmt::format("nothing opens {} by its name", file.name);
   }
   // A pickle that was hidden behind broken safetensors is not what any run resumed from.
   const bool was_hidden = std::any_of(checkpoint.set_aside.begin(), checkpoint.set_aside.end(),
                                       [](const auto& name) { return has(name, ".safetensors"); });
   if (checkpoint.optimizer_state.empty() || !(changes_names || (set.is_pickle() && !was_hidden))) return "";
-  return fmt::format(
-      "no run will resume from {}, as it would fail or silently start from initial weights; with --output DIR this is "
-      "safe",
-      checkpoint.optimizer_state[0]);
+  return fmt::format("no run will resume from {}, as it would fail or silently start from initial weights",
+                     checkpoint.optimizer_state[0]);
 }
 
 std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix, bool changes_names) {
   if (!can_be_rewritten(set)) return std::nullopt;
   fix.guess = guess_behind(context, set, changes_names);
+  fix.is_safe_elsewhere = !fix.guess.empty();
+  if (fix.is_safe_elsewhere) fix.guess += "; with --output DIR this is safe";
   for (const WeightFile& file : set.files) {
     if (!file.pickle || file.rewrite || file.pickle->rival_keys.empty()) continue;
+    fix.is_safe_elsewhere = false;
     fix.guess += fmt::format("{}the weights wanted are those under {}, not under {}", fix.guess.empty() ? "" : "; and ",
                              file.pickle->nested_under, listing(file.pickle->rival_keys));
   }

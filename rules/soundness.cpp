@@ -109,7 +109,7 @@ std::string flaw_of(const Context& context, const WeightSet& set) {
     const auto defect = std::find_if(file.defects.begin(), file.defects.end(),
                                      [](const Defect& found) { return !found.is_recoverable; });
     if (defect != file.defects.end()) return fmt::format("{} {}", file.name, defect->message);
-    for (const OpaqueEntry& entry : file.pickle ? file.pickle->opaque : std::vector<OpaqueEntry>()) {
+    for (const OpaqueEntry& entry : file.opaque()) {
       if (entry.kind != OpaqueEntry::Kind::harmless) return fmt::format("{} holds {}", file.name, entry.what);
     }
   }

@@ -1,7 +1,10 @@
 find_package(GTest REQUIRED)
 
-# Tests are built without optimisation: they compile faster, and the time goes into the library.
-add_compile_options(-O0)
+# Tests are built without optimisation: they compile faster, and the time goes into the library. Fuzzers are not,
+# because the linker would take the slow copy of each template that both use.
+if(NOT CKPT_DOCTOR_FUZZ)
+  add_compile_options(-O0)
+endif()
 
 # add_suite(NAME FOLDER...) makes one test program of the folders' sources.
 function(add_suite name)
@@ -21,7 +24,7 @@ target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PRIVATE CKPT_DOCTOR_SOURCE="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC ckpt_doctor)
 
-add_suite(units architecture formats values)
+add_suite(units architecture formats values structure)
 add_suite(repair repair)
 add_suite(fixtures fixtures rules)
 add_suite(commands cli distributed)

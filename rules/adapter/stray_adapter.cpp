@@ -28,6 +28,7 @@ void check(const Context& context, Findings& findings) {
       has_config
           ? "With PEFT installed, transformers 4 ignores those weights and loads the adapter's base model instead."
           : "transformers ignores it. vLLM loads every safetensors file of a folder that has no index.");
+  finding.are_choices_comparable = false;
   for (const WeightSet* set : {model, adapter}) {
     if (set == nullptr || !flaw_of(context, *set).empty()) continue;
     if (finding.blocks_repair) finding.choices.push_back(set->name());

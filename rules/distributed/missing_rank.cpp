@@ -10,9 +10,8 @@ void check(const Context& context, Findings& findings) {
   const Strings missing = missing_rank_files(context, *ranks);
   if (missing.empty()) return;
   const bool has_weights = has_own_weights(context, *ranks);
-  Finding& finding =
-      findings.add(has_weights ? Severity::note : Severity::error, ranks->name(), "{} absent from {}",
-                   count_of(missing.size(), "file") + (missing.size() == 1 ? " is" : " are"), describe_ranks(*ranks));
+  Finding& finding = findings.add(has_weights ? Severity::note : Severity::error, ranks->name(), "{} absent from {}",
+                                  count_is(missing.size(), "file"), describe_ranks(*ranks));
   if (missing[0].ends_with('/')) {
     finding.message = fmt::format("`latest` names {}, and its rank files are not here", ranks->name());
   } else {

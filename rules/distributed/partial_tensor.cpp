@@ -11,7 +11,7 @@ void check(const Context& context, Findings& findings) {
     Strings names = names_of(parts);
     Strings labels = shapes_of(parts);
     for (const WeightFile& file : set.files) {
-      for (const OpaqueEntry& entry : file.pickle ? file.pickle->opaque : std::vector<OpaqueEntry>()) {
+      for (const OpaqueEntry& entry : file.opaque()) {
         if (entry.kind != OpaqueEntry::Kind::partial) continue;
         names.push_back(entry.name);
         labels.push_back("is " + entry.what);
@@ -20,7 +20,7 @@ void check(const Context& context, Findings& findings) {
     if (names.empty()) continue;
     Finding& finding =
         findings.add(context.severity_of_damage(set), set.name(), "{}: {} flattened or cut to one rank's part",
-                     describe(set), count_of(names.size(), "tensor") + (names.size() == 1 ? " is" : " are"));
+                     describe(set), count_is(names.size(), "tensor"));
     finding.tensors = names;
     finding.details = {summarize_names(names, labels), "The other ranks' values are not in this file."};
     finding.help =

@@ -6,17 +6,12 @@ namespace {
 
 void check(const Context& context, Findings& findings) {
   const WeightSet* set = context.model();
-  const Checkpoint& checkpoint = context.checkpoint;
-  // Other libraries use the same file name, and never look at the metadata.
-  if (set == nullptr || (checkpoint.json_file("config.json") != nullptr && !checkpoint.describes_transformers_model()))
-    return;
+  if (set == nullptr || context.checkpoint.is_of_another_library()) return;
   Strings names;
   std::vector<Edit> edits;
   bool any_has_metadata = false;
   for (const WeightFile& file : set->files) {
-    if (file.format != FileFormat::safetensors) continue;
-    const std::string format = file.metadata && file.metadata->contains("format") ? file.metadata->at("format") : "";
-    if (is_one_of(format, {"pt", "mlx", "tf", "flax"})) continue;
+    if (file.format != FileFormat::safetensors || file.declares_format()) continue;
     names.push_back(file.name);
     edits.emplace_back(edit::Rewrite{file.name});
     any_has_metadata = any_has_metadata || file.metadata;

@@ -38,8 +38,7 @@ bool check_repeats(const Context& context, const WeightSet& set, const Index& in
   }
   const bool differ = contains(bytes_differ(pairs), true);
   Finding& finding = findings.add(differ ? context.severity_of_damage(set) : Severity::warning, set.name(),
-                                  "{} stored in two shards, with {} values",
-                                  count_of(names.size(), "name") + (names.size() == 1 ? " is" : " are"),
+                                  "{} stored in two shards, with {} values", count_is(names.size(), "name"),
                                   differ ? "different" : "the same");
   finding.tensors = names;
   finding.details.push_back(summarize_names(names));

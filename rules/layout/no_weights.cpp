@@ -10,7 +10,7 @@ Strings other_weight_files(const Checkpoint& checkpoint) {
   Strings names;
   for (const WeightSet& set : checkpoint.sets) names.push_back(set.name());
   for (const WeightFile& file : checkpoint.other_pickles) {
-    const bool is_full_model = matches_glob("pytorch_model_fsdp.bin", file.name);
+    const bool is_full_model = file.name == "pytorch_model_fsdp.bin";
     if (is_full_model ||
         (!has(file.name, "/") && !name_tables().is_training_state(file.name) && !file.name.ends_with(".pkl")))
       names.push_back(file.name);
@@ -51,9 +51,7 @@ void check(const Context& context, Findings& findings) {
     check_absence(checkpoint, findings);
 
   for (const WeightSet* set : context.primary_sets()) {
-    const auto holds_nothing = [](const WeightFile& file) {
-      return file.tensors.empty() && (!file.pickle || file.pickle->opaque.empty());
-    };
+    const auto holds_nothing = [](const WeightFile& file) { return file.tensors.empty() && file.opaque().empty(); };
     if (set->family != Family::adapter && set->is_intact() &&
         std::all_of(set->files.begin(), set->files.end(), holds_nothing)) {
       findings.add(Severity::error, set->name(), "{} holds no tensors", set->name()).help = "save the model again";

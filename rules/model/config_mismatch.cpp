@@ -2,6 +2,7 @@
 
 #include "ckpt_doctor/engine/rule.hpp"
 #include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
 #include "model/versions.hpp"
 #include "soundness.hpp"
@@ -92,9 +93,17 @@ void check_rope(const Context& context, const std::string& level, Findings& find
   if (finding.severity == Severity::note) finding.help = "pass --target transformers4 to have this repaired";
 }
 
+void check_size(const Context& context, const WeightSet& model, Findings& findings) {
+  if (!context.audit(model).is_oversized) return;
+  findings.add(Severity::error, "config.json", "config.json {}", limits::described_tensors.complaint()).help =
+      fmt::format("only {} stored; correct the number of layers or experts",
+                  count_is(context.tensors(model).all().size(), "tensor"));
+}
+
 void check(const Context& context, Findings& findings) {
   const WeightSet* model = context.model();
   if (model == nullptr) return;
+  check_size(context, *model, findings);
   check_class_name(context, *model, findings);
   check_quantization(context, *model, findings);
   for (const char* level : {"", "/text_config"}) {
@@ -113,7 +122,8 @@ Rule rule() {
       .explanation =
           "It names a wrapper's class, which vLLM, llama.cpp and mergekit refuse; or it has a "
           "`quantization_config` over plain float weights; or its `layer_types` has another length than there are "
-          "layers; or it keeps its RoPE settings only in `rope_parameters`, which transformers 4 silently "
+          "layers; or it describes millions of tensors; or it keeps its RoPE settings only in `rope_parameters`, which "
+          "transformers 4 silently "
           "ignores.",
       .cause =
           "The config was saved from a wrapped model, or kept from the quantized base after a merge, or edited "

@@ -12,8 +12,7 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   // The pickle's other entries may be just these; unconvertible-pickle names them.
   std::unordered_set<std::string_view> opaque;
   for (const WeightFile& file : model.files) {
-    for (std::size_t i = 0; file.pickle && i < file.pickle->opaque.size(); ++i)
-      opaque.insert(file.pickle->opaque[i].name);
+    for (const OpaqueEntry& entry : file.opaque()) opaque.insert(entry.name);
   }
   Strings names;
   for (const architecture::Missing& missing : audit.missing) {

@@ -6,11 +6,9 @@ namespace {
 
 void check(const Context& context, Findings& findings) {
   const WeightSet* model = context.model();
-  const Checkpoint& checkpoint = context.checkpoint;
-  if (model == nullptr ||
-      (checkpoint.json_file("config.json") != nullptr && !checkpoint.describes_transformers_model()))
-    return;
+  if (model == nullptr || context.checkpoint.is_of_another_library()) return;
   const Audit& audit = context.audit(*model);
+  if (audit.is_oversized) return;  // a config-mismatch
   if (!is_decided(audit)) {
     findings.add(Severity::note, "config.json", "the tensors were not compared with the architecture: {}",
                  audit.undecided);

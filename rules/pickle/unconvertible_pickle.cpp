@@ -17,8 +17,7 @@ void check(const Context& context, Findings& findings) {
       const Severity severity = worst.kind == OpaqueEntry::Kind::unusable ? Severity::error : Severity::warning;
       Finding& finding = findings.add(severity, file.name, "{} {} {}, and cannot be converted", file.name,
                                       worst.name.empty() ? "is" : "holds", worst.what);
-      const auto runs_code = [](const PickleUse& use) { return is_known_to_run_code(use.name); };
-      if (std::none_of(file.pickle->globals.begin(), file.pickle->globals.end(), runs_code))
+      if (!is_known_to_run_code(file))
         finding.help = "if you trust its source, load it in Python and save a state dict of dense tensors";
       if (worst.name.empty()) continue;
       Strings labels;

@@ -5,9 +5,8 @@ namespace ckpt_doctor::rules::unsafe_pickle {
 namespace {
 
 void report(const WeightFile& file, Findings& findings) {
-  if (!file.pickle) return;
   Strings uses;
-  for (const PickleUse& use : file.pickle->globals) {
+  for (const PickleUse& use : file.globals()) {
     if (is_known_to_run_code(use.name)) uses.push_back(fmt::format("{} (offset {})", use.name, use.offset));
   }
   if (uses.empty()) return;

@@ -46,7 +46,7 @@ void check_others(const Context& context, Findings& findings) {
   std::set<std::string> seen;
   for (const WeightFile* file : files) {
     Strings unknown;
-    for (const PickleUse& use : file->pickle ? file->pickle->globals : std::vector<PickleUse>()) {
+    for (const PickleUse& use : file->globals()) {
       if (!seen.insert(use.name).second || is_ordinary_in_training_state(use.name) || is_known_to_run_code(use.name))
         continue;
       unknown.push_back(fmt::format("{} (offset {})", use.name, use.offset));

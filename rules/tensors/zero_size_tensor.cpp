@@ -23,8 +23,8 @@ void check(const Context& context, Findings& findings) {
     if (set.layout == Layout::distributed) continue;
     const std::vector<const Tensor*> empty = placeholders(context, set);
     if (empty.empty() || !partial_tensors(context, set).empty()) continue;
-    Finding& finding = findings.add(context.severity_of_damage(set), set.name(), "{}: {} {} empty", describe(set),
-                                    count_of(empty.size(), "weight"), empty.size() == 1 ? "is" : "are");
+    Finding& finding = findings.add(context.severity_of_damage(set), set.name(), "{}: {} empty", describe(set),
+                                    count_is(empty.size(), "weight"));
     finding.tensors = names_of(empty);
     finding.details.push_back(summarize_names(finding.tensors, shapes_of(empty)));
     finding.details.emplace_back("cause: a DeepSpeed ZeRO-3 rank saved without gathering its parameters");

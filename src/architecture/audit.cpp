@@ -35,9 +35,7 @@ bool is_switched_on(const nlohmann::json& config, const char* key) {
 
 std::size_t fault_count(const Audit& result) {
   if (!result.undecided.empty()) return std::numeric_limits<std::size_t>::max();
-  const auto strangers = std::count_if(result.unexpected.begin(), result.unexpected.end(),
-                                       [](const Unexpected& tensor) { return !tensor.skipped_by_loader; });
-  return result.missing.size() + result.misshapen.size() + static_cast<std::size_t>(strangers);
+  return result.missing.size() + result.misshapen.size() + result.stranger_count();
 }
 
 bool names_remote_model(const nlohmann::json& config) {
@@ -72,6 +70,10 @@ Audit audit_class(Subject& subject, Release release, std::string_view class_name
     if (!doubt.empty()) return undecided_audit(class_name, std::move(doubt));
     result.class_name = class_name;
     return result;
+  } catch (const Oversized& error) {
+    Audit result = undecided_audit(class_name, error.what());
+    result.is_oversized = reason_for_doubt(subject.config, release, class_name).empty();
+    return result;
   } catch (const Undecidable& error) {
     return undecided_audit(class_name, error.what());
   }
@@ -79,7 +81,7 @@ Audit audit_class(Subject& subject, Release release, std::string_view class_name
 
 std::vector<std::string_view> classes_in(Release release, std::string_view model_type) {
   const std::optional<Record> type = find_record(release, "type", model_type);
-  return type && !type->at(0)[1].empty() ? split_text(type->at(0)[1], ' ') : std::vector<std::string_view>();
+  return type && !type->at(0)[1].empty() ? split(type->at(0)[1], ' ') : std::vector<std::string_view>();
 }
 
 Audit audit_release(Subject& subject, Release release) {
@@ -110,6 +112,11 @@ bool predates_4_57(const nlohmann::json& config) {
 }
 
 }  // namespace
+
+std::size_t Audit::stranger_count() const {
+  return static_cast<std::size_t>(std::count_if(unexpected.begin(), unexpected.end(),
+                                                [](const Unexpected& tensor) { return !tensor.skipped_by_loader; }));
+}
 
 Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version) {
   if (!config.is_object()) return undecided_audit("", "the config is not a JSON object");

@@ -9,6 +9,8 @@
 
 #include "ckpt_doctor/architecture/needs.hpp"
 #include "ckpt_doctor/architecture/quantization.hpp"
+#include "ckpt_doctor/architecture/skipped.hpp"
+#include "ckpt_doctor/model/names.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -95,9 +97,7 @@ class Comparison : public NeedsVisitor {
     resolve_ties(needs.ties);
     sort_out_the_rest(needs);
     if (audit_.has_packed_weights) excuse_repacked_blocks();
-    const bool has_strangers = std::any_of(audit_.unexpected.begin(), audit_.unexpected.end(),
-                                           [](const Unexpected& tensor) { return !tensor.skipped_by_loader; });
-    if (has_strangers && !audit_.missing.empty()) {
+    if (audit_.stranger_count() > 0 && !audit_.missing.empty()) {
       if (needs.has_swapped_model) throw Undecidable("the names of an unusual nested model were not verified");
       if (is_mlx_) throw Undecidable("MLX stores this model under names of its own");
     }

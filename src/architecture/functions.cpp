@@ -120,8 +120,7 @@ Value contains_value(Arguments a, Heap& heap) {
 Value is_of_kind(Arguments a, Heap&) {
   // In the order of Value::data's alternatives.
   constexpr std::string_view kinds[] = {"?", "?", "?", "bool", "int", "float", "str", "list", "dict", "config"};
-  const std::vector<std::string_view> wanted = split_text(a[1].text(), '|');
-  return {std::find(wanted.begin(), wanted.end(), kinds[a[0].data.index()]) != wanted.end()};
+  return {contains(split(a[1].text(), '|'), kinds[a[0].data.index()])};
 }
 
 Value length_value(Arguments a, Heap& heap) {
@@ -208,23 +207,11 @@ Value to_text(Arguments a, Heap& heap) {
   return a[0].is<std::string_view>() ? a[0] : Value{};
 }
 
-Value lower_text(Arguments a, Heap& heap) {
-  std::string text(a[0].text());
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return heap.keep(std::move(text));
-}
-
-Value strip_text(Arguments a, Heap&) {
-  constexpr std::string_view blanks = " \t\r\n";
-  const std::string_view text = a[0].text().substr(0, a[0].text().find_last_not_of(blanks) + 1);
-  return {text.substr(std::min(text.find_first_not_of(blanks), text.size()))};
-}
-
 Value split_at(Arguments a, Heap& heap) {
   if (a[1].text().size() != 1) return {};
   heap.spend(a[0].text().size());
   List pieces;
-  for (const std::string_view piece : split_text(a[0].text(), a[1].text()[0])) pieces.push_back({piece});
+  for (const std::string_view piece : split(a[0].text(), a[1].text()[0])) pieces.push_back({piece});
   return heap.keep(std::move(pieces));
 }
 
@@ -260,8 +247,8 @@ constexpr FunctionInfo known_functions[] = {
     {"log", 1, [](Arguments a, Heap&) { return Value{std::log(a[0].number())}; }},
     {"log2", 1, [](Arguments a, Heap&) { return Value{std::log2(a[0].number())}; }},
     {"str", 1, to_text},
-    {"lower", 1, lower_text},
-    {"strip", 1, strip_text},
+    {"lower", 1, [](Arguments a, Heap& heap) { return heap.keep(lower_case(a[0].text())); }},
+    {"strip", 1, [](Arguments a, Heap&) { return Value{trim(a[0].text())}; }},
     {"split", 2, split_at},
 };
 

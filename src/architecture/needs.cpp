@@ -6,11 +6,12 @@
 #include <utility>
 
 #include "ckpt_doctor/architecture/evaluator.hpp"
+#include "ckpt_doctor/io/limits.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
 
-constexpr double most_tensors = 2'000'000;
+constexpr auto most_tensors = static_cast<double>(limits::described_tensors.most);
 // Loops whose rounds yield nothing cost time too.
 constexpr std::int64_t most_rounds = 8'000'000;
 constexpr int deepest_nesting = 4;
@@ -27,7 +28,7 @@ struct Family {
   std::vector<std::string> names;  // the templates as last filled, kept for their capacity
 };
 
-[[noreturn]] void reject_size() { throw Undecidable("the config describes more than 2 million tensors"); }
+[[noreturn]] void reject_size() { throw Oversized("the config " + limits::described_tensors.complaint()); }
 
 // Appends, or moves to the end, so that the name in memory stays last.
 void add_spelling(std::vector<std::string>& spellings, std::string spelling, bool is_last) {
@@ -36,8 +37,8 @@ void add_spelling(std::vector<std::string>& spellings, std::string spelling, boo
 }
 
 std::vector<std::string> compose_names(Spellings owners, std::string_view prefix_cell, std::string_view name_cell) {
-  const std::vector<std::string_view> prefixes = split_text(prefix_cell, '|');
-  const std::vector<std::string_view> names = split_text(name_cell, '|');
+  const std::vector<std::string_view> prefixes = split(prefix_cell, '|');
+  const std::vector<std::string_view> names = split(name_cell, '|');
   const std::size_t slots = std::max(prefixes.size(), names.size());
   std::vector<std::string> spellings;
   for (const std::string& owner : owners) {
@@ -198,8 +199,7 @@ class NeedsLister {
   const List* shape_of(const Family& family, Config& config) {
     const Value shape = evaluator_.evaluate(*family.shape, config);
     if (shape.is<Unknown>()) return nullptr;
-    constexpr std::size_t most_axes = 16;
-    if (shape.list().size() > most_axes) shape.reject("a shape");
+    if (shape.list().size() > limits::tensor_rank.most) shape.reject("a shape");
     for (const Value& axis : shape.list()) {
       if (!axis.is<Unknown>() && axis.integer() < 0) axis.reject("a size");
     }

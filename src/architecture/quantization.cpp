@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 
+#include "ckpt_doctor/model/names.hpp"
+
 namespace ckpt_doctor::architecture {
 namespace {
 

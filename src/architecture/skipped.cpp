@@ -1,8 +1,10 @@
+#include "ckpt_doctor/architecture/skipped.hpp"
+
 #include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/architecture/comparison.hpp"
+#include "ckpt_doctor/formats/json.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -23,11 +25,9 @@ constexpr std::string_view leftover_endings[] = {
     ".pos_sinusoidal_embed.weights",
 };
 
-std::uint64_t count_field(const nlohmann::json& config, const char* key) {
-  const auto text_config = config.find("text_config");
-  const nlohmann::json& level = text_config != config.end() && text_config->contains(key) ? *text_config : config;
-  const auto field = level.find(key);
-  return field != level.end() && field->is_number_integer() && *field > 0 ? field->get<std::uint64_t>() : 0;
+std::uint64_t count_field(const nlohmann::json& config, const std::string& key) {
+  return json::find_unsigned(config, "/text_config/" + key)
+      .value_or(json::find_unsigned(config, "/" + key).value_or(0));
 }
 
 // Multi-token prediction has modules of its own, or layers numbered on from the last real one.

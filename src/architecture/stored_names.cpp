@@ -1,9 +1,10 @@
 #include "ckpt_doctor/architecture/stored_names.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <utility>
+
+#include "ckpt_doctor/io/name_index.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -17,34 +18,7 @@ constexpr std::pair<std::string_view, std::string_view> respelled_endings[] = {
     {".parametrizations.weight.original1", ".weight_v"},
 };
 
-constexpr std::uint64_t entry_bits = 0xffff'ffff;
-
 }  // namespace
-
-bool matches_glob(std::string_view glob, std::string_view name) {
-  std::size_t in_glob = 0;
-  std::size_t in_name = 0;
-  std::optional<std::pair<std::size_t, std::size_t>> after_star;
-  while (in_name < name.size()) {
-    if (in_glob < glob.size() && glob[in_glob] == '*') {
-      after_star = {++in_glob, in_name};
-    } else if (in_glob < glob.size() && (glob[in_glob] == '?' || glob[in_glob] == name[in_name])) {
-      ++in_glob;
-      ++in_name;
-    } else if (after_star) {
-      in_glob = after_star->first;
-      in_name = ++after_star->second;
-    } else {
-      return false;
-    }
-  }
-  return glob.find_first_not_of('*', in_glob) == std::string_view::npos;
-}
-
-std::string_view owner_of(std::string_view name) {
-  const std::size_t dot = name.rfind('.');
-  return name.substr(0, dot == std::string_view::npos ? 0 : dot);
-}
 
 StoredNames::StoredNames(std::span<const StoredTensor> tensors) {
   entries_.reserve(tensors.size());
@@ -57,25 +31,14 @@ StoredNames::StoredNames(std::span<const StoredTensor> tensors) {
       entries_.push_back({respelled_.emplace_back(name.substr(0, name.size() - ending.size())).append(other), at});
     }
   }
-  slots_.resize(std::bit_ceil(2 * entries_.size() + 1));
-  for (std::size_t at = 0; at < entries_.size(); ++at) {
-    const std::size_t hash = std::hash<std::string_view>()(entries_[at].name);
-    std::uint64_t& slot = slots_[slot_of(entries_[at].name, hash)];
-    if (slot == 0) slot = (hash & ~entry_bits) | (at + 1);
-  }
-}
-
-std::size_t StoredNames::slot_of(std::string_view name, std::size_t hash) const {
-  const std::size_t mask = slots_.size() - 1;
-  for (std::size_t at = hash & mask;; at = (at + 1) & mask) {
-    const std::uint64_t slot = slots_[at];
-    if (slot == 0 || ((slot ^ hash) <= entry_bits && entries_[(slot & entry_bits) - 1].name == name)) return at;
-  }
+  index_ = NameIndex(entries_.size());
+  // Backwards, so that a name as it is stored wins over a respelled one.
+  for (std::size_t place = entries_.size(); place > 0; --place) index_.add(place - 1, name_at());
 }
 
 std::optional<std::size_t> StoredNames::find(std::string_view name) const {
-  const std::uint64_t slot = slots_[slot_of(name, std::hash<std::string_view>()(name))];
-  return slot == 0 ? std::nullopt : std::optional(entries_[(slot & entry_bits) - 1].tensor);
+  const auto place = index_.find(name, name_at());
+  return place ? std::optional(entries_[*place].tensor) : std::nullopt;
 }
 
 bool StoredNames::any_starts_with(std::string_view prefix) const {

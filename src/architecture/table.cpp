@@ -14,9 +14,11 @@ std::string_view line_at(std::string_view file, std::size_t start) {
   return file.substr(start, file.find('\n', start) - start);
 }
 
-// Where the record that holds this position begins. Every line of a record but its header starts with a tab.
-std::size_t record_start(std::string_view file, std::size_t position) {
-  while (position > 0 && (file[position - 1] != '\n' || file[position] == '\t')) --position;
+// Where the first record after this position begins. Every line of a record but its header starts with a tab.
+std::size_t next_record(std::string_view file, std::size_t position) {
+  do {
+    position += line_at(file, position).size() + 1;
+  } while (position < file.size() && file[position] == '\t');
   return position;
 }
 
@@ -28,25 +30,15 @@ std::string_view file_of(Release release) {
 
 }  // namespace
 
-std::vector<std::string_view> split_text(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, start), text.size());
-    pieces.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return pieces;
-}
-
 std::optional<Record> find_record(std::string_view file, std::string_view header) {
   std::size_t low = 0;
   std::size_t high = file.size();
   while (low < high) {
-    const std::size_t middle = low + (high - low) / 2;
-    const std::size_t start = record_start(file, middle);
+    const std::size_t past_middle = next_record(file, low + (high - low) / 2);
+    const std::size_t start = past_middle < high ? past_middle : low;
     const std::string_view found = line_at(file, start);
     if (found < header) {
-      low = middle + 1;
+      low = next_record(file, start);
     } else if (found > header) {
       high = start;
     } else {

@@ -1,9 +1,11 @@
 #include <ostream>
 #include <set>
 
+#include "ckpt_doctor/cli/advice.hpp"
 #include "ckpt_doctor/cli/config_file.hpp"
 #include "ckpt_doctor/cli/repairs.hpp"
-#include "ckpt_doctor/repair/session.hpp"
+#include "ckpt_doctor/io/wording.hpp"
+#include "ckpt_doctor/rules/registry.hpp"
 #include "ckpt_doctor/scan/discover.hpp"
 #include "ckpt_doctor/scan/git_trees.hpp"
 #include "ckpt_doctor/scan/scan.hpp"
@@ -11,8 +13,19 @@
 namespace ckpt_doctor {
 namespace {
 
-bool is_numbered_checkpoint(std::string_view name) {
-  return matches_glob("*checkpoint*#", name) || matches_glob("*step*#", name) || matches_glob("*epoch*#", name);
+// A pipeline loads only if its components do. They come after it, so pipelines within pipelines are judged first.
+void judge_pipelines(std::span<Outcome> outcomes) {
+  for (auto pipeline = outcomes.rbegin(); pipeline != outcomes.rend(); ++pipeline) {
+    if (pipeline->verdict != Verdict::healthy) continue;
+    for (const std::string& name : pipeline->components) {
+      const std::string path = path_below(pipeline->folder, name);
+      for (const Outcome& part : std::span(pipeline.base(), outcomes.end())) {
+        if (part.path != path || part.verdict == Verdict::healthy || part.verdict == Verdict::repaired) continue;
+        pipeline->unsound_components.push_back(name);
+        pipeline->verdict = std::max(pipeline->verdict, part.verdict);
+      }
+    }
+  }
 }
 
 class CheckCommand {
@@ -34,6 +47,11 @@ class CheckCommand {
   }
 
  private:
+  struct Visit {
+    std::size_t outcome = 0;
+    bool may_write = false;
+  };
+
   void check_path(const std::string& path, const Settings& settings) {
     tree_ = std::make_unique<FileTree>();
     if (invocation_.staged || settings.options.deep)
@@ -44,41 +62,24 @@ class CheckCommand {
     const auto take = [&](Checkpoint checkpoint, Placement placement) {
       has_found_any = true;
       const bool may_write = invocation_.fix && (placement == Placement::named || invocation_.recursive);
-      const auto [seen, is_new] =
-          seen_.try_emplace(join_path(resolved_path(checkpoint.folder), checkpoint.lone_file), may_write);
+      const auto [visit, is_new] =
+          visits_.try_emplace(join_path(resolved_path(checkpoint.folder), checkpoint.lone_file));
       // A checkpoint that was met as a nested one is taken again when it is named for repair.
-      if (!is_new && (seen->second || !may_write)) return;
-      if (!is_new) superseded_.insert(seen->first);
-      seen->second = may_write;
+      if (has_stopped_ || (!is_new && (visit->second.may_write || !may_write))) return;
+      if (!is_new) superseded_.insert(visit->second.outcome);
+      visit->second = {outcomes_.size(), may_write};
       const Options options =
           placement == Placement::named ? settings.options : settings_for(invocation_, checkpoint.folder).options;
-      if (!has_stopped_) examine(std::move(checkpoint), options, may_write);
+      examine(std::move(checkpoint), options, may_write);
     };
-    discover(*tree_, path, {[&](const std::string& below) { return settings.excludes(below); }, take});
+    discover(*tree_, path, {take, [&](const std::string& below) { return settings.excludes(below); }});
     // A repository that has no weights yet must not fail its hook.
     if (!has_found_any && !invocation_.staged)
       failures_.push_back("nothing to check in " + path + ": no weights, and no config of a model");
     if (elsewhere_ && has_found_any) elsewhere_->finish(surroundings_.disk, outcomes_);
-    for (std::size_t i = first; i < outcomes_.size(); ++i) {
-      if (outcomes_[i].verdict == Verdict::damaged && !invocation_.staged)
-        outcomes_[i].sound_sibling = newest_sound_sibling(outcomes_[i].folder, settings.options);
-    }
-    for (std::size_t i = outcomes_.size(); i > first; --i) judge_by_components(i - 1);
-  }
-
-  // A pipeline loads only if its components do.
-  void judge_by_components(std::size_t place) {
-    Outcome& pipeline = outcomes_[place];
-    const Strings& components = components_.at(pipeline.path);
-    if (components.empty() || pipeline.verdict != Verdict::healthy) return;
-    for (const std::string& name : components) {
-      const std::string path = join_path(pipeline.folder == "." ? "" : pipeline.folder, name);
-      for (const Outcome& part : std::span(outcomes_).subspan(place + 1)) {
-        if (part.path != path || part.verdict == Verdict::healthy || part.verdict == Verdict::repaired) continue;
-        pipeline.unsound_components.push_back(name);
-        pipeline.verdict = std::max(pipeline.verdict, part.verdict);
-      }
-    }
+    const std::span<Outcome> own = std::span(outcomes_).subspan(first);
+    if (!invocation_.staged) note_sound_siblings(*tree_, settings.options, own);
+    judge_pipelines(own);
   }
 
   void examine(Checkpoint checkpoint, const Options& options, bool may_write) {
@@ -91,8 +92,9 @@ class CheckCommand {
         settle_interrupted_repair(surroundings_.disk, outcome)) {
       checkpoint = scan_checkpoint(*tree_, checkpoint.folder, checkpoint.lone_file);
     }
-    components_[outcome.path] = checkpoint.components;
-    outcome.fix_command = fix_command(checkpoint, options);
+    outcome.components = checkpoint.components;
+    outcome.lacks_output = !options.writes_elsewhere && needs_output(checkpoint);
+    outcome.fix_command = fix_command(invocation_, outcome);
     const std::string keep_flag = holds_kept_file(checkpoint, options) ? " --keep " + shell_quote(options.keep) : "";
     if (!options.keep.empty() && !holds_kept_file(checkpoint, options) && (may_write || !invocation_.fix)) {
       outcome.remarks.push_back(fmt::format("--keep {} names no weight file of {}.", options.keep, outcome.path));
@@ -124,51 +126,9 @@ class CheckCommand {
     outcomes_.push_back(std::move(outcome));
   }
 
-  static bool holds_kept_file(const Checkpoint& checkpoint, const Options& options) {
-    return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),
-                       [&](const WeightSet& set) { return set.holds_file(options.keep); });
-  }
-
-  [[nodiscard]] std::string fix_command(const Checkpoint& checkpoint, const Options& options) const {
-    const std::string path = checkpoint.path();
-    std::string command = "ckpt-doctor check " + shell_quote(path.starts_with('-') ? "./" + path : path) + " --fix" +
-                          invocation_.shaping_flags;
-
-    const bool is_lone_pickle =
-        !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
-    if (!options.writes_elsewhere &&
-        (is_lone_pickle || is_cache_snapshot(checkpoint.folder) || ::access(checkpoint.folder.c_str(), W_OK) != 0))
-      command += " --output DIR";
-    return command;
-  }
-
-  // Among the numbered checkpoints inside a damaged folder, or beside it if it is one of them.
-  std::string newest_sound_sibling(const std::string& folder, Options options) {
-    const std::string parent = is_numbered_checkpoint(base_name(folder)) ? parent_of(folder) : folder;
-    const auto [known, is_new] = sound_children_.try_emplace(parent);
-    if (!is_new || ::access(parent.c_str(), R_OK) != 0 || status_of(parent).type != FileType::folder)
-      return known->second;
-    options.keep.clear();
-    const Strings names = list_folder(parent);
-    for (auto name = names.rbegin(); name != names.rend() && known->second.empty(); ++name) {
-      const std::string path = join_path(parent == "." ? "" : parent, *name);
-      if (!is_numbered_checkpoint(*name) || link_status_of(path).type != FileType::folder) continue;
-      const auto done = std::find_if(outcomes_.begin(), outcomes_.end(),
-                                     [&](const Outcome& outcome) { return outcome.path == path; });
-      Checkpoint sibling = scan_checkpoint(*tree_, path);
-      if (!sibling.expects_weights() || sibling.sets.empty()) continue;
-      const Verdict verdict =
-          done != outcomes_.end() ? done->verdict : diagnose(std::move(sibling), options, all_rules()).verdict;
-      if (verdict != Verdict::damaged && verdict != Verdict::needs_choice) known->second = path;
-    }
-    return known->second;
-  }
-
   void print_report() {
-    for (const std::string& key : superseded_) {
-      outcomes_.erase(std::find_if(outcomes_.begin(), outcomes_.end(),
-                                   [&](const Outcome& outcome) { return resolved_path(outcome.folder) == key; }));
-    }
+    for (auto place = superseded_.rbegin(); place != superseded_.rend(); ++place)
+      outcomes_.erase(outcomes_.begin() + static_cast<std::ptrdiff_t>(*place));
     const std::string& format = invocation_.format;
     const bool has_colour = surroundings_.is_output_terminal && surroundings_.variable("NO_COLOR").empty() &&
                             surroundings_.variable("TERM") != "dumb";
@@ -198,10 +158,8 @@ class CheckCommand {
   std::unique_ptr<FileTree> tree_;
   std::optional<RepairElsewhere> elsewhere_;
   std::vector<Outcome> outcomes_;
-  std::map<std::string, bool> seen_;  // and whether it could be written to
-  std::set<std::string> superseded_;
-  std::map<std::string, Strings> components_;  // by the path of each outcome
-  std::map<std::string, std::string> sound_children_;
+  std::map<std::string, Visit> visits_;  // by resolved path
+  std::set<std::size_t> superseded_;
   Strings failures_;
   bool has_stopped_ = false;  // by Ctrl-C
 };

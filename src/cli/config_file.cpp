@@ -5,9 +5,11 @@
 #define TOML_ENABLE_FORMATTERS 0
 #include <toml++/toml.h>
 
-#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/cli/known_names.hpp"
+#include "ckpt_doctor/io/error.hpp"
 #include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
+#include "ckpt_doctor/io/whole_file.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -25,8 +27,8 @@ Strings strings_in(const toml::node& node) {
 
 void require_patterns(const Strings& patterns) {
   for (const std::string& pattern : patterns) {
-    if (pattern.find_first_of("[?") != std::string::npos)
-      fail("'{}': a pattern has only * for any text and # for digits", pattern);
+    if (has(pattern, "["))
+      fail("'{}': a pattern has only * for any text, ? for one character and # for digits", pattern);
   }
 }
 
@@ -50,10 +52,8 @@ void read_setting(const std::string& key, const toml::node& value, Settings& set
 
 void read_config_file(const std::string& path, Settings& settings) {
   // toml++ recurses on dotted keys, so a small limit also bounds the stack.
-  if (status_of(path).size > limits::settings_size.most)
-    fail("{}: exceeds the limit of {} {}", path, with_commas(limits::settings_size.most), limits::settings_size.what);
-  JsonFile decoded;
-  json::decode(decoded, Bytes(read_whole_file(path)));
+  if (status_of(path).size > limits::settings_size.most) fail("{}: {}", path, limits::settings_size.complaint());
+  const DecodedText decoded = decode_text(Bytes(read_whole_file(path)));
   toml::table table;
   try {
     table = toml::parse(decoded.text.view());

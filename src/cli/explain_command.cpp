@@ -2,7 +2,11 @@
 #include <ostream>
 
 #include "ckpt_doctor/cli/commands.hpp"
+#include "ckpt_doctor/cli/known_names.hpp"
+#include "ckpt_doctor/io/wording.hpp"
+#include "ckpt_doctor/report/log_matching.hpp"
 #include "ckpt_doctor/report/rule_pages.hpp"
+#include "ckpt_doctor/rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -4,7 +4,10 @@
 #include <map>
 #include <sstream>
 
-#include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/cli/known_names.hpp"
+#include "ckpt_doctor/io/error.hpp"
+#include "ckpt_doctor/io/path.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -115,25 +118,6 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
 }
 
 }  // namespace
-
-void require_known(std::string_view what, const std::string& name, const Strings& known) {
-  if (contains(known, name)) return;
-  if (const auto guess = nearest(name, known)) fail("unknown {} '{}'; did you mean '{}'?", what, name, *guess);
-  if (known.size() <= 8) fail("unknown {} '{}'; choose from {}", what, name, join(known, ", "));
-  fail("unknown {} '{}'; ckpt-doctor {} lists them", what, name, what == "rule" ? "explain" : "--help");
-}
-
-void require_rules(const Strings& names) {
-  Strings known;
-  for (const Rule& rule : all_rules()) known.emplace_back(rule.name);
-  for (const std::string& name : names) require_known("rule", name, known);
-}
-
-void require_targets(const Strings& names) {
-  Strings known;
-  for (const Loader& loader : all_loaders()) known.push_back(loader.id);
-  for (const std::string& name : names) require_known("target", name, known);
-}
 
 unsigned parse_jobs(std::string_view source, const std::string& text) {
   const auto count = parse_number(text);

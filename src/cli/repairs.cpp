@@ -1,5 +1,6 @@
 #include "ckpt_doctor/cli/repairs.hpp"
 
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/repair/transaction.hpp"
 
 namespace ckpt_doctor {

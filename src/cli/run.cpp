@@ -5,6 +5,7 @@
 
 #include "ckpt_doctor/cli/commands.hpp"
 #include "ckpt_doctor/io/parallel.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -4,8 +4,11 @@
 #include "ckpt_doctor/cli/commands.hpp"
 #include "ckpt_doctor/cli/config_file.hpp"
 #include "ckpt_doctor/engine/diagnose.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/repair/kept_files.hpp"
 #include "ckpt_doctor/repair/transaction.hpp"
+#include "ckpt_doctor/rules/registry.hpp"
 #include "ckpt_doctor/scan/discover.hpp"
 #include "ckpt_doctor/scan/scan.hpp"
 
@@ -26,8 +29,7 @@ Strings folders_with_store(const Invocation& invocation) {
   };
   const bool has_components =
       status_of(join_path(path, "model_index.json")).exists() || status_of(join_path(path, "modules.json")).exists();
-  if (folders[0] == path && (has_components || invocation.recursive))
-    discover(FileTree(), path, {[](const std::string& /*below*/) { return false; }, take});
+  if (folders[0] == path && (has_components || invocation.recursive)) discover(FileTree(), path, {take});
   std::erase_if(folders, [](const std::string& folder) { return !link_status_of(Store(folder).path()).exists(); });
   return folders;
 }

@@ -1,6 +1,7 @@
 #include <ostream>
 
 #include "ckpt_doctor/cli/commands.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/loaders/loaders.hpp"
 #include "ckpt_doctor/report/inspection.hpp"
 #include "ckpt_doctor/report/set_diff.hpp"
@@ -13,7 +14,7 @@ namespace {
 std::vector<Checkpoint> checkpoints_at(const std::string& path) {
   std::vector<Checkpoint> found;
   const auto take = [&](Checkpoint checkpoint, Placement /*placement*/) { found.push_back(std::move(checkpoint)); };
-  discover(FileTree(), path, {[](const std::string& /*below*/) { return false; }, take});
+  discover(FileTree(), path, {take});
   if (found.empty()) fail("there are no weights in {}", path);
   return found;
 }
@@ -39,7 +40,7 @@ WeightSet readable_set(const std::string& path) {
   if (set->files.empty()) refuse("its index is broken");
   for (const WeightFile& file : set->files) {
     if (!file.is_intact()) refuse(file.name + " " + file.defects.back().message);
-    if (file.pickle && !file.pickle->opaque.empty()) refuse(file.name + " holds " + file.pickle->opaque[0].what);
+    if (!file.opaque().empty()) refuse(file.name + " holds " + file.opaque()[0].what);
   }
   if (set->distribution && !set->distribution->refusal.empty()) refuse(set->distribution->refusal);
   if (set->distribution && !set->distribution->missing_files.empty())

@@ -112,9 +112,8 @@ Audit Context::audit_renamed(const WeightSet& set, const Strings& names, std::op
 }
 
 Audit Context::audit_with(const WeightSet& set, const edit::SetJson& change) const {
-  JsonFile changed;
-  changed.text = Bytes(json::with_member(checkpoint.json_file(change.file)->text.view(), change.pointer, change.value));
-  json::parse(changed);
+  const JsonFile changed =
+      json::parsed(json::with_member(checkpoint.json_file(change.file)->text.view(), change.pointer, change.value));
   return run_audit(*changed.value, set, nullptr, writer());
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ckpt_doctor/engine/edits.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -116,7 +117,8 @@ class Engine {
     } catch (const DataFault& fault) {
       return {finding_of(fault, checkpoint_.folder)};
     } catch (const ReadError& error) {
-      return {finding_of(DataFault("unreadable-file", error.path(), defect_of(error).message), checkpoint_.folder)};
+      return {finding_of(DataFault(DataFault::Kind::unreadable, error.path(), defect_of(error).message),
+                         checkpoint_.folder)};
     }
   }
 
@@ -207,13 +209,14 @@ Diagnosis diagnose(Checkpoint checkpoint, const Options& options, const std::vec
 }
 
 Finding finding_of(const DataFault& fault, const std::string& folder) {
+  constexpr std::array rules{"unreadable-file", "malformed-file", "checksum-mismatch", "cast-overflow"};
   const std::string prefix = with_slash(folder);
   Finding finding;
-  finding.rule = fault.rule();
+  finding.rule = rules.at(static_cast<std::size_t>(fault.kind()));
   finding.file = fault.path().substr(fault.path().starts_with(prefix) ? prefix.size() : 0);
   finding.message = fmt::format("{} {}", finding.file, fault.what());
-  finding.help =
-      fault.rule() == "cast-overflow" ? "pass --dtype float32 or --dtype bfloat16" : "copy or download the file again";
+  finding.help = fault.kind() == DataFault::Kind::overflow ? "pass --dtype float32 or --dtype bfloat16"
+                                                           : "copy or download the file again";
   finding.blocks_repair = true;
   return finding;
 }

@@ -170,9 +170,8 @@ void mark_rewritten(WeightFile& file) {
   file.rewrite = true;
   std::erase_if(file.defects, [](const Defect& defect) { return defect.is_recoverable; });
   if (!file.metadata) file.metadata.emplace();
-  // These three say how the tensors are laid out, so claiming "pt" instead would be a lie.
-  std::string& format = (*file.metadata)["format"];
-  if (!is_one_of(format, {"mlx", "tf", "flax"})) format = "pt";
+  // Another framework's layout stays what it is, so claiming "pt" for it would be a lie.
+  if (!file.declares_format()) (*file.metadata)["format"] = "pt";
 }
 
 void apply_edit(Checkpoint& checkpoint, const Edit& edit) { std::visit(Editor(checkpoint), edit); }

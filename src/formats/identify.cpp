@@ -4,6 +4,7 @@
 
 #include "ckpt_doctor/formats/safetensors.hpp"
 #include "ckpt_doctor/formats/zip.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/formats/python_json.hpp"
 
 namespace ckpt_doctor::json {
 namespace {
@@ -54,7 +55,7 @@ std::vector<MemberSpan> members_of(std::string_view text) {
 bool has_key(std::string_view text, const MemberSpan& member, std::string_view key) {
   const std::string_view literal = text.substr(member.key, member.key_end - member.key);
   if (!has(literal, "\\")) return literal.substr(1, literal.size() - 2) == key;
-  return Json::parse(made_strict(literal)).get<std::string>() == key;
+  return Json::parse(made_strict(literal).value_or(std::string(literal))).get<std::string>() == key;
 }
 
 std::string spliced(std::string_view text, std::size_t begin, std::size_t end, std::string_view replacement) {

@@ -6,6 +6,7 @@
 
 #include "ckpt_doctor/formats/json.hpp"
 #include "ckpt_doctor/io/cursor.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/model/names.hpp"
 
 namespace ckpt_doctor::safetensors {
@@ -14,10 +15,7 @@ namespace {
 constexpr std::uint64_t length_size = sizeof(std::uint64_t);
 
 void keep_last_of_each_name(WeightFile& file) {
-  std::vector<const Tensor*> all;
-  all.reserve(file.tensors.size());
-  for (const Tensor& tensor : file.tensors) all.push_back(&tensor);
-  const TensorLookup lookup(std::move(all));
+  const TensorLookup lookup(pointers_to(file.tensors));
   if (lookup.repeated_names().empty()) return;
   std::vector<Tensor> kept;
   for (const Tensor& tensor : file.tensors) {

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/formats/json_stream.hpp"
 #include "ckpt_doctor/formats/safetensors.hpp"
 #include "ckpt_doctor/io/limits.hpp"
 
@@ -141,7 +141,7 @@ class HeaderListener final : public json::Listener {
 
 Header parse_header(std::string_view text) {
   HeaderListener listener;
-  const std::string error = json::stream(text, listener);
+  const std::string error = json::stream(text, json::Dialect::strict, listener);
   if (!error.empty()) malformed("has a header that is not valid JSON: {}", error);
   return listener.take();
 }

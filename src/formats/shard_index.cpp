@@ -4,6 +4,7 @@
 
 #include "ckpt_doctor/formats/json.hpp"
 #include "ckpt_doctor/formats/json_edit.hpp"
+#include "ckpt_doctor/formats/json_stream.hpp"
 #include "ckpt_doctor/io/limits.hpp"
 
 namespace ckpt_doctor {
@@ -74,20 +75,11 @@ class IndexListener final : public json::Listener {
   std::map<std::string, std::uint32_t, std::less<>> numbers_;
 };
 
-std::string stream_index(std::string_view text, Index& index) {
-  IndexListener listener(index);
-  return json::stream(text, listener);
-}
-
 }  // namespace
 
 void parse_shard_index(Index& index) {
-  const std::string_view text = index.json.text.view();
-  index.json.syntax_error = stream_index(text, index);
-  if (!index.json.syntax_error.empty()) {
-    if (const std::string strict = json::made_strict(text); strict != text)
-      index.json.syntax_error = stream_index(strict, index);
-  }
+  IndexListener listener(index);
+  index.json.syntax_error = json::stream(index.json.text.view(), json::Dialect::python, listener);
   if (!index.json.syntax_error.empty()) index.shape_error.clear();
   if (!index.json.syntax_error.empty() || !index.shape_error.empty()) {
     index.shards.clear();

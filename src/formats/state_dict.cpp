@@ -4,6 +4,8 @@
 
 #include "ckpt_doctor/formats/torch_tensor.hpp"
 #include "ckpt_doctor/io/limits.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {

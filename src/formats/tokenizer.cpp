@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/formats/json_stream.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -81,12 +81,8 @@ class TokenListener final : public json::Listener {
 
 std::vector<Token> parse_tokenizer(JsonFile& file) {
   TokenListener listener(file.name);
-  file.syntax_error = json::stream(file.text.view(), listener);
-  if (file.syntax_error.empty()) return listener.take();
-  const std::string strict = json::made_strict(file.text.view());
-  TokenListener second_listener(file.name);
-  if (strict != file.text.view()) file.syntax_error = json::stream(strict, second_listener);
-  return file.syntax_error.empty() ? second_listener.take() : std::vector<Token>();
+  file.syntax_error = json::stream(file.text.view(), json::Dialect::python, listener);
+  return file.syntax_error.empty() ? listener.take() : std::vector<Token>();
 }
 
 }  // namespace ckpt_doctor

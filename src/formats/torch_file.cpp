@@ -1,6 +1,7 @@
 #include "ckpt_doctor/formats/torch_file.hpp"
 
 #include "ckpt_doctor/io/limits.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/model/names.hpp"
 
 namespace ckpt_doctor {

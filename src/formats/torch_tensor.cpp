@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ckpt_doctor/io/limits.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/model/names.hpp"
 
 namespace ckpt_doctor {

@@ -1,12 +1,12 @@
 #include "ckpt_doctor/io/limits.hpp"
 
 #include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/io/text.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor::limits {
 
-void Limit::refuse() const {
-  throw FormatError(FormatError::Kind::over_limit, fmt::format("exceeds the limit of {} {}", with_commas(most), what));
-}
+void Limit::refuse() const { throw FormatError(FormatError::Kind::over_limit, complaint()); }
+
+std::string Limit::complaint() const { return fmt::format("exceeds the limit of {} {}", with_commas(most), what); }
 
 }  // namespace ckpt_doctor::limits

@@ -46,6 +46,10 @@ std::string join_path(std::string_view folder, std::string_view name) {
   return with_slash(folder).append(name);
 }
 
+std::string path_below(std::string_view folder, std::string_view name) {
+  return join_path(folder == "." && !name.empty() ? "" : folder, name);
+}
+
 std::string with_slash(std::string_view folder) { return std::string(folder).append(folder.ends_with('/') ? "" : "/"); }
 
 std::string parent_of(std::string_view path) {

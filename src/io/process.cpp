@@ -6,27 +6,14 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
 
 #include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/io/file.hpp"
 
 #ifndef __GLIBC__
 extern char** environ;
 #endif
 
 namespace ckpt_doctor {
-
-TemporaryFolder::TemporaryFolder() : path_((std::filesystem::temp_directory_path() / "ckpt-doctor-XXXXXX").string()) {
-  if (::mkdtemp(path_.data()) == nullptr) fail("cannot create {}: {}", path_, system_message(errno));
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
 
 int run_program(const Strings& words, const Redirections& files) {
   Strings owned = words;
@@ -49,18 +36,6 @@ int run_program(const Strings& words, const Redirections& files) {
     if (errno != EINTR) fail("cannot wait for {}: {}", words[0], system_message(errno));
   }
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-}
-
-std::string read_whole_file(const std::string& path) {
-  const FilePtr file = File::open(path);
-  return file->peek(0, file->size());
-}
-
-void write_whole_file(const std::string& path, std::string_view bytes) {
-  std::ofstream file(path, std::ios::binary);
-  file.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
-  file.close();
-  if (!file) fail("cannot write {}", path);
 }
 
 }  // namespace ckpt_doctor

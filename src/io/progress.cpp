@@ -6,6 +6,8 @@
 #include <cstdio>
 
 #include "ckpt_doctor/io/text.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {

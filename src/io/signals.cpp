@@ -9,6 +9,7 @@
 
 #include "ckpt_doctor/io/error.hpp"
 #include "ckpt_doctor/io/text.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -40,7 +40,8 @@ class InflateState {
       produced_ += room - stream_.avail_out;
       into = into.subspan(room - stream_.avail_out);
       if (result != Z_OK && !(result == Z_STREAM_END && into.empty())) {
-        throw DataFault("malformed-file", storage.file->path(), "holds compressed data that does not inflate");
+        throw DataFault(DataFault::Kind::broken_compression, storage.file->path(),
+                        "holds compressed data that does not inflate");
       }
     }
   }

@@ -2,43 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <array>
-#include <boost/locale/utf.hpp>
 #include <charconv>
-#include <numeric>
 
 namespace ckpt_doctor {
 namespace {
 
-namespace utf = boost::locale::utf;
-
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 std::string_view leading_digits(std::string_view text) { return text.substr(0, text.find_first_not_of("0123456789")); }
-
-// Counts a swap of neighbours as one edit, since that is the commonest typo.
-std::size_t edit_distance(std::string_view left, std::string_view right) {
-  std::vector<std::vector<std::size_t>> cost(left.size() + 1, std::vector<std::size_t>(right.size() + 1));
-  std::iota(cost[0].begin(), cost[0].end(), 0);
-  for (std::size_t i = 1; i <= left.size(); ++i) {
-    cost[i][0] = i;
-    for (std::size_t j = 1; j <= right.size(); ++j) {
-      const std::size_t change = left[i - 1] == right[j - 1] ? 0 : 1;
-      cost[i][j] = std::min({cost[i - 1][j] + 1, cost[i][j - 1] + 1, cost[i - 1][j - 1] + change});
-      if (i > 1 && j > 1 && left[i - 1] == right[j - 2] && left[i - 2] == right[j - 1]) {
-        cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 1);
-      }
-    }
-  }
-  return cost.back().back();
-}
-
-bool is_invalid(utf::code_point point) { return point == utf::illegal || point == utf::incomplete; }
-
-bool steers_display(utf::code_point point) {
-  return point < 0x20 || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
-         (point >= 0x2066 && point <= 0x2069);
-}
 
 }  // namespace
 
@@ -83,6 +54,13 @@ std::optional<std::uint64_t> parse_number(std::string_view digits) {
   return number;
 }
 
+std::string percent_encoded(std::string_view text, bool (*is_special)(char)) {
+  std::string encoded;
+  for (const char letter : text)
+    encoded += is_special(letter) ? fmt::format("%{:02X}", static_cast<unsigned char>(letter)) : std::string(1, letter);
+  return encoded;
+}
+
 bool matches_glob(std::string_view pattern, std::string_view text) {
   std::size_t in_pattern = 0;
   std::size_t in_text = 0;
@@ -96,7 +74,7 @@ bool matches_glob(std::string_view pattern, std::string_view text) {
     } else if (wanted == '#' && is_digit(text[in_text])) {
       in_text += leading_digits(text.substr(in_text)).size();
       ++in_pattern;
-    } else if (in_pattern < pattern.size() && wanted == text[in_text]) {
+    } else if (in_pattern < pattern.size() && (wanted == text[in_text] || wanted == '?')) {
       ++in_pattern;
       ++in_text;
     } else if (after_star) {
@@ -125,81 +103,6 @@ bool natural_less(std::string_view left, std::string_view right) {
     right.remove_prefix(step);
   }
   return left.size() < right.size();
-}
-
-std::optional<std::string> nearest(std::string_view word, const Strings& candidates) {
-  std::optional<std::string> best;
-  std::size_t best_distance = word.size() / 3 + 1;
-  for (const std::string& candidate : candidates) {
-    if (word.size() > 2 * candidate.size()) continue;
-    const bool is_part = word.size() >= 4 && has(candidate, word);
-    const std::size_t distance = std::min(edit_distance(word, candidate), is_part ? word.size() / 3 : word.size());
-    if (distance < best_distance) {
-      best_distance = distance;
-      best = candidate;
-    }
-  }
-  return best;
-}
-
-std::string with_commas(std::uint64_t number) {
-  std::string digits = std::to_string(number);
-  for (std::size_t place = digits.size(); place > 3; place -= 3) digits.insert(place - 3, ",");
-  return digits;
-}
-
-std::string count_of(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
-}
-
-std::string human_size(std::uint64_t bytes) {
-  if (bytes < 1000) return count_of(bytes, "byte");
-  constexpr std::array units{"kB", "MB", "GB", "TB", "PB", "EB"};
-  double amount = static_cast<double>(bytes) / 1000;
-  std::size_t unit = 0;
-  for (; amount >= 999.95; ++unit) amount /= 1000;
-  return fmt::format("{:.1f} {}", amount, units.at(unit));
-}
-
-std::string listing(const Strings& items, std::size_t most) {
-  if (items.size() < 2) return join(items, "");
-  const bool is_cut = items.size() > most;
-  const Strings shown(items.begin(), is_cut ? items.begin() + static_cast<std::ptrdiff_t>(most) : items.end() - 1);
-  return join(shown, ", ") + " and " + (is_cut ? with_commas(items.size() - most) + " more" : items.back());
-}
-
-std::string shell_quote(std::string_view word) {
-  constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
-  if (!word.empty() && word.find_first_not_of(plain) == std::string_view::npos) return std::string(word);
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return quoted + "'";
-}
-
-bool is_utf8(std::string_view text) {
-  const char* const end = text.data() + text.size();
-  for (const char* next = text.data(); next != end;) {
-    if (is_invalid(utf::utf_traits<char>::decode(next, end))) return false;
-  }
-  return true;
-}
-
-std::string printable(std::string_view text) {
-  std::string shown;
-  const char* const end = text.data() + text.size();
-  for (const char* next = text.data(); next != end;) {
-    const char* const start = next;
-    const utf::code_point point = utf::utf_traits<char>::decode(next, end);
-    if (is_invalid(point)) {
-      shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(*start));
-      next = start + 1;
-    } else if (steers_display(point)) {
-      shown += point < 0x80 ? fmt::format("\\x{:02x}", point) : fmt::format("\\u{:04x}", point);
-    } else {
-      shown.append(start, next);
-    }
-  }
-  return shown;
 }
 
 }  // namespace ckpt_doctor

@@ -46,6 +46,8 @@ bool is_lora_tensor(std::string_view name) {
   return std::any_of(segments.begin(), segments.end(), is_lora_segment);
 }
 
+bool is_peft_lora_tensor(std::string_view name) { return is_lora_tensor(name) && has(name, peft_prefix); }
+
 std::string saved_adapter_name(std::string_view name) {
   // A doubtful segment after PEFT's prefix belongs to the base model, so only those before it go.
   std::string bare = without_wrappers(name, Unwrapping::certain);

@@ -54,6 +54,11 @@ bool admits_global(const std::string& unpickler, std::string_view global) {
 
 bool is_known_to_run_code(std::string_view global) { return pickle_tables().runs_code.match(global); }
 
+bool is_known_to_run_code(const WeightFile& file) {
+  return std::any_of(file.globals().begin(), file.globals().end(),
+                     [](const PickleUse& use) { return is_known_to_run_code(use.name); });
+}
+
 bool is_ordinary_in_training_state(std::string_view global) {
   return admits_global("torch-2.13", global) || pickle_tables().ordinary.match(global);
 }

@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <set>
 #include <unordered_map>
+
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -40,11 +41,12 @@ std::string pattern_text(const Strings& names, const std::vector<std::size_t>& m
   return join(parts, ".");
 }
 
-std::uint32_t hash_of_name(std::string_view name) {
-  return static_cast<std::uint32_t>(std::hash<std::string_view>()(name));
-}
-
 }  // namespace
+
+std::string_view owner_of(std::string_view name) {
+  const std::size_t dot = name.rfind('.');
+  return name.substr(0, dot == std::string_view::npos ? 0 : dot);
+}
 
 bool ends_with_segments(std::string_view name, std::string_view suffix) {
   return name.ends_with(suffix) && (name.size() == suffix.size() || name[name.size() - suffix.size() - 1] == '.');
@@ -89,27 +91,15 @@ Strings shapes_of(const std::vector<const Tensor*>& tensors) {
   return shapes;
 }
 
-TensorLookup::TensorLookup(std::vector<const Tensor*> tensors)
-    : tensors_(std::move(tensors)), slots_(std::bit_ceil(2 * tensors_.size() + 1)) {
+TensorLookup::TensorLookup(std::vector<const Tensor*> tensors) : tensors_(std::move(tensors)), index_(tensors_.size()) {
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    const std::uint32_t hash = hash_of_name(tensors_[i]->name);
-    Slot& slot = slots_[slot_of(tensors_[i]->name, hash)];
-    if (slot.place != 0) repeated_.push_back(tensors_[i]->name);
-    slot = {hash, static_cast<std::uint32_t>(i + 1)};
-  }
-}
-
-std::size_t TensorLookup::slot_of(std::string_view name, std::uint32_t hash) const {
-  const std::size_t mask = slots_.size() - 1;
-  for (std::size_t at = hash & mask;; at = (at + 1) & mask) {
-    const Slot& slot = slots_[at];
-    if (slot.place == 0 || (slot.hash == hash && tensors_[slot.place - 1]->name == name)) return at;
+    if (!index_.add(i, name_at())) repeated_.push_back(tensors_[i]->name);
   }
 }
 
 const Tensor* TensorLookup::find(std::string_view name) const {
-  const std::uint32_t place = slots_[slot_of(name, hash_of_name(name))].place;
-  return place == 0 ? nullptr : tensors_[place - 1];
+  const auto place = index_.find(name, name_at());
+  return place ? tensors_[*place] : nullptr;
 }
 
 }  // namespace ckpt_doctor

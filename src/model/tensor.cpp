@@ -8,6 +8,13 @@
 
 namespace ckpt_doctor {
 
+std::vector<const Tensor*> pointers_to(const std::vector<Tensor>& tensors) {
+  std::vector<const Tensor*> pointers;
+  pointers.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) pointers.push_back(&tensor);
+  return pointers;
+}
+
 std::uint64_t product(const Shape& shape) {
   std::uint64_t count = 1;
   for (const std::uint64_t size : shape) count *= size;

@@ -29,4 +29,16 @@ const Defect* WeightFile::defect(Defect::Kind kind) const {
   return nullptr;
 }
 
+std::span<const OpaqueEntry> WeightFile::opaque() const {
+  return pickle ? std::span(pickle->opaque) : std::span<const OpaqueEntry>();
+}
+
+std::span<const PickleUse> WeightFile::globals() const {
+  return pickle ? std::span(pickle->globals) : std::span<const PickleUse>();
+}
+
+bool WeightFile::declares_format() const {
+  return metadata && metadata->contains("format") && is_one_of(metadata->at("format"), {"pt", "mlx", "tf", "flax"});
+}
+
 }  // namespace ckpt_doctor

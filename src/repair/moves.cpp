@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ckpt_doctor/io/checksum.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/model/file_names.hpp"
 
 namespace ckpt_doctor {

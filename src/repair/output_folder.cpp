@@ -6,6 +6,7 @@
 #include "ckpt_doctor/io/signals.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
 #include "ckpt_doctor/model/file_names.hpp"
+#include "ckpt_doctor/repair/preconditions.hpp"
 #include "ckpt_doctor/repair/try_to.hpp"
 #include "ckpt_doctor/repair/writer.hpp"
 #include "ckpt_doctor/store/store.hpp"

@@ -121,9 +121,7 @@ class Planner {
 
   void add_weights(WeightFile& file) {
     safetensors::sort_for_writing(file.tensors);
-    std::vector<const Tensor*> tensors;
-    for (const Tensor& tensor : file.tensors) tensors.push_back(&tensor);
-    for (StoragePtr& storage : storages_with_crc(tensors)) {
+    for (StoragePtr& storage : storages_with_crc(pointers_to(file.tensors))) {
       if (listed_storages_.insert(storage.get()).second) plan_.sources_with_crc.push_back(std::move(storage));
     }
     std::string header = safetensors::format_header(file.tensors, file.metadata.value_or(Metadata{}));

@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/repair/moves.hpp"
+#include "ckpt_doctor/repair/preconditions.hpp"
 #include "ckpt_doctor/repair/try_to.hpp"
 #include "ckpt_doctor/repair/writer.hpp"
 
@@ -70,24 +72,6 @@ Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) 
   disk.move(draft, repair.journal());
   disk.sync_folder(repair.path);
   return journal;
-}
-
-void require_movable(const Plan& plan) {
-  Strings names = plan.written();
-  names.insert(names.end(), plan.removed.begin(), plan.removed.end());
-  for (const std::string& name : names) {
-    if (!is_movable_name(name) || !obstacle_above(plan.folder, name).empty()) {
-      fail("{}: {} is hidden, behind a link or outside the folder, so it is not moved; use --output DIR", plan.folder,
-           name);
-    }
-  }
-  for (const auto& [name, status] : plan.listing) {
-    if (contains(plan.removed, name) || link_status_of(join_path(plan.folder, name)).type != FileType::link) continue;
-    for (const std::string& removed : plan.removed) {
-      if (status.is_same_file(link_status_of(join_path(plan.folder, removed))))
-        fail("{}: {} is a link to {}, which the repair would move; use --output DIR", plan.folder, name, removed);
-    }
-  }
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "ckpt_doctor/repair/writer.hpp"
 
 #include <cstring>
-#include <set>
 
 #include "ckpt_doctor/io/checksum.hpp"
 #include "ckpt_doctor/io/signals.hpp"
@@ -19,13 +18,10 @@ class FileWriter {
  public:
   FileWriter(Disk& disk, const Output& output, std::string path)
       : output_(output), path_(std::move(path)), file_(disk.create(path_, output.mode)) {
-    std::vector<const Tensor*> tensors;
     std::uint64_t position = output.text.size();
-    for (const Tensor& tensor : output.tensors) {
-      tensors.push_back(&tensor);
+    for (const Tensor& tensor : output.tensors)
       starts_.push_back(std::exchange(position, position + tensor.byte_size()));
-    }
-    slices_ = cut_into_slices(tensors);
+    slices_ = cut_into_slices(pointers_to(output.tensors));
   }
 
   void write() {
@@ -117,7 +113,7 @@ std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
   }
   const std::vector<StoragePtr> damaged = failing_crc(plan.sources_with_crc);
   if (!damaged.empty()) {
-    throw DataFault("checksum-mismatch", damaged[0]->file->path(),
+    throw DataFault(DataFault::Kind::wrong_checksum, damaged[0]->file->path(),
                     "no longer has the CRC it was saved with; converting it would erase that evidence");
   }
   sync_all();
@@ -131,32 +127,6 @@ Output copy_of(const std::string& name, const FilePtr& file) {
   bytes.pieces.push_back(
       {std::make_shared<const Storage>(Storage{file, 0, file->size(), {}, {}}), 0, 0, file->size(), nullptr});
   return {name, "", {std::move(bytes)}, file->status().mode};
-}
-
-void require_space(Disk& disk, const std::string& folder, std::uint64_t size) {
-  const auto free = disk.free_space(folder);
-  if (free && *free < size) {
-    fail("{}: the repair needs {} and only {} is free; make room, or use --output on another disk", folder,
-         human_size(size), human_size(*free));
-  }
-}
-
-Strings changed_entries(const Strings& before, const Strings& after) {
-  const std::set<std::string> one(before.begin(), before.end());
-  const std::set<std::string> other(after.begin(), after.end());
-  Strings changed;
-  std::set_symmetric_difference(one.begin(), one.end(), other.begin(), other.end(), std::back_inserter(changed));
-  std::erase(changed, store_path.substr(0, store_path.find('/')));
-  return changed;
-}
-
-void require_unchanged(const Plan& plan) {
-  Strings changed = changed_entries(plan.entries, list_folder(plan.folder));
-  for (const auto& [name, status] : plan.listing) {
-    if (status_of(join_path(plan.folder, name)) != status && !contains(changed, name)) changed.push_back(name);
-  }
-  if (!changed.empty())
-    fail("{}: {} changed during the repair; is a save in progress? Nothing was changed", plan.folder, listing(changed));
 }
 
 }  // namespace ckpt_doctor

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "ckpt_doctor/io/unicode.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/loaders/loaders.hpp"
 #include "ckpt_doctor/model/names.hpp"
 #include "ckpt_doctor/report/json_output.hpp"
@@ -43,8 +45,7 @@ Strings readers_of(const Checkpoint& checkpoint, const WeightSet& set) {
 Strings problems_of(const WeightSet& set, const WeightFile& file) {
   Strings problems;
   for (const Defect& defect : file.defects) problems.push_back(defect.message);
-  for (std::size_t i = 0; file.pickle && i < std::min<std::size_t>(file.pickle->opaque.size(), 10); ++i) {
-    const OpaqueEntry& entry = file.pickle->opaque[i];
+  for (const OpaqueEntry& entry : file.opaque().first(std::min<std::size_t>(file.opaque().size(), 10))) {
     problems.push_back(entry.name.empty() ? "is " + entry.what : fmt::format("holds {} as {}", entry.name, entry.what));
   }
   if (set.distribution && !set.distribution->refusal.empty())

@@ -1,3 +1,4 @@
+#include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/report/json_output.hpp"
 #include "ckpt_doctor/report/report.hpp"
 
@@ -45,13 +46,6 @@ std::string location_of(const Outcome& outcome, const Finding& finding) {
   std::string path = join_path(outcome.folder, finding.file == "." ? "" : finding.file);
   while (path.starts_with("./")) path.erase(0, 2);
   return path;
-}
-
-std::string percent_encoded(std::string_view text, bool (*is_special)(char)) {
-  std::string encoded;
-  for (const char letter : text)
-    encoded += is_special(letter) ? fmt::format("%{:02X}", static_cast<unsigned char>(letter)) : std::string(1, letter);
-  return encoded;
 }
 
 std::string uri_of(const std::string& path) {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ckpt_doctor/io/unicode.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/model/names.hpp"
 #include "ckpt_doctor/report/json_output.hpp"
 

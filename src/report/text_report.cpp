@@ -1,6 +1,8 @@
 #include <array>
 #include <set>
 
+#include "ckpt_doctor/io/unicode.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/model/file_names.hpp"
 #include "ckpt_doctor/report/report.hpp"
 
@@ -80,7 +82,7 @@ class TextReport {
     const std::string removed = listing(folded_files(outcome.removed), 6);
     if (outcome.is_dry_run) {
       if (!written.empty()) line("Would write " + written + ".");
-      if (!removed.empty()) line((outcome.writes_elsewhere ? "Would leave out " : "Would remove ") + removed + ".");
+      if (!removed.empty()) line((outcome.writes_elsewhere ? "Would leave out " : "Would set aside ") + removed + ".");
       line(fmt::format("The repair needs {} of free space. Nothing was changed.", human_size(outcome.needed_space)));
       return;
     }
@@ -90,7 +92,7 @@ class TextReport {
     } else if (!written.empty()) {
       line("Wrote " + written + ".");
     }
-    if (!removed.empty() && outcome.destination.empty()) line("Removed " + removed + ".");
+    if (!removed.empty() && outcome.destination.empty()) line("Set aside " + removed + ".");
     if (!outcome.originals.empty()) {
       line(fmt::format("The originals are in {}, which `git clean -X` would delete.", outcome.originals));
       line(fmt::format("  Restore them: ckpt-doctor undo {0}    Delete them: ckpt-doctor clean {0}",
@@ -100,7 +102,7 @@ class TextReport {
     for (const std::string& pattern : folded_files(outcome.removed)) flags += " --delete " + shell_quote(pattern);
     const bool is_lone_file = outcome.path != outcome.folder;
     if (!flags.empty() && !(is_lone_file && outcome.writes_elsewhere)) {
-      line("An upload leaves removed files on the Hub. To delete them there:");
+      line("An upload does not delete files from the Hub. To remove those set aside:");
       line(fmt::format("  hf upload REPO {}{}",
                        shell_quote(outcome.destination.empty() ? outcome.folder : outcome.destination), flags));
     }
@@ -164,10 +166,8 @@ class TextReport {
     const bool has_planned =
         any_open(outcome, [](const Finding& finding) { return finding.fix && finding.fix->is_planned; });
     const bool is_safe_elsewhere =
-        outcome.verdict != Verdict::damaged && outcome.fix_command.ends_with(" --output DIR") &&
-        any_open(outcome, [](const Finding& finding) {
-          return finding.fix && finding.fix->guess.ends_with("with --output DIR this is safe");
-        });
+        outcome.verdict != Verdict::damaged && outcome.lacks_output &&
+        any_open(outcome, [](const Finding& finding) { return finding.fix && finding.fix->is_safe_elsewhere; });
     if (has_planned || is_safe_elsewhere || outcome.verdict == Verdict::repairable) {
       text_ += "Run: " + styled("1", outcome.fix_command) + "\n";
     } else if (outcome.verdict != Verdict::damaged &&
@@ -194,18 +194,6 @@ class TextReport {
 };
 
 }  // namespace
-
-Strings choice_commands(const Outcome& outcome, const Finding& finding) {
-  Strings commands;
-  if (finding.fix && finding.fix->is_safe()) return commands;
-  const auto path_of = [&](const std::string& name) { return shell_quote(join_path(outcome.folder, name)); };
-  if (finding.choices.size() >= 2 && finding.rule != "stray-adapter") {
-    commands.push_back(fmt::format("ckpt-doctor diff {} {}", path_of(finding.choices[0]), path_of(finding.choices[1])));
-  }
-  for (const std::string& name : finding.choices)
-    commands.push_back(outcome.fix_command + " --keep " + shell_quote(name));
-  return commands;
-}
 
 std::string text_report(const std::vector<Outcome>& outcomes, bool has_colour) {
   return TextReport(has_colour).render(outcomes);

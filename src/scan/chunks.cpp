@@ -1,17 +1,11 @@
 #include "ckpt_doctor/scan/chunks.hpp"
 
-#include <nlohmann/json.hpp>
-#include <set>
-
-#include "ckpt_doctor/formats/json.hpp"
 #include "ckpt_doctor/formats/torch_tensor.hpp"
 #include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/scan/distributed.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {
-
-constexpr const char* origins_key = "DCP_SHARDING_INFO";
 
 bool chunks_overlap(const Chunk& left, const Chunk& right) {
   for (std::size_t axis = 0; axis < left.origin.size(); ++axis) {
@@ -69,72 +63,6 @@ Tensor join_chunks(const std::string& name, const Shape& shape, DType dtype, std
     tensor.pieces.push_back(make_piece(own.storage, own.offset, {chunk.origin, chunk.values.shape, strides}, shape));
   }
   return tensor;
-}
-
-bool has_chunk_origins(const WeightFile& file) { return file.metadata && file.metadata->contains(origins_key); }
-
-std::map<std::string, Chunk> chunks_of(const WeightFile& file) {
-  if (!file.is_intact()) malformed("{} {}", file.name, file.defects[0].message);
-  JsonFile origins;
-  origins.text = Bytes(has_chunk_origins(file) ? file.metadata->at(origins_key) : "");
-  limits::config_size.enforce(origins.text.view().size());
-  json::parse(origins);
-  if (!origins.value || !origins.value->is_object()) malformed("{} does not say where its chunks lie", file.name);
-  std::map<std::string, Chunk> chunks;
-  for (const Tensor& tensor : file.tensors) {
-    Chunk chunk{{}, tensor};
-    const auto entry = origins.value->find(tensor.name);
-    for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-      const auto offset = entry != origins.value->end()
-                              ? json::find_unsigned(*entry, fmt::format("/saved_offsets/{}", axis))
-                              : std::nullopt;
-      if (!offset) malformed("{} does not say where its chunk of {} lies", file.name, tensor.name);
-      chunk.origin.push_back(*offset);
-    }
-    chunks[tensor.name] = std::move(chunk);
-  }
-  return chunks;
-}
-
-void refuse_flat_parameters(Distribution& distribution) {
-  distribution.refusal = "it holds FSDP1 flat parameters, which have lost the original names and shapes";
-  distribution.advice =
-      "load it into the same FSDP model on the same number of ranks, then save with StateDictType.FULL_STATE_DICT or "
-      "SHARDED_STATE_DICT";
-}
-
-Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files) {
-  Assembly assembly;
-  Distribution& distribution = assembly.distribution;
-  distribution.kind = "PyTorch distributed";
-  distribution.are_shapes_inferred = true;
-  std::set<std::uint64_t> ranks;
-  for (const WeightFile& file : files) ranks.insert(parse_number(split(file.name, '-').at(1)).value_or(0));
-  distribution.rank_count = std::min(*ranks.rbegin(), limits::shard_count.most);
-  const auto defect = defect_while([&] {
-    std::map<std::string, std::vector<Chunk>> by_tensor;
-    for (const WeightFile& file : files) {
-      for (auto& [name, chunk] : chunks_of(file)) by_tensor[name].push_back(std::move(chunk));
-    }
-    for (auto& [name, chunks] : by_tensor) {
-      Shape shape = chunks[0].values.shape;
-      for (const Chunk& chunk : chunks) {
-        for (std::size_t axis = 0; axis < std::min(shape.size(), chunk.origin.size()); ++axis) {
-          shape[axis] = std::max(shape[axis], checked_sum(chunk.origin[axis], chunk.values.shape[axis]));
-        }
-      }
-      const DType dtype = chunks[0].values.dtype;
-      assembly.tensors.push_back(join_chunks(name, shape, dtype, std::move(chunks)));
-    }
-  });
-  for (std::uint64_t rank = 1; rank <= distribution.rank_count; ++rank) {
-    if (!ranks.contains(rank)) distribution.missing_files.push_back(fmt::format("shard-{:05}-*.safetensors", rank));
-  }
-  if (defect && distribution.missing_files.empty()) {
-    distribution.refusal = defect->message;
-    distribution.advice = "check that every rank's file is here, and from one save";
-  }
-  return assembly;
 }
 
 }  // namespace ckpt_doctor

@@ -7,6 +7,7 @@
 #include "ckpt_doctor/io/parallel.hpp"
 #include "ckpt_doctor/scan/chunks.hpp"
 #include "ckpt_doctor/scan/distributed.hpp"
+#include "ckpt_doctor/scan/rank_safetensors.hpp"
 
 namespace ckpt_doctor {
 namespace {

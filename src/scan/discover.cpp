@@ -3,7 +3,6 @@
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
 #include "ckpt_doctor/model/file_names.hpp"
-#include "ckpt_doctor/scan/folder_reader.hpp"
 #include "ckpt_doctor/scan/scan.hpp"
 
 namespace ckpt_doctor {
@@ -46,7 +45,7 @@ void walk(const FileTree& tree, const std::string& folder, Placement placement, 
     if (is_checkpoint(checkpoint)) discovery.take(std::move(checkpoint), placement);
   }
   for (const std::string& name : entries) {
-    const std::string path = join_path(folder == "." ? "" : folder, name);
+    const std::string path = path_below(folder, name);
     if (contains(name_tables().skipped_folders, name) || contains(claimed, name)) continue;
     if (tree.type_of(path) != FileType::folder || discovery.is_excluded(path)) continue;
     walk(tree, path, contains(components, name) ? placement : Placement::nested, depth + 1, discovery);

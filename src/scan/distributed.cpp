@@ -1,11 +1,12 @@
 #include "ckpt_doctor/scan/distributed.hpp"
 
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "ckpt_doctor/io/parallel.hpp"
 #include "ckpt_doctor/loaders/module_names.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/scan/chunks.hpp"
+#include "ckpt_doctor/scan/rank_safetensors.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -147,9 +148,8 @@ class DistributedScan {
   }
 
   static bool is_peft_run(const std::vector<Tensor>& tensors) {
-    return std::any_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) {
-      return is_lora_tensor(tensor.name) && has(tensor.name, peft_prefix);
-    });
+    return std::any_of(tensors.begin(), tensors.end(),
+                       [](const Tensor& tensor) { return is_peft_lora_tensor(tensor.name); });
   }
 
   FolderReader& reader_;
@@ -157,6 +157,13 @@ class DistributedScan {
 };
 
 }  // namespace
+
+void refuse_flat_parameters(Distribution& distribution) {
+  distribution.refusal = "it holds FSDP1 flat parameters, which have lost the original names and shapes";
+  distribution.advice =
+      "load it into the same FSDP model on the same number of ranks, then save with StateDictType.FULL_STATE_DICT or "
+      "SHARDED_STATE_DICT";
+}
 
 void scan_distributed(FolderReader& reader, Checkpoint& checkpoint) { DistributedScan(reader, checkpoint).run(); }
 

@@ -10,6 +10,7 @@
 #include "ckpt_doctor/formats/tokenizer.hpp"
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/io/parallel.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
 
 namespace ckpt_doctor {
@@ -70,7 +71,9 @@ JsonFile read_json(WeightFile opened, const limits::Limit& size_limit, const std
     json.defect = identify_stub(json.file->peek(0, identifying_size), json.file->size(), true);
     if (json.defect) return;
     size_limit.enforce(json.file->size());
-    json::decode(json, json.file->map(0, json.file->size()));
+    DecodedText decoded = decode_text(json.file->map(0, json.file->size()));
+    json.text = std::move(decoded.text);
+    json.wrong_encoding = std::move(decoded.encoding);
     parse(json);
   });
   if (failure) json.defect = failure;

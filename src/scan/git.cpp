@@ -3,6 +3,8 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/whole_file.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
 #include "ckpt_doctor/model/file_names.hpp"
 

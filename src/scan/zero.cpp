@@ -4,6 +4,7 @@
 
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/io/parallel.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/loaders/module_names.hpp"
 #include "ckpt_doctor/scan/distributed.hpp"
 #include "ckpt_doctor/scan/zero_partitions.hpp"
@@ -116,8 +117,8 @@ class ZeroAssembler {
       for (const zero::NamedShape& parameter : group) assembly_.trainable.push_back(parameter.name);
     }
     // A PEFT run yields its adapter, so the many fragments of the frozen base model need not be located.
-    const auto is_of_adapter = [](const std::string& name) { return is_lora_tensor(name) && has(name, peft_prefix); };
-    if (std::none_of(assembly_.trainable.begin(), assembly_.trainable.end(), is_of_adapter))
+
+    if (std::none_of(assembly_.trainable.begin(), assembly_.trainable.end(), is_peft_lora_tensor))
       wanted_frozen_ = model.frozen;
     for (const Tensor& tensor : model.module) {
       if (can_cast(tensor.dtype) && !distribution().training_dtype && !contains(model.buffers, tensor.name))
@@ -154,7 +155,7 @@ class ZeroAssembler {
       }
       distribution().kind += fmt::format("-{}", stage_);
     }
-    if (count > limits::shard_count.most)
+    if (count > limits::rank_count.most)
       return refuse(fmt::format("it claims {}", count_of(count, "rank")), "copy its files again");
     distribution().rank_count = count;
     for (std::uint64_t rank = 0; rank < count; ++rank) {

@@ -1,5 +1,7 @@
 #include "ckpt_doctor/scan/zero_partitions.hpp"
 
+#include "ckpt_doctor/io/wording.hpp"
+
 namespace ckpt_doctor::zero {
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include "ckpt_doctor/io/error.hpp"
 #include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/whole_file.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -15,12 +15,7 @@ constexpr int journal_version = 1;
 
 // File names need not be UTF-8, and JSON must be, so the journal escapes them as URLs do.
 std::string escape_name(std::string_view name) {
-  std::string escaped;
-  for (const char letter : name) {
-    const auto byte = static_cast<unsigned char>(letter);
-    escaped += byte >= 0x7f || letter == '%' ? fmt::format("%{:02X}", byte) : std::string(1, letter);
-  }
-  return escaped;
+  return percent_encoded(name, [](char letter) { return static_cast<unsigned char>(letter) >= 0x7f || letter == '%'; });
 }
 
 std::string unescape_name(const std::string& escaped) {

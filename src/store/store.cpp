@@ -5,10 +5,7 @@ namespace {
 
 // A shard may sit in a subfolder; in the store every file stands at one level.
 std::string flattened(std::string_view name) {
-  std::string flat;
-  for (const char letter : name)
-    flat += letter == '/' || letter == '%' ? fmt::format("%{:02X}", int{letter}) : std::string(1, letter);
-  return flat;
+  return percent_encoded(name, [](char letter) { return letter == '/' || letter == '%'; });
 }
 
 }  // namespace

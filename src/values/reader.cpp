@@ -80,7 +80,7 @@ void read_values(const Tensor& tensor, std::uint64_t offset, std::span<char> int
     read_stored(tensor, offset / unit + done, stored);
     if (!cast_floats(tensor.stored_dtype, stored, tensor.dtype, into.subspan(done * unit, step * unit))) {
       throw DataFault(
-          "cast-overflow", tensor.pieces[0].storage->file->path(),
+          DataFault::Kind::overflow, tensor.pieces[0].storage->file->path(),
           fmt::format("holds a value of {} that is too large for {}", tensor.name, info(tensor.dtype).torch_name));
     }
     done += step;

@@ -173,7 +173,7 @@ TEST_P(AuditInEachVersion, AConfigThatMakesNoSenseIsUndecided) {
       {{{"vocab_size", 1e300}}, "/vocab_size"},
       {{{"num_attention_heads", 0}}, "/num_attention_heads"},
       {{{"num_hidden_layers", nullptr}}, "/num_hidden_layers"},
-      {{{"num_hidden_layers", 1'000'000'000}}, "2 million"},
+      {{{"num_hidden_layers", 1'000'000'000}}, "2,000,000 tensors"},
       {{{"head_dim", std::int64_t{1} << 62}}, "overflow"},
   };
   for (const auto& [change, reason] : cases) {

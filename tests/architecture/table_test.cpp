@@ -13,7 +13,7 @@ namespace ckpt_doctor::architecture {
 namespace {
 
 std::vector<std::string_view> headers_in(std::string_view file) {
-  std::vector<std::string_view> lines = split_text(embedded::table(file), '\n');
+  std::vector<std::string_view> lines = split(embedded::table(file), '\n');
   std::erase_if(lines, [](std::string_view line) { return line.empty() || line.front() == '\t'; });
   return lines;
 }

@@ -152,6 +152,11 @@ def billion_layers(folder: Path) -> None:
     (folder / "model.safetensors").write_bytes((LLAMA / "model.safetensors").read_bytes())
 
 
+def cut_list(items: bytes) -> bytes:
+    """Just inside the limits on bytes and values, with a NaN that only the slowest path reads."""
+    return b"[NaN," + items * (FULL // len(items))
+
+
 def tokenizer_with_one_long_key() -> bytes:
     return b'{"model":{"a":{"' + b"k" * 10**7 + b'":0},"vocab":[' + b"0," * 10**6 + b"]}}"
 
@@ -174,14 +179,16 @@ CASES = [
     ),
     Case("config: too long", "in a config", plain("config.json", lambda: b"{}" + b" " * 8 * MEBIBYTE)),
     Case("config: nesting", "JSON nesting", plain("config.json", lambda: b"[" * MEBIBYTE)),
-    Case("config: a billion layers", "2 million tensors", billion_layers),
+    Case("config: a billion layers", "2,000,000 tensors", billion_layers),
     Case("index: too long", "in an index", plain(INDEX, lambda: b"{}" + b" " * 10**8)),
     Case(
         "index: tensors", "tensors in one", plain(INDEX, lambda: b'{"weight_map":' + members(b'"%0150x":"a"', 600_001))
     ),
     Case("index: shards", "shards in", plain(INDEX, lambda: b'{"weight_map":' + members(b'"w":"%0900x"', 100_001))),
     Case("index: numbers, cut", "without a string", plain(INDEX, lambda: b"[" + b"0," * (FULL // 2))),
-    Case("index: strings, cut", "invalid-json", plain(INDEX, lambda: b"[" + b'"a",' * (FULL // 4))),
+    Case("index: too many values, cut", "JSON values", plain(INDEX, lambda: b"[" + b'"a",' * (FULL // 4))),
+    Case("index: strings, cut", "invalid-json", plain(INDEX, lambda: cut_list(b'"aaaaaaaaaaaaaa",'))),
+    Case("index: floats, cut", "invalid-json", plain(INDEX, lambda: cut_list(b"0.1234567890123456," * 9 + b'"",'))),
     Case("tokenizer: endless string", "JSON string", plain("tokenizer.json", lambda: b'{"' + b"n" * FULL)),
     Case("tokenizer: one long key", "invalid-json", plain("tokenizer.json", tokenizer_with_one_long_key)),
     Case("pickle: too long", "bytes in a pickle", bare(lambda: (text("s" * 1000) + b"0") * 140_000)),
@@ -223,7 +230,7 @@ def measure(binary: Path, case: Case) -> bool:
     mebibytes = usage.ru_maxrss / (MEBIBYTE if sys.platform == "darwin" else 1024)
     if case.refusal is None:
         outcome = "accepted" if process.returncode == 0 else "NOT ACCEPTED"
-    elif process.returncode not in (0, 1) or case.refusal not in report:
+    elif process.returncode != 1 or case.refusal not in report:
         outcome = "NOT REFUSED"
     else:
         outcome = "refused" if seconds < MOST_SECONDS and mebibytes < MOST_MEBIBYTES else "TOO COSTLY"

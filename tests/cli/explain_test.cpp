@@ -1,4 +1,5 @@
 #include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/rules/registry.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

@@ -48,6 +48,18 @@ TEST_F(TrainingOutput, ADamagedStepNamesTheNewestSoundOne) {
     EXPECT_EQ(run_tool({path, "--format", "json"}).json().at("checkpoints").back().at("sound_sibling"), newest);
 }
 
+TEST_F(TrainingOutput, AStepThatIsAlsoNamedIsReportedOnceBesideALoneFileOfIt) {
+  start_from("healthy/sharded");
+  const std::string step = add_step("1", "files/trailing-bytes");
+  const std::string lone = join_path(step, "extra.safetensors");
+  put_file(lone, read_whole_file(in_model("model-00001-of-00002.safetensors")));
+  const nlohmann::json report = run_tool({lone, model, step, "--fix", "--format", "json"}).json();
+  Strings verdicts;
+  for (const nlohmann::json& checkpoint : report.at("checkpoints"))
+    verdicts.push_back(checkpoint.at("path").get<std::string>() + " " + checkpoint.at("verdict").get<std::string>());
+  EXPECT_THAT(verdicts, ElementsAre(lone + " healthy", model + " healthy", step + " repaired"));
+}
+
 TEST_F(TrainingOutput, NestedStepsAreRepairedAndRestoredOnlyWhenAsked) {
   start_from("healthy/sharded");
   add_step("1", "files/trailing-bytes");

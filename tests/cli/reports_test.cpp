@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/repair/disk.hpp"
 #include "support/folder_test.hpp"
 

@@ -5,36 +5,32 @@
 #include <nlohmann/json.hpp>
 
 #include "ckpt_doctor/formats/json_edit.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
 
-JsonFile parsed_file(const std::string& bytes) {
-  JsonFile file;
-  json::decode(file, Bytes(bytes));
-  json::parse(file);
-  return file;
-}
+using json::parsed;
 
 TEST(JsonReading, TakesWhatPythonTakes) {
-  const JsonFile file = parsed_file(R"({"a": NaN, "b": [-Infinity, Infinity], "c": 1, "c": "NaN"})");
+  const JsonFile file = parsed(R"({"a": NaN, "b": [-Infinity, Infinity], "c": 1, "c": "NaN"})");
   ASSERT_TRUE(file.parses()) << file.syntax_error;
   EXPECT_EQ(json::find_string(*file.value, "/c"), "NaN");
   EXPECT_EQ(json::find(*file.value, "/c/below"), nullptr);
 }
 
 TEST(JsonReading, GivesTheLineAndColumnOfAnError) {
-  EXPECT_THAT(parsed_file("{\n  \"a\": NaN,\n}").syntax_error, ::testing::StartsWith("line 3, column 1"));
+  EXPECT_THAT(parsed("{\n  \"a\": NaN,\n}").syntax_error, ::testing::StartsWith("line 3, column 1"));
   for (const char* text : {"", "{", "{'a': 1}", "{\"a\": nan}", "{} {}", "{\"a\": 1 // why\n}"})
-    EXPECT_FALSE(parsed_file(text).parses()) << text;
+    EXPECT_FALSE(parsed(text).parses()) << text;
 }
 
 TEST(JsonReading, DecodesWhatWindowsToolsWrite) {
   for (const std::string& bytes :
        {std::string("\xEF\xBB\xBF{}"), std::string("\xFF\xFE{\0}\0", 6), std::string("\xFE\xFF\0{\0}", 6)}) {
-    const JsonFile file = parsed_file(bytes);
-    EXPECT_EQ(file.text.view(), "{}");
-    EXPECT_NE(file.wrong_encoding, "");
+    const DecodedText decoded = decode_text(Bytes(bytes));
+    EXPECT_EQ(decoded.text.view(), "{}");
+    EXPECT_NE(decoded.encoding, "");
   }
 }
 

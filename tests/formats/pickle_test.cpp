@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "ckpt_doctor/io/unicode.hpp"
 #include "support/torch_save.hpp"
 
 namespace ckpt_doctor::testing {

@@ -5,6 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/formats/json_stream.hpp"
+
 namespace ckpt_doctor::json {
 namespace {
 
@@ -31,10 +34,17 @@ class EventLog final : public Listener {
 
 TEST(PlainJson, HandsOverWithoutRepeatingOrLosingAnEvent) {
   EventLog log;
-  EXPECT_EQ(stream(R"({"a":[1,"b"],"c\n":1.5,"d":0})", log), "");
+  EXPECT_EQ(stream(R"({"a":[1,"b"],"c\n":1.5,"d":0})", Dialect::strict, log), "");
   const Strings wanted{"0 {",       "1 key a", "1 [",     "2 1", "2 'b'", "1 end",
                        "1 key c\n", "1 other", "1 key d", "1 0", "0 end"};
   EXPECT_EQ(log.events, wanted);
+}
+
+TEST(PlainJson, HandsOverAtWhatOnlyPythonReads) {
+  EventLog log;
+  EXPECT_EQ(stream(R"([1,NaN,"\ud800",2])", Dialect::python, log), "");
+  EXPECT_EQ(log.events, (Strings{"0 [", "1 1", "1 other", "1 '\xEF\xBF\xBD'", "1 2", "0 end"}));
+  EXPECT_NE(stream("[1,NaN]", Dialect::strict, log), "");
 }
 
 TEST(PlainJson, AcceptsNothingThatTheFullParserRefuses) {

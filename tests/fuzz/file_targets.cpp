@@ -4,6 +4,7 @@
 #include "ckpt_doctor/formats/shard_index.hpp"
 #include "ckpt_doctor/formats/tokenizer.hpp"
 #include "ckpt_doctor/formats/zip.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/scan/folder_reader.hpp"
 #include "ckpt_doctor/values/reader.hpp"
 #include "fuzz/archive.hpp"
@@ -52,18 +53,11 @@ void exercise(const WeightFile& file) {
   require(std::ranges::equal(file.tensors, again, is_alike), "a written header reads back", header);
 }
 
-JsonFile parsed_json(std::string text) {
-  JsonFile file;
-  file.text = Bytes(std::move(text));
-  json::parse(file);
-  return file;
-}
-
 void edit_members(std::string_view text) {
   for (const std::string_view pointer : {"/vocab_size", "/text_config/vocab_size"}) {
-    const JsonFile set = parsed_json(json::with_member(text, pointer, "7"));
+    const JsonFile set = json::parsed(json::with_member(text, pointer, "7"));
     require(set.value && json::find_unsigned(*set.value, pointer) == 7U, "a member can be set", set.text.view());
-    const JsonFile unset = parsed_json(json::with_member(text, pointer, std::nullopt));
+    const JsonFile unset = json::parsed(json::with_member(text, pointer, std::nullopt));
     require(unset.value && json::find(*unset.value, pointer) == nullptr, "a member can be removed", unset.text.view());
   }
 }
@@ -102,13 +96,13 @@ void run_zip(std::string_view input) {
   } catch (const FormatError& error) {
     require(!defect_of(error).message.empty(), "a refusal is explained");
   } catch (const DataFault& fault) {
-    require(fault.rule() == "malformed-file", "data that does not inflate is malformed");
+    require(fault.kind() == DataFault::Kind::broken_compression, "data that does not inflate is malformed");
   }
 }
 
 void run_json(std::string_view input) {
   JsonFile config;
-  json::decode(config, Bytes(std::string(input)));
+  config.text = decode_text(Bytes(std::string(input))).text;
   JsonFile tokenizer = config;
   Index index{config};
   const auto refusal = defect_while([&] {

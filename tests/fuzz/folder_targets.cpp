@@ -1,9 +1,10 @@
 #include <filesystem>
 
-#include "ckpt_doctor/formats/json.hpp"
 #include "ckpt_doctor/store/journal.hpp"
 #include "ckpt_doctor/store/store.hpp"
 #include "fuzz/archive.hpp"
+#include "fuzz/recipe.hpp"
+#include "fuzz/repair_promises.hpp"
 #include "fuzz/targets.hpp"
 #include "support/workspace.hpp"
 
@@ -11,7 +12,7 @@ namespace ckpt_doctor::fuzz {
 namespace {
 
 using testing::Result;
-using testing::snapshot;
+
 using testing::Workspace;
 
 // A copy of the fixture that the input's heading names, with one file replaced.
@@ -29,21 +30,6 @@ std::string changed_fixture(const Workspace& workspace, std::string_view input) 
   }
   write_whole_file(path, bytes);
   return folder;
-}
-
-Result checked(const std::string& folder, Strings options) {
-  options.insert(options.begin(), {"check", folder, "--jobs", "1"});
-  Result result = testing::run_tool(options);
-  require(result.status != could_not_work || has(result.err, "nothing to check"), "damage is a finding", result.err);
-  require(is_utf8(result.out), "a report is UTF-8", result.out);
-  return result;
-}
-
-void require_json(const std::string& report) {
-  JsonFile file;
-  file.text = Bytes(report);
-  json::parse(file);
-  require(file.parses(), "a report is valid JSON", report);
 }
 
 constexpr std::int64_t planted_ns = 1'000'000'000;
@@ -88,16 +74,13 @@ void run_distributed(std::string_view input) {
 
 void run_repair(std::string_view input) {
   const Workspace workspace;
-  const std::string folder = changed_fixture(workspace, input);
-  const auto before = snapshot(folder);
-  const Result repair = checked(folder, {"--fix", "--unsafe-fixes", "--format", "json"});
-  require_json(repair.out);
-  const Result after = checked(folder, {});
-  require(repair.status != no_error_remains || after.status == no_error_remains,
-          "the check after a successful repair is clean", repair.out + after.out);
-  if (snapshot(folder) == before) return;
-  const Result undo = testing::run_tool({"undo", folder});
-  require(undo.status == no_error_remains && snapshot(folder) == before, "undo restores every byte", undo.err);
+  require_sound_repair(changed_fixture(workspace, input), {"--unsafe-fixes"});
+}
+
+void run_layouts(std::string_view input) {
+  const Workspace workspace;
+  const MixedFolder folder = follow_recipe(workspace, input);
+  require_sound_repair(folder.path, folder.flags);
 }
 
 std::string sample_journal() {

@@ -3,12 +3,14 @@
 #include <iostream>
 
 #include "ckpt_doctor/io/path.hpp"
-#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/whole_file.hpp"
 #include "fuzz/targets.hpp"
 
 // Under the name fuzz_TARGET this fuzzes that target, after writing its seeds to $CKPT_DOCTOR_SEEDS if that is set.
 // Under any other name it lists the targets.
 namespace {
+
+using ckpt_doctor::fuzz::Fuzzed;
 
 const ckpt_doctor::fuzz::Target* chosen = nullptr;
 
@@ -35,16 +37,22 @@ int LLVMFuzzerInitialize(int* /*count*/, char*** arguments) {
   return 0;
 }
 
-std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t most, unsigned /*seed*/) {
+std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t most, unsigned seed) {
   const std::string_view input(reinterpret_cast<const char*>(data), size);
-  const std::size_t kept = chosen->has_heading ? input.find('\n') + 1 : 0;
+  ckpt_doctor::fuzz::Random random(seed);
+  if (chosen->fuzzed == Fuzzed::none || (chosen->mutate != nullptr && random() % 4 != 0)) {
+    const std::string changed = chosen->mutate(input, random);
+    if (changed != input && changed.size() <= most) return changed.copy(reinterpret_cast<char*>(data), most);
+  }
+  if (chosen->fuzzed == Fuzzed::none) return size;
+  const std::size_t kept = chosen->fuzzed == Fuzzed::all ? 0 : input.find('\n') + 1;
   return kept < most ? kept + LLVMFuzzerMutate(data + kept, size - kept, most - kept) : size;
 }
 
 int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   // libFuzzer tries an empty input of its own accord.
-  if (!chosen->has_heading || ckpt_doctor::has(input, "\n")) chosen->run(input);
+  if (chosen->fuzzed == Fuzzed::all || !input.empty()) chosen->run(input);
   return 0;
 }
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run.sh [SECONDS] [TARGET...]: fuzzes the targets side by side, by default all of them for ten minutes.
+# run.sh [SECONDS] [TARGET...]: fuzzes each target on a core of its own, by default all of them for ten minutes each.
 # Inputs, faults and totals gather in $CKPT_DOCTOR_FUZZ_WORK, so a later run goes on from an earlier one.
 # With 0 seconds it only prints the totals. Exits 1 while a target's faults/ folder holds an input.
 set -euo pipefail
@@ -8,21 +8,24 @@ shopt -s nullglob
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 program=$here/../../build-fuzz/tests/fuzz/fuzzers
 work=${CKPT_DOCTOR_FUZZ_WORK:-$here/../../build-fuzz/work}
+cores=${CKPT_DOCTOR_FUZZ_CORES:-$(getconf _NPROCESSORS_ONLN)}
 seconds=600
 if [[ ${1:-} =~ ^[0-9]+$ ]]; then seconds=$1 && shift; fi
 targets=("$@")
 ((${#targets[@]})) || mapfile -t targets < <("$program")
 
-# A fault ends libFuzzer, so it is started again until the time is spent.
+# A fault ends libFuzzer, so it is started again until the time is spent. The entropic schedule is off, because in
+# clang 14 its bookkeeping takes up to half the time.
 fuzz() {
   local folder=$work/$1 end=$((SECONDS + seconds)) TIMEFORMAT='%R %U %S' times executions
   mkdir -p "$folder"/{inputs,faults}
   ln -f "$program" "$folder/fuzz_$1" 2>/dev/null || cp -f "$program" "$folder/fuzz_$1"
   export CKPT_DOCTOR_SEEDS=$folder/inputs TMPDIR
-  TMPDIR=$(mktemp -d)
+  # In memory where possible, because each repair syncs its files.
+  TMPDIR=$(mktemp -d -p /dev/shm 2>/dev/null || mktemp -d)
   while ((SECONDS < end)); do
     if ! times=$({ time "$folder/fuzz_$1" "$folder/inputs" -max_total_time=$((end - SECONDS)) -max_len=65536 \
-      -timeout=120 -malloc_limit_mb=512 -dict="$here/words.dict" -artifact_prefix="$folder/faults/" \
+      -entropic=0 -timeout=30 -malloc_limit_mb=512 -dict="$here/words.dict" -artifact_prefix="$folder/faults/" \
       -print_final_stats=1 >"$folder/log" 2>&1; } 2>&1); then
       tail -n 200 "$folder/log" >>"$folder/faults.log"
       sleep 1
@@ -35,7 +38,10 @@ fuzz() {
 }
 
 if ((seconds > 0)); then
-  for target in "${targets[@]}"; do fuzz "$target" & done
+  for target in "${targets[@]}"; do
+    (($(jobs -rp | wc -l) < cores)) || wait -n
+    fuzz "$target" &
+  done
   wait
 fi
 

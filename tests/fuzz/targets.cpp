@@ -6,6 +6,7 @@
 #include "ckpt_doctor/formats/zip.hpp"
 #include "ckpt_doctor/store/journal.hpp"
 #include "fuzz/archive.hpp"
+#include "fuzz/recipe.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::fuzz {
@@ -68,25 +69,26 @@ Strings repair_seeds() {
                        "*model.safetensors", "*-00001-of-*", "*/pytorch_model.bin", "*.metadata"});
 }
 
-constexpr std::array<Target, 8> all_targets{{
-    {"safetensors", run_safetensors,
-     [] {
-       return contents_of({"files/*.safetensors", "pickle/*.safetensors", "healthy/*.safetensors"});
-     }},
-    {"zip", run_zip, [] { return contents_of({"pickle/*.bin"}); }},
+Strings safetensors_seeds() {
+  return contents_of({"files/*.safetensors", "pickle/*.safetensors", "healthy/*.safetensors"});
+}
+
+Strings zip_seeds() { return contents_of({"pickle/*.bin"}); }
+Strings torch_seeds() { return contents_of({"pickle/*.bin", "files/*.bin", "tensors/*.bin"}); }
+Strings json_seeds() { return contents_of({"*.json"}); }
+Strings journal_seeds() { return {sample_journal(), format_owner({"node", 1, 2})}; }
+
+constexpr auto all_targets = std::to_array<Target>({
+    {"safetensors", run_safetensors, safetensors_seeds, mutate_members},
+    {"zip", run_zip, zip_seeds},
     {"pickle", run_pickle, pickle_seeds},
-    {"torch", run_torch,
-     [] {
-       return contents_of({"pickle/*.bin", "files/*.bin", "tensors/*.bin"});
-     }},
-    {"json", run_json, [] { return contents_of({"*.json"}); }},
-    {"distributed", run_distributed, distributed_seeds, true},
-    {"journal", run_journal,
-     [] {
-       return Strings{sample_journal(), format_owner({"node", 1, 2})};
-     }},
-    {"repair", run_repair, repair_seeds, true},
-}};
+    {"torch", run_torch, torch_seeds},
+    {"json", run_json, json_seeds, mutate_members},
+    {"distributed", run_distributed, distributed_seeds, mutate_below_heading, Fuzzed::below_heading},
+    {"journal", run_journal, journal_seeds, mutate_members},
+    {"repair", run_repair, repair_seeds, mutate_below_heading, Fuzzed::below_heading},
+    {"layouts", run_layouts, recipe_seeds, mutate_recipe, Fuzzed::none},
+});
 
 }  // namespace
 

@@ -6,14 +6,19 @@
 #include <string_view>
 
 #include "ckpt_doctor/io/text.hpp"
+#include "fuzz/mutations.hpp"
 
 namespace ckpt_doctor::fuzz {
+
+// Which of an input's bytes libFuzzer may change at will.
+enum class Fuzzed { all, below_heading, none };
 
 struct Target {
   std::string_view name;
   void (*run)(std::string_view input);  // any exception that escapes is a fault
   Strings (*seeds)();
-  bool has_heading = false;  // an input's first line says where the rest belongs, and is not mutated
+  std::string (*mutate)(std::string_view input, Random& random) = nullptr;  // takes turns with libFuzzer's own changes
+  Fuzzed fuzzed = Fuzzed::all;
 };
 
 std::span<const Target> targets();
@@ -35,6 +40,8 @@ void run_journal(std::string_view input);
 // A third word, "data.pkl", replaces only the pickle inside the archive.
 void run_distributed(std::string_view input);
 void run_repair(std::string_view input);
+
+void run_layouts(std::string_view recipe);
 
 std::string sample_journal();
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "ckpt_doctor/formats/json_edit.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "hostile/inputs.hpp"
 #include "support/workspace.hpp"
 
@@ -163,7 +164,12 @@ TEST(Limits, BillionLayers) {
   const std::string config = join_path(workspace.copy("healthy/sharded"), "config.json");
   write_whole_file(config, json::with_member(read_whole_file(config), "/num_hidden_layers", "1000000000"));
   const testing::Result result = testing::run_tool({"check", workspace.path()});
-  EXPECT_THAT(result.out, HasSubstr("the config describes more than 2 million tensors"));
+  EXPECT_EQ(result.status, error_remains);
+  EXPECT_THAT(result.out, names(limits::described_tensors));
+
+  // Code of the model's own may give the field another meaning.
+  write_whole_file(config, json::with_member(read_whole_file(config), "/auto_map", R"({"AutoModel": "own.Model"})"));
+  EXPECT_EQ(testing::run_tool({"check", workspace.path()}).status, no_error_remains);
 }
 
 class LargeLimits : public ::testing::Test {
@@ -199,6 +205,8 @@ TEST_F(LargeLimits, PickleStack) {
 TEST_F(LargeLimits, JsonTokens) {
   EXPECT_THAT(header_refusal("{\"" + repeated("n", limits::json_string.most + 1)), names(limits::json_string));
   EXPECT_THAT(header_refusal("{" + repeated("\n", limits::json_stretch.most) + "x"), names(limits::json_stretch));
+  EXPECT_THAT(refusal_of(index_name, "[null," + repeated("\"\",", limits::json_values.most)),
+              names(limits::json_values));
 }
 
 TEST_F(LargeLimits, OneValueRecalledOverAndOver) {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/whole_file.hpp"
 #include "ckpt_doctor/repair/disk.hpp"
 
 namespace ckpt_doctor::testing {

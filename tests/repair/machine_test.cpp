@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "ckpt_doctor/io/process.hpp"
 #include "ckpt_doctor/io/signals.hpp"
 #include "repair/image.hpp"
 #include "repair/subject.hpp"

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include "ckpt_doctor/engine/diagnose.hpp"
+#include "ckpt_doctor/rules/registry.hpp"
 #include "ckpt_doctor/scan/scan.hpp"
 #include "support/folder_test.hpp"
 

@@ -1,3 +1,5 @@
+#include "ckpt_doctor/rules/registry.hpp"
+
 #include <set>
 
 #include "ckpt_doctor/engine/rule.hpp"

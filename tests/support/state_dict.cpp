@@ -7,7 +7,7 @@
 
 #include "ckpt_doctor/io/checksum.hpp"
 #include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/whole_file.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

@@ -5,7 +5,8 @@
 #include <string>
 
 #include "ckpt_doctor/cli/run.hpp"
-#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/temporary_folder.hpp"
+#include "ckpt_doctor/io/whole_file.hpp"
 
 namespace ckpt_doctor::testing {
 

@@ -9,11 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include "ckpt_doctor/model/tensor.hpp"
+
 namespace ckpt_doctor::architecture {
 
 enum class Version { transformers4, transformers5 };
-
-using Shape = std::vector<std::uint64_t>;
 
 struct StoredTensor {
   std::string_view name;
@@ -47,7 +47,8 @@ struct Tie {
 };
 
 struct Audit {
-  std::string undecided;  // non-empty: why the table cannot judge; the lists are then empty
+  std::string undecided;      // non-empty: why the table cannot judge; the lists are then empty
+  bool is_oversized = false;  // undecided, because the config describes more tensors than any checkpoint holds
   std::string class_name;
   std::vector<Missing> missing;  // an active tie with either name stored is not missing
   std::vector<Misshapen> misshapen;
@@ -56,6 +57,9 @@ struct Audit {
   std::size_t matched = 0;              // stored tensors that the model takes
   std::vector<std::size_t> unverified;  // of those, the ones whose shape the table could not confirm
   bool has_packed_weights = false;      // some weight is stored in a quantized form
+
+  // The unexpected tensors that no loader skips on purpose.
+  [[nodiscard]] std::size_t stranger_count() const;
 };
 
 // Predicts the missing, unexpected and mismatched keys of from_pretrained, for config["architectures"][0] or, without

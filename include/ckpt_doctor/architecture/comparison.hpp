@@ -19,7 +19,4 @@ struct Subject {
 // Compares the stored tensors with what one class of one release needs. Throws Undecidable.
 Audit compare(Subject& subject, Release release, std::string_view class_name);
 
-// Whether every loader passes over a tensor of this name, whatever the class.
-bool is_always_skipped(std::string_view name, const nlohmann::json& config);
-
 }  // namespace ckpt_doctor::architecture

@@ -10,14 +10,9 @@
 #include <vector>
 
 #include "ckpt_doctor/architecture/audit.hpp"
+#include "ckpt_doctor/io/name_index.hpp"
 
 namespace ckpt_doctor::architecture {
-
-// `*` matches any text and `?` any character.
-bool matches_glob(std::string_view glob, std::string_view name);
-
-// The name without its last segment, or nothing if it has only one.
-std::string_view owner_of(std::string_view name);
 
 // Finds stored tensors by name, also under the modern forms of LayerNorm.gamma, weight_g and their like.
 class StoredNames {
@@ -36,13 +31,13 @@ class StoredNames {
     std::size_t tensor;
   };
 
-  std::size_t slot_of(std::string_view name, std::size_t hash) const;
+  auto name_at() const {
+    return [this](std::size_t place) { return entries_[place].name; };
+  }
   std::size_t shared_segments(std::string_view name) const;
 
   std::vector<Entry> entries_;
-  // Open addressing, which fills several times faster than a node for each name. A slot holds the upper half of the
-  // hash and the entry's position plus one.
-  std::vector<std::uint64_t> slots_;
+  NameIndex index_;
   std::deque<std::string> respelled_;
   std::vector<std::string_view> sorted_;  // filled when first needed
 };

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "ckpt_doctor/io/text.hpp"
+
 // The generated table's records. docs/architectures.md describes the format.
 namespace ckpt_doctor::architecture {
 
@@ -15,13 +17,17 @@ class Undecidable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Release { v4_39, v4_57, v5 };
+// The config describes more tensors than any checkpoint holds.
+class Oversized : public Undecidable {
+ public:
+  using Undecidable::Undecidable;
+};
 
-std::vector<std::string_view> split_text(std::string_view text, char separator);
+enum class Release { v4_39, v4_57, v5 };
 
 class Row {
  public:
-  explicit Row(std::string_view line) : cells_(split_text(line, '\t')) {}
+  explicit Row(std::string_view line) : cells_(split(line, '\t')) {}
 
   // Trailing empty cells are not written, so a cell past the end is empty.
   std::string_view operator[](std::size_t column) const { return column < cells_.size() ? cells_[column] : ""; }

@@ -39,10 +39,6 @@ Invocation parse_invocation(const Strings& arguments);
 
 std::string help_text();
 
-// Throws Error unless `name` is one of `known`. `what` is a noun: "rule".
-void require_known(std::string_view what, const std::string& name, const Strings& known);
-void require_rules(const Strings& names);
-void require_targets(const Strings& names);
 unsigned parse_jobs(std::string_view source, const std::string& text);
 
 }  // namespace ckpt_doctor

@@ -7,6 +7,7 @@
 
 #include "ckpt_doctor/architecture/audit.hpp"
 #include "ckpt_doctor/engine/options.hpp"
+#include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/loaders/loaders.hpp"
 #include "ckpt_doctor/model/checkpoint.hpp"
 #include "ckpt_doctor/model/finding.hpp"

@@ -62,7 +62,4 @@ struct Rule {
   bool (*recognises)(std::string_view log) = nullptr;  // for what `messages` cannot express
 };
 
-// Every rule, in the order in which they run. Defined by rules/registry.cpp.
-const std::vector<Rule>& all_rules();
-
 }  // namespace ckpt_doctor

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/formats/json_listener.hpp"
 
 namespace ckpt_doctor::json {
 

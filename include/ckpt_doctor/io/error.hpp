@@ -38,16 +38,18 @@ class FormatError : public std::runtime_error {
   Kind kind_;
 };
 
-// Damage that shows only when values are read. It is reported as a finding of `rule`, not as a failure of the tool.
+// Damage that shows only when values are read. It is reported as a finding, not as a failure of the tool.
 class DataFault : public std::runtime_error {
  public:
-  DataFault(std::string rule, std::string path, const std::string& message)
-      : std::runtime_error(message), rule_(std::move(rule)), path_(std::move(path)) {}
-  [[nodiscard]] const std::string& rule() const { return rule_; }
+  enum class Kind { unreadable, broken_compression, wrong_checksum, overflow };
+
+  DataFault(Kind kind, std::string path, const std::string& message)
+      : std::runtime_error(message), kind_(kind), path_(std::move(path)) {}
+  [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] const std::string& path() const { return path_; }
 
  private:
-  std::string rule_;
+  Kind kind_;
   std::string path_;
 };
 

@@ -15,6 +15,7 @@ struct Limit {
     if (amount > most) refuse();
   }
   [[noreturn]] void refuse() const;
+  [[nodiscard]] std::string complaint() const;  // "exceeds the limit of ..."
 };
 
 inline constexpr std::uint64_t mebibyte = std::uint64_t{1} << 20U;
@@ -25,8 +26,10 @@ inline constexpr Limit json_size{100'000'000, "bytes in an index or tokenizer fi
 inline constexpr Limit json_depth{127, "levels of JSON nesting"};
 inline constexpr Limit json_string{32 * mebibyte, "bytes in a JSON string"};
 inline constexpr Limit json_stretch{4 * mebibyte, "bytes of JSON without a string"};
+inline constexpr Limit json_values{6'000'000, "JSON values"};
 inline constexpr Limit metadata_entries{100'000, "metadata entries"};
 inline constexpr Limit tensor_count{600'000, "tensors in one file or index"};
+inline constexpr Limit described_tensors{2'000'000, "tensors in the model that it describes"};
 inline constexpr Limit tensor_rank{16, "dimensions in a tensor"};
 inline constexpr Limit dimension_count{3'000'000, "dimensions in all the tensors of a pickle"};
 inline constexpr Limit name_size{4096, "bytes in a tensor's name"};
@@ -43,6 +46,7 @@ inline constexpr Limit pickle_depth{32, "levels of wrapping around a pickled ten
 inline constexpr Limit inflation{200, "times its own size for an archive once inflated, beyond 256 MiB"};
 inline constexpr Limit expansion{64, "times a file's data for its tensors written out in full, beyond 256 MiB"};
 inline constexpr std::uint64_t free_growth = 256 * mebibyte;  // the allowance of the two limits above
+inline constexpr Limit rank_count{100'000, "ranks"};
 inline constexpr Limit aliased_pieces{2'000'000, "pieces of tied tensors in a ZeRO checkpoint"};
 inline constexpr Limit chunk_pairs{20'000'000, "pairs of a tensor's chunks that share rows"};
 inline constexpr Limit folder_depth{64, "levels of folders"};

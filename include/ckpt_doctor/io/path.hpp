@@ -10,8 +10,9 @@
 namespace ckpt_doctor {
 
 std::string join_path(std::string_view folder, std::string_view name);
-std::string with_slash(std::string_view folder);  // ending in exactly one
-std::string parent_of(std::string_view path);     // "." for a bare name
+std::string path_below(std::string_view folder, std::string_view name);  // the same, without a leading "./"
+std::string with_slash(std::string_view folder);                         // ending in exactly one
+std::string parent_of(std::string_view path);                            // "." for a bare name
 std::string_view base_name(std::string_view path);
 
 // Absolute and free of links, as far as the path exists.

@@ -65,9 +65,7 @@ struct Checkpoint {
   Strings set_aside;    // files that an edit took out of the model
   Strings only_copies;  // those of them whose values the model does not hold
 
-  [[nodiscard]] std::string path() const {
-    return join_path(folder == "." && !lone_file.empty() ? "" : folder, lone_file);
-  }
+  [[nodiscard]] std::string path() const { return path_below(folder, lone_file); }
   [[nodiscard]] const JsonFile* json_file(std::string_view name) const;
 
   // A JSON file's content; an empty object when it is absent or broken.
@@ -75,6 +73,11 @@ struct Checkpoint {
   [[nodiscard]] const Json& config() const { return json("config.json"); }
 
   [[nodiscard]] bool describes_transformers_model() const;
+
+  // Other libraries use the file names of transformers too, with a config of their own kind.
+  [[nodiscard]] bool is_of_another_library() const {
+    return json_file("config.json") != nullptr && !describes_transformers_model();
+  }
 
   // Whether a config says that weights belong in this folder.
   [[nodiscard]] bool expects_weights() const;

@@ -17,8 +17,9 @@ std::string_view name_of(Severity severity);
 struct Fix {
   std::string summary;
   std::vector<Edit> edits;
-  std::string guess{};      // what an unsafe fix takes for granted; empty for a safe one
-  bool is_planned = false;  // part of the repair that these options allow
+  std::string guess{};             // what an unsafe fix takes for granted; empty for a safe one
+  bool is_safe_elsewhere = false;  // with --output, it needs no guess
+  bool is_planned = false;         // part of the repair that these options allow
   bool is_applied = false;
 
   [[nodiscard]] bool is_safe() const { return guess.empty(); }
@@ -36,7 +37,8 @@ struct Finding {
 
   // Weights are lost, unreadable or ambiguous: while this stands, nothing in the checkpoint is changed.
   bool blocks_repair = false;
-  Strings choices;  // the files that --keep could name to settle it
+  Strings choices;                     // the files that --keep could name to settle it
+  bool are_choices_comparable = true;  // they name the same tensors, so `diff` helps to choose
 };
 
 }  // namespace ckpt_doctor

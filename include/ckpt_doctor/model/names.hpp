@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ckpt_doctor/io/name_index.hpp"
 #include "ckpt_doctor/io/text.hpp"
 #include "ckpt_doctor/model/tensor.hpp"
 
@@ -13,6 +14,9 @@ namespace ckpt_doctor {
 
 inline std::string_view first_segment(std::string_view name) { return name.substr(0, name.find('.')); }
 inline std::string_view last_segment(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+// The name without its last segment; empty if it has only one.
+std::string_view owner_of(std::string_view name);
 
 // Whether `name` is `suffix`, or ends with it at a dot.
 bool ends_with_segments(std::string_view name, std::string_view suffix);
@@ -32,7 +36,7 @@ std::string summarize_names(const Strings& names, const Strings& labels = {});
 Strings names_of(const std::vector<const Tensor*>& tensors);
 Strings shapes_of(const std::vector<const Tensor*>& tensors);
 
-// Finds tensors by name. Flat, because a set may hold hundreds of thousands and this is built on every run.
+// Finds tensors by name.
 class TensorLookup {
  public:
   explicit TensorLookup(std::vector<const Tensor*> tensors);
@@ -43,14 +47,12 @@ class TensorLookup {
   [[nodiscard]] const Strings& repeated_names() const { return repeated_; }
 
  private:
-  struct Slot {
-    std::uint32_t hash = 0;
-    std::uint32_t place = 0;  // one more than the index into `tensors_`; 0 when vacant
-  };
-  [[nodiscard]] std::size_t slot_of(std::string_view name, std::uint32_t hash) const;
+  [[nodiscard]] auto name_at() const {
+    return [this](std::size_t place) { return std::string_view(tensors_[place]->name); };
+  }
 
   std::vector<const Tensor*> tensors_;
-  std::vector<Slot> slots_;
+  NameIndex index_;
   Strings repeated_;
 };
 

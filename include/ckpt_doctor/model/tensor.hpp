@@ -51,6 +51,8 @@ struct Tensor {
   [[nodiscard]] bool is_verbatim() const;
 };
 
+std::vector<const Tensor*> pointers_to(const std::vector<Tensor>& tensors);
+
 // The product of a shape that was checked when it was read.
 std::uint64_t product(const Shape& shape);
 Shape contiguous_strides(const Shape& shape);

@@ -24,6 +24,19 @@ struct Defect {
 Defect defect_of(const FormatError& error);
 Defect defect_of(const ReadError& error);
 
+// Runs `read`, and turns what it throws about the file into a defect.
+template <typename Read>
+std::optional<Defect> defect_while(Read&& read) {
+  try {
+    std::forward<Read>(read)();
+    return std::nullopt;
+  } catch (const FormatError& error) {
+    return defect_of(error);
+  } catch (const ReadError& error) {
+    return defect_of(error);
+  }
+}
+
 // An opcode or global, at its first use. The offset counts from the start of data.pkl, or of a bare pickle file.
 struct PickleUse {
   std::string name;
@@ -72,6 +85,13 @@ struct WeightFile {
   // Whether `tensors` is the file's whole content, with every value readable.
   [[nodiscard]] bool is_intact() const;
   [[nodiscard]] const Defect* defect(Defect::Kind kind) const;
+
+  // Both are empty for a file that is no pickle.
+  [[nodiscard]] std::span<const OpaqueEntry> opaque() const;
+  [[nodiscard]] std::span<const PickleUse> globals() const;
+
+  // Whether the metadata says how the tensors are laid out, in a word that transformers knows.
+  [[nodiscard]] bool declares_format() const;
 };
 
 }  // namespace ckpt_doctor

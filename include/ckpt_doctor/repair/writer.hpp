@@ -18,13 +18,4 @@ std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
 // An output with the bytes of a file as they are.
 Output copy_of(const std::string& name, const FilePtr& file);
 
-// Throws Error unless the file system of `folder` has room for `size` more bytes.
-void require_space(Disk& disk, const std::string& folder, std::uint64_t size);
-
-// Throws Error if a file that the scan read, or the folder's listing, is no longer the same.
-void require_unchanged(const Plan& plan);
-
-// The names that are in only one of two listings, leaving out the store's own folder.
-Strings changed_entries(const Strings& before, const Strings& after);
-
 }  // namespace ckpt_doctor

@@ -28,8 +28,10 @@ struct Outcome {
   bool writes_elsewhere = false;  // under --output, `removed` is only left out of the copy
   std::uint64_t needed_space = 0;
 
-  std::string fix_command;     // the command that repairs it, before any choice
-  std::string sound_sibling;   // of a damaged checkpoint
+  std::string fix_command;    // the command that repairs it, before any choice
+  bool lacks_output = false;  // it can only be repaired with --output, which was not given
+  std::string sound_sibling;  // of a damaged checkpoint
+  Strings components;
   Strings unsound_components;  // of a pipeline that has no fault of its own, and takes its verdict from them
 };
 

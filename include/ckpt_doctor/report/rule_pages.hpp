@@ -15,7 +15,4 @@ std::string rule_list(const std::vector<Rule>& rules);
 std::string rule_reference_as_markdown(const std::vector<Rule>& rules);
 std::string rule_reference_as_man(const std::vector<Rule>& rules);
 
-// The rules whose messages occur in a pasted error or log, those with the most telling match first.
-std::vector<const Rule*> rules_behind(std::string_view log, const std::vector<Rule>& rules);
-
 }  // namespace ckpt_doctor

@@ -18,12 +18,4 @@ struct Chunk {
 // Throws FormatError unless the chunks cover `shape` exactly once. Replicas of a chunk count as one.
 Tensor join_chunks(const std::string& name, const Shape& shape, DType dtype, std::vector<Chunk> chunks);
 
-// Safetensors files of ranks keep each chunk's origin in their metadata.
-bool has_chunk_origins(const WeightFile& file);
-
-// By tensor name. Throws FormatError.
-std::map<std::string, Chunk> chunks_of(const WeightFile& file);
-
-void refuse_flat_parameters(Distribution& distribution);
-
 }  // namespace ckpt_doctor

@@ -14,8 +14,8 @@ enum class Placement {
 };
 
 struct Discovery {
-  std::function<bool(const std::string& path)> is_excluded;
   std::function<void(Checkpoint, Placement)> take;
+  std::function<bool(const std::string& path)> is_excluded = [](const std::string& /*path*/) { return false; };
 };
 
 // Scans each checkpoint at or below `path`, parents first. A file that loaders find by its name means nothing apart

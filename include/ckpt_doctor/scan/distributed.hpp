@@ -19,6 +19,8 @@ struct Assembly {
   std::vector<WeightFile> pickles;  // the rank files, to be judged like other training state
 };
 
+void refuse_flat_parameters(Distribution& distribution);
+
 Assembly assemble_zero(FolderReader& reader, const std::string& subfolder);
 
 // Nothing is assembled, and no refusal given, for a folder that holds only an optimizer.

@@ -38,17 +38,4 @@ class FolderReader {
   std::mutex mutex_;
 };
 
-// Runs `read`, and turns what it throws about the file into a defect.
-template <typename Read>
-std::optional<Defect> defect_while(Read&& read) {
-  try {
-    std::forward<Read>(read)();
-    return std::nullopt;
-  } catch (const FormatError& error) {
-    return defect_of(error);
-  } catch (const ReadError& error) {
-    return defect_of(error);
-  }
-}
-
 }  // namespace ckpt_doctor

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "ckpt_doctor/formats/identify.hpp"
-#include "ckpt_doctor/io/process.hpp"
+#include "ckpt_doctor/io/temporary_folder.hpp"
 
 namespace ckpt_doctor {
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace ckpt_doctor::json {
+
+// Receives a document piece by piece. `depth` counts the containers around the piece.
+class Listener {
+ public:
+  Listener() = default;
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  virtual ~Listener() = default;
+
+  enum class Other { null, boolean, number };  // `number` is negative or has a fraction or exponent
+
+  virtual void on_key(std::size_t depth, std::string_view key) = 0;
+  virtual void on_string(std::size_t depth, std::string_view text) = 0;
+  virtual void on_unsigned(std::size_t depth, std::uint64_t number) = 0;
+  virtual void on_other(std::size_t depth, Other what) = 0;
+  virtual void on_open(std::size_t depth, bool is_object) = 0;
+  virtual void on_close(std::size_t depth) = 0;
+};
+
+}  // namespace ckpt_doctor::json

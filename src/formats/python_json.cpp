@@ -1,0 +1,48 @@
+#include "ckpt_doctor/formats/python_json.hpp"
+
+#include <array>
+
+#include "ckpt_doctor/io/text.hpp"
+
+namespace ckpt_doctor::json {
+namespace {
+
+// 1 for the escape of a leading surrogate at `at`, 2 for that of a trailing one, else 0.
+int surrogate_half(std::string_view text, std::size_t at) {
+  if (at + 6 > text.size() || !is_one_of(text.substr(at, 3), {"\\ud", "\\uD"})) return 0;
+  if (has("89abAB", text.substr(at + 3, 1))) return 1;
+  return has("cdefCDEF", text.substr(at + 3, 1)) ? 2 : 0;
+}
+
+}  // namespace
+
+std::optional<std::string> made_strict(std::string_view text) {
+  constexpr std::array<std::array<std::string_view, 2>, 2> stand_ins{{{"NaN", "0.0"}, {"Infinity", "1.0e+308"}}};
+  std::optional<std::string> strict;
+  const auto replace = [&](std::size_t at, std::string_view stand_in) {
+    (strict ? *strict : strict.emplace(text)).replace(at, stand_in.size(), stand_in);
+  };
+  bool is_in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') {
+      is_in_string = !is_in_string;
+    } else if (is_in_string && text[at] == '\\') {
+      const int half = surrogate_half(text, at);
+      const bool is_pair = half == 1 && surrogate_half(text, at + 6) == 2;
+      if (half != 0 && !is_pair) replace(at, "\\ufffd");
+      at += is_pair ? 7 : 1;
+    } else if (!is_in_string && (text[at] == 'N' || text[at] == 'I')) {
+      for (const auto& [word, number] : stand_ins) {
+        if (text.substr(at).starts_with(word)) replace(at, number);
+      }
+    } else if (!is_in_string && (text[at] == 'e' || text[at] == 'E')) {
+      // Python reads 1e999 as infinity, where nlohmann refuses it.
+      const std::size_t first = at + (text.substr(at + 1).starts_with('+') ? 2 : 1);
+      const std::string_view exponent = text.substr(first, text.find_first_not_of("0123456789", first) - first);
+      if (parse_number(exponent) > 308U) replace(first, std::string(exponent.size(), '0'));
+    }
+  }
+  return strict;
+}
+
+}  // namespace ckpt_doctor::json

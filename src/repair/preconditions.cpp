@@ -1,0 +1,59 @@
+#include "ckpt_doctor/repair/preconditions.hpp"
+
+#include <set>
+
+#include "ckpt_doctor/io/wording.hpp"
+#include "ckpt_doctor/store/journal.hpp"
+#include "ckpt_doctor/store/store.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+// The names that are in only one of two listings, leaving out the store's own folder.
+Strings changed_entries(const Strings& before, const Strings& after) {
+  const std::set<std::string> one(before.begin(), before.end());
+  const std::set<std::string> other(after.begin(), after.end());
+  Strings changed;
+  std::set_symmetric_difference(one.begin(), one.end(), other.begin(), other.end(), std::back_inserter(changed));
+  std::erase(changed, store_path.substr(0, store_path.find('/')));
+  return changed;
+}
+
+}  // namespace
+
+void require_space(Disk& disk, const std::string& folder, std::uint64_t size) {
+  const auto free = disk.free_space(folder);
+  if (free && *free < size) {
+    fail("{}: the repair needs {} and only {} is free; make room, or use --output on another disk", folder,
+         human_size(size), human_size(*free));
+  }
+}
+
+void require_unchanged(const Plan& plan) {
+  Strings changed = changed_entries(plan.entries, list_folder(plan.folder));
+  for (const auto& [name, status] : plan.listing) {
+    if (status_of(join_path(plan.folder, name)) != status && !contains(changed, name)) changed.push_back(name);
+  }
+  if (!changed.empty())
+    fail("{}: {} changed during the repair; is a save in progress? Nothing was changed", plan.folder, listing(changed));
+}
+
+void require_movable(const Plan& plan) {
+  Strings names = plan.written();
+  names.insert(names.end(), plan.removed.begin(), plan.removed.end());
+  for (const std::string& name : names) {
+    if (!is_movable_name(name) || !obstacle_above(plan.folder, name).empty()) {
+      fail("{}: {} is hidden, behind a link or outside the folder, so it is not moved; use --output DIR", plan.folder,
+           name);
+    }
+  }
+  for (const auto& [name, status] : plan.listing) {
+    if (contains(plan.removed, name) || link_status_of(join_path(plan.folder, name)).type != FileType::link) continue;
+    for (const std::string& removed : plan.removed) {
+      if (status.is_same_file(link_status_of(join_path(plan.folder, removed))))
+        fail("{}: {} is a link to {}, which the repair would move; use --output DIR", plan.folder, name, removed);
+    }
+  }
+}
+
+}  // namespace ckpt_doctor
