@@ -7,13 +7,7 @@
 namespace ckpt_doctor::rules {
 namespace {
 
-bool can_be_rewritten(const WeightSet& set) {
-  const auto is_convertible = [](const WeightFile& file) {
-    return file.opaque().empty() && !is_known_to_run_code(file);
-  };
-  const bool must_keep_its_name = set.is_configured && set.encoding == Encoding::pickle;
-  return set.is_intact() && !must_keep_its_name && std::all_of(set.files.begin(), set.files.end(), is_convertible);
-}
+
 
 // What a change of names or format in place takes for granted; empty when it is safe.
 std::string guess_behind(const Context& context, const WeightSet& set, bool changes_names) {
@@ -34,7 +28,7 @@ std::string guess_behind(const Context& context, const WeightSet& set, bool chan
 }
 
 std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix, bool changes_names) {
-  if (!can_be_rewritten(set)) return std::nullopt;
+  if (!can_be_rewritten(context, set)) return std::nullopt;
   fix.guess = guess_behind(context, set, changes_names);
   fix.is_safe_elsewhere = !fix.guess.empty();
   if (fix.is_safe_elsewhere) fix.guess += "; with --output DIR this is safe";
@@ -48,6 +42,20 @@ std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix
 }
 
 }  // namespace
+
+bool can_be_rewritten(const Context& context, const WeightSet& set) {
+  const auto is_convertible = [](const WeightFile& file) { return file.opaque().empty() && !is_known_to_run_code(file); };
+  if (!set.is_intact() || !std::all_of(set.files.begin(), set.files.end(), is_convertible)) return false;
+  if (set.encoding != Encoding::pickle || set.family == Family::standalone) return true;
+
+  // A pickle takes the safetensors names, under which config.json would not find it, and it would hide another set.
+  const auto has_those_names = [&](const WeightSet& other) {
+    return other.family == set.family && other.variant == set.variant && other.encoding == Encoding::safetensors &&
+           other.layout != Layout::distributed;
+  };
+  const std::vector<WeightSet>& sets = context.checkpoint.sets;
+  return !set.is_configured && std::none_of(sets.begin(), sets.end(), has_those_names);
+}
 
 std::optional<Fix> conversion(const Context& context, const WeightSet& set) {
   return guarded(context, set, {"convert to safetensors", {edit::Convert{set.id}}}, false);

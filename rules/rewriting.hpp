@@ -10,7 +10,10 @@
 // must not be broken without consent.
 namespace ckpt_doctor::rules {
 
-// These give nothing for a set that cannot be written again whole.
+// Whether a set can be written again whole, as safetensors.
+bool can_be_rewritten(const Context& context, const WeightSet& set);
+
+// These give nothing for a set that cannot.
 std::optional<Fix> conversion(const Context& context, const WeightSet& set);
 std::optional<Fix> renaming(const Context& context, const WeightSet& set, std::string summary, std::vector<Edit> edits);
 std::optional<Fix> rewriting(const Context& context, const WeightSet& set, std::string summary,

@@ -1,6 +1,7 @@
 #include "files/defects.hpp"
 
 #include "distributed/consolidation.hpp"
+#include "rewriting.hpp"
 
 namespace ckpt_doctor::rules {
 
@@ -36,7 +37,7 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
       if (defect == nullptr) continue;
       Finding& finding = report(file.name, *defect, context.severity_of_damage(set));
       if (finding.severity != Severity::error) finding.details.emplace_back("No target loader reads this file.");
-      if (file.is_intact() && (set.encoding == Encoding::safetensors || set.is_intact())) {
+      if (file.is_intact() && (set.encoding == Encoding::safetensors || can_be_rewritten(context, set))) {
         finding.fix = Fix{"write its tensors to a valid safetensors file", {edit::Rewrite{file.name}}};
       }
       complete(finding);

@@ -15,6 +15,7 @@ constexpr std::uint64_t largest_shard = 5'000'000'000;
 void convert(WeightSet& set) {
   if (!set.is_pickle() && set.encoding != Encoding::pickle) return;
   set.is_converted = true;
+  set.encoding = Encoding::safetensors;
   for (WeightFile& file : set.files) mark_rewritten(file);
 }
 
@@ -25,6 +26,7 @@ class Editor {
   void operator()(const edit::SetAside& change) {
     for (const WeightSet& set : checkpoint_.sets) {
       if (set.id != change.set) continue;
+      if (set.is_configured) (*this)(edit::SetJson{"config.json", "/transformers_weights", std::nullopt});
       for (const std::string& name : set.present_files()) {
         checkpoint_.set_aside.push_back(name);
         if (change.is_only_copy && !name.ends_with(".json")) checkpoint_.only_copies.push_back(name);

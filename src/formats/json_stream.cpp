@@ -13,9 +13,11 @@ namespace {
 
 std::string at_position(std::string_view text, std::size_t offset, std::string_view cause) {
   const std::string_view before = text.substr(0, offset);
-  const auto line = std::count(before.begin(), before.end(), '\n') + 1;
-  const std::size_t column = before.size() - (before.rfind('\n') + 1) + 1;
-  return fmt::format("line {}, column {}: {}", line, column, cause);
+  std::size_t line = 1;
+  std::size_t line_start = 0;
+  for (std::size_t end = before.find('\n'); end != std::string_view::npos; end = before.find('\n', line_start), ++line)
+    line_start = end + 1;
+  return fmt::format("line {}, column {}: {}", line, before.size() - line_start + 1, cause);
 }
 
 // The library's message without its own position and its quotation of the input, which may be megabytes long.

@@ -20,7 +20,8 @@ fuzz() {
   local folder=$work/$1 end=$((SECONDS + seconds)) TIMEFORMAT='%R %U %S' times executions
   mkdir -p "$folder"/{inputs,faults}
   ln -f "$program" "$folder/fuzz_$1" 2>/dev/null || cp -f "$program" "$folder/fuzz_$1"
-  export CKPT_DOCTOR_SEEDS=$folder/inputs TMPDIR
+  # Recording the stack of each allocation is slow, and a replay shows it.
+  export CKPT_DOCTOR_SEEDS=$folder/inputs ASAN_OPTIONS=malloc_context_size=0 TMPDIR
   # In memory where possible, because each repair syncs its files.
   TMPDIR=$(mktemp -d -p /dev/shm 2>/dev/null || mktemp -d)
   while ((SECONDS < end)); do
