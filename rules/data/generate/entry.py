@@ -12,8 +12,9 @@ from typing import Any
 import reference
 import transformers
 from configs import ConfigCatalog
-from encode import Encoder, globs, row
+from encode import Encoder, row
 from expression import SELF, walk
+from globs import globs
 from layout import Line, flatten
 from samples import Sampler
 from spellings import spell, with_numbers

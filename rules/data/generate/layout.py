@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from evaluate import EvaluationError, Evaluator
 from expression import UNKNOWN, ZERO, Expr, make
 from operations import CHILDREN
 from torch import nn
@@ -141,26 +140,3 @@ def _items(items: list[Any], offset: Expr, at: Line, parents: tuple[Instance, ..
         else:
             yield from _lines(item, at.child(offset), parents)
         offset = make("+", offset, length([item]))
-
-
-def instances(
-    line: Line, evaluator: Evaluator, depth: int = 0, certain: bool = True
-) -> Iterator[tuple[list[Any], bool]]:
-    """The values of the holes, and whether the tensor surely exists, with the loop variables set in `evaluator`."""
-    if depth == len(line.scope):
-        holes = [evaluator.evaluate(hole) for hole in line.holes]
-        if UNKNOWN in holes:
-            raise EvaluationError("unknown name")
-        yield holes, certain
-        return
-    step = line.scope[depth]
-    value = evaluator.evaluate(step.value)
-    if step.index is None:
-        if value:
-            yield from instances(line, evaluator, depth + 1, certain and value is not UNKNOWN)
-        return
-    if not isinstance(value, int):
-        raise EvaluationError("unknown count")
-    for position in range(value):
-        evaluator.variables[step.index] = position
-        yield from instances(line, evaluator, depth + 1, certain)

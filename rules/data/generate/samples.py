@@ -122,7 +122,7 @@ class Sampler:
                         if isinstance(items, list) and len(items) == count and "expert" not in name:
                             level[other] = items[: few - 1] + items[-1:]
                 elif name in ("depths", "num_block_repeats") and isinstance(count, list):
-                    level[name] = [min(depth, 2) if type(depth) is int else depth for depth in count]
+                    level[name] = [min(blocks, 2) if type(blocks) is int else blocks for blocks in count]
         return raw
 
     def _without_defaults(self, raw: Raw, defaults: Raw) -> Raw:

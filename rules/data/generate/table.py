@@ -31,7 +31,7 @@ def classes_by_type() -> dict[str, list[str]]:
     return classes
 
 
-def read(path: Path) -> Records:
+def _read(path: Path) -> Records:
     records = re.split(r"\n(?!\t)", path.read_text().strip()) if path.exists() else []
     return {header: rows for header, *rows in (record.split("\n\t") for record in records)}
 
@@ -82,7 +82,7 @@ def _auto_rows(model_type: str, auto_classes: set[str]) -> list[str]:
 
 def write_table(path: Path, entries: list[Entry]) -> None:
     """Replaces one version's file, and keeps in the shared file what any version refers to."""
-    shared = read(path.with_name(SHARED_FILE))
+    shared = _read(path.with_name(SHARED_FILE))
     for entry in entries:
         shared |= entry.shared
     records: Records = {f"class {entry.name}": entry.rows for entry in entries}
@@ -104,5 +104,5 @@ def write_table(path: Path, entries: list[Entry]) -> None:
         tied = next((defaults[name] for name in members if defaults[name] is not None), None)
         records[f"type {model_type}"] = [row(config, " ".join(members), "" if tied is None else str(tied).lower())]
     _write(path, records)
-    in_use = [text for file in path.parent.glob("transformers*.txt") for rows in read(file).values() for text in rows]
+    in_use = [text for file in path.parent.glob("transformers*.txt") for rows in _read(file).values() for text in rows]
     _write(path.with_name(SHARED_FILE), _reachable(in_use, shared | encoder.shared))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from evaluate import Config, EvaluationError, Evaluator
 from expression import UNKNOWN, make
-from layout import Line, instances
+from layout import Line
 from reference import Sample, Shapes
 from torch import nn
 
@@ -35,7 +35,7 @@ class Verifier:
         name_of: Callable[[Line], str] = (lambda line: line.spellings[0]) if on_disk else (lambda line: line.name)
 
         def add(line: Line, certain: bool) -> None:
-            for holes, sure in instances(line, evaluator, certain=certain):
+            for holes, sure in _instances(line, evaluator, certain=certain):
                 if on_disk and line.parts:
                     for part in line.parts:
                         add(part, sure and line.kind == "tensor")
@@ -109,3 +109,26 @@ class Verifier:
 
     def _note(self, name: str, text: str) -> None:
         self.corrections.append(f"{name} {text}")
+
+
+def _instances(
+    line: Line, evaluator: Evaluator, depth: int = 0, certain: bool = True
+) -> Iterator[tuple[list[Any], bool]]:
+    """The values of the holes, and whether the tensor surely exists, with the loop variables set in `evaluator`."""
+    if depth == len(line.scope):
+        holes = [evaluator.evaluate(hole) for hole in line.holes]
+        if UNKNOWN in holes:
+            raise EvaluationError("unknown name")
+        yield holes, certain
+        return
+    step = line.scope[depth]
+    value = evaluator.evaluate(step.value)
+    if step.index is None:
+        if value:
+            yield from _instances(line, evaluator, depth + 1, certain and value is not UNKNOWN)
+        return
+    if not isinstance(value, int):
+        raise EvaluationError("unknown count")
+    for position in range(value):
+        evaluator.variables[step.index] = position
+        yield from _instances(line, evaluator, depth + 1, certain)

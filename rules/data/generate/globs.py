@@ -1,0 +1,19 @@
+"""Turns the regular expressions of transformers into the simpler patterns that the table holds."""
+
+import re
+
+
+def globs(pattern: str) -> list[str]:
+    """Patterns of `*` and `?` that together match at least what the regular expression finds."""
+    if group := re.search(r"\((?:\?:)?([^()]*)\)([?*+]?)", pattern):
+        options = ["*"] if group[1].startswith("?") else group[1].split("|") + [""] * (group[2] in ("?", "*"))
+        return [
+            glob for option in options for glob in globs(pattern[: group.start()] + option + pattern[group.end() :])
+        ]
+    if "|" in pattern:
+        return [glob for option in pattern.split("|") for glob in globs(option)]
+    text = ""
+    for atom, repeat in re.findall(r"(\[[^\]]*\]|\\.|.)([*+?]\??|\{[^}]*\})?", pattern.lstrip("^").rstrip("$")):
+        is_class = atom in (".", r"\d", r"\w") or atom.startswith("[")
+        text += "*" if repeat else "?" if is_class else atom[-1]
+    return [re.sub(r"\*+", "*", "*" * (pattern[:1] != "^") + text + "*" * (pattern[-1:] != "$"))]
