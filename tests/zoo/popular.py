@@ -13,7 +13,7 @@ import json
 from pathlib import Path
 
 import transformers
-from full_size import save_config, skip_values
+from sparse import save_sparse, skip_values
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
     for name, raw in json.loads(Path(__file__).with_suffix(".json").read_text()).items():
         try:
             model_class = getattr(transformers, raw["architectures"][0])
-            save_config(model_class, model_class.config_class.from_dict(copy.deepcopy(raw)), root / name)
+            save_sparse(model_class, model_class.config_class.from_dict(copy.deepcopy(raw)), root / name)
         except (AttributeError, KeyError, TypeError, ValueError) as error:  # This version lacks the model.
             print("skipped", name, repr(error)[:80])
             continue
