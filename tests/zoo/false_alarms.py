@@ -22,14 +22,14 @@ def main() -> int:
         command = [arguments.binary, "check", folder, "--format", "json"]
         findings = json.loads(subprocess.run(command, capture_output=True, timeout=60, check=False).stdout)["findings"]
         alarms = {finding["severity"] for finding in findings} & {"error", "warning"}
-        if any(finding.get("rule") == "unknown-architecture" for finding in findings):
-            alarms.add("undecided")
+        gaps = [finding for finding in findings if finding["rule"] == "unknown-architecture"]
+        alarms |= {"partly compared" if gap["tensors"] else "undecided" for gap in gaps}
         counts.update(alarms)
         if alarms:
             print(f"{folder}: {', '.join(sorted(alarms))}")
     print(
         f"{len(folders)} checkpoints: {counts['error']} false errors, {counts['warning']} false warnings, "
-        f"{counts['undecided']} undecided"
+        f"{counts['undecided']} undecided, {counts['partly compared']} partly compared"
     )
     return 0 if folders and not counts["error"] else 1
 
