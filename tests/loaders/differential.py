@@ -2,120 +2,31 @@
 """Compare ckpt-doctor's verdicts on generated files with those of safetensors and torch.
 
 A safetensors file must be called sound exactly when the library opens it. A torch file must be reported as refused
-exactly when torch.load(weights_only=True) refuses one of its opcodes or globals. No pickle here runs any code.
+exactly when torch.load(weights_only=True) refuses one of its opcodes or globals.
 """
 
 import argparse
-import io
 import json
 import pickle
-import pickletools
 import random
 import re
-import struct
 import subprocess
 import sys
 import tempfile
 import warnings
-import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import torch
-from torch import _weights_only_unpickler
+from odd_pickles import TABLES, torch_files
+from odd_safetensors import safetensors_files
 
 Finding = dict[str, Any]
-TABLES = Path(__file__).resolve().parents[2] / "rules" / "data"
 UNSOUND = {"malformed-file", "truncated-file", "trailing-bytes", "unreadable-file", "lfs-pointer"}
 REFUSED = {"unsupported-pickle-opcode", "unsupported-pickle-global"}
-
-BITS = {"BOOL": 8, "F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "C64": 64, "BF16": 16, "F16": 16, "F32": 32, "F64": 64}
-BITS |= {f"F8_{kind}": 8 for kind in ("E5M2", "E4M3", "E8M0", "E4M3FNUZ", "E5M2FNUZ")}
-BITS |= {f"{sign}{bits}": bits for sign in "IU" for bits in (8, 16, 32, 64)}
-ODD_VALUES = [
-    *"null true 0 1 2 8 -1 -0 1.0 1e0 01 1e999 NaN Infinity 4294967296 18446744073709551615".split(),
-    *'18446744073709551616 "" "F32" "f32" "C128" "\\u0000" "\\ud800" "\\ud83d\\ude00" "\\u0046\\u0033\\u0032"'.split(),
-    *'[] [0] [0,0] [0,0,0] [[]] [4294967296,4294967296,0] [0,4294967296,4294967296] ["U8",[0],[0,0]]'.split(),
-    *'{} {"F32":null} {"U8":{}} {"U8":[]} {"U8":0} {"U8":null,"U8":null} {"a":"b"} {"a":1} {"a":"b","a":"c"}'.split(),
-    '{"dtype":"U8","shape":[0],"data_offsets":[0,0]}',
-    "[" * 120 + "]" * 120,
-]
-ODD_KEYS = ["", "w0", "dtype", "shape", "data_offsets", "__metadata__", "extra", "\\u0064type", "\\udc00", "\\u0000"]
-
-
-class Members(list):
-    """A JSON object as [key, value] lists, so that keys can repeat. Strings in it are JSON text."""
-
-
-def spell(value: Any) -> str:
-    if isinstance(value, Members):
-        return "{" + ",".join(f'"{key}":{spell(member)}' for key, member in value) + "}"
-    return "[" + ",".join(map(spell, value)) + "]" if isinstance(value, list) else str(value)
-
-
-def containers(value: Any) -> Iterator[list]:
-    if isinstance(value, list):
-        yield value
-        for item in value:
-            yield from containers(item[1] if isinstance(value, Members) else item)
-
-
-def sound_header(rng: random.Random) -> tuple[Members, int]:
-    header, end = Members([["__metadata__", Members([["format", '"pt"']])]]), 0
-    for number in range(rng.randrange(4)):
-        dtype, shape = rng.choice(list(BITS)), [rng.randrange(5) for _ in range(rng.randrange(3))]
-        begin, end = end, end + torch.Size(shape).numel() * BITS[dtype] // 8
-        entry = Members([["dtype", f'"{dtype}"'], ["shape", shape], ["data_offsets", [begin, end]]])
-        header.append([f"w{number}", entry])
-    return header, end
-
-
-def mutate_structure(rng: random.Random, header: Members) -> None:
-    items = rng.choice(list(containers(header)))
-    is_object, place, step = isinstance(items, Members), rng.randrange(max(len(items), 1)), rng.randrange(6)
-    odd = rng.choice(ODD_VALUES)
-    if step == 0 or not items:
-        items.insert(place, [rng.choice(ODD_KEYS), odd] if is_object else odd)
-    elif step == 1:
-        del items[place]
-    elif step == 2:
-        items.append(items[place])
-    elif step == 3:
-        rng.shuffle(items)
-    elif not is_object:
-        items[place] = items[place] + rng.choice((-1, 1)) if isinstance(items[place], int) else odd
-    elif step == 4 and isinstance(items[place][1], Members):
-        items[place] = [items[place][0], [value for _, value in items[place][1]]]
-    else:
-        items[place] = [items[place][0], odd]
-
-
-def mutate_bytes(rng: random.Random, content: bytes) -> bytes:
-    place = rng.randrange(len(content))
-    byte = bytes([rng.choice([rng.randrange(256), *b'\0 \n",0'])])
-    before, after = content[:place], content[place + 1 :]
-    return rng.choice([before, before + after, content + byte, *[before + byte + after] * 5])
-
-
-def with_length(header: str) -> bytes:
-    return struct.pack("<Q", len(header.encode())) + header.encode()
-
-
-def safetensors_files(rng: random.Random, count: int) -> Iterator[bytes]:
-    for odd in ODD_VALUES:
-        for field in ("dtype", "shape", "data_offsets", "extra"):
-            entry = {"dtype": '"U8"', "shape": [0], "data_offsets": [0, 0], field: odd}
-            yield with_length(spell(Members([["w", Members(entry.items())]])))
-    for _ in range(count):
-        header, size = sound_header(rng)
-        for _ in range(rng.randrange(3)):
-            mutate_structure(rng, header)
-        before, after = rng.choices(["", " ", "\t\r\n", "\0", "\ufeff", "\f"], weights=[40, 8, 4, 1, 1, 1], k=2)
-        content = with_length(before + spell(header) + after) + rng.randbytes(size)
-        yield mutate_bytes(rng, content) if rng.random() < 0.3 else content
 
 
 def library_opens(path: Path) -> bool:
@@ -124,54 +35,6 @@ def library_opens(path: Path) -> bool:
             return True
     except safetensors.SafetensorError:
         return False
-
-
-def named_globals() -> list[str]:
-    """All that either side admits, their Python 2 spellings, and harmless ones that neither does."""
-    unpicklers = json.loads((TABLES / "pickle.json").read_text())["unpicklers"]
-    names = {name for unpickler in unpicklers.values() for name in unpickler["globals"]}
-    names |= set(_weights_only_unpickler._get_allowed_globals())
-    names |= {"argparse.Namespace", "builtins.dict", "builtins.range", "collections.deque", "torch.float", "torch.add"}
-    names |= {"UserDict.OrderedDict", "UserList.Counter", "UserString.Counter", "copy_reg._reconstructor"}
-    return sorted(names | {name.replace("builtins.", "__builtin__.") for name in names})
-
-
-def pickled_values(rng: random.Random, count: int) -> Iterator[bytes]:
-    """Opcodes that leave one value on the stack."""
-    plain = [None, True, 7, 300, 70000, -(2**40), 2**3000, 0.5, "é", "x" * 300, b"b", b"b" * 300, bytearray(b"b")]
-    plain += [(), [], {}, {1}, frozenset([1]), 1j, range(2), torch.Size([2]), torch.float16, torch.device("cpu")]
-
-    def value(depth: int) -> Any:
-        if depth == 0:
-            return rng.choice(plain)
-        items = [value(rng.randrange(depth)) for _ in range(rng.randrange(5))]
-        return rng.choice([items, tuple(items), dict(enumerate(items))])
-
-    for _ in range(count):
-        whole = pickle.dumps(value(rng.randrange(3)), rng.choice([0, 1, 2, 2, 2, 3, 3, 4, 5]))
-        operations = list(pickletools.genops(whole))
-        yield whole[next(at for opcode, _, at in operations if opcode.name not in ("PROTO", "FRAME")) : -1]
-    yield from (b"NN0", b"N(N1", b"N2\x86", b"U\x01a", b"T\x01\0\0\0a", b"S'a'\n", b"\x8f", b"\x80\x02N", b"(t")
-    yield from (b"Nr\0\0\1\0j\0\0\1\0\x86", b"\x8d\1\0\0\0\0\0\0\0a", b"\x8e\1\0\0\0\0\0\0\0a")
-    ordered = b"collections\nOrderedDict\n"
-    yield from (b"c" + ordered + b")\x81", b"c" + ordered + b")}\x92", b"(c" + ordered + b"o", b"(i" + ordered)
-    for name in named_globals():
-        yield b"c" + "\n".join(name.rsplit(".", 1)).encode() + b"\n"
-
-
-def torch_files(rng: random.Random, count: int) -> Iterator[bytes]:
-    """A sound state dict, with each value as an attribute of the dictionary: it is unpickled, and is no weight."""
-    saved = io.BytesIO()
-    torch.save(torch.nn.LayerNorm(2).state_dict(), saved)
-    with zipfile.ZipFile(saved) as archive:
-        records = {name: archive.read(name) for name in archive.namelist()}
-    for value in pickled_values(rng, count):
-        changed = io.BytesIO()
-        with zipfile.ZipFile(changed, "w") as archive:
-            for name, content in records.items():
-                is_pickle = name.endswith("/data.pkl")
-                archive.writestr(name, content[:-1] + b"}X\1\0\0\0a" + value + b"sb." if is_pickle else content)
-        yield changed.getvalue()
 
 
 def torch_loads(path: Path) -> bool:

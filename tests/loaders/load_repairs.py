@@ -180,7 +180,7 @@ def main() -> int:
             continue
         try:
             try_case(options.binary.resolve(), case, labels)
-        except Exception as error:  # noqa: BLE001 - whatever a loader raises is this case's result
+        except Exception as error:  # whatever a loader raises is this case's result
             result = "skipped" if isinstance(error, Skipped) else "failed"
             print(f"{result} {case.parent.name}/{case.name}: {describe(error)}", flush=True)
         else:
