@@ -10,12 +10,12 @@ Config = dict[str, Any]
 Shapes = dict[str, list[int]]
 
 
-def llama(layers: int, hidden: int, inner: int, key_heads: int, vocabulary: int, dtype: str = "bfloat16") -> Config:
+def llama(layers: int, hidden: int, inner: int, key_heads: int, vocabulary: int) -> Config:
     return {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
         "transformers_version": "4.57.6",
-        "dtype": dtype,
+        "dtype": "bfloat16",
         "num_hidden_layers": layers,
         "hidden_size": hidden,
         "intermediate_size": inner,
