@@ -7,8 +7,6 @@
 namespace ckpt_doctor::rules {
 namespace {
 
-
-
 // What a change of names or format in place takes for granted; empty when it is safe.
 std::string guess_behind(const Context& context, const WeightSet& set, bool changes_names) {
   const Checkpoint& checkpoint = context.checkpoint;
@@ -44,7 +42,9 @@ std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix
 }  // namespace
 
 bool can_be_rewritten(const Context& context, const WeightSet& set) {
-  const auto is_convertible = [](const WeightFile& file) { return file.opaque().empty() && !is_known_to_run_code(file); };
+  const auto is_convertible = [](const WeightFile& file) {
+    return file.opaque().empty() && !is_known_to_run_code(file);
+  };
   if (!set.is_intact() || !std::all_of(set.files.begin(), set.files.end(), is_convertible)) return false;
   if (set.encoding != Encoding::pickle || set.family == Family::standalone) return true;
 

@@ -24,8 +24,11 @@ target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PRIVATE CKPT_DOCTOR_SOURCE="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC ckpt_doctor)
 
-add_suite(units architecture formats values structure)
+add_suite(units io architecture formats values structure)
 add_suite(repair repair)
+foreach(call close copy_file_range flock fsync linkat pread64 renameat2) # see repair/failing_call.hpp
+  target_link_options(repair_tests PRIVATE LINKER:--wrap=${call})
+endforeach()
 add_suite(fixtures fixtures rules)
 add_suite(commands cli distributed)
 add_suite(hostile hostile fuzz)

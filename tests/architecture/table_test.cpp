@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "ckpt_doctor/architecture/audit.hpp"
-#include "ckpt_doctor/architecture/stored_names.hpp"
 #include "ckpt_doctor/io/embedded.hpp"
 
 namespace ckpt_doctor::architecture {
@@ -27,11 +26,13 @@ TEST(ArchitectureTable, BisectionFindsEachRecordAndNothingElse) {
   for (const char* absent : {"", "c", "e", "\t3"}) EXPECT_FALSE(find_record(file, absent)) << absent;
 }
 
-TEST(ArchitectureTable, EveryFileIsSorted) {
+TEST(ArchitectureTable, EveryFileIsSortedAndEachRecordIsFound) {
   for (const std::string name : {"shared", "transformers4.39", "transformers4", "transformers5"}) {
     const std::vector<std::string_view> headers = headers_in("architectures/" + name + ".txt");
     EXPECT_GT(headers.size(), 500U) << name;
     EXPECT_TRUE(std::is_sorted(headers.begin(), headers.end())) << name;
+    const std::string_view file = embedded::table("architectures/" + name + ".txt");
+    for (const std::string_view header : headers) ASSERT_TRUE(find_record(file, header)) << name << ": " << header;
   }
 }
 
@@ -64,21 +65,6 @@ TEST(ArchitectureTable, KnowsWhichTypesTieByDefault) {
     EXPECT_EQ(ties_by_default(type), true) << type;
   }
   EXPECT_EQ(ties_by_default("no such type"), std::nullopt);
-}
-
-TEST(StoredNames, FindsOlderSpellings) {
-  const StoredTensor tensors[] = {{"a.LayerNorm.gamma", {}, true}, {"conv.weight_g", {}, true}, {"b.gamma", {}, true}};
-  const StoredNames names(tensors);
-  EXPECT_EQ(names.find("a.LayerNorm.weight"), 0U);
-  EXPECT_EQ(names.find("conv.parametrizations.weight.original0"), 1U);
-  EXPECT_EQ(names.find("b.gamma"), 2U);
-  EXPECT_EQ(names.find("b.weight"), std::nullopt);
-}
-
-TEST(StoredNames, GlobsMatchWholeNames) {
-  EXPECT_TRUE(matches_glob("*h.*.attn?bias", "transformer.h.10.attn.bias"));
-  EXPECT_FALSE(matches_glob("h.*.bias", "transformer.h.10.bias"));
-  EXPECT_FALSE(matches_glob("*.bias", "a.bias.b"));
 }
 
 }  // namespace

@@ -54,10 +54,31 @@ TEST_F(Output, TheReportDoesNotClaimThatTheSourceChanges) {
   EXPECT_THAT(run_tool({model, "--fix", "--output", output}).out, HasSubstr(": repaired into " + output + "."));
 }
 
+TEST_F(Output, MayStandBesideALoneFile) {
+  put("last.pt", torch_file_of(llama()));
+  for (const char* name : {"converted", "deeper/converted"}) {
+    EXPECT_EQ(run_tool({in_model("last.pt"), "--fix", "--output", in_model(name)}).status, 0);
+    EXPECT_THAT(list_folder(in_model(name)), ElementsAre("model.safetensors"));
+  }
+}
+
+TEST_F(Output, GetsTheWholeModelWhenOneOfItsFilesIsNamed) {
+  start_from("layout/index-lacks-metadata");
+  ASSERT_EQ(run_tool({in_model("model.safetensors.index.json"), "--fix", "--output", output}).status, 0);
+  expect_repair();
+  EXPECT_TRUE(snapshot(output) == snapshot(model));
+}
+
+TEST_F(Output, IsNeverInsideTheModel) {
+  start_from("pickle/sharded");
+  EXPECT_THAT(outline({"--fix", "--output", in_model("inner")}), HasSubstr("lies inside"));
+  EXPECT_FALSE(status_of(in_model("inner")).exists());
+}
+
 TEST_F(Output, NeverReplacesAFile) {
   start_from("pickle/sharded");
   put_file(output + "/config.json", "mine");
-  EXPECT_EQ(check({"--fix", "--output", output}).status, 2);
+  EXPECT_THAT(outline({"--fix", "--output", output}), HasSubstr("not an empty folder"));
   EXPECT_THAT(snapshot(output), ElementsAre(::testing::Pair("config.json", "mine")));
 }
 

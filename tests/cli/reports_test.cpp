@@ -90,6 +90,7 @@ TEST_F(Reports, NamesFromFilesCannotSteerATerminalOrForgeALine) {
     const std::string text = result.out + result.err;
     EXPECT_THAT(text, HasSubstr("forged"));
     EXPECT_TRUE(is_utf8(text));
+    EXPECT_EQ(nlohmann::json::accept(result.out), is_one_of(command.back(), {"json", "sarif"}));
     for (const char* raw : {"\x1B", "\r", "\n::error::", "\xC2\x9B", right_to_left_override.c_str()})
       EXPECT_FALSE(has(text, raw));
   }

@@ -25,15 +25,15 @@ class Zip : public ::testing::Test {
 };
 
 TEST_F(Zip, FindsEntriesWithAndWithoutZip64AndDescriptors) {
-  const std::vector<std::pair<std::string, std::string>> wanted{
+  const std::vector<ZipEntry> wanted{
       {"a/first", "one"}, {"a/empty", ""}, {"a/decoy", "PK\5\6" + std::string(30, '\0')}};
   for (unsigned choice = 0; choice < 8; ++choice) {
     SCOPED_TRACE(choice);
     const ZipStyle style{(choice & 1U) != 0, (choice & 2U) != 0, (choice & 4U) != 0 ? "a comment" : ""};
     const zip::Range range = stored(zip_of(wanted, style));
-    std::vector<std::pair<std::string, std::string>> found;
+    std::vector<ZipEntry> found;
     for (const zip::Entry& entry : zip::read_directory(range).value_or(std::vector<zip::Entry>())) {
-      std::string& bytes = found.emplace_back(entry.name, std::string(entry.size, '\0')).second;
+      std::string& bytes = found.emplace_back(ZipEntry{entry.name, std::string(entry.size, '\0')}).bytes;
       zip::locate(range, entry).read(0, bytes);
       EXPECT_EQ(entry.crc, crc32_of(bytes));
     }

@@ -24,9 +24,9 @@ std::string changed_fixture(const Workspace& workspace, std::string_view input) 
   const std::string path = join_path(folder, words[1]);
   std::string bytes(input.substr(heading.size() + 1));
   if (words.size() > 2) {
-    std::vector<Record> records = records_of(path);
+    std::vector<ZipEntry> records = records_of(path);
     records.at(0).bytes = bytes;
-    bytes = zip_of(records);
+    bytes = unchecked_zip_of(records);
   }
   write_whole_file(path, bytes);
   return folder;

@@ -4,7 +4,7 @@
 
 #include "ckpt_doctor/formats/safetensors.hpp"
 #include "ckpt_doctor/io/cursor.hpp"
-#include "fuzz/archive.hpp"
+#include "support/state_dict.hpp"
 
 namespace ckpt_doctor::fuzz {
 namespace {
@@ -89,7 +89,7 @@ std::string mutate_members(std::string_view bytes, Random& random) {
   Cursor cursor(bytes, "header");
   const auto size = cursor.read<std::uint64_t>();
   const std::string header = mutate_json(cursor.take(std::min<std::uint64_t>(size, cursor.remaining())), random);
-  return little_endian(header.size(), sizeof size).append(header).append(cursor.take(cursor.remaining()));
+  return testing::safetensors_with_header(header, cursor.take(cursor.remaining()));
 }
 
 std::string mutate_below_heading(std::string_view input, Random& random) {

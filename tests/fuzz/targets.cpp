@@ -24,6 +24,7 @@ Strings fixture_files(Patterns patterns) {
     if (entry.is_regular_file() && matches("*/*/model/*") && std::ranges::any_of(patterns, matches))
       names.push_back(name);
   }
+  std::sort(names.begin(), names.end());
   return names;
 }
 
@@ -37,7 +38,7 @@ Strings contents_of(Patterns patterns) {
 std::string pickle_inside(const std::string& name) {
   const std::string path = testing::fixture_path(name);
   if (name.ends_with(".distcp") || !read_whole_file(path).starts_with(zip::entry_signature)) return "";
-  const std::vector<Record> records = records_of(path);
+  const std::vector<ZipEntry> records = records_of(path);
   return records.empty() ? "" : records[0].bytes;
 }
 

@@ -24,9 +24,9 @@ inline std::string repeated(std::string_view piece, std::uint64_t count) {
   return text;
 }
 
-inline std::string with_length(const std::string& header) { return fuzz::little_endian(header.size(), 8) + header; }
+inline std::string with_length(const std::string& header) { return testing::safetensors_with_header(header, ""); }
 
-inline std::string pickled(const std::string& text) { return "X" + fuzz::little_endian(text.size(), 4) + text; }
+inline std::string pickled(const std::string& text) { return testing::py::text(text); }
 
 inline std::string pickled(const Shape& sizes) {
   std::string tuple = "(";

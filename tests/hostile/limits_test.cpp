@@ -52,7 +52,7 @@ TEST(Limits, FileSizes) {
   EXPECT_THAT(refusal_of("config.json", "{}", limits::config_size.most + 1), names(limits::config_size));
   EXPECT_THAT(refusal_of(index_name, "{}", limits::json_size.most + 1), names(limits::json_size));
   EXPECT_THAT(refusal_of("tokenizer.json", "{}", limits::json_size.most + 1), names(limits::json_size));
-  EXPECT_THAT(torch_refusal(fuzz::zip_of({{"a/data.pkl", "", limits::pickle_size.most + 1}})),
+  EXPECT_THAT(torch_refusal(fuzz::unchecked_zip_of({{"a/data.pkl", "", limits::pickle_size.most + 1}})),
               names(limits::pickle_size));
 }
 
@@ -107,13 +107,13 @@ TEST(Limits, ViewsThatLeaveTheirStorage) {
 TEST(Limits, ViewOfTerabytes) { EXPECT_THAT(view_refusal({1'000'000'000'000}, {0}), names(limits::expansion)); }
 
 TEST(Limits, Inflation) {
-  EXPECT_THAT(torch_refusal(fuzz::zip_of({{"a/data.pkl", "}."}, {"a/data/0", "", 4'000'000'000}})),
+  EXPECT_THAT(torch_refusal(fuzz::unchecked_zip_of({{"a/data.pkl", "}."}, {"a/data/0", "", 4'000'000'000}})),
               names(limits::inflation));
 }
 
 TEST(Limits, PicklesInAnArchive) {
-  const std::vector<fuzz::Record> records(limits::zip_pickles.most + 1, {"a/data.pkl", "}."});
-  EXPECT_THAT(torch_refusal(fuzz::zip_of(records)), names(limits::zip_pickles));
+  const std::vector<fuzz::ZipEntry> records(limits::zip_pickles.most + 1, {"a/data.pkl", "}."});
+  EXPECT_THAT(torch_refusal(fuzz::unchecked_zip_of(records)), names(limits::zip_pickles));
 }
 
 TEST(Limits, PickleGlobals) {

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "fuzz/targets.hpp"
+#include "hostile/inputs.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::hostile {
@@ -21,6 +22,18 @@ TEST(Replay, EveryTargetAcceptsItsSeeds) {
     ASSERT_FALSE(seeds.empty()) << target.name;
     EXPECT_NO_THROW(target.run(seeds.front())) << target.name;
     EXPECT_NO_THROW(target.run(seeds.back())) << target.name;
+  }
+}
+
+TEST(Replay, SeededChangesBreakNoPromise) {
+  fuzz::Random random(8);
+  for (const fuzz::Target& target : fuzz::targets()) {
+    if (target.mutate == nullptr) continue;
+    const Strings seeds = target.seeds();
+    for (int round = 0; round < (is_optimised ? 100 : 10); ++round) {
+      const std::string input = target.mutate(target.mutate(fuzz::any_in(seeds, random), random), random);
+      EXPECT_NO_THROW(target.run(input)) << target.name << ": " << input.substr(0, 300);
+    }
   }
 }
 

@@ -1,6 +1,4 @@
-// Nothing in a checkpoint can make a command write outside it, hang or crash.
-#include <sys/stat.h>
-
+// Nothing in a checkpoint can make a command write outside it.
 #include <filesystem>
 
 #include "ckpt_doctor/store/journal.hpp"
@@ -96,7 +94,7 @@ TEST(Confinement, LatestCannotLeadOutside) {
   Confined subject("distributed/zero1-2rank-bf16opt");
   std::filesystem::rename(subject.path("global_step1"), subject.outside + "/global_step1");
   write_whole_file(subject.path("latest"), "../outside/global_step1");
-  EXPECT_NE(subject.run_every_command().status, 0);
+  EXPECT_TRUE(ended(subject.run_every_command(), 1, "no-weights"));
   EXPECT_FALSE(subject.files().contains("model.safetensors"));
 }
 
@@ -188,39 +186,6 @@ TEST(Confinement, ASnapshotInTheHubsCacheIsNotChanged) {
   subject.disk.make_folder(subject.workspace.path("blobs"));
   EXPECT_TRUE(ended(run_tool({"check", cached, "--fix"}), 2, "Hugging Face cache"));
   EXPECT_TRUE(same(snapshot(cached), subject.original));
-}
-
-void make_special(const std::string& kind, const std::string& path) {
-  Disk().remove_tree(path);
-  if (kind == "fifo") {
-    ASSERT_EQ(::mkfifo(path.c_str(), 0644), 0);
-  } else {
-    std::filesystem::create_symlink(kind == "loop" ? path : "/dev/zero", path);
-  }
-}
-
-TEST(SpecialFiles, InPlaceOfAModelsFileAreReported) {
-  for (const char* kind : {"fifo", "loop", "device"}) {
-    for (const char* name : {"config.json", "pytorch_model.bin.index.json", "pytorch_model-00001-of-00002.bin"}) {
-      Subject subject;
-      make_special(kind, subject.path(name));
-      EXPECT_TRUE(ended(subject.check(), 1, "unreadable-file")) << kind << " as " << name;
-    }
-  }
-}
-
-TEST(SpecialFiles, ElsewhereDoNotStopARepair) {
-  for (const char* kind : {"fifo", "loop", "device"}) {
-    Subject subject;
-    for (const char* name : {"latest", ".metadata", ".ckpt-doctor.toml", "notes"})
-      make_special(kind, subject.path(name));
-    std::filesystem::create_symlink(".", subject.path("again"));
-    EXPECT_TRUE(ended(subject.fix(subject.disk, {"--output", subject.workspace.path("out")}), 0)) << kind;
-    EXPECT_TRUE(ended(subject.fix(), 0, "repaired")) << kind;
-    make_special(kind, subject.in_store("1/owner.json"));
-    make_special(kind, subject.in_store("1/journal.json"));
-    EXPECT_TRUE(ended(subject.undo(), 2, "not a regular file")) << kind;
-  }
 }
 
 }  // namespace

@@ -134,10 +134,7 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST(EveryStepOfClean, LeavesEachRemainingRepairWhole) {
   Subject subject("files/metadata-absent");
-  subject.damage_config();
-  ASSERT_TRUE(ended(subject.fix(subject.disk, {"--ignore", "missing-format-metadata"}), 0));
-  const Files between = subject.files();
-  ASSERT_TRUE(ended(subject.fix(), 0));
+  const Files between = subject.repair_twice();
   const std::vector<Files> history{subject.files(), between, subject.original};
   const Image start = image_of(subject.folder);
 

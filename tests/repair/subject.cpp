@@ -1,5 +1,7 @@
 #include "repair/subject.hpp"
 
+#include <sys/stat.h>
+
 #include "ckpt_doctor/store/store.hpp"
 #include "repair/image.hpp"
 
@@ -20,6 +22,14 @@ void Subject::start_here() {
 void Subject::damage_config() {
   write_whole_file(path("config.json"), "\xEF\xBB\xBF" + original.at("config.json"));
   start_here();
+}
+
+Files Subject::repair_twice() {
+  damage_config();
+  EXPECT_TRUE(ended(fix(disk, {"--ignore", "missing-format-metadata"}), 0));
+  Files between = files();
+  EXPECT_TRUE(ended(fix(), 0));
+  return between;
 }
 
 void Subject::enlarge() {
@@ -49,6 +59,14 @@ void Subject::kill_fix_at(Action action, const std::string& part) const {
   ASSERT_FALSE(image.empty()) << "the repair has no such step";
   restore(image, folder);
 }
+
+void expect_untouched(const Subject& subject) {
+  EXPECT_TRUE(same(subject.files(), subject.original));
+  EXPECT_FALSE(subject.has_store());
+  EXPECT_EQ(subject.modified_ns(), long_ago_ns);
+}
+
+void set_mode(const std::string& path, unsigned mode) { ASSERT_EQ(::chmod(path.c_str(), mode), 0); }
 
 void backdate(const std::string& path) {
   if (link_status_of(path).type == FileType::folder) {

@@ -36,6 +36,9 @@ class Subject {
   // Gives config.json a byte order mark, so that the repair must write it too.
   void damage_config();
 
+  // Repairs "files/metadata-absent" in two steps, and returns the files as they were in between.
+  Files repair_twice();
+
   // Makes the model one tensor of several mebibytes, in a file whose header needs repair.
   void enlarge();
 
@@ -53,6 +56,11 @@ class Subject {
  private:
   Strings flags_;
 };
+
+// The files and the time of the folder are as at the start, and there is no store.
+void expect_untouched(const Subject& subject);
+
+void set_mode(const std::string& path, unsigned mode);
 
 // Sets the time of a path and of all below it.
 void backdate(const std::string& path);

@@ -7,10 +7,7 @@ namespace {
 
 TEST(Undo, TakesBackStackedRepairsInTurn) {
   Subject subject("files/metadata-absent");
-  subject.damage_config();
-  ASSERT_TRUE(ended(subject.fix(subject.disk, {"--ignore", "missing-format-metadata"}), 0));
-  const Files between = subject.files();
-  ASSERT_TRUE(ended(subject.fix(), 0));
+  const Files between = subject.repair_twice();
   EXPECT_TRUE(ended(subject.undo(), 0, "1 earlier repair can still be undone"));
   EXPECT_TRUE(same(subject.files(), between));
   EXPECT_TRUE(ended(subject.undo(), 0));

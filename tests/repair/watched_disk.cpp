@@ -13,9 +13,7 @@ class WatchedDisk::WatchedFile final : public OutputFile {
 
   bool copy(std::uint64_t offset, const File& source, std::uint64_t source_offset, std::uint64_t size) override {
     bool is_copied = false;
-    disk_.perform({Action::copy, path_}, [&] {
-      is_copied = disk_.abilities_.has_kernel_copy && file_->copy(offset, source, source_offset, size);
-    });
+    disk_.perform({Action::copy, path_}, [&] { is_copied = file_->copy(offset, source, source_offset, size); });
     return is_copied;
   }
 

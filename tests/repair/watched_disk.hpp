@@ -19,7 +19,6 @@ struct Step {
 struct Abilities {
   bool has_exclusive_rename = true;
   bool has_hard_links = true;
-  bool has_kernel_copy = true;
   std::optional<Disk::Locking> locking{};  // what every attempt to lock answers, without locking
   std::optional<std::uint64_t> free_space{};
 };

@@ -53,14 +53,17 @@ std::string dumps(const std::string& value, int protocol) {
 
 }  // namespace py
 
-std::string zip_of(const std::vector<std::pair<std::string, std::string>>& entries, const ZipStyle& style) {
+std::string zip_of(const std::vector<ZipEntry>& entries, const ZipStyle& style) {
   const auto narrow = [&](std::uint64_t number) { return style.is_zip64 ? UINT64_MAX : number; };
   std::string body;
   std::string directory;
-  for (const auto& [name, data] : entries) {
+  for (const auto& [name, data, inflated_size] : entries) {
+    const std::uint64_t size = inflated_size.value_or(data.size());
+    const std::uint32_t crc = style.has_crcs ? crc32_of(data) : 0;
     const std::uint64_t offset = body.size();
-    const std::string method_and_time = packed({{2, 45}, {2, style.has_descriptors ? 0x808 : 0}, {6, 0}});
-    const std::string sums = packed({{4, crc32_of(data)}, {4, data.size()}, {4, data.size()}});
+    const std::string method_and_time =
+        packed({{2, 45}, {2, style.has_descriptors ? 0x808 : 0}, {2, inflated_size ? 8 : 0}, {4, 0}});
+    const std::string sums = packed({{4, crc}, {4, data.size()}, {4, size}});
     // Only the local header has this padding, so the data cannot be found from the directory alone.
     const std::string padding = "FB" + packed({{2, 3}}) + "ZZZ";
     body += join({"PK\3\4", method_and_time, style.has_descriptors ? std::string(sums.size(), '\0') : sums,
@@ -68,12 +71,11 @@ std::string zip_of(const std::vector<std::pair<std::string, std::string>>& entri
                  "");
     if (style.has_descriptors) body.append("PK\7\10").append(sums);
 
-    const std::string extra =
-        style.is_zip64 ? packed({{2, 1}, {2, 24}, {8, data.size()}, {8, data.size()}, {8, offset}}) : "";
-    directory += join({"PK\1\2", packed({{2, 45}}), method_and_time,
-                       packed({{4, crc32_of(data)}, {4, narrow(data.size())}, {4, narrow(data.size())}}),
-                       packed({{2, name.size()}, {2, extra.size()}, {6, 0}, {4, 0}, {4, narrow(offset)}}), name, extra},
-                      "");
+    const std::string extra = style.is_zip64 ? packed({{2, 1}, {2, 24}, {8, size}, {8, data.size()}, {8, offset}}) : "";
+    directory += join(
+        {"PK\1\2", packed({{2, 45}}), method_and_time, packed({{4, crc}, {4, narrow(data.size())}, {4, narrow(size)}}),
+         packed({{2, name.size()}, {2, extra.size()}, {6, 0}, {4, 0}, {4, narrow(offset)}}), name, extra},
+        "");
   }
   const std::uint64_t count = entries.size();
   std::string end;
@@ -112,10 +114,10 @@ std::string TorchSave::state_dict(const StateDict& tensors) {
 }
 
 std::string TorchSave::archive(const std::string& value, int protocol, const ZipStyle& style) const {
-  std::vector<std::pair<std::string, std::string>> entries{{"archive/data.pkl", py::dumps(value, protocol)}};
+  std::vector<ZipEntry> entries{{"archive/data.pkl", py::dumps(value, protocol)}};
   for (std::size_t key = 0; key < storages_.size(); ++key)
-    entries.emplace_back(fmt::format("archive/data/{}", key), storages_[key]);
-  entries.emplace_back("archive/version", "3\n");
+    entries.push_back({fmt::format("archive/data/{}", key), storages_[key]});
+  entries.push_back({"archive/version", "3\n"});
   return zip_of(entries, style);
 }
 

@@ -29,9 +29,18 @@ struct ZipStyle {
   bool has_descriptors = true;  // sizes and CRC follow the data, as torch writes them
   bool is_zip64 = false;        // every size and offset stands in an extra field
   std::string comment{};
+  bool has_crcs = true;  // torch can be told to leave them out
 };
 
-std::string zip_of(const std::vector<std::pair<std::string, std::string>>& entries, const ZipStyle& style = {});
+struct ZipEntry {
+  std::string name;
+  std::string bytes;
+  std::optional<std::uint64_t> inflated_size{};  // declares the bytes to be deflated
+
+  bool operator==(const ZipEntry&) const = default;
+};
+
+std::string zip_of(const std::vector<ZipEntry>& entries, const ZipStyle& style = {});
 
 // Collects the storages of one torch.save archive.
 class TorchSave {

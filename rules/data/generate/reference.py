@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -35,6 +36,12 @@ def skip_needless_work() -> None:
     config.__repr__ = lambda self: type(self).__name__
     for layer in (nn.Linear, nn.Embedding, nn.LayerNorm, nn.modules.conv._ConvNd):
         setattr(layer, "reset_parameters", lambda _: None)  # noqa: B010
+    # In 4.39 these fill their position embeddings in a Python loop, which takes seconds.
+    for name in ("Marian", "Pegasus"):
+        module = importlib.import_module(f"transformers.models.{name.lower()}.modeling_{name.lower()}")
+        embedding = getattr(module, f"{name}SinusoidalPositionalEmbedding")
+        if isinstance(vars(embedding).get("_init_weight"), staticmethod):
+            embedding._init_weight = staticmethod(lambda weight: weight)
     # Constructors read dropout rates out of this, which a tensor without values cannot give.
     torch.linspace = functools.partial(torch.linspace, device="cpu")
 

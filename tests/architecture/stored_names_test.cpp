@@ -1,0 +1,23 @@
+#include "ckpt_doctor/architecture/stored_names.hpp"
+
+#include <gtest/gtest.h>
+
+namespace ckpt_doctor::architecture {
+namespace {
+
+TEST(StoredNames, FindsOlderSpellings) {
+  const StoredTensor tensors[] = {{"a.LayerNorm.gamma", {}, true}, {"conv.weight_g", {}, true}, {"b.gamma", {}, true}};
+  const StoredNames names(tensors);
+  EXPECT_EQ(names.find("a.LayerNorm.weight"), 0U);
+  EXPECT_EQ(names.find("conv.parametrizations.weight.original0"), 1U);
+  EXPECT_EQ(names.find("b.gamma"), 2U);
+  EXPECT_EQ(names.find("b.weight"), std::nullopt);
+}
+
+TEST(StoredNames, PrefersTheNameAsItIsStored) {
+  const StoredTensor tensors[] = {{"LayerNorm.gamma", {}, true}, {"LayerNorm.weight", {}, true}};
+  EXPECT_EQ(StoredNames(tensors).find("LayerNorm.weight"), 1U);
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::architecture

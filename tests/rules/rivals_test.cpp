@@ -1,0 +1,55 @@
+#include "support/folder_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+using Rivals = FolderTest;
+
+TEST_F(Rivals, TargetsThatLoadOppositeSetsAreNamed) {
+  start_from("layout/stray-from-earlier-save");
+  EXPECT_THAT(check().out, Not(HasSubstr("opposite sets")));
+  EXPECT_THAT(check({"--target", "vllm"}).out, HasSubstr("opposite sets"));
+}
+
+TEST_F(Rivals, OneDifferentValueMakesItAChoice) {
+  start_from("healthy/sharded");
+  StateDict tuned = llama();
+  tuned.at("model.norm.weight").bytes[6] ^= 1;
+  put("model.safetensors", safetensors_of(tuned));
+  EXPECT_EQ(outline(), "needs-choice error[stray-single-file]");
+  expect_refusal({});
+  expect_repair({"--keep", "model.safetensors"});
+  EXPECT_EQ(load_saved(model), tuned);
+  EXPECT_THAT(run_tool({"clean", model}, "n\n").out, HasSubstr("exist nowhere else"));
+}
+
+TEST_F(Rivals, KeepCannotChooseABrokenSet) {
+  start_from("layout/stray-from-accelerate");
+  expect_refusal({"--keep", "model.safetensors"});
+}
+
+TEST_F(Rivals, KeepSettlesAPickleAgainstSafetensors) {
+  start_from("layout/pickle-conflicts-with-safetensors");
+  const std::string pickle = workspace.path("kept.bin");
+  put_file(pickle, read_whole_file(in_model("pytorch_model.bin")));
+  expect_repair({"--keep", "pytorch_model.bin"});
+  EXPECT_EQ(run_tool({"diff", model, pickle}).status, 0);
+}
+
+TEST_F(Rivals, KeepSettlesAnAdapterAgainstFullWeights) {
+  start_from("adapter/beside-full-weights");
+  const StateDict full = load_saved(model);
+  expect_repair({"--keep", "model.safetensors"});
+  EXPECT_EQ(load_saved(model), full);
+  EXPECT_FALSE(status_of(in_model("adapter_config.json")).exists());
+}
+
+TEST_F(Rivals, SafetensorsNamedBinAreNotConvertedInFrontOfTheModel) {
+  start_from("healthy/sharded");
+  put("pytorch_model.bin", safetensors_of(llama()));
+  EXPECT_EQ(outline(), "healthy warning[malformed-file]");
+  expect_refusal();
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing
