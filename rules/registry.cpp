@@ -42,6 +42,7 @@
   RULE(missing_format_metadata)   \
   RULE(adapter_mismatch)          \
   RULE(config_mismatch)           \
+  RULE(missing_prefix)            \
   RULE(tie_mismatch)              \
   RULE(shape_mismatch)            \
   RULE(missing_tensor)            \

@@ -35,7 +35,7 @@ bool is_switched_on(const nlohmann::json& config, const char* key) {
 
 std::size_t fault_count(const Audit& result) {
   if (!result.undecided.empty()) return std::numeric_limits<std::size_t>::max();
-  return result.missing.size() + result.misshapen.size() + result.stranger_count();
+  return result.missing.size() + result.misshapen.size() + result.stranger_count() + (result.bare_body ? 1 : 0);
 }
 
 bool names_remote_model(const nlohmann::json& config) {

@@ -86,6 +86,7 @@ class Comparison : public NeedsVisitor {
     } else if ((stored = locate(needed.names, [&](auto name) { return find_packed_form(subject_.names, name); }))) {
       take_packed(*stored);
     }
+    if (stored && lacks_prefix_ && !needed.names.back().starts_with(prefix_)) heads_.push_back(*stored);
     if (!needed.is_repeated) {
       singles_[needed.names.back()] = {stored,
                                        stored ? std::string(subject_.tensors[*stored].name) : spell(needed.names)};
@@ -96,6 +97,7 @@ class Comparison : public NeedsVisitor {
   Audit finish(const Needs& needs) {
     resolve_ties(needs.ties);
     sort_out_the_rest(needs);
+    if (release_ != Release::v5) note_bare_body();
     if (audit_.has_packed_weights) excuse_repacked_blocks();
     if (audit_.stranger_count() > 0 && !audit_.missing.empty()) {
       if (needs.has_swapped_model) throw Undecidable("the names of an unusual nested model were not verified");
@@ -118,7 +120,10 @@ class Comparison : public NeedsVisitor {
     }
     for (const std::string& name : names) {
       if (may_lack_prefix_ && name.starts_with(prefix_)) {
-        if (const auto found = find(std::string_view(name).substr(prefix_.size()))) return found;
+        if (const auto found = find(std::string_view(name).substr(prefix_.size()))) {
+          bare_modules_.insert(first_segment(subject_.tensors[*found].name));
+          return found;
+        }
       }
       if (!may_have_extra_prefix_) continue;
       if (const auto found = find(std::string_view(prefix_ + name))) {
@@ -206,6 +211,16 @@ class Comparison : public NeedsVisitor {
     }
   }
 
+  // A name that the body has too is taken for the body's.
+  void note_bare_body() {
+    const auto head = std::find_if(heads_.begin(), heads_.end(), [&](std::size_t stored) {
+      return !bare_modules_.contains(first_segment(subject_.tensors[stored].name));
+    });
+    if (bare_modules_.empty() || head == heads_.end()) return;
+    audit_.bare_body = {
+        prefix_, {bare_modules_.begin(), bare_modules_.end()}, std::string(subject_.tensors[*head].name)};
+  }
+
   void sort_out_the_rest(const Needs& needs) {
     const NameSet opaque(needs.opaque_modules.begin(), needs.opaque_modules.end());
     NameSet packed_modules;
@@ -263,6 +278,8 @@ class Comparison : public NeedsVisitor {
   bool may_lack_prefix_ = false;
   bool may_have_extra_prefix_ = false;
   std::size_t with_extra_prefix_ = 0;
+  std::set<std::string_view> bare_modules_;  // where tensors were found without the prefix
+  std::vector<std::size_t> heads_;           // stored, and outside the base model
   std::vector<bool> is_taken_;
   std::vector<std::size_t> packed_;
   std::map<std::string, Single> singles_;  // the tensors that a tie can name, by name in memory

@@ -56,7 +56,8 @@ std::optional<std::string> find_string(const Json& root, std::string_view pointe
 
 std::optional<std::uint64_t> find_unsigned(const Json& root, std::string_view pointer) {
   const Json* value = find(root, pointer);
-  return value != nullptr && value->is_number_unsigned() ? std::optional(value->get<std::uint64_t>()) : std::nullopt;
+  const bool fits = value != nullptr && (value->is_number_unsigned() || (value->is_number_integer() && *value >= 0));
+  return fits ? std::optional(value->get<std::uint64_t>()) : std::nullopt;
 }
 
 std::optional<bool> find_flag(const Json& root, std::string_view pointer) {

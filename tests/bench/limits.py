@@ -170,6 +170,11 @@ CASES = [
     Case("header: too long", "claim a header", header(lambda: b"{}" + b" " * 10**8)),
     Case("header: too many tensors", "tensors in one", header(lambda: members(EMPTY, 600_001))),
     Case("header: too many, long names", "tensors in one", header(lambda: members(WIDE, 600_001))),
+    Case(
+        "header: too many, after a null",
+        "tensors in one",
+        header(lambda: b'{"__metadata__":null,' + members(b'"%0140x":["U8",[0],[0,0]]', 600_001)[1:]),
+    ),
     Case("header: one endless name", "JSON string", header(lambda: b'{"' + b"n" * FULL)),
     Case("header: one long name", "tensor's name", header(lambda: b'{"' + b"n" * FULL + b'":0}')),
     Case("header: blank lines, cut", "without a string", header(lambda: b"{" + b"\n" * FULL + b"x")),

@@ -52,7 +52,7 @@ TEST_F(TrainingOutput, AStepThatIsAlsoNamedIsReportedOnceBesideALoneFileOfIt) {
   start_from("healthy/sharded");
   const std::string step = add_step("1", "files/trailing-bytes");
   const std::string lone = join_path(step, "extra.safetensors");
-  put_file(lone, read_whole_file(in_model("model-00001-of-00002.safetensors")));
+  put_file(lone, safetensors_of(llama()));
   const nlohmann::json report = run_tool({lone, model, step, "--fix", "--format", "json"}).json();
   Strings verdicts;
   for (const nlohmann::json& checkpoint : report.at("checkpoints"))

@@ -46,6 +46,13 @@ struct Tie {
   std::vector<std::string> flags;  // JSON pointers of the config flags that decide it; empty when unconditional
 };
 
+// A body that lacks the base model's prefix, stored beside a head. Only version 5 takes that.
+struct BareBody {
+  std::string prefix;                // "model."
+  std::vector<std::string> modules;  // the first segments of the body's names
+  std::string head;
+};
+
 struct Audit {
   std::string undecided;      // non-empty: why the table cannot judge; the lists are then empty
   bool is_oversized = false;  // undecided, because the config describes more tensors than any checkpoint holds
@@ -57,6 +64,7 @@ struct Audit {
   std::size_t matched = 0;              // stored tensors that the model takes
   std::vector<std::size_t> unverified;  // of those, the ones whose shape the table could not confirm
   bool has_packed_weights = false;      // some weight is stored in a quantized form
+  std::optional<BareBody> bare_body;
 
   // The unexpected tensors that no loader skips on purpose.
   [[nodiscard]] std::size_t stranger_count() const;
