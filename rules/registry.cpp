@@ -30,6 +30,7 @@
   RULE(no_weights)                \
   RULE(duplicate_prefix)          \
   RULE(wrapper_prefix)            \
+  RULE(missing_prefix)            \
   RULE(adapter_keys)              \
   RULE(shared_tensors)            \
   RULE(nested_state_dict)         \
@@ -42,7 +43,6 @@
   RULE(missing_format_metadata)   \
   RULE(adapter_mismatch)          \
   RULE(config_mismatch)           \
-  RULE(missing_prefix)            \
   RULE(tie_mismatch)              \
   RULE(shape_mismatch)            \
   RULE(missing_tensor)            \

@@ -52,6 +52,11 @@ std::map<std::string, std::string> certain_ties(const Context& context, const We
     };
     if (tie.active && std::none_of(other.ties.begin(), other.ties.end(), is_untied_there)) ties[tie.alias] = tie.source;
   }
+  // A head may be tied to an embedding that is itself tied to a shared one.
+  for (auto& [alias, source] : ties) {
+    const auto further = ties.find(source);
+    if (further != ties.end() && further->second != alias && contains(names, further->second)) source = further->second;
+  }
   return ties;
 }
 

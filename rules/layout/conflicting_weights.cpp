@@ -52,7 +52,8 @@ void check_merged_variants(const Context& context, const WeightSet& loaded, Find
   });
   if (loaded.layout != Layout::single || audience.empty()) return;
   for (const WeightSet& set : context.checkpoint.sets) {
-    if (set.family != loaded.family || set.encoding != loaded.encoding || set.variant.empty() || &set == &loaded)
+    if (set.family != loaded.family || set.final_encoding() != loaded.final_encoding() || set.variant.empty() ||
+        &set == &loaded)
       continue;
     Finding& finding = findings.add(Severity::error, set.name(), "the {} variant is loaded on top of {} by {}",
                                     set.variant, loaded.name(), audience.text());

@@ -7,7 +7,8 @@ namespace {
 
 // Beside the weights of another save, a bare index is a stale-index and part of a series an orphan-shard.
 bool is_leftover(const Context& context, const WeightSet& set) {
-  if (!set.variant.empty() || (set.layout == Layout::indexed && !is_bare_index(set))) return false;
+  if (!set.variant.empty() || set.layout == Layout::single || (set.layout == Layout::indexed && !is_bare_index(set)))
+    return false;
   const WeightSet* primary = primary_set(context.checkpoint, set.family);
   const auto rivals = Contest::rivals_among(context.checkpoint, set.family, set.encoding);
   const auto may_be_model = [&](const WeightSet* other) {

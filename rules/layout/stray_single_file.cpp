@@ -49,7 +49,8 @@ Rule rule() {
       .stage = Stage::layout,
       .summary = "A single weight file stands beside an index and its shards.",
       .explanation =
-          "transformers loads the single file and ignores the index; vLLM, llama.cpp, mergekit and diffusers do "
+          "transformers loads the single file and ignores the index; with safetensors, vLLM, llama.cpp, mergekit and "
+          "diffusers do "
           "the opposite. No loader says a word about the other set.",
       .cause =
           "Under ZeRO-3, a rank other than the main one saved its emptied parameters; or the model was saved "

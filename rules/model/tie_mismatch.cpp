@@ -32,6 +32,13 @@ std::vector<Edit> setting_flags(const Context& context, const WeightSet& model, 
   return edits;
 }
 
+bool is_tied_to_stored(const Context& context, const WeightSet& model, const std::string& name) {
+  const std::vector<architecture::Tie>& ties = context.audit(model).ties;
+  return std::any_of(ties.begin(), ties.end(), [&](const architecture::Tie& tie) {
+    return tie.active && tie.alias == name && context.tensors(model).contains(tie.source);
+  });
+}
+
 void report_lone_alias(const Context& context, const WeightSet& model, const architecture::Tie& tie,
                        Findings& findings) {
   Finding& finding = findings.add(severity_in_version_4(context), model.home_of({tie.alias}),
@@ -88,6 +95,7 @@ void check(const Context& context, Findings& findings) {
     if (source == nullptr) {
       // The fault is a head in place of its embedding. FSMT and LUKE save an alias of another kind by design.
       if (name_tables().is_embedding(tie.alias) || last_segment(tie.alias) == "bias") continue;
+      if (is_tied_to_stored(context, *model, tie.source)) continue;
       if (!contains(restored, tie.source)) report_lone_alias(context, *model, tie, findings);
       restored.push_back(tie.source);
     } else if (source->shape == alias->shape && is_plain_float(source->dtype) &&

@@ -82,8 +82,7 @@ Strings shared_names(const std::vector<const Tensor*>& tensors) {
 void check(const Context& context, Findings& findings) {
   for (const WeightSet* set : context.primary_sets()) {
     // After another rule's conversion the aliases are still there, and are dealt with here.
-    const bool is_or_was_pickle = set->encoding == Encoding::pickle || (set->is_converted && !set->distribution);
-    if (!is_or_was_pickle || !set->is_intact()) continue;
+    if (set->encoding != Encoding::pickle || !set->is_intact()) continue;
     const Strings shared = shared_names(context.tensors(*set).all());
     if (shared.empty()) continue;
     Strings dropped = droppable_aliases(context, *set, names_of(context.tensors(*set).all()));

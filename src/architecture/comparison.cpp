@@ -213,12 +213,11 @@ class Comparison : public NeedsVisitor {
 
   // A name that the body has too is taken for the body's.
   void note_bare_body() {
-    const auto head = std::find_if(heads_.begin(), heads_.end(), [&](std::size_t stored) {
-      return !bare_modules_.contains(first_segment(subject_.tensors[stored].name));
+    std::erase_if(heads_, [&](std::size_t stored) {
+      return bare_modules_.contains(first_segment(subject_.tensors[stored].name));
     });
-    if (bare_modules_.empty() || head == heads_.end()) return;
-    audit_.bare_body = {
-        prefix_, {bare_modules_.begin(), bare_modules_.end()}, std::string(subject_.tensors[*head].name)};
+    if (!bare_modules_.empty() && !heads_.empty())
+      audit_.bare_body = {prefix_, {bare_modules_.begin(), bare_modules_.end()}, heads_};
   }
 
   void sort_out_the_rest(const Needs& needs) {
@@ -232,11 +231,13 @@ class Comparison : public NeedsVisitor {
         return test(name) || (may_lack_prefix_ && test(std::string_view(prefix_ + std::string(name)))) ||
                (may_have_extra_prefix_ && name.starts_with(prefix_) && test(name.substr(prefix_.size())));
       };
+      const auto is_admitted = [&](auto form) { return is_within(form, opaque) || matches_any(needs.accepted, form); };
       if (((is_quantized_ || audit_.has_packed_weights) && is_quantizer_state(name)) ||
           is_within(name, packed_modules)) {
         audit_.has_packed_weights = true;
         take(stored, true);
-      } else if (in_any_form([&](auto form) { return is_within(form, opaque) || matches_any(needs.accepted, form); })) {
+      } else if (in_any_form(is_admitted)) {
+        if (lacks_prefix_ && !is_admitted(name)) bare_modules_.insert(first_segment(name));
         take(stored, false);
       } else {
         const bool is_skipped = is_always_skipped(name, subject_.config) ||

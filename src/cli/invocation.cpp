@@ -49,15 +49,16 @@ po::options_description describe_flags() {
       ("dtype", one("TYPE"), "for floats rebuilt from rank files: float32, bfloat16 or float16")   //
       ("deep", "also read every value")                                                            //
       ("target", list(),
-       "more loaders that must work: transformers4, transformers4.39, transformers5, vllm, llama.cpp, mergekit")  //
-      ("select", list(), "report only these rules")                                                               //
-      ("ignore", list(), "do not report these rules")                                                             //
-      ("strict", "warnings fail too")                                                                             //
-      ("staged", "judge what git is about to commit")                                                             //
-      ("jobs", one("N"), "threads; also CKPT_DOCTOR_JOBS")                                                        //
-      ("format", one("FORMAT"), "text, json, sarif or github")                                                    //
-      ("yes", "with clean: do not ask")                                                                           //
-      ("help,h", "show this help")                                                                                //
+       "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
+       "mergekit")                                                                             //
+      ("select", list(), "report only these rules")                                            //
+      ("ignore", list(), "do not report these rules")                                          //
+      ("strict", "warnings fail too")                                                          //
+      ("staged", "judge what git is about to commit")                                          //
+      ("jobs", one("N"), "threads; also CKPT_DOCTOR_JOBS")                                     //
+      ("format", one("FORMAT"), "text, json, sarif or github; with explain, markdown or man")  //
+      ("yes", "with clean: do not ask")                                                        //
+      ("help,h", "show this help")                                                             //
       ("version,V", "show the version");
   return flags;
 }
@@ -195,7 +196,7 @@ std::string help_text() {
           "  ckpt-doctor undo PATH                 restore the folder as it was before the last repair\n"
           "  ckpt-doctor clean PATH                delete the kept originals, after asking\n"
           "  ckpt-doctor explain [RULE | TEXT | -] a rule's page, the rules behind an error, or all rules\n"
-          "  ckpt-doctor inspect PATH              files, tensors, dtypes, sizes and aliases\n"
+          "  ckpt-doctor inspect [PATH...]         files, tensors, dtypes, sizes and aliases\n"
           "  ckpt-doctor diff A B                  names, shapes and values of two weight sets\n\n"
        << describe_flags()
        << "\nExit status: 0 no error remains; 1 one does, or a warning with --strict; 2 the tool could not\ndo its "

@@ -15,7 +15,6 @@ constexpr std::uint64_t largest_shard = 5'000'000'000;
 void convert(WeightSet& set) {
   if (!set.is_pickle() && set.encoding != Encoding::pickle) return;
   set.is_converted = true;
-  set.encoding = Encoding::safetensors;
   for (WeightFile& file : set.files) mark_rewritten(file);
 }
 

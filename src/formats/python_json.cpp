@@ -14,6 +14,13 @@ int surrogate_half(std::string_view text, std::size_t at) {
   return has("cdefCDEF", text.substr(at + 3, 1)) ? 2 : 0;
 }
 
+// A stand-in must not join its neighbours into a number that Python would refuse, as in -NaN or NaN5.
+bool stands_alone(std::string_view text, std::size_t at, std::string_view word) {
+  const std::string_view before = at > 0 ? text.substr(at - 1, 1) : "";
+  return text.substr(at).starts_with(word) && has(",]} \t\r\n", text.substr(at + word.size(), 1)) &&
+         (has("[,: \t\r\n", before) || (before == "-" && word == "Infinity"));
+}
+
 }  // namespace
 
 std::optional<std::string> made_strict(std::string_view text) {
@@ -33,7 +40,7 @@ std::optional<std::string> made_strict(std::string_view text) {
       at += is_pair ? 7 : 1;
     } else if (!is_in_string && (text[at] == 'N' || text[at] == 'I')) {
       for (const auto& [word, number] : stand_ins) {
-        if (text.substr(at).starts_with(word)) replace(at, number);
+        if (stands_alone(text, at, word)) replace(at, number);
       }
     } else if (!is_in_string && (text[at] == 'e' || text[at] == 'E')) {
       // Python reads 1e999 as infinity, where nlohmann refuses it.

@@ -13,7 +13,7 @@ bool is_of_kind(const WeightSet& set, std::string_view kind) {
   if (kind == "configured") return set.is_configured;
   if (!set.variant.empty() || set.layout == Layout::distributed) return false;
   const Layout layout = kind.ends_with("-index") ? Layout::indexed : Layout::single;
-  return kind.starts_with("pickle") == (set.encoding == Encoding::pickle) &&
+  return kind.starts_with("pickle") == (set.final_encoding() == Encoding::pickle) &&
          set.layout == (kind.ends_with("-shards") ? Layout::loose_shards : layout);
 }
 

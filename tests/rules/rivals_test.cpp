@@ -28,6 +28,32 @@ TEST_F(Rivals, KeepCannotChooseABrokenSet) {
   expect_refusal({"--keep", "model.safetensors"});
 }
 
+TEST_F(Rivals, TheSetThatKeepNamesIsNeverSetAside) {
+  start_from("healthy/sharded");
+  StateDict emptied = llama();
+  for (auto& [name, array] : emptied) array = {DType::f32, {0}, ""};
+  put("pytorch_model.bin", torch_file_of(emptied));
+  expect_refusal({"--keep", "pytorch_model.bin"});
+  expect_repair();
+}
+
+TEST_F(Rivals, ConvertingAPickleDoesNotSettleItsContestWithAnother) {
+  start_from("pickle/sharded");
+  StateDict wrapped;
+  for (const auto& [name, array] : load_saved(fixture_path("pickle/sharded/want"))) wrapped["module." + name] = array;
+  wrapped.at("module.model.norm.weight").bytes[0] ^= 1;
+  put("pytorch_model.bin", torch_file_of(wrapped));
+  EXPECT_THAT(outline(), ::testing::StartsWith("needs-choice error[stray-single-file]"));
+  expect_refusal({});
+}
+
+TEST_F(Rivals, ShardsDoNotStandInForTheAbsentFileThatTheConfigNames) {
+  start_from("healthy/sharded");
+  put("config.json", replaced(read_whole_file(in_model("config.json")), "\"model_type\"",
+                              R"("transformers_weights": "model.safetensors", "model_type")"));
+  EXPECT_EQ(outline(), "damaged error[missing-shard]");
+}
+
 TEST_F(Rivals, KeepSettlesAPickleAgainstSafetensors) {
   start_from("layout/pickle-conflicts-with-safetensors");
   const std::string pickle = workspace.path("kept.bin");

@@ -50,7 +50,7 @@ struct Tie {
 struct BareBody {
   std::string prefix;                // "model."
   std::vector<std::string> modules;  // the first segments of the body's names
-  std::string head;
+  std::vector<std::size_t> heads;    // the stored tensors that are known to lie outside it
 };
 
 struct Audit {

@@ -71,6 +71,9 @@ struct WeightSet {
   std::optional<Distribution> distribution;
   bool is_converted = false;  // an edit turned this pickle or distributed set into safetensors, under new names
 
+  // What loaders will find after the repair. Rivals are still paired by `encoding`, as they lie in the folder.
+  [[nodiscard]] Encoding final_encoding() const { return is_converted ? Encoding::safetensors : encoding; }
+
   // The file that stands for the set in messages: its index, or else its first.
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] bool is_pickle() const;  // by content, whatever the names say
