@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ckpt_doctor/engine/edits.hpp"
+#include "ckpt_doctor/engine/vetoes.hpp"
 #include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
@@ -129,7 +130,11 @@ class Engine {
       return !old.was_applied && subjects.contains({old.finding.rule, old.finding.file});
     });
     for (Finding& finding : found) {
-      if (finding.fix && defies_keep(*finding.fix)) finding.fix.reset();
+      if (const std::string veto = finding.fix ? veto_of(*finding.fix, checkpoint_, options_) : ""; !veto.empty()) {
+        finding.details.push_back(fmt::format("There is no fix while {}.", veto));
+        finding.help.clear();
+        finding.fix.reset();
+      }
       if (options_.reports(finding.rule) && !is_about_ignored_tensors(finding, options_)) {
         records_.push_back({std::move(finding), stage});
       } else if (finding.blocks_repair && stage <= Stage::layout) {
@@ -137,16 +142,6 @@ class Engine {
         is_damage_hidden_ = is_damage_hidden_ || finding.choices.empty();
       }
     }
-  }
-
-  // Whatever a rule thinks of it, the set that --keep names is not set aside.
-  [[nodiscard]] bool defies_keep(const Fix& fix) const {
-    return std::any_of(fix.edits.begin(), fix.edits.end(), [&](const Edit& edit) {
-      const auto* removal = std::get_if<edit::SetAside>(&edit);
-      return removal != nullptr &&
-             std::any_of(checkpoint_.sets.begin(), checkpoint_.sets.end(),
-                         [&](const WeightSet& set) { return set.id == removal->set && set.holds_file(options_.keep); });
-    });
   }
 
   bool apply_first_fixes(bool allows_unsafe) {

@@ -54,6 +54,13 @@ TEST_F(Rivals, ShardsDoNotStandInForTheAbsentFileThatTheConfigNames) {
   EXPECT_EQ(outline(), "damaged error[missing-shard]");
 }
 
+TEST_F(Rivals, ShardsThatAnotherIndexNamesTooAreNotMoved) {
+  start_from("pickle/sharded");
+  put("pytorch_model.bin.index.fp16.json", read_whole_file(in_model("pytorch_model.bin.index.json")));
+  EXPECT_THAT(check().out, HasSubstr("name the same files"));
+  expect_refusal();
+}
+
 TEST_F(Rivals, KeepSettlesAPickleAgainstSafetensors) {
   start_from("layout/pickle-conflicts-with-safetensors");
   const std::string pickle = workspace.path("kept.bin");
