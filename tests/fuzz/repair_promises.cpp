@@ -72,10 +72,10 @@ void require_sound_repair(const std::string& folder, const Strings& flags) {
         "a plan is carried out", plan.out + repair.out);
   }
 
-  // The name after --keep may now be that of a new file, which would make it another request.
+  // A name after --keep that meant nothing may now be that of a new file, which would make it another request.
   Strings rerun = with(flags, {"--fix"});
-  if (const auto keep = std::find(rerun.begin(), rerun.end(), "--keep"); keep != rerun.end())
-    rerun.erase(keep, keep + 2);
+  const auto keep = std::find(rerun.begin(), rerun.end(), "--keep");
+  if (keep != rerun.end() && !before.contains(keep[1])) rerun.erase(keep, keep + 2);
   const Result again = checked(folder, rerun);
   require(snapshot(folder) == repaired, "one run repairs all", plan.out + again.out);
   require(again.status == repair.status, "a repair knows its result", plan.out + again.out);
