@@ -2,7 +2,7 @@
 # Runs and counts trials, and holds the assertions that they share.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-tools=${CKPT_DOCTOR_ENVIRONMENTS:?run this through ./dev test-install}/install
+tools=${CKPT_DOCTOR_TOOLS:?run this through ./dev test-install}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

@@ -14,7 +14,6 @@ for suite in "${suites[@]}"; do
   [[ -f $here/suites/$suite.sh ]] || { echo "There is no suite $suite in $here/suites." >&2 && exit 2; }
 done
 
-"$here/provision.sh" "$tools"
 prepare_scratch
 for suite in "${suites[@]}"; do
   # shellcheck source=/dev/null
