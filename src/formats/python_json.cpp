@@ -10,6 +10,7 @@ namespace {
 // 1 for the escape of a leading surrogate at `at`, 2 for that of a trailing one, else 0.
 int surrogate_half(std::string_view text, std::size_t at) {
   if (at + 6 > text.size() || !is_one_of(text.substr(at, 3), {"\\ud", "\\uD"})) return 0;
+  if (text.substr(at + 4, 2).find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) return 0;
   if (has("89abAB", text.substr(at + 3, 1))) return 1;
   return has("cdefCDEF", text.substr(at + 3, 1)) ? 2 : 0;
 }

@@ -21,8 +21,8 @@ TEST(JsonReading, TakesWhatPythonTakes) {
 
 TEST(JsonReading, GivesTheLineAndColumnOfAnError) {
   EXPECT_THAT(parsed("{\n  \"a\": NaN,\n}").syntax_error, ::testing::StartsWith("line 3, column 1"));
-  for (const char* text :
-       {"", "{", "{'a': 1}", "{\"a\": nan}", "{} {}", "[-NaN]", "[NaN5]", "[1NaN]", "{\"a\": 1 // why\n}"})
+  for (const char* text : {"", "{", "{'a': 1}", "{\"a\": nan}", "{} {}", "[-NaN]", "[NaN5]", "[1NaN]", R"(["\ud8"x"])",
+                           "{\"a\": 1 // why\n}"})
     EXPECT_FALSE(parsed(text).parses()) << text;
 }
 
