@@ -77,9 +77,9 @@ void run_repair(std::string_view input) {
   require_sound_repair(changed_fixture(workspace, input), {"--unsafe-fixes"});
 }
 
-void run_layouts(std::string_view input) {
+void run_layouts(std::string_view recipe) {
   const Workspace workspace;
-  const MixedFolder folder = follow_recipe(workspace, input);
+  const MixedFolder folder = follow_recipe(workspace, recipe);
   require_sound_repair(folder.path, folder.flags);
 }
 

@@ -18,7 +18,7 @@ std::vector<FailingCall*>& failing_calls() {
 }  // namespace
 
 FailingCall::FailingCall(std::string call, int error, std::string part, int successes)
-    : call_(std::move(call)), error_(error), part_(std::move(part)), successes_(successes) {
+    : call_(std::move(call)), part_(std::move(part)), error_(error), successes_(successes) {
   failing_calls().push_back(this);
 }
 

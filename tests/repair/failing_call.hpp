@@ -22,8 +22,8 @@ class FailingCall {
 
  private:
   std::string call_;
-  int error_;
   std::string part_;
+  int error_;
   int successes_;
 };
 
