@@ -1,4 +1,5 @@
 #include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/loaders/module_names.hpp"
 #include "ckpt_doctor/values/compare.hpp"
 #include "rivals.hpp"
 #include "soundness.hpp"
@@ -6,8 +7,24 @@
 namespace ckpt_doctor::rules::conflicting_weights {
 namespace {
 
-Strings differing_names(const Context& context, const WeightSet& left, const WeightSet& right) {
-  const std::vector<TensorPair> pairs = context.pairs(left, right);
+// A pickle that torch.save wrote from a wrapped model holds the same weights under longer names.
+std::vector<TensorPair> counterparts(const Context& context, const WeightSet& loaded, const WeightSet& pickle) {
+  std::vector<TensorPair> pairs = context.pairs(loaded, pickle);
+  const TensorLookup& known = context.tensors(loaded);
+  for (const Tensor* tensor : context.tensors(pickle).all()) {
+    if (!may_be_wrapped(tensor->name) || known.contains(tensor->name)) continue;
+    for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere}) {
+      if (const Tensor* counterpart = known.find(without_wrappers(tensor->name, how))) {
+        pairs.emplace_back(counterpart, tensor);
+        break;
+      }
+    }
+  }
+  return pairs;
+}
+
+Strings differing_names(const Context& context, const WeightSet& loaded, const WeightSet& pickle) {
+  const std::vector<TensorPair> pairs = counterparts(context, loaded, pickle);
   const std::vector<bool> in_full = context.options.deep ? values_differ(pairs) : std::vector<bool>();
   constexpr std::size_t most_sampled = 256;
   const std::size_t step = context.options.deep ? 1 : pairs.size() / most_sampled + 1;
