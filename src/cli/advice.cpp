@@ -40,6 +40,13 @@ bool holds_kept_file(const Checkpoint& checkpoint, const Options& options) {
                      [&](const WeightSet& set) { return set.holds_file(options.keep); });
 }
 
+std::string file_overruling_keep(const Checkpoint& checkpoint, const Options& options) {
+  for (const WeightSet& set : checkpoint.sets) {
+    if (set.is_configured && !set.holds_file(options.keep)) return set.name();
+  }
+  return "";
+}
+
 bool needs_output(const Checkpoint& checkpoint) {
   const bool is_lone_pickle =
       !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();

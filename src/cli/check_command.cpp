@@ -99,6 +99,7 @@ class CheckCommand {
     if (!options.keep.empty() && !holds_kept_file(checkpoint, options) && (may_write || !invocation_.fix)) {
       outcome.remarks.push_back(fmt::format("--keep {} names no weight file of {}.", options.keep, outcome.path));
     }
+    const std::string overruling = keep_flag.empty() ? "" : file_overruling_keep(checkpoint, options);
     std::optional<Checkpoint> unrepaired;
     if (elsewhere_ && may_write) unrepaired = checkpoint;
     if (elsewhere_ && !may_write) elsewhere_->leave_out(checkpoint);
@@ -113,6 +114,10 @@ class CheckCommand {
       outcome.fix_command += keep_flag;
     outcome.is_blocked = diagnosis.is_blocked;
     outcome.remarks.insert(outcome.remarks.end(), diagnosis.remarks.begin(), diagnosis.remarks.end());
+    if (!overruling.empty() && !(diagnosis.repaired && contains(diagnosis.repaired->set_aside, overruling))) {
+      outcome.remarks.push_back(fmt::format(
+          "In spite of --keep, transformers loads {}, which config.json names in transformers_weights.", overruling));
+    }
     if (outcome.verdict == Verdict::healthy && (!outcome.written.empty() || !outcome.removed.empty()))
       outcome.verdict = Verdict::repaired;
     if (unrepaired) {

@@ -69,6 +69,32 @@ TEST_F(Rivals, KeepSettlesAPickleAgainstSafetensors) {
   EXPECT_EQ(run_tool({"diff", model, pickle}).status, 0);
 }
 
+TEST_F(Rivals, AWrappedPickleIsComparedWithTheSafetensorsThatHideIt) {
+  start_from("healthy/sharded");
+  StateDict tuned = llama();
+  const auto save_wrapped = [&] {
+    StateDict wrapped;
+    for (const auto& [name, array] : tuned) wrapped["module._orig_mod." + name] = array;
+    put("pytorch_model.bin", torch_file_of(wrapped));
+  };
+  save_wrapped();
+  EXPECT_THAT(outline(), ::testing::StartsWith("healthy"));
+  tuned.at("model.norm.weight").bytes[3] ^= 1;
+  save_wrapped();
+  EXPECT_THAT(outline(), ::testing::StartsWith("needs-choice error[conflicting-weights]"));
+  expect_repair({"--keep", "pytorch_model.bin"});
+  EXPECT_EQ(load_saved(model), tuned);
+}
+
+TEST_F(Rivals, AKeepThatTheConfigOverrulesIsPointedOut) {
+  start_from("healthy/sharded");
+  put("tuned.safetensors", safetensors_of(llama()));
+  put("config.json", replaced(read_whole_file(in_model("config.json")), "\"model_type\"",
+                              R"("transformers_weights": "tuned.safetensors", "model_type")"));
+  EXPECT_THAT(check({"--keep", "model.safetensors.index.json"}).out, HasSubstr("transformers loads tuned.safetensors"));
+  EXPECT_THAT(check({"--keep", "tuned.safetensors"}).out, Not(HasSubstr("In spite of")));
+}
+
 TEST_F(Rivals, KeepSettlesAnAdapterAgainstFullWeights) {
   start_from("adapter/beside-full-weights");
   const StateDict full = load_saved(model);

@@ -10,6 +10,9 @@ namespace ckpt_doctor {
 // Whether --keep names a weight file of the checkpoint.
 bool holds_kept_file(const Checkpoint& checkpoint, const Options& options);
 
+// The file that config.json has transformers load in place of the set that --keep names, or "".
+std::string file_overruling_keep(const Checkpoint& checkpoint, const Options& options);
+
 // Whether only --output can repair the checkpoint.
 bool needs_output(const Checkpoint& checkpoint);
 
