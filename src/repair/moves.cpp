@@ -91,7 +91,10 @@ class Mover {
       returning.push_back({file->name, repair_.original(file->name), in_folder(*file)});
     }
     if (!leaving.empty() || !returning.empty()) require_no_later_save();
-    if (!leaving.empty()) require_sources();
+    if (!leaving.empty()) {
+      require_sources();
+      for (const Move& move : returning) require_link_target(move);
+    }
     if (!later_save()) session_.adopt_recorded_time();
     // Without its mark the repair is an unfinished one, which either command can complete.
     session_.disk.remove(repair_.done_mark());
@@ -139,13 +142,32 @@ class Mover {
   // Once the rank files of a consolidated checkpoint are deleted, the written files are the only copy.
   void require_sources() const {
     for (const RecordedFile& file : journal_.untouched) {
-      if (contains(journal_.sources, file.name) && has_changed(file)) {
-        fail(
-            "{}: the repair took its values from {}, which is gone or has changed, so undoing it would delete their "
-            "only copy. Nothing was changed",
-            session_.store.folder(), file.name);
-      }
+      if (contains(journal_.sources, file.name) && has_changed(file)) refuse_to_lose(file.name);
     }
+  }
+
+  // An original that is a link keeps no values: they are in the file that it leads to.
+  void require_link_target(const Move& returning) const {
+    const auto text = link_target(returning.from);
+    if (!text) return;
+    const std::string target = text->starts_with('/') ? *text : join_path(parent_of(returning.to), *text);
+    const auto is_target = [&](const RecordedFile& file) {
+      return base_name(file.name) == base_name(target) &&
+             status_of(parent_of(in_folder(file))).is_same_file(status_of(parent_of(target)));
+    };
+    if (std::any_of(journal_.removed.begin(), journal_.removed.end(), is_target)) return;  // that returns too
+    const auto recorded = std::find_if(journal_.link_targets.begin(), journal_.link_targets.end(),
+                                       [&](const RecordedFile& file) { return file.name == returning.name; });
+    const FileStatus status = status_of(target);
+    if (recorded == journal_.link_targets.end() ? !status.exists() : recorded->size > 0 && differs(*recorded, status))
+      refuse_to_lose(target);
+  }
+
+  [[noreturn]] void refuse_to_lose(const std::string& source) const {
+    fail(
+        "{}: the repair took its values from {}, which is gone or has changed, so undoing it would delete their "
+        "only copy. Nothing was changed",
+        session_.store.folder(), source);
   }
 
   [[nodiscard]] bool has_arrived(const std::string& name) const {
@@ -154,9 +176,10 @@ class Mover {
            (!staged.exists() || staged.is_same_file(link_status_of(join_path(session_.store.folder(), name))));
   }
 
+  [[nodiscard]] bool has_changed(const RecordedFile& file) const { return differs(file, status_of(in_folder(file))); }
+
   // In a copy of the folder every file has another time, so there only the size tells.
-  [[nodiscard]] bool has_changed(const RecordedFile& file) const {
-    const FileStatus status = status_of(in_folder(file));
+  [[nodiscard]] bool differs(const RecordedFile& file, const FileStatus& status) const {
     return !status.exists() || status.size != file.size || (!file.looks_like(status) && !is_copy_of_folder());
   }
 

@@ -46,8 +46,12 @@ Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) 
   Journal journal;
   journal.entries = plan.entries;
   journal.only_copies = plan.only_copies;
-  for (const std::string& name : plan.removed)
-    journal.removed.push_back(RecordedFile::of(name, link_status_of(join_path(plan.folder, name))));
+  for (const std::string& name : plan.removed) {
+    const std::string path = join_path(plan.folder, name);
+    const FileStatus status = link_status_of(path);
+    journal.removed.push_back(RecordedFile::of(name, status));
+    if (status.type == FileType::link) journal.link_targets.push_back(RecordedFile::of(name, status_of(path)));
+  }
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
     journal.written.push_back(
         RecordedFile::of(plan.outputs[i].name, link_status_of(repair.new_file(plan.outputs[i].name))));

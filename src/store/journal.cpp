@@ -80,7 +80,8 @@ std::string format_journal(const Journal& journal) {
                           {"untouched", write_files(journal.untouched)},
                           {"entries", write_names(journal.entries)},
                           {"only_copies", write_names(journal.only_copies)},
-                          {"sources", write_names(journal.sources)}};
+                          {"sources", write_names(journal.sources)},
+                          {"link_targets", write_files(journal.link_targets)}};
   return document.dump(1) + "\n";
 }
 
@@ -93,6 +94,7 @@ Journal read_journal(const std::string& path) {
                     read_files(document.at("untouched")), read_names(document.at("entries")),
                     read_names(document.at("only_copies"))};
     if (document.contains("sources")) journal.sources = read_names(document.at("sources"));
+    if (document.contains("link_targets")) journal.link_targets = read_files(document.at("link_targets"));
     for (const auto* files : {&journal.removed, &journal.written}) {
       for (const RecordedFile& file : *files) {
         if (!is_movable_name(file.name)) fail("it moves the hidden file {}", file.name);

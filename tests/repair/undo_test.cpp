@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "ckpt_doctor/store/journal.hpp"
 #include "repair/subject.hpp"
 
 namespace ckpt_doctor::testing {
@@ -47,6 +48,56 @@ TEST(Undo, KeepsConsolidatedWeightsOnceTheRankFilesAreGone) {
     EXPECT_TRUE(ended(subject.undo(), 0));
     EXPECT_TRUE(same(subject.files(), subject.original));
   }
+}
+
+// A repaired subject whose last shard was a link to a file beside the folder.
+class RepairedLink : public Subject {
+ public:
+  RepairedLink() {
+    const std::string shard = path("pytorch_model-00002-of-00002.bin");
+    disk.move(shard, target);
+    std::filesystem::create_symlink(std::filesystem::relative(target, folder), shard);
+    EXPECT_TRUE(ended(fix(), 0));
+  }
+
+  void expect_undo_only_with_the_target() {
+    const Files repaired = files();
+    disk.move(target, target + ".away");
+    EXPECT_TRUE(ended(undo(), 2, "only copy"));
+    EXPECT_TRUE(same(files(), repaired));
+    disk.move(target + ".away", target);
+    EXPECT_TRUE(ended(undo(), 0));
+  }
+
+  std::string target = workspace.path("blob");
+};
+
+TEST(Undo, KeepsTheRepairWhenALinkedOriginalLeadsNowhere) { RepairedLink().expect_undo_only_with_the_target(); }
+
+TEST(Undo, KeepsTheRepairWhenALinkedOriginalLeadsToALaterSave) {
+  RepairedLink subject;
+  subject.disk.set_modified(subject.target, 1);
+  EXPECT_TRUE(ended(subject.undo(), 2, "only copy"));
+}
+
+TEST(Undo, FollowsALinkedOriginalWhoseTargetTheJournalDoesNotRecord) {
+  RepairedLink subject;
+  const std::string path = subject.in_store("1/journal.json");
+  Journal journal = read_journal(path);
+  journal.link_targets.clear();
+  write_whole_file(path, format_journal(journal));
+  subject.expect_undo_only_with_the_target();
+}
+
+TEST(Undo, RestoresALinkTogetherWithTheOriginalThatItLeadsTo) {
+  Subject subject("healthy/sharded");
+  subject.damage_config();
+  std::filesystem::rename(subject.path("config.json"), subject.path("generation_config.json"));
+  std::filesystem::create_symlink("generation_config.json", subject.path("config.json"));
+  subject.start_here();
+  ASSERT_TRUE(ended(subject.fix(), 0));
+  EXPECT_TRUE(ended(subject.undo(), 0));
+  EXPECT_TRUE(same(subject.files(), subject.original));
 }
 
 TEST(Undo, KeepsTheRepairWhenAnOriginalIsLostOrCutShort) {

@@ -28,10 +28,11 @@ struct RecordedFile {
 struct Journal {
   std::vector<RecordedFile> removed;
   std::vector<RecordedFile> written;
-  std::vector<RecordedFile> untouched;  // the other files that the diagnosis rested on
-  Strings entries;                      // the names in the folder before the repair
-  Strings only_copies;                  // removed files whose values the repaired model does not hold
-  Strings sources;                      // untouched files that the written ones took their values from
+  std::vector<RecordedFile> untouched;     // the other files that the diagnosis rested on
+  Strings entries;                         // the names in the folder before the repair
+  Strings only_copies;                     // removed files whose values the repaired model does not hold
+  Strings sources;                         // untouched files that the written ones took their values from
+  std::vector<RecordedFile> link_targets;  // for each removed link, under its name, the file that it led to
 };
 
 // A repair moves nothing hidden. A planted journal could otherwise install a git hook, or rewrite the store.
