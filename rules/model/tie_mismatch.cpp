@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "ckpt_doctor/engine/edits.hpp"
 #include "ckpt_doctor/engine/rule.hpp"
 #include "ckpt_doctor/formats/json.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
@@ -7,6 +9,7 @@
 #include "model/versions.hpp"
 #include "rewriting.hpp"
 #include "soundness.hpp"
+#include "tensors/bare_body.hpp"
 #include "ties.hpp"
 
 namespace ckpt_doctor::rules::tie_mismatch {
@@ -32,11 +35,41 @@ std::vector<Edit> setting_flags(const Context& context, const WeightSet& model, 
   return edits;
 }
 
-bool is_tied_to_stored(const Context& context, const WeightSet& model, const std::string& name) {
-  const std::vector<architecture::Tie>& ties = context.audit(model).ties;
-  return std::any_of(ties.begin(), ties.end(), [&](const architecture::Tie& tie) {
-    return tie.active && tie.alias == name && context.tensors(model).contains(tie.source);
-  });
+// The stored tensor that gives a name its values. A head may be tied to an embedding that is itself tied.
+const Tensor* stored_behind(const TensorLookup& tensors, const std::vector<architecture::Tie>& ties,
+                            const std::string& name) {
+  if (const Tensor* stored = tensors.find(name)) return stored;
+  for (const architecture::Tie& tie : ties) {
+    if (tie.active && tie.alias == name && tensors.contains(tie.source)) return tensors.find(tie.source);
+  }
+  return nullptr;
+}
+
+// In transformers 5 one flag may decide several ties, such as those of the encoder's and the decoder's embeddings.
+// Each name that the edits would leave without values maps to the stored one that it has them from.
+std::map<std::string, std::string> untied_by(const Context& context, const WeightSet& model,
+                                             const std::vector<Edit>& edits) {
+  Strings flags;
+  for (const Edit& edit : edits) flags.push_back(std::get<edit::SetJson>(edit).pointer);
+  const TensorLookup& tensors = context.tensors(model);
+  std::map<std::string, std::string> untied;
+  for (const Version version : {context.writer(), context.other_version()}) {
+    const std::vector<architecture::Tie>& ties = context.audit(model, version).ties;
+    for (const architecture::Tie& tie : ties) {
+      const auto is_cleared = [&](const std::string& flag) { return contains(flags, flag); };
+      if (!tie.active || tensors.contains(tie.alias) || std::none_of(tie.flags.begin(), tie.flags.end(), is_cleared))
+        continue;
+      if (const Tensor* source = stored_behind(tensors, ties, tie.source)) untied.try_emplace(tie.alias, source->name);
+    }
+  }
+  return untied;
+}
+
+std::vector<Edit> storing(const WeightSet& model, const std::map<std::string, std::string>& sources_by_alias) {
+  std::vector<Edit> edits;
+  edits.reserve(sources_by_alias.size());
+  for (const auto& [alias, source] : sources_by_alias) edits.emplace_back(edit::Duplicate{model.id, source, alias});
+  return edits;
 }
 
 void report_lone_alias(const Context& context, const WeightSet& model, const architecture::Tie& tie,
@@ -49,15 +82,22 @@ void report_lone_alias(const Context& context, const WeightSet& model, const arc
 }
 
 void report_difference(const Context& context, const WeightSet& model, const architecture::Tie& tie,
-                       Findings& findings) {
+                       const Tensor& source, Findings& findings) {
   const std::vector<Edit> edits = setting_flags(context, model, tie, false);
   // Some classes tie whatever the flag says; transformers 5 then keeps both tensors, as it should.
   if (edits.empty() && context.writer() == Version::transformers5) return;
   Finding& finding = findings.add(severity_in_version_4(context), "config.json",
-                                  "{} is tied to {}, but they hold different values", tie.alias, tie.source);
-  finding.tensors = {tie.alias, tie.source};
+                                  "{} is tied to {}, but they hold different values", tie.alias, source.name);
+  finding.tensors = {tie.alias, source.name};
   finding.details.emplace_back("transformers 4 and vLLM silently use one of them for both.");
-  if (!edits.empty()) finding.fix = Fix{"set tie_word_embeddings to false", edits};
+  if (edits.empty()) return;
+  finding.fix = Fix{"set tie_word_embeddings to false", edits};
+  std::vector<Edit> copies = storing(model, untied_by(context, model, edits));
+  if (copies.empty()) return;
+  const std::string summary =
+      fmt::format("{}, and store {} that it ties too", finding.fix->summary, count_of(copies.size(), "other name"));
+  copies.insert(copies.end(), edits.begin(), edits.end());
+  finding.fix = rewriting(context, model, summary, std::move(copies));
 }
 
 // The head is not stored, and only one version of transformers would tie it.
@@ -82,35 +122,60 @@ void check_nested_flags(const Context& context, const WeightSet& model, const ar
         fmt::format("the head was tied in training, and is not lost; {} would have saved it", name_of(untying));
 }
 
+// A bare body loads in transformers 4 only while no head is stored, so it gets its prefix along with one.
+std::optional<Fix> storing_tied_names(const Context& context, const WeightSet& model, std::vector<Edit> edits) {
+  const std::string summary = edits.size() == 1 ? "store it under that name too" : "store them under those names too";
+  Checkpoint grown = context.checkpoint;
+  for (const Edit& edit : edits) apply_edit(grown, edit);
+  const Context after(grown, context.options);
+  const WeightSet* result = after.model();
+  if (result == nullptr) return std::nullopt;
+  const auto& body = after.audit(*result, Version::transformers4).bare_body;
+  if (!body) return rewriting(context, model, summary, std::move(edits));
+  auto rename = prefixing(after, *result, *body);
+  if (!rename) return std::nullopt;
+  edits.emplace_back(std::move(*rename));
+  return renaming(context, model, fmt::format("{}, and put `{}` before the body's names", summary, body->prefix),
+                  std::move(edits));
+}
+
+void check_kept_ties(const Context& context, const WeightSet& model, Findings& findings) {
+  const TensorLookup& tensors = context.tensors(model);
+  std::map<std::string, std::string> absent = certain_ties(context, model);
+  std::erase_if(absent, [&](const auto& tie) { return tensors.contains(tie.first) || !tensors.contains(tie.second); });
+  if (absent.empty()) return;
+  Strings aliases;
+  for (const auto& [alias, source] : absent) aliases.push_back(alias);
+  Finding& finding =
+      findings.add(Severity::warning, model.name(), "{} {} not stored, and --keep-tied asks for every name of a tie",
+                   listing(aliases), aliases.size() == 1 ? "is" : "are");
+  finding.fix = storing_tied_names(context, model, storing(model, absent));
+}
+
 void check(const Context& context, Findings& findings) {
   const WeightSet* model = context.model();
   if (model == nullptr) return;
   const TensorLookup& tensors = context.tensors(*model);
+  const std::vector<architecture::Tie>& ties = context.audit(*model).ties;
   Strings restored;
-  for (const architecture::Tie& tie : context.audit(*model).ties) {
-    const Tensor* source = tensors.find(tie.source);
+  std::set<std::pair<const Tensor*, const Tensor*>> compared;  // two ties may lead to the same stored pair
+  for (const architecture::Tie& tie : ties) {
     const Tensor* alias = tensors.find(tie.alias);
-    if (source != nullptr && alias == nullptr) check_nested_flags(context, *model, tie, findings);
+    if (tensors.contains(tie.source) && alias == nullptr) check_nested_flags(context, *model, tie, findings);
     if (!tie.active || alias == nullptr || !is_plain_float(alias->dtype)) continue;
+    const Tensor* source = stored_behind(tensors, ties, tie.source);
     if (source == nullptr) {
       // The fault is a head in place of its embedding. FSMT and LUKE save an alias of another kind by design.
       if (name_tables().is_embedding(tie.alias) || last_segment(tie.alias) == "bias") continue;
-      if (is_tied_to_stored(context, *model, tie.source)) continue;
       if (!contains(restored, tie.source)) report_lone_alias(context, *model, tie, findings);
       restored.push_back(tie.source);
     } else if (source->shape == alias->shape && is_plain_float(source->dtype) &&
+               compared.emplace(source, alias).second &&
                (context.options.deep ? values_differ({{source, alias}})[0] : samples_differ(*source, *alias))) {
-      report_difference(context, *model, tie, findings);
+      report_difference(context, *model, tie, *source, findings);
     }
   }
-  if (!context.options.keep_tied) return;
-  for (const auto& [alias, source] : certain_ties(context, *model)) {
-    if (tensors.contains(alias) || !tensors.contains(source)) continue;
-    findings
-        .add(Severity::warning, model->name(), "{} is not stored, and --keep-tied asks for every name of a tie", alias)
-        .fix = rewriting(context, *model, fmt::format("store {} under that name too", source),
-                         {edit::Duplicate{model->id, source, alias}});
-  }
+  if (context.options.keep_tied) check_kept_ties(context, *model, findings);
 }
 
 }  // namespace
@@ -129,7 +194,8 @@ Rule rule() {
           "`save_pretrained`. A head that was untied or trained apart needs `tie_word_embeddings=False` in the "
           "config.",
       .repair =
-          "A lone head is renamed to the embedding. When both differ, the flag is cleared. Nested flags that "
+          "A lone head is renamed to the embedding. When both differ, the flag is cleared, and any other name that it "
+          "ties is stored. Nested flags that "
           "disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head is "
           "stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},

@@ -89,6 +89,11 @@ class Editor {
 
   void operator()(const edit::Duplicate& change) {
     WeightSet& set = set_with(change.set);
+    const auto is_the_copy = [&](const Tensor& tensor) { return tensor.name == change.name; };
+    const auto holds_it = [&](const WeightFile& file) {
+      return std::any_of(file.tensors.begin(), file.tensors.end(), is_the_copy);
+    };
+    if (std::any_of(set.files.begin(), set.files.end(), holds_it)) return;  // two findings may ask for the same one
     for (WeightFile& file : set.files) {
       const auto source = std::find_if(file.tensors.begin(), file.tensors.end(),
                                        [&](const Tensor& tensor) { return tensor.name == change.source; });
