@@ -45,8 +45,9 @@ Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files) {
   distribution.are_shapes_inferred = true;
   std::set<std::uint64_t> ranks;
   for (const WeightFile& file : files) ranks.insert(parse_number(split(file.name, '-').at(1)).value_or(0));
-  distribution.rank_count = std::min(*ranks.rbegin(), limits::rank_count.most);
   const auto defect = defect_while([&] {
+    limits::rank_count.enforce(*ranks.rbegin());
+    distribution.rank_count = *ranks.rbegin();
     std::map<std::string, std::vector<Chunk>> by_tensor;
     for (const WeightFile& file : files) {
       for (auto& [name, chunk] : chunks_of(file)) by_tensor[name].push_back(std::move(chunk));

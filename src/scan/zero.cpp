@@ -155,8 +155,7 @@ class ZeroAssembler {
       }
       distribution().kind += fmt::format("-{}", stage_);
     }
-    if (count > limits::rank_count.most)
-      return refuse(fmt::format("it claims {}", count_of(count, "rank")), "copy its files again");
+    if (count > limits::rank_count.most) return refuse("it " + limits::rank_count.complaint(), "copy its files again");
     distribution().rank_count = count;
     for (std::uint64_t rank = 0; rank < count; ++rank) {
       Strings& missing = distribution().missing_files;

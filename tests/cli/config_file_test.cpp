@@ -1,3 +1,4 @@
+#include "ckpt_doctor/io/limits.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -14,6 +15,14 @@ TEST_F(ConfigFile, TheNearestOneAboveCounts) {
   EXPECT_EQ(outline(), "healthy");
   put_file(workspace.path("runs/.ckpt-doctor.toml"), "");
   EXPECT_EQ(outline(), "repairable warning[pickle-weights]");
+}
+
+TEST_F(ConfigFile, OnePastTheLimitIsAUsageError) {
+  start_from("healthy/sharded");
+  configure(std::string(limits::settings_size.most, '\n'));
+  EXPECT_EQ(outline(), "healthy");
+  configure(std::string(limits::settings_size.most + 1, '\n'));
+  EXPECT_THAT(outline(), HasSubstr(limits::settings_size.complaint()));
 }
 
 TEST_F(ConfigFile, ANestedCheckpointObeysItsOwn) {

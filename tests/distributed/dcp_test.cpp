@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include "ckpt_doctor/io/limits.hpp"
+#include "ckpt_doctor/scan/chunks.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -110,6 +112,17 @@ class Dcp : public FolderTest {
     save.write(model);
   }
 };
+
+TEST(Chunks, TheSearchForOverlapsIsBounded) {
+  constexpr std::uint64_t columns = 6400;
+  static_assert(columns * (columns - 1) / 2 > limits::chunk_pairs.most);
+  Tensor column{.shape = {2, 1}};
+  column.pieces.push_back({.storage = std::make_shared<Storage>(), .count = 2});
+  std::vector<Chunk> chunks;
+  for (std::uint64_t place = 0; place < columns; ++place) chunks.push_back({{0, place}, column});
+  const auto join_them = [&] { join_chunks("w", {2, columns}, column.dtype, chunks); };
+  EXPECT_THAT(join_them, ::testing::ThrowsMessage<FormatError>(HasSubstr(limits::chunk_pairs.complaint())));
+}
 
 TEST_F(Dcp, RandomModelsComeBackFromRandomGrids) {
   for (unsigned seed = 0; seed < 30; ++seed) {

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 
+#include "ckpt_doctor/io/limits.hpp"
 #include "distributed/zero_save.hpp"
 #include "support/folder_test.hpp"
 
@@ -51,6 +52,18 @@ TEST_F(Zero, RandomModelsComeBackFromRandomPartitions) {
     EXPECT_EQ(load_saved(model), wanted);
     EXPECT_TRUE(snapshot(in_model("global_step1")) == rank_files);
   }
+}
+
+TEST_F(Zero, TiesCannotMultiplyPiecesWithoutBound) {
+  constexpr std::uint64_t ranks = 100;
+  py::Items aliases;
+  for (std::uint64_t i = 0; i <= limits::aliased_pieces.most / ranks; ++i)
+    aliases.emplace_back(fmt::format("alias_{}", i), py::text("owner"));
+  save_step(1, {.stage = 2,
+                .rank_count = ranks,
+                .groups = {{{"owner", Dice(1).floats({2 * ranks})}}},
+                .more_model_fields = {{"shared_params", py::fields(aliases)}}});
+  EXPECT_THAT(check().out, HasSubstr(limits::aliased_pieces.complaint()));
 }
 
 TEST_F(Zero, FollowsLatestAsItMovesOn) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "ckpt_doctor/formats/json_edit.hpp"
 #include "ckpt_doctor/io/wording.hpp"
@@ -114,6 +115,43 @@ TEST(Limits, Inflation) {
 TEST(Limits, PicklesInAnArchive) {
   const std::vector<fuzz::ZipEntry> records(limits::zip_pickles.most + 1, {"a/data.pkl", "}."});
   EXPECT_THAT(torch_refusal(fuzz::unchecked_zip_of(records)), names(limits::zip_pickles));
+}
+
+TEST(Limits, ZipDirectory) {
+  const auto refusal = [](std::uint64_t entries, std::uint64_t size) {
+    const auto wide = [](std::uint64_t number) { return fuzz::little_endian(number, 8); };
+    const std::uint64_t end = 4 + size;
+    const testing::Workspace workspace;
+    const std::string path = workspace.path("pytorch_model.bin");
+    write_whole_file(path, "PK\3\4");
+    std::filesystem::resize_file(path, end);
+    std::ofstream(path, std::ios::app) << "PK\6\6" << std::string(28, '\0') << wide(entries) << wide(size) << wide(4)
+                                       << "PK\6\7" << std::string(4, '\0') << wide(end) << fuzz::little_endian(1, 4)
+                                       << "PK\5\6" << std::string(18, '\0');
+    return testing::run_tool({"check", workspace.path()}).out;
+  };
+  EXPECT_THAT(refusal(limits::zip_entries.most + 1, 100), names(limits::zip_entries));
+  EXPECT_THAT(refusal(1, limits::zip_directory_size.most + 1), names(limits::zip_directory_size));
+}
+
+TEST(Limits, RanksThatAFileNameClaims) {
+  const testing::Workspace workspace;
+  const std::string folder = workspace.copy("distributed/dcp-2rank-torch213-hfwriter");
+  std::filesystem::rename(join_path(folder, "shard-00002-model-00001-of-00001.safetensors"),
+                          join_path(folder, "shard-100001-model-00001-of-00001.safetensors"));
+  EXPECT_THAT(testing::run_tool({"check", folder}).out, names(limits::rank_count));
+}
+
+TEST(Limits, RanksThatAZeroFileClaims) {
+  const testing::Workspace workspace;
+  const std::string folder = workspace.copy("distributed/zero1-2rank-bf16opt");
+  const std::string state = "(Voptimizer_state_dict\n(Vzero_stage\nI1\nVpartition_count\nI" +
+                            std::to_string(limits::rank_count.most + 1) + "\nVsingle_partition_of_fp32_groups\n]dd";
+  const std::string tag = join_path(folder, "global_step1");
+  for (const std::string& name : list_folder(tag)) {
+    if (name.ends_with("optim_states.pt")) write_whole_file(join_path(tag, name), archive_of(state));
+  }
+  EXPECT_THAT(testing::run_tool({"check", folder}).out, names(limits::rank_count));
 }
 
 TEST(Limits, PickleGlobals) {
