@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import json
-import math
 import re
-import struct
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from header import write_header
 
 
 def _saved_tensors(model: Any) -> dict[str, Any]:
@@ -35,26 +33,13 @@ def _older_name(name: str, mapping: dict[str, str]) -> str:
     return name
 
 
-def _write_header(path: Path, shapes: dict[str, list[int]]) -> None:
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, shape in shapes.items():
-        start, end = end, end + 2 * math.prod(shape)
-        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(file.tell() + end)
-
-
 def save_sparse(model_class: Any, config: Any, folder: Path) -> None:
     with torch.device("meta"):
         model = model_class(config)
         model.tie_weights()
     model.config.architectures = [model_class.__name__]
     model.config.save_pretrained(folder)
-    _write_header(folder / "model.safetensors", {name: list(t.shape) for name, t in _saved_tensors(model).items()})
+    write_header(folder / "model.safetensors", {name: list(t.shape) for name, t in _saved_tensors(model).items()})
 
 
 def skip_values() -> None:
