@@ -91,6 +91,11 @@ void report_difference(const Context& context, const WeightSet& model, const arc
   finding.tensors = {tie.alias, source.name};
   finding.details.emplace_back("transformers 4 and vLLM silently use one of them for both.");
   if (edits.empty()) return;
+  if (context.audit(model, Version::transformers5).relies_on_tied_layers) {
+    finding.details.emplace_back("With tie_word_embeddings false, transformers 5 gives the shared layers random values.");
+    finding.help = "store the shared tensors under each layer's name, as torch.save does; --fix then clears the flag";
+    return;
+  }
   finding.fix = Fix{"set tie_word_embeddings to false", edits};
   std::vector<Edit> copies = storing(model, untied_by(context, model, edits));
   if (copies.empty()) return;
@@ -195,8 +200,8 @@ Rule rule() {
           "config.",
       .repair =
           "A lone head is renamed to the embedding. When both differ, the flag is cleared, and any other name that it "
-          "ties is stored. Nested flags that "
-          "disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head is "
+          "ties is stored; a model whose layers share tensors through that flag, as Zamba's do, is left alone. Nested "
+          "flags that disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head is "
           "stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},
       .check = check,

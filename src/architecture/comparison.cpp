@@ -92,10 +92,12 @@ class Comparison : public NeedsVisitor {
                                        stored ? std::string(subject_.tensors[*stored].name) : spell(needed.names)};
     }
     if (!stored && needed.is_required) add_missing(needed);
+    lacks_repeated_optional_ |= !stored && !needed.is_required && needed.is_repeated;
   }
 
   Audit finish(const Needs& needs) {
     resolve_ties(needs.ties);
+    audit_.relies_on_tied_layers = needs.flag_ties_layers && lacks_repeated_optional_;
     sort_out_the_rest(needs);
     if (release_ != Release::v5) note_bare_body();
     if (audit_.has_packed_weights) excuse_repacked_blocks();
@@ -278,6 +280,7 @@ class Comparison : public NeedsVisitor {
   bool lacks_prefix_ = false;
   bool may_lack_prefix_ = false;
   bool may_have_extra_prefix_ = false;
+  bool lacks_repeated_optional_ = false;
   std::size_t with_extra_prefix_ = 0;
   std::set<std::string_view> bare_modules_;  // where tensors were found without the prefix
   std::vector<std::size_t> heads_;           // stored, and outside the base model

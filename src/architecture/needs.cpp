@@ -115,6 +115,8 @@ class NeedsLister {
         needs_.ties.push_back({owner + std::string(row[1]), owner + std::string(row[2]),
                                active.is<Unknown>() ? std::nullopt : std::optional(evaluator_.is_true(active)),
                                evaluator_.tie_flags(condition, config)});
+      } else if (row[0] == "tied-layers") {
+        needs_.flag_ties_layers = true;
       } else if (row[0] == "accept" || row[0] == "ignore") {
         for (std::size_t cell = 1; cell < row.size(); ++cell) {
           (row[0] == "accept" ? needs_.accepted : needs_.ignored).push_back(fmt::format("{}{}", anywhere, row[cell]));

@@ -64,6 +64,7 @@ struct Audit {
   std::size_t matched = 0;              // stored tensors that the model takes
   std::vector<std::size_t> unverified;  // of those, the ones whose shape the table could not confirm
   bool has_packed_weights = false;      // some weight is stored in a quantized form
+  bool relies_on_tied_layers = false;   // some layer has its tensors from another, only while tie_word_embeddings holds
   std::optional<BareBody> bare_body;
 
   // The unexpected tensors that no loader skips on purpose.

@@ -36,6 +36,7 @@ struct Needs {
   std::vector<std::string> accepted;        // globs of names that are taken
   std::vector<std::string> ignored;         // globs of names that the loader skips
   bool has_swapped_model = false;           // a nested model is not of the usual type
+  bool flag_ties_layers = false;            // tie_word_embeddings also decides whether layers share tensors
 };
 
 // Receives the tensors one by one, since a large model has a hundred thousand.

@@ -18,7 +18,7 @@ from globs import globs
 from layout import Line, flatten
 from samples import Sampler
 from spellings import spell, with_numbers
-from ties import find_ties
+from ties import find_ties, flag_ties_layers
 from tracer import Tracer
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from verify import Verifier
@@ -102,6 +102,7 @@ def _fill(entry: Entry, model_type: str | None) -> None:
         row("config", config_class.__name__, model.base_model_prefix, config_class.model_type),
         *encoder.lines(lines, model.base_model_prefix),
         *(row("tie", tie.source, tie.alias, encoder.expression(tie.condition, {})) for tie in ties),
+        *([row("tied-layers")] if flag_ties_layers(ties, samples) else []),
         *(row("accept", pattern) for pattern in sorted(verifier.unforeseen)),
         *([row("ignore", *sorted(ignored))] if ignored else []),
     ]

@@ -38,6 +38,15 @@ def find_ties(verifier: Verifier, samples: list[tuple[Config, Sample]]) -> list[
     return [Tie(source, alias, _explanation(source, alias, candidates, samples)) for source, alias in pairs]
 
 
+def flag_ties_layers(ties: list[Tie], samples: list[tuple[Config, Sample]]) -> bool:
+    """Whether clearing tie_word_embeddings also parts tensors that repeated modules share, as only version 5 does."""
+    if not IS_VERSION_5 or not ties:
+        return False
+    named = {tie.alias for tie in ties}
+    sharing = [sample for _, sample in samples if any(named.isdisjoint(group) for group in sample.tied)]
+    return bool(sharing) and all(sample.raw.get("tie_word_embeddings") is not False for sample in sharing)
+
+
 def _flags(config: Config, path: Expr) -> Iterator[Expr]:
     names = {"tie_word_embeddings", *config.raw, *config.schemas.schema(config.class_name).fields}
     for name in sorted(names):
