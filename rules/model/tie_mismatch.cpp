@@ -20,6 +20,10 @@ Severity severity_in_version_4(const Context& context) {
   return context.counts(Version::transformers4) ? Severity::error : Severity::warning;
 }
 
+bool is_embedding_or_bias(const std::string& name) {
+  return name_tables().is_embedding(name) || last_segment(name) == "bias";
+}
+
 // Sets the tie's flags of both versions, and the outer one, so that all loaders agree.
 std::vector<Edit> setting_flags(const Context& context, const WeightSet& model, const architecture::Tie& tie,
                                 bool value) {
@@ -48,14 +52,18 @@ const Tensor* stored_behind(const TensorLookup& tensors, const std::vector<archi
 // In transformers 5 one flag may decide several ties, such as those of the encoder's and the decoder's embeddings.
 // Each name that the edits would leave without values maps to the stored one that it has them from.
 std::map<std::string, std::string> untied_by(const Context& context, const WeightSet& model,
-                                             const std::vector<Edit>& edits) {
+                                             const architecture::Tie& parted, const std::vector<Edit>& edits) {
   Strings flags;
   for (const Edit& edit : edits) flags.push_back(std::get<edit::SetJson>(edit).pointer);
   const TensorLookup& tensors = context.tensors(model);
   std::map<std::string, std::string> untied;
   for (const Version version : {context.writer(), context.other_version()}) {
     const std::vector<architecture::Tie>& ties = context.audit(model, version).ties;
+    const bool knows_parted =
+        std::any_of(ties.begin(), ties.end(), [&](const auto& tie) { return tie.alias == parted.alias; });
     for (const architecture::Tie& tie : ties) {
+      // This may be the parted head under another name, as in GPT-NeoX. A copy of the embedding there would win.
+      if (!knows_parted && !is_embedding_or_bias(tie.alias)) continue;
       const auto is_cleared = [&](const std::string& flag) { return contains(flags, flag); };
       if (!tie.active || tensors.contains(tie.alias) || std::none_of(tie.flags.begin(), tie.flags.end(), is_cleared))
         continue;
@@ -92,12 +100,13 @@ void report_difference(const Context& context, const WeightSet& model, const arc
   finding.details.emplace_back("transformers 4 and vLLM silently use one of them for both.");
   if (edits.empty()) return;
   if (context.audit(model, Version::transformers5).relies_on_tied_layers) {
-    finding.details.emplace_back("With tie_word_embeddings false, transformers 5 gives the shared layers random values.");
+    finding.details.emplace_back(
+        "With tie_word_embeddings false, transformers 5 gives the shared layers random values.");
     finding.help = "store the shared tensors under each layer's name, as torch.save does; --fix then clears the flag";
     return;
   }
   finding.fix = Fix{"set tie_word_embeddings to false", edits};
-  std::vector<Edit> copies = storing(model, untied_by(context, model, edits));
+  std::vector<Edit> copies = storing(model, untied_by(context, model, tie, edits));
   if (copies.empty()) return;
   const std::string summary =
       fmt::format("{}, and store {} that it ties too", finding.fix->summary, count_of(copies.size(), "other name"));
@@ -171,7 +180,7 @@ void check(const Context& context, Findings& findings) {
     const Tensor* source = stored_behind(tensors, ties, tie.source);
     if (source == nullptr) {
       // The fault is a head in place of its embedding. FSMT and LUKE save an alias of another kind by design.
-      if (name_tables().is_embedding(tie.alias) || last_segment(tie.alias) == "bias") continue;
+      if (is_embedding_or_bias(tie.alias)) continue;
       if (!contains(restored, tie.source)) report_lone_alias(context, *model, tie, findings);
       restored.push_back(tie.source);
     } else if (source->shape == alias->shape && is_plain_float(source->dtype) &&
@@ -201,7 +210,8 @@ Rule rule() {
       .repair =
           "A lone head is renamed to the embedding. When both differ, the flag is cleared, and any other name that it "
           "ties is stored; a model whose layers share tensors through that flag, as Zamba's do, is left alone. Nested "
-          "flags that disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head is "
+          "flags that disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head "
+          "is "
           "stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},
       .check = check,
