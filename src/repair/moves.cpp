@@ -9,6 +9,9 @@
 namespace ckpt_doctor {
 namespace {
 
+// Up to this size, reading a file costs too little to go by its modification time.
+constexpr std::uint64_t largest_always_read = 1U << 20U;
+
 struct Move {
   std::string name;
   std::string from;
@@ -243,7 +246,7 @@ class Mover {
 bool is_as_written(const std::string& path, const RecordedFile& file) {
   const FileStatus status = link_status_of(path);
   if (status.type != FileType::regular || status.size != file.size) return false;
-  return file.looks_like(status) || crc32_of(*File::open(path)) == file.crc;
+  return (file.size > largest_always_read && file.looks_like(status)) || crc32_of(*File::open(path)) == file.crc;
 }
 
 void move_forward(Session& session, const RepairFolder& repair, const Journal& journal) {

@@ -1,6 +1,7 @@
 #include "ckpt_doctor/store/journal.hpp"
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "ckpt_doctor/io/error.hpp"
 #include "ckpt_doctor/io/limits.hpp"
@@ -65,6 +66,17 @@ Strings read_names(const Document& list) {
   return names;
 }
 
+void require_allowed_moves(const Journal& journal) {
+  std::set<std::string_view> untouched;
+  for (const RecordedFile& file : journal.untouched) untouched.insert(file.name);
+  for (const auto* files : {&journal.removed, &journal.written}) {
+    for (const RecordedFile& file : *files) {
+      if (!is_movable_name(file.name)) fail("it moves the hidden file {}", file.name);
+      if (untouched.contains(file.name)) fail("it both moves {} and leaves it untouched", file.name);
+    }
+  }
+}
+
 Document read_document(const std::string& path) {
   if (link_status_of(path).type != FileType::regular) fail("it is not a regular file");
   limits::config_size.enforce(link_status_of(path).size);
@@ -95,11 +107,7 @@ Journal read_journal(const std::string& path) {
                     read_names(document.at("only_copies"))};
     if (document.contains("sources")) journal.sources = read_names(document.at("sources"));
     if (document.contains("link_targets")) journal.link_targets = read_files(document.at("link_targets"));
-    for (const auto* files : {&journal.removed, &journal.written}) {
-      for (const RecordedFile& file : *files) {
-        if (!is_movable_name(file.name)) fail("it moves the hidden file {}", file.name);
-      }
-    }
+    require_allowed_moves(journal);
     return journal;
   } catch (const std::exception& error) {
     fail("cannot use the journal {}: {}", path, std::string_view(error.what()).substr(0, 200));

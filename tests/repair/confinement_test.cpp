@@ -118,6 +118,20 @@ TEST(Confinement, APlantedJournalCannotNameAFileOutsideOrHidden) {
   }
 }
 
+TEST(Confinement, APlantedJournalCannotPassAFileOffAsWrittenByItsSizeAndTime) {
+  for (const bool is_also_untouched : {false, true}) {
+    Confined subject;
+    write_whole_file(subject.path("notes.txt"), "precious");
+    RecordedFile file = RecordedFile::of("notes.txt", status_of(subject.path("notes.txt")));
+    file.crc = 1;
+    Journal journal{{}, {file}};
+    if (is_also_untouched) journal.untouched = {file};
+    subject.plant(format_journal(journal));
+    EXPECT_TRUE(ended(subject.undo(), 2, is_also_untouched ? "leaves it untouched" : "notes.txt"));
+    EXPECT_EQ(read_whole_file(subject.path("notes.txt")), "precious");
+  }
+}
+
 TEST(Confinement, APlantedJournalCannotBringInALinkAndThenWriteThroughIt) {
   Confined subject;
   Journal journal;
