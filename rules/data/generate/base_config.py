@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 import operations
 from expression import ABSENT, UNKNOWN, Expr
 from objects import EXTRA, BaseConfig, Objects, class_member
 from operations import lookup, present
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from values import (
     Instance,
     apply,
@@ -30,6 +32,10 @@ def fill_dataclass(tracer: Objects, config: Instance, keywords: Any) -> None:
 def finish_config(tracer: Objects, config: Instance, keywords: Any) -> None:
     """What the base class of all configs does: any keyword that is left becomes an attribute."""
     own = config.attributes
+    for name, spec in getattr(config.cls, "sub_configs_defaults", {}).items():
+        # Backbones may come from timm or the Hub.
+        nested = UNKNOWN if name == "backbone_config" else _trace_nested(tracer, tracer.attribute(config, name), spec)
+        tracer.with_attribute(config, name, nested)
     aliases = class_member(config.cls, "attribute_map")
     labels = lookup(keywords, "id2label", own.get("id2label"))
     stated = lookup(keywords, "num_labels", own.get(aliases.get("num_labels", "num_labels")))
@@ -49,6 +55,25 @@ def finish_config(tracer: Objects, config: Instance, keywords: Any) -> None:
     if "rope_parameters" in own:
         tracer.write(own, "rope_parameters", UNKNOWN)
     tracer.write(own, EXTRA, keywords)
+
+
+def _trace_nested(tracer: Objects, given: Any, spec: Any) -> Any:
+    own_class = spec.config_class if issubclass(spec.config_class, BaseConfig) else None
+    arguments = [given, own_class, spec.model_type, copy.deepcopy(spec.init_kwargs), spec.optional]
+    return tracer.run_function(cast(FunctionType, _nested), arguments, {})
+
+
+def _nested(given: Any, own_class: Any, model_type: str, defaults: dict[str, Any], is_optional: bool) -> Any:
+    """Traced, and never run: the config that an entry of `sub_configs_defaults` makes of what the file gives."""
+    if isinstance(given, dict):
+        if own_class is None:
+            return CONFIG_MAPPING[given.get("model_type", model_type)](**given)
+        return own_class(**given)
+    if given is None and not is_optional:
+        if own_class is None:
+            return CONFIG_MAPPING[model_type](**defaults)
+        return own_class(**defaults)
+    return given
 
 
 def is_generated(function: FunctionType) -> bool:

@@ -16,6 +16,7 @@ from encode import Encoder, row
 from expression import SELF, walk
 from globs import globs
 from layout import Line, flatten
+from loading import loading_rows
 from samples import Sampler
 from spellings import spell, with_numbers
 from ties import find_ties, flag_ties_layers
@@ -105,6 +106,7 @@ def _fill(entry: Entry, model_type: str | None) -> None:
         *([row("tied-layers")] if flag_ties_layers(ties, samples) else []),
         *(row("accept", pattern) for pattern in sorted(verifier.unforeseen)),
         *([row("ignore", *sorted(ignored))] if ignored else []),
+        *(loading_rows(model, encoder) if reference.IS_VERSION_5 else []),
     ]
     entry.ties_by_default = _ties_by_default(config_class)
     _add_schemas(entry, encoder, [config_class.__name__], built[0].raw)

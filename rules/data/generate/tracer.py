@@ -68,6 +68,8 @@ class Tracer(Objects):
             return None
         if name == "consolidate_backbone_kwargs_to_config":  # Backbones may come from timm or the Hub.
             return [UNKNOWN, keywords]
+        if name == "new_init" and module.startswith("kernels"):  # It only registers functions beside the real one.
+            return self.call(inspect.getclosurevars(callee).nonlocals["orig_init"], args, keywords)
         if name == "load_backbone":
             return OPAQUE
         if isinstance(callee, type) and issubclass(callee, nn.Module | BaseConfig | nn.Parameter):
