@@ -1,11 +1,35 @@
 #include "rewriting.hpp"
 
+#include <nlohmann/json.hpp>
+#include <set>
 #include <unordered_set>
 
 #include "ckpt_doctor/loaders/unpicklers.hpp"
+#include "ckpt_doctor/model/file_names.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
+
+// Whether the folder says that its loader is one that finds safetensors in place of a pickle.
+bool loader_takes_safetensors(const Checkpoint& checkpoint, const WeightSet& set) {
+  const Json& config = checkpoint.config();
+  const bool is_timm = config.contains("architecture") && config.contains("pretrained_cfg");
+  const bool is_sentence_transformers_module = config.contains("in_features") && config.contains("activation_function");
+  if (set.family == Family::transformers)
+    return checkpoint.describes_transformers_model() || is_timm || is_sentence_transformers_module;
+  return set.family != Family::standalone;
+}
+
+// A pickle that was hidden behind placeholders or broken safetensors is not what any run resumed from.
+bool was_hidden(const Checkpoint& checkpoint, const WeightSet& set) {
+  return std::any_of(checkpoint.taken_out.begin(), checkpoint.taken_out.end(), [&](const WeightFile& file) {
+    const auto name = parse_weight_name(file.name);
+    const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Shape{0}; };
+    return name && name->family == set.family && name->encoding == Encoding::safetensors &&
+           contains(checkpoint.set_aside, file.name) &&
+           (!file.is_intact() || std::any_of(file.tensors.begin(), file.tensors.end(), is_empty));
+  });
+}
 
 // What a change of names or format in place takes for granted; empty when it is safe.
 std::string guess_behind(const Context& context, const WeightSet& set, bool changes_names) {
@@ -15,12 +39,10 @@ std::string guess_behind(const Context& context, const WeightSet& set, bool chan
     if (!file.pickle || file.rewrite) continue;
     if (file.pickle->holds_optimizer)
       return fmt::format("no run will resume from the optimizer state in {}", file.name);
-    if (set.family == Family::standalone) return fmt::format("nothing opens {} by its name", file.name);
+    if (!loader_takes_safetensors(checkpoint, set)) return fmt::format("nothing opens {} by its name", file.name);
   }
-  // A pickle that was hidden behind broken safetensors is not what any run resumed from.
-  const bool was_hidden = std::any_of(checkpoint.set_aside.begin(), checkpoint.set_aside.end(),
-                                      [](const auto& name) { return has(name, ".safetensors"); });
-  if (checkpoint.optimizer_state.empty() || !(changes_names || (set.is_pickle() && !was_hidden))) return "";
+  if (checkpoint.optimizer_state.empty() || !(changes_names || (set.is_pickle() && !was_hidden(checkpoint, set))))
+    return "";
   return fmt::format("no run will resume from {}, as it would fail or silently start from initial weights",
                      checkpoint.optimizer_state[0]);
 }
@@ -29,23 +51,39 @@ std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix
   if (!can_be_rewritten(context, set)) return std::nullopt;
   fix.guess = guess_behind(context, set, changes_names);
   fix.is_safe_elsewhere = !fix.guess.empty();
-  if (fix.is_safe_elsewhere) fix.guess += "; with --output DIR this is safe";
   for (const WeightFile& file : set.files) {
     if (!file.pickle || file.rewrite || file.pickle->rival_keys.empty()) continue;
-    fix.is_safe_elsewhere = false;
-    fix.guess += fmt::format("{}the weights wanted are those under {}, not under {}", fix.guess.empty() ? "" : "; and ",
-                             file.pickle->nested_under, listing(file.pickle->rival_keys));
+    fix.assume(fmt::format("the weights wanted are those under {}, not under {}", file.pickle->nested_under,
+                           listing(file.pickle->rival_keys)));
   }
   return fix;
 }
 
 }  // namespace
 
+std::string refused_dtype(const Context& context, const WeightSet& set) {
+  // Only a model that transformers 4 could load has something to lose.
+  const bool is_loadable =
+      context.checkpoint.config().contains("auto_map") ||
+      architecture::is_known_class(context.audit(set, Version::transformers4).class_name, Version::transformers4);
+  if (set.family != Family::transformers || !is_loadable) return "";
+  std::set<DType> dtypes;
+  for (const Tensor* tensor : context.tensors(set).all()) dtypes.insert(tensor->dtype);
+  for (const Loader& loader : all_loaders()) {
+    for (const DType dtype : context.is_target(loader) ? dtypes : std::set<DType>()) {
+      if (contains(loader.refuses, fmt::format("dtype-{}", info(dtype).name)))
+        return fmt::format("{} refuses a safetensors file that holds {}", loader.name, info(dtype).torch_name);
+    }
+  }
+  return "";
+}
+
 bool can_be_rewritten(const Context& context, const WeightSet& set) {
   const auto is_convertible = [](const WeightFile& file) {
     return file.opaque().empty() && !is_known_to_run_code(file);
   };
   if (!set.is_intact() || !std::all_of(set.files.begin(), set.files.end(), is_convertible)) return false;
+  if (set.is_pickle() && !refused_dtype(context, set).empty()) return false;
   if (set.encoding != Encoding::pickle || set.family == Family::standalone) return true;
 
   // A pickle takes the safetensors names, under which config.json would not find it, and it would hide another set.

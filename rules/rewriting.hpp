@@ -10,6 +10,9 @@
 // must not be broken without consent.
 namespace ckpt_doctor::rules {
 
+// Why a target could not load the set's dtypes from safetensors; empty when all can.
+std::string refused_dtype(const Context& context, const WeightSet& set);
+
 // Whether a set can be written again whole, as safetensors.
 bool can_be_rewritten(const Context& context, const WeightSet& set);
 

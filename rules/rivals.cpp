@@ -5,28 +5,10 @@
 #include "ckpt_doctor/values/compare.hpp"
 #include "soundness.hpp"
 #include "ties.hpp"
+#include "unwrapping.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
-
-// The tensors whose values can be read and are not placeholders.
-std::vector<const Tensor*> real_tensors(const Context& context, const WeightSet& set) {
-  const auto empty = placeholders(context, set);
-  const std::unordered_set<const Tensor*> skipped(empty.begin(), empty.end());
-  std::vector<const Tensor*> tensors;
-  for (const WeightFile& file : set.files) {
-    const Defect* cut = file.defect(Defect::Kind::truncated);
-    if (!file.is_intact() && cut == nullptr) continue;
-    const std::unordered_set<std::string> lost = cut != nullptr
-                                                     ? std::unordered_set(cut->tensors.begin(), cut->tensors.end())
-                                                     : std::unordered_set<std::string>();
-    for (const Tensor& tensor : file.tensors) {
-      if (!skipped.contains(&tensor) && !lost.contains(tensor.name) && tensor.element_count() > 0)
-        tensors.push_back(&tensor);
-    }
-  }
-  return tensors;
-}
 
 // Of equal sets, the one to keep: an index serves every loader, and loose shards none.
 int preference(const WeightSet& set) {
@@ -35,6 +17,18 @@ int preference(const WeightSet& set) {
 }
 
 }  // namespace
+
+std::vector<const Tensor*> real_tensors(const Context& context, const WeightSet& set) {
+  const auto empty = placeholders(context, set);
+  const std::unordered_set<const Tensor*> skipped(empty.begin(), empty.end());
+  std::vector<const Tensor*> tensors;
+  for (const WeightFile& file : set.files) {
+    for (const Tensor* tensor : file.readable_tensors()) {
+      if (!skipped.contains(tensor) && tensor->element_count() > 0) tensors.push_back(tensor);
+    }
+  }
+  return tensors;
+}
 
 Strings names_of_its_own(const Context& context, const WeightSet& set, const WeightSet& other) {
   Strings names;
@@ -85,9 +79,7 @@ bool Contest::covers(const WeightSet& larger, const WeightSet& smaller) const {
 // A set that reads well is still broken if another fits the architecture and it does not, or, where the architecture
 // is unknown, if it is only a part of another.
 void Contest::find_relative_flaws() {
-  const auto fits = [&](const WeightSet& set) {
-    return is_complete(context_.audit(set)) && context_.audit(set).misshapen.empty();
-  };
+  const auto fits = [&](const WeightSet& set) { return fits_once_unwrapped(context_, set); };
   const std::vector<Entrant> before = entrants_;
   for (Entrant& entrant : entrants_) {
     for (const Entrant& other : before) {
@@ -103,11 +95,17 @@ void Contest::find_relative_flaws() {
 }
 
 bool Contest::may_be_the_real_one(const WeightSet& broken, const WeightSet& sound) const {
-  if (is_unknown(broken) || !covers(sound, broken)) return true;
-  // Saving whole deletes the shards, so shards beside a single file are the later save.
-  const bool is_superseded =
-      broken.layout == Layout::single && sound.layout == Layout::indexed && broken.encoding == sound.encoding;
-  return !is_superseded && holds_other_values(context_, broken, sound);
+  return is_unknown(broken) || !covers(sound, broken) || holds_other_values(context_, broken, sound);
+}
+
+// Saving whole deletes the shards, so shards beside a single file are the later save, unless that was copied in.
+void Contest::guess_later_save(const WeightSet& shards, const WeightSet& single) {
+  // A --keep that names neither set may be a typo for the one that the guess would set aside.
+  if (!context_.options.keep.empty() || entrants_.size() != 2 || shards.layout != Layout::indexed ||
+      single.layout != Layout::single || shards.encoding != single.encoding || !single.is_intact())
+    return;
+  guess_ = &shards;
+  assumption_ = "the shards are the later save, since saving whole would have deleted them";
 }
 
 void Contest::decide() {
@@ -125,16 +123,22 @@ void Contest::decide() {
   const auto best = std::find_if(sound_.begin(), sound_.end(), holds_all);
   if (best == sound_.end()) {
     doubt_ = "They hold different weights: one may be the fine-tune, and the other its base or an earlier save.";
-    // A --keep that names neither set may be a typo for the one that the guess would set aside.
-    if (context_.options.keep.empty() && entrants_.size() == 2 && sound_[0]->layout == Layout::indexed &&
-        sound_[1]->layout == Layout::single && sound_[0]->encoding == sound_[1]->encoding)
-      guess_ = sound_[0];
-    return;
+    return guess_later_save(*sound_[0], *sound_[1]);
   }
   for (const Entrant& entrant : entrants_) {
-    if (entrant.flaw.empty() || !may_be_the_real_one(*entrant.set, **best)) continue;
+    if (entrant.flaw.empty()) continue;
+    const WeightSet& broken = *entrant.set;
+    const bool differs = may_be_the_real_one(broken, **best);
+    // A fine-tune may share much with its base, so what is left of a file that now fails to load cannot vouch for the
+    // rest.
+    if (!differs && (broken.is_intact() || !context_.readers(broken).has_target)) continue;
     doubt_ = fmt::format("The weights that you want may be those of {}, so keeping {} is your choice.",
-                         describe(*entrant.set), describe(**best));
+                         describe(broken), describe(**best));
+    if (differs && covers(**best, broken)) guess_later_save(**best, broken);
+    if (!differs && entrants_.size() == 2 && context_.options.keep.empty()) {
+      guess_ = *best;
+      assumption_ = fmt::format("what is lost of {} was the same as in {}", describe(broken), describe(**best));
+    }
     return;
   }
   winner_ = *best;
@@ -176,7 +180,7 @@ void Contest::conclude(Finding& finding) const {
   finding.details.push_back(doubt_);
   if (guess_ != nullptr) {
     finding.fix = keeping(*guess_);
-    finding.fix->guess = "the shards are the later save, since saving whole would have deleted them";
+    finding.fix->guess = assumption_;
   }
   for (const WeightSet* set : sound_) finding.choices.push_back(set->name());
   finding.blocks_repair = true;

@@ -33,6 +33,7 @@ class Contest {
 
   void find_relative_flaws();
   void decide();
+  void guess_later_save(const WeightSet& shards, const WeightSet& single);
   [[nodiscard]] bool covers(const WeightSet& larger, const WeightSet& smaller) const;
   [[nodiscard]] bool may_be_the_real_one(const WeightSet& broken, const WeightSet& sound) const;
   [[nodiscard]] Fix keeping(const WeightSet& kept) const;
@@ -44,10 +45,14 @@ class Contest {
   const WeightSet* guess_ = nullptr;
   bool is_redundancy_ = false;
   std::string doubt_;
+  std::string assumption_;  // behind the guess
 };
 
 // Whether --keep names a file of this set.
 inline bool is_kept(const Context& context, const WeightSet& set) { return set.holds_file(context.options.keep); }
+
+// The tensors whose values can be read and are not placeholders.
+std::vector<const Tensor*> real_tensors(const Context& context, const WeightSet& set);
 
 // The tensors of a set, other than placeholders, that another set does not name.
 Strings names_of_its_own(const Context& context, const WeightSet& set, const WeightSet& other);

@@ -1,5 +1,6 @@
 #include "soundness.hpp"
 
+#include <nlohmann/json.hpp>
 #include <unordered_set>
 
 #include "ckpt_doctor/loaders/module_names.hpp"
@@ -40,6 +41,13 @@ bool is_rank_share(const Shape& stored, const Shape& expected) {
 }
 
 }  // namespace
+
+bool architecture_wants(const Context& context, const WeightSet& set, const Strings& names) {
+  const Audit audit = context.audit_renamed(set, names);
+  if (is_decided(audit)) return audit.missing.empty();
+  // Without code of its own, the folder can only be loaded as its model type.
+  return !context.checkpoint.config().contains("auto_map") && is_complete(context.audit_by_model_type(set, names));
+}
 
 std::vector<const Tensor*> placeholders(const Context& context, const WeightSet& set) {
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();

@@ -13,6 +13,9 @@ inline bool is_decided(const Audit& audit) { return audit.undecided.empty(); }
 // Whether the architecture is known and the set lacks nothing that it needs.
 inline bool is_complete(const Audit& audit) { return is_decided(audit) && audit.missing.empty(); }
 
+// Positive evidence for a renaming: the class, or else the model type's own, has all that it needs under these names.
+bool architecture_wants(const Context& context, const WeightSet& set, const Strings& names);
+
 // Weights that stand as [0], or as [1] throughout, in place of their values.
 std::vector<const Tensor*> placeholders(const Context& context, const WeightSet& set);
 

@@ -61,7 +61,9 @@ std::map<std::string, std::string> certain_ties(const Context& context, const We
 }
 
 Strings droppable_aliases(const Context& context, const WeightSet& set, const Strings& names) {
-  if (context.options.keep_tied) return {};
+  // For a class that the table lacks, a flag in the config is no proof that the loader ties the names again.
+  if (context.options.keep_tied || !(is_decided(context.audit(set)) || architecture_wants(context, set, names)))
+    return {};
   const auto tensor_named = [&](const std::string& name) -> const Tensor* {
     const auto place = static_cast<std::size_t>(std::find(names.begin(), names.end(), name) - names.begin());
     return place < names.size() ? context.tensors(set).all()[place] : nullptr;

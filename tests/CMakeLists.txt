@@ -26,7 +26,7 @@ target_link_libraries(test_support PUBLIC ckpt_doctor)
 
 add_suite(units io architecture formats values structure)
 add_suite(repair repair)
-foreach(call close copy_file_range flock fsync linkat pread64 renameat2) # see repair/failing_call.hpp
+foreach(call close copy_file_range flock fstat64 fsync linkat lstat64 pread64 renameat2 stat64) # see repair/failing_call.hpp
   target_link_options(repair_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 add_suite(fixtures fixtures rules)

@@ -11,7 +11,7 @@ _ckpt_doctor_offer() {
 _ckpt_doctor() {
   local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
   local commands="check undo clean explain inspect diff" command="" word flags formats="text json"
-  local loaders="transformers4.39 transformers4 transformers5 peft diffusers vllm llama.cpp mergekit"
+  local loaders="transformers4.39 transformers4 transformers5 peft diffusers vllm llama.cpp mergekit mergekit-lazy"
   COMPREPLY=()
   # bash splits --flag=value into three words.
   if [[ $current == = ]]; then

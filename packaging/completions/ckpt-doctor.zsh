@@ -4,7 +4,7 @@ local program=$words[1] command=${words[2,CURRENT-1][(r)(check|undo|clean|explai
 local context state state_descr line
 local -A opt_args
 local -a specs rules
-local -a loaders=(transformers4.39 transformers4 transformers5 peft diffusers vllm llama.cpp mergekit)
+local -a loaders=(transformers4.39 transformers4 transformers5 peft diffusers vllm llama.cpp mergekit mergekit-lazy)
 local jobs_flag='--jobs=[threads]:count:' recursive='--recursive[also nested checkpoints]'
 
 case $command in

@@ -44,7 +44,10 @@ class LoraConfig {
   [[nodiscard]] bool targets_parameters() const { return !json::find_strings(config_, "/target_parameters").empty(); }
   [[nodiscard]] const Strings& targets() const { return targets_; }
 
-  bool is_untargeted(const std::string& module) {
+  bool is_untargeted(std::string module) {
+    // For a MultiheadAttention, PEFT adapts the output projection of the target by itself.
+    constexpr std::string_view inner = ".base_layer.out_proj";
+    if (module.ends_with(inner)) module.resize(module.size() - inner.size());
     if (target_pattern_) return target_pattern_->matches(module) == false;
     return !targets_.empty() && std::none_of(targets_.begin(), targets_.end(),
                                              [&](const auto& target) { return ends_with_segments(module, target); });
@@ -81,7 +84,7 @@ void check_modules(const WeightSet& adapter, const std::map<std::string, Matrice
       continue;
     } else if (config.is_untargeted(module)) {
       untargeted.push_back(down);
-    } else if (!config.allows_rank(module, down->shape[0])) {
+    } else if (!module.ends_with(".base_layer.out_proj") && !config.allows_rank(module, down->shape[0])) {
       wrong_rank.push_back(down);
     } else if (up->shape.size() == 2 && up->shape[1] != down->shape[0]) {
       wrong_rank.push_back(up);

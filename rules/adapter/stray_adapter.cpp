@@ -21,7 +21,8 @@ void check(const Context& context, Findings& findings) {
   const bool has_config = context.checkpoint.json_file("adapter_config.json") != nullptr;
   if (model == nullptr || (adapter == nullptr && !has_config)) return;
   const std::string file = has_config ? "adapter_config.json" : adapter->name();
-  const bool is_merged_in = model->layout == Layout::single && context.refusing(*model, "unindexed-adapter").has_target;
+  const bool is_merged_in =
+      adapter != nullptr && context.merging(*model, adapter->files.empty() ? file : adapter->files[0].name).has_target;
   Finding& finding = findings.add(has_config || is_merged_in ? Severity::error : Severity::warning, file,
                                   "{} lies beside the full weights in {}", file, model->name());
   finding.details.emplace_back(

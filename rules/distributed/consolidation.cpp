@@ -1,6 +1,9 @@
 #include "distributed/consolidation.hpp"
 
 #include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "rewriting.hpp"
+#include "rivals.hpp"
 #include "soundness.hpp"
 #include "ties.hpp"
 
@@ -15,6 +18,19 @@ std::optional<DType> consolidated_dtype(const Context& context, const Distributi
     if (dtype && can_cast(*dtype) && family != Family::adapter) return dtype;
   }
   return distribution.training_dtype;
+}
+
+// transformers keeps some tensors in float32 whatever the model's dtype, because rounding would ruin them.
+Strings uncast_tensors(const Context& context, const WeightSet& distributed, std::optional<DType> dtype) {
+  if (!dtype || dtype == DType::f32) return {};
+  Strings names = context.options.dtype ? Strings() : distributed.distribution.value().kept_in_float32;
+  const std::string named = json::find_string(context.checkpoint.config(), "/architectures/0").value_or("");
+  const std::string& judged = context.audit(distributed).class_name;
+  const Globs kept{architecture::float32_globs(judged.empty() ? named : judged, dtype == DType::f16)};
+  for (const Tensor* tensor : context.tensors(distributed).all()) {
+    if (tensor->dtype == DType::f32 && kept.match(tensor->name)) names.push_back(tensor->name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -82,21 +98,29 @@ void offer_consolidation(const Context& context, const WeightSet& distributed, F
   Fix fix;
   for (const WeightSet* own : context.checkpoint.candidates(distributed.family)) {
     fix.edits.emplace_back(edit::SetAside{own->id, placeholders(context, *own).empty()});
+    // The final save of a run can be later than its last step's rank files.
+    if (!own->is_intact() && holds_other_values(context, *own, distributed))
+      fix.assume(fmt::format("you want this step, though what is left of {} has other values", describe(*own)));
   }
   const auto dtype = consolidated_dtype(context, distribution, distributed.family);
   fix.edits.emplace_back(edit::Drop{
       distributed.id, droppable_aliases(context, distributed, names_of(context.tensors(distributed).all()))});
-  fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype});
+  fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype, uncast_tensors(context, distributed, dtype)});
   fix.summary = fmt::format("consolidate {} into {}{}safetensors, leaving the rank files as they are",
                             distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
                             dtype ? " " : "");
 
+  if (distribution.lacks_masters)
+    finding.details.emplace_back(
+        "The optimizer's files are absent, so the weights have the precision of the training.");
+  for (const std::string& guess : distribution.guesses) fix.assume(guess);
   if (distribution.is_tag_guessed)
-    fix.guess = fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag);
-  if (distribution.are_shapes_inferred && !is_decided(context.audit(distributed))) {
-    fix.guess = fmt::format("there were no more than {}, which these files do not record",
-                            count_of(distribution.rank_count, "rank"));
-  }
+    fix.assume(fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag));
+  if (distribution.are_shapes_inferred && !is_decided(context.audit(distributed)))
+    fix.assume(fmt::format("there were no more than {}, which these files do not record",
+                           count_of(distribution.rank_count, "rank")));
+  if (const std::string refusal = refused_dtype(context, distributed); !refusal.empty())
+    fix.assume("you can load the result, though " + refusal);
   finding.fix = std::move(fix);
 }
 

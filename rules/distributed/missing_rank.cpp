@@ -38,6 +38,7 @@ Rule rule() {
       .messages = {"Expected * of '*_optim_states.pt'", "No such file or directory*.distcp",
                    "No such file or directory*_states.pt"},
       .check = check,
+      .shows_during_save = true,
   };
 }
 

@@ -18,7 +18,7 @@ void check(const Context& context, Findings& findings) {
   if (!missing_rank_files(context, *ranks).empty()) return;
   offer_consolidation(context, *ranks, finding);
   if (finding.fix && !contains(checkpoint.training_state, recorded->second))
-    finding.fix->guess = fmt::format("you no longer want {}, whose rank files are gone", recorded->second);
+    finding.fix->assume(fmt::format("you no longer want {}, whose rank files are gone", recorded->second));
 }
 
 }  // namespace

@@ -28,8 +28,9 @@ Rule rule() {
           "FSDP save the final model with `FULL_STATE_DICT`.",
       .repair =
           "The tensors are put together into safetensors, in shards of 5 GB, with the dtype of `--dtype`, else of "
-          "the config, else of the training. A PEFT run yields its adapter. The rank files stay as they are, so "
-          "training can resume.",
+          "the config, else of the training. What the class or the run keeps in float32 stays so. A PEFT run yields "
+          "the adapter that PEFT would save. Choosing among several models or adapters in one save is unsafe. The rank "
+          "files stay as they are, so training can resume.",
       .messages = {"no file named*found in directory", "use zero_to_fp32.py to recover weights"},
       .check = check,
   };

@@ -1,5 +1,6 @@
 #include "files/defects.hpp"
 
+#include "ckpt_doctor/loaders/name_tables.hpp"
 #include "distributed/consolidation.hpp"
 #include "rewriting.hpp"
 
@@ -10,6 +11,16 @@ namespace {
 // Whether a file stops the consolidation of a folder that has no other weights.
 bool holds_only_weights(const Context& context, const WeightSet& ranks, const WeightFile& file) {
   return ranks.distribution && ranks.distribution->refusal.starts_with(file.name) && !has_own_weights(context, ranks);
+}
+
+Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::string& name) {
+  if (name_tables().other_tokenizer_files.match(name)) {
+    // tokenizer.json takes the place of the other vocabulary files, except for slow tokenizers and llama.cpp.
+    const bool is_spare = !name.starts_with("chat_template") && checkpoint.json_file("tokenizer.json") != nullptr;
+    return is_spare ? Severity::warning : Severity::error;
+  }
+  const bool is_alternative = (name_tables().unread_format(name) || name.ends_with(".bin")) && !checkpoint.sets.empty();
+  return is_alternative ? Severity::warning : Severity::error;
 }
 
 }  // namespace
@@ -49,6 +60,12 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
     finding.blocks_repair = finding.blocks_repair && decides_model;
     complete(finding);
   });
+  for (const auto& [name, defect] : context.checkpoint.other_defects) {
+    if (defect.kind != kind) continue;
+    Finding& finding = report(name, defect, severity_of_other_defect(context.checkpoint, name));
+    finding.blocks_repair = finding.blocks_repair && !name_tables().other_tokenizer_files.match(name);
+    complete(finding);
+  }
   const WeightSet* ranks = distributed_set(context.checkpoint);
   for (const WeightFile& file : context.checkpoint.other_pickles) {
     const Defect* defect = file.defect(kind);

@@ -40,6 +40,7 @@ Rule rule() {
       .messages = {"is not a valid JSON file", "JSONDecodeError", "Unexpected UTF-8 BOM",
                    "can't decode byte 0xff in position 0"},
       .check = check,
+      .shows_during_save = true,
   };
 }
 

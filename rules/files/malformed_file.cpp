@@ -30,6 +30,7 @@ Rule rule() {
       .messages = {"header too large", "HeaderTooLarge", "header too small", "HeaderTooSmall", "invalid JSON in header",
                    "InvalidHeader", "invalid load key, '<'", "Unsupported operand 60", "Ran out of input"},
       .check = check,
+      .shows_during_save = true,
   };
 }
 

@@ -10,7 +10,7 @@ void check(const Context& context, Findings& findings) {
     finding.blocks_repair = false;
     finding.help = fmt::format(
         "git lfs install && git lfs track {} && git add .gitattributes && git add --renormalize {}",
-        shell_quote("*." + std::string(last_segment(name))), shell_quote(join_path(context.checkpoint.folder, name)));
+        shell_quote("*." + std::string(last_segment(name))), shell_path(join_path(context.checkpoint.folder, name)));
   }
 }
 

@@ -27,6 +27,7 @@ Rule rule() {
                    "incomplete metadata, file not fully covered", "invalid header length", "unexpected EOF, expected",
                    "pickle data was truncated", "unexpected pos * vs"},
       .check = check,
+      .shows_during_save = true,
   };
 }
 

@@ -1,24 +1,33 @@
+#include <unordered_set>
+
 #include "ckpt_doctor/engine/rule.hpp"
 #include "ckpt_doctor/loaders/module_names.hpp"
 #include "ckpt_doctor/values/compare.hpp"
+#include "layout/globbing.hpp"
 #include "rivals.hpp"
 #include "soundness.hpp"
 
 namespace ckpt_doctor::rules::conflicting_weights {
 namespace {
 
+const Tensor* find_unwrapped(const TensorLookup& known, const std::string& name) {
+  for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere}) {
+    if (const Tensor* tensor = may_be_wrapped(name) ? known.find(without_wrappers(name, how)) : nullptr) return tensor;
+  }
+  // A wrapper class may hold the model under any attribute, but an average or a reference is meant to differ.
+  const std::string bare = without_wrappers(name, Unwrapping::everywhere);
+  const std::string_view attribute = first_segment(bare);
+  return attribute == bare || likelihood_of_model(attribute) == 0 ? nullptr
+                                                                  : known.find(bare.substr(attribute.size() + 1));
+}
+
 // A pickle that torch.save wrote from a wrapped model holds the same weights under longer names.
 std::vector<TensorPair> counterparts(const Context& context, const WeightSet& loaded, const WeightSet& pickle) {
   std::vector<TensorPair> pairs = context.pairs(loaded, pickle);
   const TensorLookup& known = context.tensors(loaded);
   for (const Tensor* tensor : context.tensors(pickle).all()) {
-    if (!may_be_wrapped(tensor->name) || known.contains(tensor->name)) continue;
-    for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere}) {
-      if (const Tensor* counterpart = known.find(without_wrappers(tensor->name, how))) {
-        pairs.emplace_back(counterpart, tensor);
-        break;
-      }
-    }
+    if (known.contains(tensor->name)) continue;
+    if (const Tensor* counterpart = find_unwrapped(known, tensor->name)) pairs.emplace_back(counterpart, tensor);
   }
   return pairs;
 }
@@ -62,32 +71,37 @@ void check_pickle(const Context& context, const WeightSet& loaded, const WeightS
   }
 }
 
-// Without an index, some loaders read every file that matches their pattern.
-void check_merged_variants(const Context& context, const WeightSet& loaded, Findings& findings) {
-  const Audience audience = context.readers(loaded, [&](const Loader& loader) {
-    return context.is_target(loader) && contains(loader.refuses, "unindexed-variant");
-  });
-  if (loaded.layout != Layout::single || audience.empty()) return;
-  for (const WeightSet& set : context.checkpoint.sets) {
-    if (set.family != loaded.family || set.final_encoding() != loaded.final_encoding() || set.variant.empty() ||
-        &set == &loaded)
-      continue;
-    Finding& finding = findings.add(Severity::error, set.name(), "the {} variant is loaded on top of {} by {}",
-                                    set.variant, loaded.name(), audience.text());
-    finding.blocks_repair = false;
-    finding.help =
-        "your targets want opposite repairs: transformers needs the variant in this folder, and these need it gone; "
-        "keep two folders";
-  }
+// A save or a copy that stopped may be the later weights, and the user must know that those are lost.
+void check_cut_pickle(const Context& context, const WeightSet& loaded, const WeightSet& pickle, Findings& findings) {
+  if (pickle.is_intact() || !flaw_of(context, loaded).empty()) return;
+  const std::vector<const Tensor*> real = real_tensors(context, pickle);
+  const std::unordered_set<const Tensor*> readable(real.begin(), real.end());
+  const std::vector<TensorPair> pairs = counterparts(context, loaded, pickle);
+  const auto differs = [&](const TensorPair& pair) {
+    return readable.contains(pair.second) && info(pair.first->dtype).is_float &&
+           samples_differ(*pair.first, *pair.second);
+  };
+  if (std::none_of(pairs.begin(), pairs.end(), differs)) return;
+  Finding& finding = findings.add(Severity::error, pickle.name(), "{} is incomplete, and holds other weights than {}",
+                                  pickle.name(), loaded.name());
+  finding.details.push_back(fmt::format("{} is the one loaded by {}, and may be the base of a fine-tune that is cut.",
+                                        loaded.name(), context.readers(loaded).text()));
+  finding.help = fmt::format("if {} is the model, copy it again", describe(pickle));
+  finding.choices = {loaded.name()};
+  if (is_kept(context, loaded))
+    finding.fix = Fix{fmt::format("set {} aside", describe(pickle)), {edit::SetAside{pickle.id, true}}};
 }
 
 void check(const Context& context, Findings& findings) {
   for (const WeightSet* loaded : context.primary_sets()) {
-    check_merged_variants(context, *loaded, findings);
+    check_merged_files(context, *loaded, findings);
+    if (loaded->family == Family::transformers) check_mistral_copy(context, *loaded, findings);
     const auto rivals = Contest::rivals_among(context.checkpoint, loaded->family, Encoding::safetensors);
     if (rivals != std::vector{loaded} || loaded->family == Family::standalone) continue;
-    for (const WeightSet* pickle : Contest::rivals_among(context.checkpoint, loaded->family, Encoding::pickle))
+    for (const WeightSet* pickle : Contest::rivals_among(context.checkpoint, loaded->family, Encoding::pickle)) {
       check_pickle(context, *loaded, *pickle, findings);
+      check_cut_pickle(context, *loaded, *pickle, findings);
+    }
   }
 }
 
@@ -101,8 +115,9 @@ Rule rule() {
       .explanation =
           "Loaders take the safetensors without a word, though the pickle may be the later save. A few samples of "
           "each tensor are compared, or all values under `--deep`; a difference that rounding to another dtype "
-          "explains does not count. The rule also reports files that a target without an index would merge into "
-          "the model.",
+          "explains does not count. The rule also reports files that a target without an index would merge into the "
+          "model, and a Mistral `consolidated.safetensors` that vLLM would load in its place, if that is not the same "
+          "model.",
       .cause =
           "Saving as `.bin` does not delete the safetensors of an earlier save, nor the other way round. Save "
           "into an empty folder.",

@@ -8,7 +8,8 @@ namespace {
 void check(const Context& context, Findings& findings) {
   const std::vector<WeightSet>& sets = context.checkpoint.sets;
   for (const WeightSet& set : sets) {
-    if (set.layout != Layout::loose_shards || !set.absent_files().empty()) continue;
+    // PEFT reads no index, so no-weights joins an adapter's shards.
+    if (set.layout != Layout::loose_shards || !set.absent_files().empty() || set.family == Family::adapter) continue;
     const auto competes = [&](const WeightSet& other) {
       return &other != &set && other.family == set.family && other.encoding == set.encoding &&
              other.variant == set.variant && !other.distribution &&
@@ -41,6 +42,7 @@ Rule rule() {
       .repair = "The index is built from the shards' headers, when every shard of the series is there and sound.",
       .messages = {"no file named*found in directory", "does not appear to have a file named"},
       .check = check,
+      .shows_during_save = true,
   };
 }
 

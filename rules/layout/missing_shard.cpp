@@ -15,7 +15,9 @@ bool is_leftover(const Context& context, const WeightSet& set) {
     return is_unknown(*other) || flaw_of(context, *other).empty();
   };
   return std::any_of(rivals.begin(), rivals.end(), may_be_model) ||
-         (primary != nullptr && primary->encoding < set.encoding);
+         (primary != nullptr && primary->encoding < set.encoding) ||
+         (primary != nullptr && primary->encoding > set.encoding && primary->variant.empty() && may_be_model(primary) &&
+          rivals.empty());
 }
 
 void check(const Context& context, Findings& findings) {
@@ -37,7 +39,7 @@ void check(const Context& context, Findings& findings) {
       finding.details.push_back(
           fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"), summarize_names(finding.tensors)));
     }
-    finding.help = context.checkpoint.staged ? "git add " + shell_quote(join_path(context.checkpoint.folder, absent[0]))
+    finding.help = context.checkpoint.staged ? "git add " + shell_path(join_path(context.checkpoint.folder, absent[0]))
                                              : "copy or download what is absent";
   }
 }
@@ -58,6 +60,7 @@ Rule rule() {
       .messages = {"No such file or directory*-of-0*.safetensors", "No such file or directory*-of-0*.bin",
                    "does not appear to have files named"},
       .check = check,
+      .shows_during_save = true,
   };
 }
 

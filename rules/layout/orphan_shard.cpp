@@ -8,7 +8,8 @@ namespace {
 void check_whole_series(const Context& context, const WeightSet& loose, const std::vector<const WeightSet*>& rivals,
                         Findings& findings) {
   const Contest contest(context, rivals);
-  const bool is_leftover = contest.winner() != nullptr && contest.winner()->layout != Layout::loose_shards;
+  const bool is_leftover = contest.winner() != nullptr && contest.winner()->layout != Layout::loose_shards &&
+                           !context.merging(*contest.winner(), loose.name()).has_target;
   Finding& finding = findings.add(is_leftover ? Severity::warning : Severity::error, loose.name(),
                                   "{} begins a whole series of {} that no index names", loose.name(),
                                   count_of(loose.files.size(), "shard"));
@@ -19,6 +20,13 @@ void check_part_of_series(const Context& context, const WeightSet& loose, const 
   const Strings files = loose.present_files();
   Finding& finding =
       findings.add(Severity::warning, loose.name(), "{}: in no index, and part of another save", listing(files, 2));
+  // A loader that globs takes any safetensors before a pickle.
+  const Audience misled =
+      model.encoding == loose.encoding ? context.merging(model, loose.name()) : context.readers(loose);
+  if (misled.has_target) {
+    finding.severity = Severity::error;
+    finding.details.push_back(fmt::format("It is loaded as part of the model by {}.", misled.text()));
+  }
   finding.tensors = names_of_its_own(context, loose, model);
   if (!finding.tensors.empty()) {
     finding.details.push_back("This may be the only copy of " + summarize_names(finding.tensors));
@@ -27,6 +35,10 @@ void check_part_of_series(const Context& context, const WeightSet& loose, const 
     finding.details.push_back(fmt::format("Every name in it is also in {}.", describe(model)));
     finding.fix = Fix{fmt::format("set {} aside", listing(files, 2)),
                       {edit::SetAside{loose.id, holds_other_values(context, loose, model)}}};
+    // Safetensors are usually the later save, so this may be all that has arrived of it.
+    if (loose.encoding < model.encoding && holds_other_values(context, loose, model))
+      finding.fix->assume(
+          fmt::format("{} is the model, though this part of another save has other values", describe(model)));
   }
 }
 
@@ -39,7 +51,7 @@ void check(const Context& context, Findings& findings) {
       if (rivals.size() > 1) check_whole_series(context, set, rivals, findings);
     } else if (rivals.size() == 1) {
       check_part_of_series(context, set, *rivals[0], findings);
-    } else if (rivals.empty() && primary != nullptr && primary->encoding < set.encoding) {
+    } else if (rivals.empty() && primary != nullptr && primary->encoding != set.encoding && primary->variant.empty()) {
       check_part_of_series(context, set, *primary, findings);
     }
   }

@@ -59,7 +59,8 @@ Rule rule() {
       .repair =
           "The broken or redundant set is set aside, which may be the shards. Two complete sets that differ need "
           "a choice: `--keep FILE`, or `--unsafe-fixes`, which keeps the shards, because saving whole would have "
-          "deleted them.",
+          "deleted them. A cut file that a target loads is never set aside unasked: the weights that would load in its "
+          "place may be the base of a fine-tune.",
       .messages = {"Trying to set a tensor of shape torch.Size([0])", "copying a param with shape torch.Size([0])"},
       .check = check,
   };

@@ -4,6 +4,7 @@
 #include "ckpt_doctor/formats/json.hpp"
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
+#include "model/rope.hpp"
 #include "model/versions.hpp"
 #include "soundness.hpp"
 
@@ -50,14 +51,20 @@ void check_quantization(const Context& context, const WeightSet& model, Findings
                    "config.json says that the model is quantized with {}, and every weight is a plain float", method);
   finding.blocks_repair = false;
   finding.fix = Fix{"remove quantization_config", {edit::SetJson{"config.json", "/quantization_config", std::nullopt}}};
+  if (!is_complete(context.audit(model)))
+    finding.fix->assume("the weights are whole floats, and not packed into a float type");
 }
 
 void check_layer_types(const Context& context, const std::string& level, Findings& findings) {
   const Json* types = json::find(context.checkpoint.config(), level + "/layer_types");
   const auto layers = json::find_unsigned(context.checkpoint.config(), level + "/num_hidden_layers");
   if (types == nullptr || !types->is_array() || !layers || types->size() == *layers) return;
-  // Only the attention kinds that transformers validates come one to a layer; other models give the field other uses.
-  if (!json::find_string(*types, "/0").value_or("").ends_with("_attention")) return;
+  // Only the kinds that transformers validates come one to a layer; other models give the field other uses.
+  const Strings kinds = json::find_strings(context.checkpoint.config(), level + "/layer_types");
+  const auto is_known = [](const std::string& kind) {
+    return kind.ends_with("_attention") || contains(name_tables().layer_kinds, kind);
+  };
+  if (kinds.empty() || !std::all_of(kinds.begin(), kinds.end(), is_known)) return;
   const bool is_own_code = context.checkpoint.config().contains("auto_map");
   Finding& finding =
       findings.add(is_own_code ? Severity::warning : Severity::error, "config.json",
@@ -65,32 +72,6 @@ void check_layer_types(const Context& context, const std::string& level, Finding
   finding.blocks_repair = false;
   finding.help =
       "give layer_types one entry for each layer; after a merge or pruning, those of the layers that were kept";
-}
-
-void check_rope(const Context& context, const std::string& level, Findings& findings) {
-  const Json& config = context.checkpoint.config();
-  const Json* parameters = json::find(config, level + "/rope_parameters");
-  if (parameters == nullptr || !parameters->is_object() ||
-      !is_decided(context.audit(*context.model(), Version::transformers4)))
-    return;
-  const Json* theta = json::find(*parameters, "/rope_theta");
-  const bool is_scaled = json::find_string(*parameters, "/rope_type").value_or("default") != "default";
-  std::vector<Edit> edits;
-  if (theta != nullptr && theta->is_number() && *theta != 10000 &&
-      json::find(config, level + "/rope_theta") == nullptr) {
-    edits.emplace_back(edit::SetJson{"config.json", level + "/rope_theta", theta->dump()});
-  }
-  if (is_scaled && json::find(config, level + "/rope_scaling") == nullptr) {
-    // With its rope_theta, because transformers 5 lets rope_scaling replace rope_parameters.
-    edits.emplace_back(edit::SetJson{"config.json", level + "/rope_scaling", parameters->dump()});
-  }
-  if (edits.empty()) return;
-  Finding& finding =
-      findings.add(severity_under(context, Version::transformers4), "config.json",
-                   "transformers 4 ignores rope_parameters, and silently uses its default RoPE settings");
-  finding.blocks_repair = false;
-  finding.fix = Fix{"repeat them as rope_theta and rope_scaling", std::move(edits)};
-  if (finding.severity == Severity::note) finding.help = "pass --target transformers4 to have this repaired";
 }
 
 void check_size(const Context& context, const WeightSet& model, Findings& findings) {
@@ -106,10 +87,8 @@ void check(const Context& context, Findings& findings) {
   check_size(context, *model, findings);
   check_class_name(context, *model, findings);
   check_quantization(context, *model, findings);
-  for (const char* level : {"", "/text_config"}) {
-    check_layer_types(context, level, findings);
-    check_rope(context, level, findings);
-  }
+  for (const char* level : {"", "/text_config"}) check_layer_types(context, level, findings);
+  check_rope(context, findings);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <unordered_set>
 
 #include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
 #include "model/siblings.hpp"
 #include "model/versions.hpp"
 
@@ -19,10 +20,14 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
     if (!findings.ignores(missing.name) && !opaque.contains(missing.name)) names.push_back(missing.name);
   }
   if (names.empty()) return false;
-  Finding& finding = findings.add(severity_under(context, version), model.name(), "{} that {} needs{} {} not stored",
-                                  count_of(names.size(), "tensor"), audit.class_name, qualifier(context, version),
-                                  names.size() == 1 ? "is" : "are");
+  const bool is_for_training = std::all_of(names.begin(), names.end(), [](const std::string& name) {
+    return name_tables().used_only_in_training.match(name);
+  });
+  Finding& finding = findings.add(is_for_training ? Severity::note : severity_under(context, version), model.name(),
+                                  "{} that {} needs{} {} not stored", count_of(names.size(), "tensor"),
+                                  audit.class_name, qualifier(context, version), names.size() == 1 ? "is" : "are");
   finding.details = {summarize_names(names), "transformers fills in random values, and only logs it."};
+  if (is_for_training) finding.details.emplace_back("Only training uses that, so inference is not affected.");
   finding.tensors = std::move(names);
   return true;
 }
@@ -58,7 +63,8 @@ Rule rule() {
       .explanation =
           "transformers gives it random values and says so only in a log line. The expected tensors come from a "
           "table of its architectures. For an unknown one, gaps in the numbering of layers or experts and a layer "
-          "that lacks what its siblings have are warnings.",
+          "that lacks what its siblings have are warnings. A tensor that only training uses, such as wav2vec2's mask "
+          "embedding, is a note.",
       .cause =
           "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",

@@ -52,6 +52,8 @@ void find_outlier(std::string_view prefix, const Series& series, OddSiblings& od
   const Member& last = series.rbegin()->second;
   const Member& second = std::next(series.begin())->second;
   const Member& usual = is_alike(first, second) || is_alike(first, last) ? first : second;
+  // A plain stack of linear layers, such as a box predictor, ends in another width.
+  if (usual.size() < 3) return;
   const auto is_unusual = [&](const auto& member) { return !is_alike(usual, member.second); };
   if (std::count_if(series.begin(), series.end(), is_unusual) != 1) return;
   const auto& [number, outlier] = *std::find_if(series.begin(), series.end(), is_unusual);

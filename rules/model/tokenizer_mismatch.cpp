@@ -40,11 +40,15 @@ void check(const Context& context, Findings& findings) {
     return token.id < embedding->shape[0] || is_media_placeholder(token) || !seen.insert(token.id).second;
   });
   if (tokens.empty()) return;
+  // BART's summarisers were published without a row for the token that only their pretraining used.
+  const std::string& class_name = context.audit(*model).class_name;
+  const bool is_idle_mask = tokens.size() == 1 && is_one_of(tokens[0].text, {"<mask>", "[MASK]"}) &&
+                            !class_name.empty() && !has(class_name, "MaskedLM") && !has(class_name, "PreTraining");
   Strings shown;
   for (const Token& token : tokens) shown.push_back(fmt::format("{} ({})", token.text.substr(0, 40), token.id));
-  Finding& finding =
-      findings.add(Severity::error, tokens[0].file, "{} has token ids up to {}, and the embedding has {}",
-                   tokens[0].file, *seen.rbegin(), count_of(embedding->shape[0], "row"));
+  Finding& finding = findings.add(is_idle_mask ? Severity::note : Severity::error, tokens[0].file,
+                                  "{} has token ids up to {}, and the embedding has {}", tokens[0].file, *seen.rbegin(),
+                                  count_of(embedding->shape[0], "row"));
   finding.blocks_repair = false;
   finding.tensors = {embedding->name};
   finding.details.push_back("Without a row: " + listing(shown));
@@ -63,7 +67,7 @@ Rule rule() {
       .explanation =
           "The model loads, and fails with an index error or a device-side assert once such a token occurs. More "
           "rows than tokens is padding, and fine. Placeholders for images, video and audio are replaced before "
-          "the look-up, and are not counted.",
+          "the look-up, and are not counted. A mask token alone is a note, unless the model is one that fills masks.",
       .cause =
           "Tokens were added without calling `model.resize_token_embeddings(len(tokenizer))`, or the tokenizer is "
           "another model's.",

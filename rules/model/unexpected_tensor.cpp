@@ -1,4 +1,5 @@
 #include "ckpt_doctor/engine/rule.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
 #include "model/versions.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
@@ -11,7 +12,8 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   for (const architecture::Unexpected& extra : audit.unexpected) {
     const Tensor& tensor = *context.tensors(model).all()[extra.stored];
     // An empty tensor is a marker, and holds nothing that could be lost.
-    const bool is_skipped = extra.skipped_by_loader || tensor.element_count() == 0;
+    const bool is_skipped =
+        extra.skipped_by_loader || tensor.element_count() == 0 || name_tables().pretraining_parts.match(tensor.name);
     if (is_skipped == are_skipped && !findings.ignores(tensor.name)) names.push_back(tensor.name);
   }
   if (names.empty()) return false;
@@ -22,6 +24,11 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
                                  "{} has no place for {}{}", audit.class_name, count, qualifier(context, version));
   finding.details.push_back(summarize_names(names));
   if (!are_skipped) finding.details.emplace_back("transformers leaves that out of the model, and only logs it.");
+  if (const Audience strict = context.refusing(model, "unexpected-tensor");
+      !are_skipped && version == context.writer() && strict.has_target) {
+    finding.severity = Severity::error;
+    finding.details.push_back("Refused by " + strict.text() + ".");
+  }
   finding.tensors = std::move(names);
   return true;
 }
@@ -45,8 +52,9 @@ Rule rule() {
       .stage = Stage::model,
       .summary = "A tensor is stored that the architecture has no place for.",
       .explanation =
-          "transformers ignores it, which loses whatever was trained into it, and vLLM fails on it. Old buffers "
-          "and multi-token-prediction layers, which loaders skip on purpose, are a note.",
+          "transformers ignores it, which loses whatever was trained into it, and vLLM fails on it. Old buffers, "
+          "multi-token-prediction layers, and the pooler and heads of BERT's pretraining, which loaders skip on "
+          "purpose, are a note.",
       .cause =
           "The config names another class or fewer layers than were trained, or leaves a switch such as "
           "`attention_bias` off; or a custom head was saved with the model.",

@@ -31,6 +31,8 @@ void check(const Context& context, Findings& findings) {
     if (std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return trips_lazy_reader(*tensor); })) {
       note_refusal(context, *set, "pickled-gaps-or-scalars", "Its scalars, booleans or sliced views", finding);
     }
+    if (const std::string refusal = refused_dtype(context, *set); !refusal.empty())
+      finding.details.push_back(fmt::format("It is not converted, because {}.", refusal));
     finding.fix = conversion(context, *set);
     if (finding.fix && set->family != Family::standalone)
       finding.help =
@@ -54,7 +56,9 @@ Rule rule() {
           "tensors. Save with `save_pretrained` and its defaults.",
       .repair =
           "The weights are converted to safetensors, shards and index included, after their CRCs are verified. "
-          "Code that opens the `.bin` by name must change.",
+          "Code that opens the `.bin` by name must change, so the fix is unsafe unless a config names a library that "
+          "finds "
+          "safetensors. A pickle with a dtype that a target refuses in safetensors, such as complex64, stays.",
       .messages = {"we now require users to upgrade torch to at least v2.6", "CVE-2025-32434"},
       .check = check,
   };

@@ -14,7 +14,10 @@ void check(const Context& context, Findings& findings) {
       std::stable_partition(entries.begin(), entries.end(),
                             [](const auto& entry) { return entry.kind == OpaqueEntry::Kind::unusable; });
       const OpaqueEntry& worst = entries[0];
-      const Severity severity = worst.kind == OpaqueEntry::Kind::unusable ? Severity::error : Severity::warning;
+      // Whoever opens a lone file by its name may well expect what it holds.
+      const Severity severity = worst.kind == OpaqueEntry::Kind::unusable && set->family != Family::standalone
+                                    ? Severity::error
+                                    : Severity::warning;
       Finding& finding = findings.add(severity, file.name, "{} {} {}, and cannot be converted", file.name,
                                       worst.name.empty() ? "is" : "holds", worst.what);
       if (!is_known_to_run_code(file))
@@ -40,7 +43,8 @@ Rule rule() {
       .explanation =
           "Sparse, quantized and meta tensors, TorchScript and whole pickled modules are no state dict that a "
           "loader can use, and are errors. Entries such as complex128 tensors or plain Python values may load, "
-          "and are warnings. Either way the file is not converted, since that would drop them.",
+          "and are warnings. Either way the file is not converted, since that would drop them. A file that is named "
+          "directly and holds no state dict is only noted as unchecked.",
       .cause =
           "`torch.save(model)` was called instead of `torch.save(model.state_dict())`, or the model was still on "
           "the meta device, or was pruned or quantized in place. Save a state dict of dense tensors.",

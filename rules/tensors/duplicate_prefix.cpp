@@ -85,6 +85,8 @@ void offer_fix(const Context& context, const WeightSet& set, Unwrapped unwrapped
   std::string summary = fmt::format("drop {}", count_of(drop.names.size(), "duplicate"));
   if (!unwrapped.moved.empty()) summary += ", and take the prefix off " + listing(unwrapped.moved, 2);
   finding.fix = renaming(context, set, summary, {drop, *rename});
+  if (finding.fix && !is_decided(context.audit(set)) && !architecture_wants(context, set, unwrapped.names))
+    finding.fix->assume("the model that loads this is the plain one, and does not need the names that go");
   finding.help =
       unwrapped.moved.empty()
           ? "only aliases are dropped, so the wrapper class still loads the result with safetensors.torch.load_model"
@@ -144,13 +146,20 @@ void check_doubled(const Context& context, const WeightSet& set, Findings& findi
   // `model.model.` is real in some architectures, and wrapper-prefix deals with it where the table can tell.
   const Audit& audit = context.audit(set);
   if (attribute == "model" || 4 * wrapped.size() < 3 * tensors.size()) return;
-  if (audit.matched > 0 && context.audit_renamed(set, names).matched <= audit.matched) return;
-  Finding& finding = findings.add(Severity::error, set.name(), "{}: {} start with `{}`", describe(set),
-                                  count_of(wrapped.size(), "name"), doubled);
+  const bool is_shown = context.audit_renamed(set, names).matched > audit.matched ||
+                        (!is_decided(audit) && architecture_wants(context, set, names));
+  // Stable Diffusion's safety checker has a CLIP tower as `vision_model`, which has a `vision_model` of its own.
+  if (!is_shown && (is_decided(audit) || wrapped.size() < tensors.size())) return;
+
+  Finding& finding = findings.add(is_shown ? Severity::error : Severity::warning, set.name(), "{}: {} start with `{}`",
+                                  describe(set), count_of(wrapped.size(), "name"), doubled);
   finding.tensors = wrapped;
-  finding.details.emplace_back("Loaders find none of them, and leave the model at its initial values.");
+  finding.details.emplace_back(is_shown ? "Loaders find none of them, and leave the model at its initial values."
+                                        : "A model that was wrapped twice looks like that, and so can a sound one.");
   if (const auto rename = rename_to(context, set, names))
     finding.fix = renaming(context, set, "take the prefix off", {*rename});
+  if (finding.fix && !is_shown)
+    finding.fix->assume(fmt::format("the model that loads this has no part named `{}`", attribute));
   finding.help = "names change, so the wrapper class will not load the result; the plain model will";
 }
 
@@ -203,7 +212,8 @@ Rule rule() {
           "head apart, or make the second attribute a property.",
       .repair =
           "A twin is dropped only if it is the same storage or the same bytes. A name found only under the "
-          "wrapper loses the prefix, and one outside it stays.",
+          "wrapper loses the prefix, and one outside it stays. The fix is safe only where the table of architectures "
+          "shows that the class wants the result.",
       .check = check,
       .recognises = recognises,
   };

@@ -4,63 +4,10 @@
 #include "ckpt_doctor/loaders/module_names.hpp"
 #include "rewriting.hpp"
 #include "soundness.hpp"
+#include "unwrapping.hpp"
 
 namespace ckpt_doctor::rules::wrapper_prefix {
 namespace {
-
-Strings unwrapped(const Strings& names, Unwrapping how) {
-  Strings result;
-  for (const std::string& name : names) result.push_back(without_wrappers(name, how));
-  return result;
-}
-
-// The names without the first segment that most of them share, such as Lightning's `model.`.
-Strings without_common_start(Strings names) {
-  const std::string prefix = std::string(first_segment(names[names.size() / 2])) + ".";
-  for (std::string& name : names) {
-    if (name.starts_with(prefix) && name.size() > prefix.size()) name.erase(0, prefix.size());
-  }
-  return names;
-}
-
-// Whether the names start like `lm.lm.`, which is duplicate-prefix's to report.
-bool start_doubled(const Strings& names) {
-  const auto segments = split(names[names.size() / 2], '.');
-  return segments.size() > 2 && segments[0] == segments[1] && segments[0] != "model";
-}
-
-// Without an architecture, a doubtful segment is a wrapper's only at the start of all names but an added head's.
-Strings guess_names(const Strings& names) {
-  Strings certain = unwrapped(names, Unwrapping::certain);
-  Strings leading = unwrapped(names, Unwrapping::leading);
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (leading[i] == certain[i] && first_segment(certain[i]) != "v_head") return certain;
-  }
-  return leading;
-}
-
-// The spelling of which the architecture takes the most; the least changed one of those that do equally well.
-Strings best_names(const Context& context, const WeightSet& set) {
-  const Strings names = names_of(context.tensors(set).all());
-  if (!is_decided(context.audit(set))) return guess_names(names);
-  std::vector<Strings> spellings{names};
-  for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere})
-    spellings.push_back(unwrapped(names, how));
-  if (!context.audit(set).missing.empty() && !start_doubled(spellings.back())) {
-    for (int depth = 0; depth < 2; ++depth) spellings.push_back(without_common_start(spellings.back()));
-  }
-  spellings.erase(std::unique(spellings.begin(), spellings.end()), spellings.end());
-  std::size_t best = 0;
-  std::size_t most = 0;
-  for (std::size_t i = 0; i < spellings.size(); ++i) {
-    const std::size_t taken = context.audit_renamed(set, spellings[i]).matched;
-    if (taken > most) {
-      best = i;
-      most = taken;
-    }
-  }
-  return most > 0 ? spellings[best] : guess_names(names);
-}
 
 Strings removed_segments(const Strings& before, const Strings& after) {
   std::set<std::string> segments;
@@ -84,7 +31,7 @@ Strings removed_segments(const Strings& before, const Strings& after) {
 
 void check_set(const Context& context, const WeightSet& set, Findings& findings) {
   const Strings before = names_of(context.tensors(set).all());
-  const Strings after = best_names(context, set);
+  const auto [after, guess] = unwrapped_names(context, set);
   Strings wrapped;
   for (std::size_t i = 0; i < before.size(); ++i) {
     if (before[i] != after[i]) wrapped.push_back(before[i]);
@@ -108,6 +55,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
     finding.help = "load the wrapped model, and save the unwrapped one";
   } else {
     finding.fix = renaming(context, set, "take " + segments + " out of the names", {*rename});
+    if (finding.fix && !guess.empty()) finding.fix->assume(guess);
   }
 }
 
@@ -145,7 +93,9 @@ Rule rule() {
           "`merge_and_unload()` on a PEFT model first.",
       .repair =
           "The segments are taken out, in the shards and the index together. That is refused if two names would "
-          "collide, or if the weights hold an unmerged LoRA, which would be silently lost.",
+          "collide, or if the weights hold an unmerged LoRA, which would be silently lost. It is unsafe for a class "
+          "that the table lacks, unless the segment is one that no model uses, and for a file that holds the model "
+          "under two prefixes.",
       .messages = {"Unexpected key(s) in state_dict:*\"module.", "_orig_mod.", "_fsdp_wrapped_module.",
                    "_checkpoint_wrapped_module.", "were not used when initializing*'module.",
                    "were not used when initializing*'base_model.model."},

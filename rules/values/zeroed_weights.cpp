@@ -21,7 +21,8 @@ struct Stretch {
     if (run.size() < std::min<std::uint64_t>(tensor.byte_size(), 16))
       return;  // a zero byte or two in an ordinary value
     tensors.push_back(tensor.name);
-    if (tensor.shape.size() < 2 || !info(tensor.dtype).is_float || name_tables().may_hold_infinity.match(tensor.name))
+    if (tensor.shape.size() < 2 || !info(tensor.dtype).is_float || name_tables().may_hold_infinity.match(tensor.name) ||
+        name_tables().sine_tables.match(tensor.name))
       return;
     const bool may_be_zero = name_tables().may_be_zero.match(tensor.name);
     if (run.size() == tensor.byte_size()) {
@@ -40,7 +41,8 @@ struct Stretch {
 
   [[nodiscard]] bool is_damage(std::uint64_t file_size) const {
     if (size == file_size) return size >= 64;
-    const bool is_long = size >= long_run || (8 * size >= file_size && size >= 256);
+    // A transfer leaves no hole smaller than a disk block, except at the end.
+    const bool is_long = size >= long_run || (8 * size >= file_size && size >= (reaches_end ? 256 : 4096));
     return (is_long && is_ragged) || takes_much_of_a_matrix || whole_matrices >= (reaches_end ? 2 : 3);
   }
 };
@@ -114,13 +116,15 @@ Rule rule() {
       .summary = "A shard, or a long run of one, holds only zeros; or an adapter was never trained.",
       .explanation =
           "A download that reserves its space first leaves a file of the right length with zeros for what never "
-          "arrived, and it loads without an error. Zero biases, reserved embedding rows and matrices that start "
+          "arrived, and it loads without an error. Zero biases, sine tables, reserved embedding rows and matrices that "
+          "start "
           "at zero are fine. An adapter whose every `lora_B` is zero changes nothing, and is a warning. Checked "
           "under `--deep`.",
       .cause =
           "Download the file again. For an adapter: it was saved before the first step, or its parameters were "
           "not in the optimizer.",
       .check = check,
+      .shows_during_save = true,
   };
 }
 

@@ -6,9 +6,11 @@
 #include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <utility>
 
 #include "ckpt_doctor/architecture/comparison.hpp"
+#include "ckpt_doctor/architecture/renames.hpp"
 #include "ckpt_doctor/architecture/table.hpp"
 
 namespace ckpt_doctor::architecture {
@@ -63,9 +65,32 @@ std::string reason_for_doubt(const nlohmann::json& config, Release release, std:
   return fmt::format("model_type is not that of {}", class_name);
 }
 
+// Renaming costs a regular expression for each name, so it is tried only on names that were left over.
+Audit compare_as_loaded(Subject& subject, Release release, std::string_view class_name) {
+  Audit result = compare(subject, release, class_name);
+  if (release != Release::v5 || result.missing.empty()) return result;
+  const LoadRenames renames(class_name);
+  std::set<std::size_t> left_over;
+  for (const Unexpected& extra : result.unexpected) left_over.insert(extra.stored);
+  // A name outside the layers, such as hc_head_scale, may have passed for a quantizer's.
+  for (std::size_t stored = 0; stored < subject.tensors.size(); ++stored) {
+    if (subject.tensors[stored].name.find_first_of("0123456789") == std::string_view::npos) left_over.insert(stored);
+  }
+  std::vector<std::pair<std::string, std::size_t>> aliases;
+  for (const std::size_t stored : left_over) {
+    const std::string_view name = subject.tensors[stored].name;
+    if (std::string alias = renames.apply(std::string(name)); alias != name)
+      aliases.emplace_back(std::move(alias), stored);
+  }
+  if (aliases.empty()) return result;
+  Subject renamed{subject.config, subject.tensors, StoredNames(subject.tensors)};
+  renamed.names.add_aliases(std::move(aliases));
+  return compare(renamed, release, class_name);
+}
+
 Audit audit_class(Subject& subject, Release release, std::string_view class_name) {
   try {
-    Audit result = compare(subject, release, class_name);
+    Audit result = compare_as_loaded(subject, release, class_name);
     std::string doubt = fault_count(result) == 0 ? "" : reason_for_doubt(subject.config, release, class_name);
     if (!doubt.empty()) return undecided_audit(class_name, std::move(doubt));
     result.class_name = class_name;
@@ -134,6 +159,10 @@ bool is_known_class(std::string_view class_name) {
                      [&](Release release) { return find_record(release, "class", class_name).has_value(); });
 }
 
+bool is_known_class(std::string_view class_name, Version version) {
+  return find_record(version == Version::transformers5 ? Release::v5 : Release::v4_57, "class", class_name).has_value();
+}
+
 std::vector<std::string> classes_of(std::string_view model_type) {
   std::vector<std::string> classes;
   for (const Release release : all_releases) {
@@ -142,6 +171,15 @@ std::vector<std::string> classes_of(std::string_view model_type) {
     }
   }
   return classes;
+}
+
+std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_float16) {
+  std::vector<std::string> globs;
+  for (const Row& row : find_record(Release::v5, "class", class_name).value_or(Record())) {
+    if (row[0] != "float32" && (row[0] != "float32-for-float16" || !is_for_float16)) continue;
+    for (std::size_t cell = 1; cell < row.size(); ++cell) globs.push_back(fmt::format("*{}*", row[cell]));
+  }
+  return globs;
 }
 
 std::optional<bool> ties_by_default(std::string_view model_type) {

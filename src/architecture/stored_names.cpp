@@ -31,6 +31,16 @@ StoredNames::StoredNames(std::span<const StoredTensor> tensors) {
       entries_.push_back({respelled_.emplace_back(name.substr(0, name.size() - ending.size())).append(other), at});
     }
   }
+  build_index();
+}
+
+void StoredNames::add_aliases(std::vector<std::pair<std::string, std::size_t>> aliases) {
+  for (auto& [name, tensor] : aliases) entries_.push_back({respelled_.emplace_back(std::move(name)), tensor});
+  sorted_.clear();
+  build_index();
+}
+
+void StoredNames::build_index() {
   index_ = NameIndex(entries_.size());
   // Backwards, so that a name as it is stored wins over a respelled one.
   for (std::size_t place = entries_.size(); place > 0; --place) index_.add(place - 1, name_at());

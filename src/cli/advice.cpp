@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <chrono>
+
 #include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/repair/session.hpp"
 #include "ckpt_doctor/rules/registry.hpp"
@@ -54,9 +56,41 @@ bool needs_output(const Checkpoint& checkpoint) {
 }
 
 std::string fix_command(const Invocation& invocation, const Outcome& outcome) {
-  return fmt::format("ckpt-doctor check {} --fix{}{}",
-                     shell_quote(outcome.path.starts_with('-') ? "./" + outcome.path : outcome.path),
-                     invocation.shaping_flags, outcome.lacks_output ? " --output DIR" : "");
+  return fmt::format("ckpt-doctor check {} --fix{}{}", shell_path(outcome.path), invocation.shaping_flags,
+                     outcome.lacks_output ? " --output DIR" : "");
+}
+
+void note_recent_writes(Outcome& outcome, std::int64_t now_ns) {
+  constexpr std::int64_t recent_ns = std::chrono::nanoseconds(std::chrono::minutes(5)).count();
+  for (const Finding& finding : outcome.findings) {
+    const auto is_its_rule = [&](const Rule& rule) { return rule.name == finding.rule && rule.shows_during_save; };
+    if (finding.severity != Severity::error || is_fixed(finding) ||
+        std::none_of(all_rules().begin(), all_rules().end(), is_its_rule))
+      continue;
+    // Another machine's clock may be ahead.
+    const FileStatus status = status_of(join_path(outcome.folder, finding.file));
+    if (status.error != 0 || status.modified_ns < now_ns - recent_ns || status.modified_ns > now_ns + recent_ns)
+      continue;
+    outcome.remarks.push_back(fmt::format(
+        "{} was written in the last 5 minutes. A save or a copy may be in progress; check again when it has ended.",
+        finding.file == "." ? outcome.path : finding.file));
+    return;
+  }
+}
+
+void locate_in_repository(Outcome& outcome, const std::string& root) {
+  if (outcome.folder != root)
+    outcome.place_below_root = outcome.folder.substr(root == "." ? 0 : with_slash(root).size());
+  outcome.path_in_repository = outcome.place_below_root;
+  if (outcome.removed.empty()) return;
+  // The folder that was named may itself be a component, whose files belong below the pipeline's.
+  const std::string own = is_one_of(base_name(root), {".", ".."}) ? resolved_path(root) : root;
+  const std::string above = parent_of(own);
+  if (!status_of(join_path(above, "model_index.json")).exists() &&
+      !status_of(join_path(above, "modules.json")).exists())
+    return;
+  if (contains(scan_checkpoint(FileTree(), above).components, base_name(own)))
+    outcome.path_in_repository = join_path(base_name(own), outcome.place_below_root);
 }
 
 void note_sound_siblings(const FileTree& tree, Options options, std::span<Outcome> outcomes) {

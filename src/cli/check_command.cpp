@@ -16,13 +16,14 @@ namespace {
 // A pipeline loads only if its components do. They come after it, so pipelines within pipelines are judged first.
 void judge_pipelines(std::span<Outcome> outcomes) {
   for (auto pipeline = outcomes.rbegin(); pipeline != outcomes.rend(); ++pipeline) {
-    if (pipeline->verdict != Verdict::healthy) continue;
+    const Verdict own = pipeline->verdict == Verdict::repaired ? Verdict::healthy : pipeline->verdict;
     for (const std::string& name : pipeline->components) {
       const std::string path = path_below(pipeline->folder, name);
       for (const Outcome& part : std::span(pipeline.base(), outcomes.end())) {
-        if (part.path != path || part.verdict == Verdict::healthy || part.verdict == Verdict::repaired) continue;
+        if (part.path != path || part.verdict == Verdict::repaired || part.verdict <= own) continue;
+        pipeline->verdict =
+            pipeline->unsound_components.empty() ? part.verdict : std::max(pipeline->verdict, part.verdict);
         pipeline->unsound_components.push_back(name);
-        pipeline->verdict = std::max(pipeline->verdict, part.verdict);
       }
     }
   }
@@ -41,7 +42,13 @@ class CheckCommand {
       if (!link_status_of(path).exists()) fail("{}: {}", path, system_message(link_status_of(path).error));
       settings.push_back(settings_for(invocation_, path));
     }
-    for (std::size_t i = 0; i < paths.size(); ++i) check_path(paths[i], settings[i]);
+    try {
+      for (std::size_t i = 0; i < paths.size(); ++i) check_path(paths[i], settings[i]);
+    } catch (const Error& error) {
+      // What was found or repaired until then is still reported.
+      if (outcomes_.empty() || elsewhere_) throw;
+      failures_.emplace_back(error.what());
+    }
     print_report();
     return exit_status();
   }
@@ -61,16 +68,20 @@ class CheckCommand {
     bool has_found_any = false;
     const auto take = [&](Checkpoint checkpoint, Placement placement) {
       has_found_any = true;
-      const bool may_write = invocation_.fix && (placement == Placement::named || invocation_.recursive);
-      const auto [visit, is_new] =
-          visits_.try_emplace(join_path(resolved_path(checkpoint.folder), checkpoint.lone_file));
+      const bool is_own = placement != Placement::nested;
+      const bool may_write =
+          invocation_.fix && (is_own || invocation_.recursive) && (placement != Placement::linked || elsewhere_);
+      // Two components may be links to one folder, and each is a part of its own.
+      const std::string identity =
+          placement == Placement::linked ? checkpoint.folder : resolved_path(checkpoint.folder);
+      const auto [visit, is_new] = visits_.try_emplace(join_path(identity, checkpoint.lone_file));
       // A checkpoint that was met as a nested one is taken again when it is named for repair.
       if (has_stopped_ || (!is_new && (visit->second.may_write || !may_write))) return;
       if (!is_new) superseded_.insert(visit->second.outcome);
       visit->second = {outcomes_.size(), may_write};
-      const Options options =
-          placement == Placement::named ? settings.options : settings_for(invocation_, checkpoint.folder).options;
-      examine(std::move(checkpoint), options, may_write);
+      const Options options = is_own ? settings.options : settings_for(invocation_, checkpoint.folder).options;
+      examine(std::move(checkpoint), options, may_write, placement);
+      locate_in_repository(outcomes_.back(), folder_of(path));
     };
     discover(*tree_, path, {take, [&](const std::string& below) { return settings.excludes(below); }});
     // A repository that has no weights yet must not fail its hook.
@@ -82,7 +93,7 @@ class CheckCommand {
     judge_pipelines(own);
   }
 
-  void examine(Checkpoint checkpoint, const Options& options, bool may_write) {
+  void examine(Checkpoint checkpoint, const Options& options, bool may_write, Placement placement) {
     Outcome outcome;
     outcome.path = checkpoint.path();
     outcome.folder = checkpoint.folder;
@@ -95,7 +106,7 @@ class CheckCommand {
     outcome.components = checkpoint.components;
     outcome.lacks_output = !options.writes_elsewhere && needs_output(checkpoint);
     outcome.fix_command = fix_command(invocation_, outcome);
-    const std::string keep_flag = holds_kept_file(checkpoint, options) ? " --keep " + shell_quote(options.keep) : "";
+    const std::string keep_flag = holds_kept_file(checkpoint, options) ? " --keep " + shell_path(options.keep) : "";
     if (!options.keep.empty() && !holds_kept_file(checkpoint, options) && (may_write || !invocation_.fix)) {
       outcome.remarks.push_back(fmt::format("--keep {} names no weight file of {}.", options.keep, outcome.path));
     }
@@ -121,12 +132,17 @@ class CheckCommand {
     if (outcome.verdict == Verdict::healthy && (!outcome.written.empty() || !outcome.removed.empty()))
       outcome.verdict = Verdict::repaired;
     if (unrepaired) {
-      elsewhere_->include(std::move(diagnosis.repaired ? *diagnosis.repaired : *unrepaired), outcome, outcomes_.size());
+      elsewhere_->include(std::move(diagnosis.repaired ? *diagnosis.repaired : *unrepaired), options, outcome,
+                          outcomes_.size());
     } else if (may_write && diagnosis.repaired && outcome.failure.empty()) {
-      repair_in_place(invocation_, surroundings_.disk, std::move(*diagnosis.repaired), outcome);
+      repair_in_place(invocation_, options, surroundings_.disk, std::move(*diagnosis.repaired), outcome);
     } else if (invocation_.fix && !may_write && diagnosis.repaired) {
-      outcome.remarks.emplace_back("Nested checkpoints are repaired only with --recursive.");
+      outcome.remarks.emplace_back(
+          placement == Placement::linked
+              ? "This folder is a link, so it is repaired only when you name it, or with --output DIR."
+              : "Nested checkpoints are repaired only with --recursive.");
     }
+    if (!invocation_.staged) note_recent_writes(outcome, surroundings_.now_ns());
     has_stopped_ = outcome.failure.starts_with(interruption_message);
     outcomes_.push_back(std::move(outcome));
   }

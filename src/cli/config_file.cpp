@@ -5,6 +5,8 @@
 #define TOML_ENABLE_FORMATTERS 0
 #include <toml++/toml.h>
 
+#include <cerrno>
+
 #include "ckpt_doctor/cli/known_names.hpp"
 #include "ckpt_doctor/io/error.hpp"
 #include "ckpt_doctor/io/limits.hpp"
@@ -25,13 +27,6 @@ Strings strings_in(const toml::node& node) {
   return strings;
 }
 
-void require_patterns(const Strings& patterns) {
-  for (const std::string& pattern : patterns) {
-    if (has(pattern, "["))
-      fail("'{}': a pattern has only * for any text, ? for one character and # for digits", pattern);
-  }
-}
-
 void read_tensor_ignores(const toml::node& node, Options& options) {
   if (!node.is_table()) fail("expected a table of tensor patterns and their rules");
   for (const auto& [pattern, rules] : *node.as_table()) {
@@ -46,7 +41,7 @@ void read_setting(const std::string& key, const toml::node& value, Settings& set
   if (key == "select") require_rules(settings.options.select = strings_in(value));
   if (key == "ignore") require_rules(settings.options.ignore = strings_in(value));
   if (key == "targets") require_targets(settings.options.targets = strings_in(value));
-  if (key == "exclude") require_patterns(settings.excluded = strings_in(value));
+  if (key == "exclude") settings.excluded = strings_in(value);
   if (key == "per-tensor-ignores") read_tensor_ignores(value, settings.options);
 }
 
@@ -87,7 +82,11 @@ Settings settings_for(const Invocation& invocation, const std::string& path) {
   Settings settings{invocation.options, "", {}};
   for (std::string folder = resolved_path(path); settings.root.empty(); folder = parent_of(folder)) {
     const std::string file = join_path(folder, ".ckpt-doctor.toml");
-    if (status_of(file).type == FileType::regular) {
+    // A folder that this user may not search holds no settings of theirs.
+    const FileStatus status = status_of(file);
+    if (status.type == FileType::inaccessible && status.error != EACCES && status.error != ELOOP)
+      fail_to_read(file, status.error);
+    if (status.type == FileType::regular) {
       settings.root = folder;
       read_config_file(file, settings);
     }

@@ -50,7 +50,7 @@ po::options_description describe_flags() {
       ("deep", "also read every value")                                                            //
       ("target", list(),
        "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
-       "mergekit")                                                                             //
+       "mergekit, mergekit-lazy")                                                              //
       ("select", list(), "report only these rules")                                            //
       ("ignore", list(), "do not report these rules")                                          //
       ("strict", "warnings fail too")                                                          //
@@ -170,7 +170,7 @@ Invocation parse_invocation(const Strings& arguments) {
     options.dtype = dtype_of_torch_name(text_of("dtype"));
   }
   for (const char* flag : {"dtype", "output"}) {
-    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{} {}", flag, shell_quote(text_of(flag)));
+    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{} {}", flag, shell_path(text_of(flag)));
   }
   for (const char* flag : {"keep-tied", "unsafe-fixes"}) {
     if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{}", flag);

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <iostream>
 
@@ -14,6 +15,10 @@ int main(int argc, char** argv) {
   surroundings.variable = [](const char* name) {
     const char* value = std::getenv(name);
     return std::string(value != nullptr ? value : "");
+  };
+  surroundings.now_ns = [] {
+    return std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::system_clock::now().time_since_epoch())
+        .count();
   };
   try {
     return ckpt_doctor::run({argv + 1, argv + argc}, surroundings);

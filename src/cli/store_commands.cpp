@@ -24,7 +24,8 @@ Strings folders_with_store(const Invocation& invocation) {
   if (!link_status_of(path).exists() && !has(base_name(path), ".")) fail("{}: {}", path, system_message(ENOENT));
   Strings folders{folder_of(path)};
   const auto take = [&](const Checkpoint& checkpoint, Placement placement) {
-    if ((placement == Placement::named || invocation.recursive) && !contains(folders, checkpoint.folder))
+    if ((placement == Placement::named || (placement == Placement::nested && invocation.recursive)) &&
+        !contains(folders, checkpoint.folder))
       folders.push_back(checkpoint.folder);
   };
   const bool has_components =
@@ -71,7 +72,7 @@ ExitStatus clean_folder(const Invocation& invocation, Surroundings& surroundings
   if (!reason.empty()) {
     say(surroundings,
         fmt::format("{}: nothing was deleted, because the model may need its originals: {}", folder, reason));
-    say(surroundings, fmt::format("Run: ckpt-doctor check {}", shell_quote(folder)));
+    say(surroundings, fmt::format("Run: ckpt-doctor check {}", shell_path(folder)));
     return error_remains;
   }
   std::uint64_t total = 0;

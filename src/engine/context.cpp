@@ -11,6 +11,27 @@
 
 namespace ckpt_doctor {
 
+namespace {
+
+// The table has PyTorch's names and shapes. A header that names Flax or TensorFlow is believed unless those fit.
+Audit unless_of_another_framework(Audit audit, const WeightSet& set) {
+  if (audit.missing.empty() || set.files.empty() || !set.files[0].declares_other_framework()) return audit;
+  Audit none;
+  none.class_name = audit.class_name;
+  none.undecided = fmt::format("they are laid out for {}", set.files[0].metadata.value().at("format"));
+  return none;
+}
+
+// sentence-transformers pools the output of the base model, whichever class the config names.
+bool is_loaded_without_head(const Checkpoint& checkpoint) {
+  const JsonFile* modules = checkpoint.json_file("modules.json");
+  return modules != nullptr && modules->value && json::find_string(*modules->value, "/0/path") == "" &&
+         json::find_string(*modules->value, "/0/type").value_or("").ends_with(".Transformer") &&
+         json::find_string(*modules->value, "/1/type").value_or("").ends_with(".Pooling");
+}
+
+}  // namespace
+
 std::string_view name_of(Version version) {
   return version == Version::transformers4 ? "transformers 4" : "transformers 5";
 }
@@ -56,7 +77,9 @@ Audience Context::readers(const WeightSet& set, const std::function<bool(const L
     const bool reads_it =
         loader.pick(checkpoint) == &set || (is_requested && is_target(loader) && contains(loader.families, family));
     if (!reads_it || !is_affected(loader)) continue;
-    audience.has_target = audience.has_target || is_target(loader);
+    // No loader finds a lone file by itself, so for such a file only the targets that the user names count.
+    const bool is_wanted = set.family == Family::standalone ? contains(options.targets, loader.id) : is_target(loader);
+    audience.has_target = audience.has_target || is_wanted;
     const auto is_newer_release = [&](const std::string& name) { return loader.name.starts_with(name); };
     if (std::none_of(audience.names.begin(), audience.names.end(), is_newer_release))
       audience.names.push_back(loader.name);
@@ -66,6 +89,12 @@ Audience Context::readers(const WeightSet& set, const std::function<bool(const L
 
 Audience Context::refusing(const WeightSet& set, std::string_view trait) const {
   return readers(set, [&](const Loader& loader) { return contains(loader.refuses, trait); });
+}
+
+Audience Context::merging(const WeightSet& set, std::string_view file) const {
+  return readers(set, [&](const Loader& loader) {
+    return set.layout != Layout::indexed && loader.globs(file, set.final_encoding()) && !set.holds_file(file);
+  });
 }
 
 Severity Context::severity_of_damage(const WeightSet& set) const {
@@ -91,8 +120,10 @@ Version Context::other_version() const {
 }
 
 bool Context::counts(Version version) const {
-  return version == writer() ||
-         contains(options.targets, version == Version::transformers4 ? "transformers4" : "transformers5");
+  const auto names_it = [&](const std::string& target) {
+    return target.starts_with(version == Version::transformers4 ? "transformers4" : "transformers5");
+  };
+  return version == writer() || std::any_of(options.targets.begin(), options.targets.end(), names_it);
 }
 
 const Audit& Context::audit(const WeightSet& set, Version version) const {
@@ -109,6 +140,12 @@ const Audit& Context::audit(const WeightSet& set, Version version) const {
 
 Audit Context::audit_renamed(const WeightSet& set, const Strings& names, std::optional<Version> version) const {
   return run_audit(checkpoint.config(), set, &names, version.value_or(writer()));
+}
+
+Audit Context::audit_by_model_type(const WeightSet& set, const Strings& names) const {
+  Json config = checkpoint.config();
+  config.erase("architectures");
+  return run_audit(config, set, &names, writer());
 }
 
 Audit Context::audit_with(const WeightSet& set, const edit::SetJson& change) const {
@@ -131,10 +168,14 @@ Audit Context::run_audit(const Json& config, const WeightSet& set, const Strings
     if (names == nullptr || !name.empty()) stored.push_back({name, all[i]->shape, is_plain_float(all[i]->dtype)});
   }
   const auto real_class = class_behind_wrapper(config);
-  if (!real_class) return architecture::audit(config, stored, version);
+  if (!real_class) {
+    Audit audit = architecture::audit(config, stored, version);
+    if (audit.missing.empty() || !is_loaded_without_head(checkpoint))
+      return unless_of_another_framework(std::move(audit), set);
+  }
   Json unwrapped = config;
   unwrapped.erase("architectures");
-  if (!real_class->empty()) unwrapped["architectures"] = Json::array({*real_class});
+  if (real_class && !real_class->empty()) unwrapped["architectures"] = Json::array({*real_class});
   return architecture::audit(unwrapped, stored, version);
 }
 

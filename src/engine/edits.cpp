@@ -26,6 +26,7 @@ class Editor {
     for (const WeightSet& set : checkpoint_.sets) {
       if (set.id != change.set) continue;
       if (set.is_configured) (*this)(edit::SetJson{"config.json", "/transformers_weights", std::nullopt});
+      checkpoint_.taken_out.insert(checkpoint_.taken_out.end(), set.files.begin(), set.files.end());
       for (const std::string& name : set.present_files()) {
         checkpoint_.set_aside.push_back(name);
         if (change.is_only_copy && !name.ends_with(".json")) checkpoint_.only_copies.push_back(name);
@@ -77,8 +78,12 @@ class Editor {
     const std::unordered_set<std::string> names(change.names.begin(), change.names.end());
     for (WeightFile& file : set.files) {
       if (!change.only_from.empty() && file.name != change.only_from) continue;
-      if (std::erase_if(file.tensors, [&](const Tensor& tensor) { return names.contains(tensor.name); }) > 0)
-        mark_rewritten(file);
+      const auto dropped = std::stable_partition(file.tensors.begin(), file.tensors.end(),
+                                                 [&](const Tensor& tensor) { return !names.contains(tensor.name); });
+      if (dropped == file.tensors.end()) continue;
+      checkpoint_.taken_out.push_back({.name = file.name, .file = file.file, .tensors = {dropped, file.tensors.end()}});
+      file.tensors.erase(dropped, file.tensors.end());
+      mark_rewritten(file);
     }
     if (set.index && change.only_from.empty()) {
       std::erase_if(set.index->entries, [&](const IndexEntry& entry) { return names.contains(entry.tensor); });
@@ -120,10 +125,12 @@ class Editor {
     WeightSet& set = set_with(change.set);
     WeightFile whole = std::move(set.files.at(0));
     set.files.assign(1, {});
+    const std::unordered_set<std::string_view> uncast(change.uncast.begin(), change.uncast.end());
     std::uint64_t filled = 0;
     for (Tensor& tensor : whole.tensors) {
-      if (change.dtype && can_cast(tensor.dtype)) tensor.dtype = *change.dtype;
-      if (filled > 0 && filled + tensor.byte_size() > largest_shard) {
+      if (change.dtype && can_cast(tensor.dtype) && !uncast.contains(tensor.name)) tensor.dtype = *change.dtype;
+      // PEFT reads no shards.
+      if (filled > 0 && filled + tensor.byte_size() > largest_shard && set.family != Family::adapter) {
         set.files.emplace_back();
         filled = 0;
       }
@@ -144,7 +151,28 @@ class Editor {
     if (set.files.size() > 1) reindex(set);
   }
 
+  void operator()(const edit::Adopt& change) {
+    WeightSet& set = set_with(change.set);
+    set.family = change.family;
+    set.is_converted = true;
+    if (change.family == Family::adapter) join_shards(set);
+    for (WeightFile& file : set.files) mark_rewritten(file);
+  }
+
+  void operator()(const edit::DeclarePytorch& change) {
+    for (WeightSet& set : checkpoint_.sets) {
+      for (WeightFile& file : set.files) {
+        if (file.name != change.file) continue;
+        if (file.metadata) file.metadata->erase("format");
+        mark_rewritten(file);
+      }
+    }
+  }
+
   void operator()(const edit::SetJson& change) {
+    if (change.pointer == "/transformers_weights" && !change.value) {
+      for (WeightSet& set : checkpoint_.sets) set.is_configured = false;
+    }
     for (JsonFile& file : checkpoint_.json_files) {
       if (file.name != change.file) continue;
       file.text = Bytes(json::with_member(file.text.view(), change.pointer, change.value));
@@ -158,6 +186,16 @@ class Editor {
     if (file.name != wanted_name) return;
     file.wrong_encoding.clear();
     file.rewrite = true;
+  }
+
+  void join_shards(WeightSet& set) {
+    for (std::string& name : set.present_files()) checkpoint_.set_aside.push_back(std::move(name));
+    std::vector<Tensor>& whole = set.files.at(0).tensors;
+    for (const WeightFile& file : std::span(set.files).subspan(1))
+      whole.insert(whole.end(), file.tensors.begin(), file.tensors.end());
+    set.files.resize(1);
+    set.index.reset();
+    set.layout = Layout::single;
   }
 
   WeightSet& set_with(int id) {

@@ -1,6 +1,7 @@
 #include "ckpt_doctor/engine/vetoes.hpp"
 
 #include <set>
+#include <unordered_set>
 
 namespace ckpt_doctor {
 namespace {
@@ -31,6 +32,28 @@ const WeightSet* set_sharing_files_with(const WeightSet& set, const Checkpoint& 
   return nullptr;
 }
 
+// A name that two tensors would share after the edits; empty when there is none.
+std::string name_taken_twice(const Fix& fix, const WeightSet& set) {
+  std::unordered_set<std::string_view> dropped;
+  const edit::Rename* rename = nullptr;
+  bool joins_files = false;
+  for (const Edit& edit : fix.edits) {
+    if (!changes_weights_of(edit, set)) continue;
+    if (const auto* drop = std::get_if<edit::Drop>(&edit)) dropped.insert(drop->names.begin(), drop->names.end());
+    if (const auto* renaming = std::get_if<edit::Rename>(&edit)) rename = renaming;
+    joins_files =
+        joins_files || std::holds_alternative<edit::Consolidate>(edit) || std::holds_alternative<edit::Adopt>(edit);
+  }
+  if (rename == nullptr && !joins_files) return "";
+  std::unordered_set<std::string_view> taken;
+  for (const Tensor* tensor : set.tensors()) {
+    const bool is_renamed = rename != nullptr && rename->names.contains(tensor->name);
+    const std::string& name = is_renamed ? rename->names.at(tensor->name) : tensor->name;
+    if (!dropped.contains(tensor->name) && !taken.insert(name).second) return name;
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Options& options) {
@@ -44,6 +67,8 @@ std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Options&
     if (std::none_of(fix.edits.begin(), fix.edits.end(), changes_it)) continue;
     if (const WeightSet* other = set_sharing_files_with(set, checkpoint))
       return fmt::format("{} and {} name the same files", set.name(), other->name());
+    if (const std::string name = name_taken_twice(fix, set); !name.empty())
+      return fmt::format("two tensors would be named {}", name);
   }
   return "";
 }

@@ -23,12 +23,13 @@ bool is_optimizer_path(std::string_view path) {
   return has(lower_case(path), "optim") || is_one_of(first_segment(path), {"state", "param_groups"});
 }
 
-// The save flattens nested dictionaries, and planner_data has each key's original path. The model is the largest
-// dictionary of tensors outside the optimizer.
-std::vector<std::pair<StoredTensor, Value>> find_model(Value metadata) {
+using Dictionary = std::vector<std::pair<StoredTensor, Value>>;
+
+// The save flattens nested dictionaries, and planner_data has each key's original path.
+std::map<std::string, Dictionary> dictionaries_outside_optimizer(Value metadata) {
   std::unordered_map<std::string, Value> paths;
   for (const auto& [key, path] : attribute(metadata, "planner_data").pairs()) paths[tensor_name_of(key)] = path;
-  std::map<std::string, std::vector<std::pair<StoredTensor, Value>>> dictionaries;
+  std::map<std::string, Dictionary> dictionaries;
   std::unordered_set<std::string_view> seen;
   for (const auto& [key, entry] : attribute(metadata, "state_dict_metadata").pairs()) {
     if (!entry.class_name().ends_with(".TensorStorageMetadata")) continue;
@@ -44,14 +45,34 @@ std::vector<std::pair<StoredTensor, Value>> find_model(Value metadata) {
       parent = tensor.key.substr(0, tensor.key.size() - last.size());
     }
     if (!is_optimizer_path(path.empty() ? first_segment(tensor.key) : parent))
-      dictionaries[parent].emplace_back(std::move(tensor), entry);
+      dictionaries[std::string(owner_of(parent))].emplace_back(std::move(tensor), entry);
   }
-  const auto rank = [](const auto& dictionary) {
-    return std::pair(dictionary.second.size(), !has(dictionary.first, "ema"));
+  return dictionaries;
+}
+
+// The model is one of the large dictionaries. Size alone does not tell which: an average holds a counter too, and an
+// adapter is smaller than its frozen reference.
+Dictionary find_model(Value metadata, Manifest& manifest) {
+  std::map<std::string, Dictionary> dictionaries = dictionaries_outside_optimizer(metadata);
+  if (dictionaries.empty()) return {};
+  std::size_t most = 0;
+  for (const auto& [key, tensors] : dictionaries) most = std::max(most, tensors.size());
+  const auto may_be_model = [&](const auto& dictionary) {
+    return dictionary.second.size() * 4 > most || last_segment(dictionary.first) == "model";
   };
-  const auto best = std::max_element(dictionaries.begin(), dictionaries.end(),
-                                     [&](const auto& left, const auto& right) { return rank(left) < rank(right); });
-  return best == dictionaries.end() ? std::vector<std::pair<StoredTensor, Value>>() : std::move(best->second);
+  const auto rank = [&](const auto& dictionary) {
+    return std::tuple(may_be_model(dictionary), likelihood_of_model(dictionary.first),
+                      last_segment(dictionary.first) == "model", dictionary.second.size());
+  };
+  auto& best = *std::max_element(dictionaries.begin(), dictionaries.end(),
+                                 [&](const auto& left, const auto& right) { return rank(left) < rank(right); });
+  manifest.dictionary = best.first;
+  for (const auto& other : dictionaries) {
+    if (&other == &best) continue;
+    if (may_be_model(other)) manifest.rival_dictionaries.push_back(other.first);
+    for (const auto& [tensor, entry] : other.second) manifest.other_keys.push_back(tensor.key);
+  }
+  return std::move(best.second);
 }
 
 Shape required_sizes(Value sizes, const std::string& key) {
@@ -69,7 +90,7 @@ class ManifestReader {
       limits::name_size.enforce(key.size());
       if (auto origin = pickle::sizes_of(attribute(index, "offset"))) places_[{key, std::move(*origin)}] = place;
     }
-    for (auto& [tensor, entry] : find_model(metadata)) {
+    for (auto& [tensor, entry] : find_model(metadata, manifest_)) {
       read_tensor(entry, tensor);
       manifest_.tensors.push_back(std::move(tensor));
     }

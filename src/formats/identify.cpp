@@ -4,6 +4,8 @@
 
 #include "ckpt_doctor/formats/safetensors.hpp"
 #include "ckpt_doctor/formats/zip.hpp"
+#include "ckpt_doctor/io/cursor.hpp"
+#include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/io/wording.hpp"
 
 namespace ckpt_doctor {
@@ -48,6 +50,21 @@ Content identify(std::string_view start) {
   return has_protocol || start.starts_with("L119547037146038801333356") ? Content::pickle : Content::other;
 }
 
+std::optional<std::string> identify_other_tool(std::string_view start) {
+  for (const std::string_view magic : {"lmgg", "fmgg", "tjgg", "algg"}) {
+    if (start.starts_with(magic)) return "GGML";
+  }
+  // CTranslate2 has no signature. It begins with a small version number and the counted name of its model's class.
+  constexpr std::size_t name_offset = 6;
+  if (start.size() < 64) return std::nullopt;
+  Cursor cursor(start, "header");
+  const auto version = cursor.read<std::uint32_t>();
+  const auto size = cursor.read<std::uint16_t>();
+  const bool has_name = size >= 4 && size <= 48 && start[name_offset + size - 1] == '\0' &&
+                        is_plain_text(start.substr(name_offset, size - 1U));
+  return version >= 2 && version <= 32 && has_name ? std::optional<std::string>("CTranslate2") : std::nullopt;
+}
+
 std::optional<LfsPointer> parse_lfs_pointer(std::string_view text) {
   if (!text.starts_with("version https://git-lfs") && !text.starts_with("version https://hawser")) return std::nullopt;
   constexpr std::string_view digest_label = "oid sha256:";
@@ -75,8 +92,8 @@ std::optional<Defect> identify_stub(std::string_view start, std::uint64_t file_s
     }
   }
   if (!is_plain_text(start)) return std::nullopt;
-  const std::string_view text = trim(start);
-  if (has(text.substr(0, 4), "<")) return stands_in("an HTML or XML page that a server sent in place of the file");
+  const std::string_view text = trim(start.substr(start.starts_with(utf8_mark) ? utf8_mark.size() : 0));
+  if (text.starts_with('<')) return stands_in("an HTML or XML page that a server sent in place of the file");
   if (wants_json || file_size < 8) return std::nullopt;
   if (text.starts_with('{'))
     return stands_in("a JSON message that a server sent in place of the file: " + excerpt(text));

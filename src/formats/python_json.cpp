@@ -1,6 +1,8 @@
 #include "ckpt_doctor/formats/python_json.hpp"
 
 #include <array>
+#include <cmath>
+#include <cstdlib>
 
 #include "ckpt_doctor/io/text.hpp"
 
@@ -20,6 +22,22 @@ bool stands_alone(std::string_view text, std::size_t at, std::string_view word) 
   const std::string_view before = at > 0 ? text.substr(at - 1, 1) : "";
   return text.substr(at).starts_with(word) && has(",]} \t\r\n", text.substr(at + word.size(), 1)) &&
          (has("[,: \t\r\n", before) || (before == "-" && word == "Infinity"));
+}
+
+// Python reads 2e308 as infinity, and an integer of any length, where nlohmann refuses both. A malformed number stays
+// so.
+std::optional<std::string> within_range(std::string_view number) {
+  constexpr std::size_t most_digits = 308;
+  if (number.size() <= most_digits && number.find_first_of("eE") == std::string_view::npos) return std::nullopt;
+  std::string spelled(number);
+  char* end = nullptr;
+  const bool overflows = std::isinf(std::strtod(spelled.c_str(), &end)) && end == spelled.c_str() + spelled.size();
+  const bool has_leading_zero = number[0] == '0' && number[1] >= '0' && number[1] <= '9';
+  if (!overflows || has_leading_zero || number.ends_with('.') || has(number, ".e") || has(number, ".E"))
+    return std::nullopt;
+  spelled = "1e308";
+  spelled.resize(number.size(), ' ');
+  return spelled;
 }
 
 }  // namespace
@@ -43,11 +61,10 @@ std::optional<std::string> made_strict(std::string_view text) {
       for (const auto& [word, number] : stand_ins) {
         if (stands_alone(text, at, word)) replace(at, number);
       }
-    } else if (!is_in_string && (text[at] == 'e' || text[at] == 'E')) {
-      // Python reads 1e999 as infinity, where nlohmann refuses it.
-      const std::size_t first = at + (text.substr(at + 1).starts_with('+') ? 2 : 1);
-      const std::string_view exponent = text.substr(first, text.find_first_not_of("0123456789", first) - first);
-      if (parse_number(exponent) > 308U) replace(first, std::string(exponent.size(), '0'));
+    } else if (!is_in_string && text[at] >= '0' && text[at] <= '9') {
+      const std::string_view number = text.substr(at, text.find_first_not_of("0123456789.eE+-", at) - at);
+      if (const auto stand_in = within_range(number)) replace(at, *stand_in);
+      at += number.size() - 1;
     }
   }
   return strict;

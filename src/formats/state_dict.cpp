@@ -6,6 +6,7 @@
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/io/wording.hpp"
+#include "ckpt_doctor/model/names.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -16,23 +17,29 @@ class WeightsFinder {
   // The mapping that holds the weights.
   pickle::Value find(pickle::Value root, PickleFacts& facts) {
     visit(root, "", 0);
-    const Place* best = places_.data();
-    for (const Place& place : places_) {
-      const bool is_preferred =
-          place.tensor_count == best->tensor_count && has(best->path, "ema") && !has(place.path, "ema");
-      if (place.tensor_count > best->tensor_count || is_preferred) best = &place;
-    }
+    std::size_t most = 0;
+    for (const Place& place : places_) most = std::max(most, place.tensor_count);
+    // An average of the weights may hold a counter too, so the largest need not be the model.
+    const auto rank = [&](const Place& place) {
+      return std::tuple(place.tensor_count * 4 >= most * 3, likelihood_of_model(place.path), place.tensor_count);
+    };
+    const Place* best = &*std::max_element(places_.begin(), places_.end(), [&](const Place& left, const Place& right) {
+      return rank(left) < rank(right);
+    });
     // Tensors at the top with dotted names are a model's own, however many sit further down.
-    if (best == places_.data() || has_dotted_tensor_) return root;
+    if (best == places_.data() || most == 0 || has_dotted_tensor_) return root;
     facts.nested_under = best->path;
     facts.holds_optimizer = holds_optimizer_;
     for (const Place& place : places_) {
       if (&place != best && !place.path.empty() && place.tensor_count * 4 > best->tensor_count)
         facts.rival_keys.push_back(place.path);
     }
-    for (const auto& [key, value] : root.pairs()) {
-      const std::string_view name = key.raw_text().substr(0, 80);
-      if (facts.siblings.size() < 100 && !best->path.starts_with(name)) facts.siblings.emplace_back(name);
+    for (const Place& place : places_) {
+      if (!place.path.empty() && !best->path.starts_with(place.path + "/")) continue;
+      for (const auto& [key, value] : place.mapping.pairs()) {
+        const std::string path = join_path(place.path, key.raw_text().substr(0, 80));
+        if (facts.siblings.size() < 100 && !(best->path + "/").starts_with(path + "/")) facts.siblings.push_back(path);
+      }
     }
     return best->mapping;
   }

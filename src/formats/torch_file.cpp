@@ -27,10 +27,13 @@ StorageId StorageId::parse(pickle::Value id) {
   if (id.item(0).string() != "storage" || !class_name.ends_with("Storage") || !key || count < 0) {
     malformed("has a pickle that refers to something other than a storage");
   }
-  if (!id.item(5).is_none()) malformed("holds a view of a storage, which only torch before 0.4 wrote");
+  // torch before 0.4 saved views of a storage, as (key, first element, count).
+  const std::int64_t view_first = id.item(5).is_none() ? 0 : id.item(5).item(1).integer().value_or(-1);
+  if (view_first < 0 || view_first > count) malformed("holds a view that lies outside its storage");
   limits::name_size.enforce(key->size());
   class_name.remove_suffix(std::string_view("Storage").size());
-  return {*key, class_name, checked_product(static_cast<std::uint64_t>(count), element_size_of_storage(class_name))};
+  return {*key, class_name, checked_product(static_cast<std::uint64_t>(count), element_size_of_storage(class_name)),
+          static_cast<std::uint64_t>(view_first)};
 }
 
 TorchFile::TorchFile(zip::Range range) : range_(std::move(range)) {

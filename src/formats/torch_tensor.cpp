@@ -53,10 +53,11 @@ Rebuilt rebuild_dense(TorchFile& file, Value arguments, Value declared_dtype, Va
   if (file.defect() && file.has_lost(storage_id.key)) return tensor;
 
   StoragePtr storage = file.storage(id);
-  const std::uint64_t end = checked_sum(static_cast<std::uint64_t>(first), reach(*grid, *strides));
+  const std::uint64_t start = checked_sum(storage_id.view_first, static_cast<std::uint64_t>(first));
+  const std::uint64_t end = checked_sum(start, reach(*grid, *strides));
   if (checked_product(end, unit_size(*dtype)) > storage_id.byte_size)
     malformed("holds a tensor that leaves its storage");
-  const std::uint64_t offset = static_cast<std::uint64_t>(first) * unit_size(*dtype);
+  const std::uint64_t offset = start * unit_size(*dtype);
   tensor.pieces.push_back(make_piece(std::move(storage), offset, {Shape(grid->size()), *grid, *strides}, *grid));
   return tensor;
 }

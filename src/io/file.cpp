@@ -1,11 +1,13 @@
 #include "ckpt_doctor/io/file.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
-#include <array>
+#include <algorithm>
 #include <boost/interprocess/mapped_region.hpp>
 #include <cerrno>
 #include <mutex>
+#include <vector>
 
 #include "ckpt_doctor/io/error.hpp"
 #include "ckpt_doctor/io/signals.hpp"
@@ -17,9 +19,15 @@ namespace interprocess = boost::interprocess;
 
 constexpr const char* shrank = "it shrank while it was being read; is a save or a download in progress?";
 
+// A low `ulimit -n` must leave room for the threads' own files and for a repair's outputs.
+std::size_t pool_size() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? std::clamp<rlim_t>(limit.rlim_cur / 4, 1, 48) : 1;
+}
+
 struct DescriptorPool {
   std::mutex mutex;
-  std::array<std::shared_ptr<const Descriptor>, 48> recent;
+  std::vector<std::shared_ptr<const Descriptor>> recent{pool_size()};
   std::size_t next = 0;
 
   void keep(std::shared_ptr<const Descriptor> descriptor) { recent.at(next++ % recent.size()) = std::move(descriptor); }
@@ -33,11 +41,17 @@ DescriptorPool& descriptor_pool() {
 std::shared_ptr<const Descriptor> open_for_reading(const std::string& path) {
   // Opening a device can have effects, and opening a FIFO can block.
   const FileStatus status = status_of(path);
-  if (status.error != 0) throw ReadError(path, system_message(status.error));
+  if (status.error != 0) fail_to_read(path, status.error);
   if (status.type != FileType::regular) throw ReadError(path, "it is not a regular file");
   const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-  if (number < 0) throw ReadError(path, system_message(errno));
+  if (number < 0) fail_to_read(path, errno);
   return std::make_shared<const Descriptor>(number);
+}
+
+FileStatus status_of_open_file(const Descriptor& descriptor, const std::string& path) {
+  const FileStatus status = status_of_descriptor(descriptor.number());
+  if (status.error != 0) fail_to_read(path, status.error);
+  return status;
 }
 
 // Lets Boost map a descriptor that is already open, so the mapping is of the very file that was scanned.
@@ -49,10 +63,10 @@ struct MappableDescriptor {
 };
 
 struct WatchedRegion {
-  WatchedRegion(const File& file, std::uint64_t offset, std::uint64_t count)
+  WatchedRegion(const File& file, std::uint64_t offset, std::uint64_t count, FaultFlag fault)
       : region(MappableDescriptor{file.descriptor()->number()}, interprocess::read_only,
                static_cast<interprocess::offset_t>(offset), count),
-        watch(bytes(), file.path()) {}
+        watch(bytes(), std::move(fault)) {}
 
   [[nodiscard]] std::string_view bytes() const {
     return {static_cast<const char*>(region.get_address()), region.get_size()};
@@ -74,7 +88,7 @@ FilePtr File::open(const std::string& path) {
   auto file = std::make_shared<File>();
   const auto descriptor = open_for_reading(path);
   file->path_ = path;
-  file->status_ = status_of_descriptor(descriptor->number());
+  file->status_ = status_of_open_file(*descriptor, path);
   file->pooled_ = descriptor;
   const std::lock_guard lock(descriptor_pool().mutex);
   descriptor_pool().keep(descriptor);
@@ -85,7 +99,7 @@ std::shared_ptr<const Descriptor> File::descriptor() const {
   const std::lock_guard lock(descriptor_pool().mutex);
   if (auto pooled = pooled_.lock()) return pooled;
   auto reopened = open_for_reading(path_);
-  if (!status_of_descriptor(reopened->number()).is_same_file(status_)) {
+  if (!status_of_open_file(*reopened, path_).is_same_file(status_)) {
     throw ReadError(path_, "it was replaced while it was being read; is a save in progress?");
   }
   pooled_ = reopened;
@@ -110,12 +124,16 @@ std::string File::peek(std::uint64_t offset, std::uint64_t count) const {
   return bytes;
 }
 
+void File::require_mappings_whole() const {
+  if (*fault_) throw ReadError(path_, "it shrank or its disk failed while it was being read; is a save in progress?");
+}
+
 Bytes File::map(std::uint64_t offset, std::uint64_t count) const {
   if (offset > size() || count > size() - offset) throw ReadError(path_, shrank);
   // Setting up and tearing down a mapping costs more than copying a few pages.
   if (count <= 16384) return Bytes(peek(offset, count));
   try {
-    auto mapped = std::make_shared<WatchedRegion>(*this, offset, count);
+    auto mapped = std::make_shared<WatchedRegion>(*this, offset, count, fault_);
     // Without this advice a page fault reads megabytes of tensor data around the header.
     mapped->region.advise(interprocess::mapped_region::advice_random);
     mapped->region.advise(interprocess::mapped_region::advice_willneed);

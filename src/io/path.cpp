@@ -85,6 +85,13 @@ FileStatus link_status_of(const std::string& path) {
   return translate_status(::lstat(path.c_str(), &found), found);
 }
 
+FileStatus known_status(const std::string& path, FileStatus (*look)(const std::string&)) {
+  const FileStatus status = look(path);
+  // A loop of links is an answer, like a link to nothing.
+  if (status.type == FileType::inaccessible && status.error != ELOOP) fail_to_read(path, status.error);
+  return status;
+}
+
 FileStatus status_of_descriptor(int descriptor) {
   SystemStatus found{};
   return translate_status(::fstat(descriptor, &found), found);
@@ -96,7 +103,7 @@ Strings list_folder(const std::string& path) {
   for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
     names.push_back(entry->path().filename().string());
   }
-  if (error) throw ReadError(path, error.message());
+  if (error) fail_to_read(path, error.value());
   std::sort(names.begin(), names.end(), natural_less);
   return names;
 }

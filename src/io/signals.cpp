@@ -1,15 +1,17 @@
 #include "ckpt_doctor/io/signals.hpp"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
 #include <functional>
+#include <thread>
 
 #include "ckpt_doctor/io/error.hpp"
 #include "ckpt_doctor/io/text.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -20,6 +22,8 @@ constexpr std::array deferred_signals{SIGINT, SIGTERM, SIGHUP};
 
 // A signal handler can reach only globals, and may take no lock.
 std::array<std::atomic<const MappingWatch*>, 256> watched_mappings{};
+std::atomic<int> handlers_at_work{0};
+const auto page_size = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
 std::array<SignalAction, deferred_signals.size()> earlier_actions{};
 std::atomic<bool> interrupt_pending{false};
 
@@ -27,19 +31,16 @@ std::atomic<bool> interrupt_pending{false};
 std::atomic<bool> interrupt_heeded{false};
 bool interrupt_carried_over = false;
 
-void say_from_handler(std::string_view text) {
-  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
-}
-
 void on_bus_error(int /*signal*/, siginfo_t* info, void* /*context*/) {
-  std::string_view path = "a mapped file";
-  for (const auto& slot : watched_mappings) {
+  ++handlers_at_work;
+  const bool is_absorbed = std::any_of(watched_mappings.begin(), watched_mappings.end(), [&](const auto& slot) {
     const MappingWatch* watch = slot.load();
-    if (watch != nullptr && watch->covers(info->si_addr)) path = watch->shown_path();
-  }
-  say_from_handler("ckpt-doctor: cannot read ");
-  say_from_handler(path);
-  say_from_handler(": it shrank or its disk failed while it was being read; is a save in progress?\n");
+    return watch != nullptr && watch->absorbs_fault_at(info->si_addr);
+  });
+  --handlers_at_work;
+  if (is_absorbed) return;
+  constexpr std::string_view message = "ckpt-doctor: a mapped file shrank or its disk failed while it was being read\n";
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message.data(), message.size());
   ::_exit(2);
 }
 
@@ -83,8 +84,7 @@ void stop_if_interrupted() {
   fail("{}", interruption_message);
 }
 
-MappingWatch::MappingWatch(std::string_view mapped, const std::string& path)
-    : mapped_(mapped), shown_path_(printable(path)) {
+MappingWatch::MappingWatch(std::string_view mapped, FaultFlag fault) : mapped_(mapped), fault_(std::move(fault)) {
   for (auto& slot : watched_mappings) {
     const MappingWatch* vacant = nullptr;
     if (slot.compare_exchange_strong(vacant, this)) return;
@@ -94,13 +94,19 @@ MappingWatch::MappingWatch(std::string_view mapped, const std::string& path)
 MappingWatch::~MappingWatch() {
   for (auto& slot : watched_mappings) {
     const MappingWatch* own = this;
-    if (slot.compare_exchange_strong(own, nullptr)) return;
+    if (slot.compare_exchange_strong(own, nullptr)) break;
   }
+  // A handler on another thread may still be looking at this watch.
+  while (handlers_at_work > 0) std::this_thread::yield();
 }
 
-bool MappingWatch::covers(const void* address) const {
+bool MappingWatch::absorbs_fault_at(const void* address) const {
   const std::less<const void*> before;
-  return !before(address, mapped_.data()) && before(address, mapped_.data() + mapped_.size());
+  if (before(address, mapped_.data()) || !before(address, mapped_.data() + mapped_.size())) return false;
+  *fault_ = true;
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(mapped_.data()) % page_size;
+  return ::mmap(const_cast<char*>(mapped_.data() - lead), lead + mapped_.size(), PROT_READ,
+                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED;
 }
 
 }  // namespace ckpt_doctor

@@ -1,6 +1,7 @@
 #include "ckpt_doctor/io/text.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <charconv>
 
@@ -10,6 +11,14 @@ namespace {
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 std::string_view leading_digits(std::string_view text) { return text.substr(0, text.find_first_not_of("0123456789")); }
+
+// The length of the `[a-z]` that begins the pattern, if the letter is in it; otherwise 0.
+std::size_t size_of_matching_set(std::string_view pattern, char letter) {
+  const std::size_t end = pattern.find(']', 2);
+  if (end == std::string_view::npos) return 0;
+  return ::fnmatch(std::string(pattern.substr(0, end + 1)).c_str(), std::string(1, letter).c_str(), 0) == 0 ? end + 1
+                                                                                                            : 0;
+}
 
 }  // namespace
 
@@ -76,6 +85,10 @@ bool matches_glob(std::string_view pattern, std::string_view text) {
       ++in_pattern;
     } else if (in_pattern < pattern.size() && (wanted == text[in_text] || wanted == '?')) {
       ++in_pattern;
+      ++in_text;
+    } else if (const std::size_t size =
+                   wanted == '[' ? size_of_matching_set(pattern.substr(in_pattern), text[in_text]) : 0) {
+      in_pattern += size;
       ++in_text;
     } else if (after_star) {
       in_pattern = *after_star;

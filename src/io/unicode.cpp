@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <boost/locale/encoding_utf.hpp>
 #include <cstring>
 
@@ -15,6 +16,14 @@ bool is_invalid(utf::code_point point) { return point == utf::illegal || point =
 bool steers_display(utf::code_point point) {
   return point < 0x20 || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
          (point >= 0x2066 && point <= 0x2069);
+}
+
+// CI runners obey `::error::` at the start of a line, after any blanks, and `##[error]` or `##vso[` anywhere in it.
+bool starts_ci_command(std::string_view text, std::size_t at) {
+  const std::string_view rest = text.substr(at);
+  if (rest.starts_with("##[") || rest.starts_with("##vso[")) return true;
+  const auto is_visible = [](char letter) { return letter > ' ' && letter < '\x7f'; };
+  return rest.starts_with("::") && std::none_of(text.begin(), text.begin() + at, is_visible);
 }
 
 std::optional<std::string> utf16_to_utf8(std::string_view bytes, bool is_big_endian) {
@@ -63,7 +72,7 @@ std::string printable(std::string_view text) {
     if (is_invalid(point)) {
       shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(*start));
       next = start + 1;
-    } else if (steers_display(point)) {
+    } else if (steers_display(point) || starts_ci_command(text, static_cast<std::size_t>(start - text.data()))) {
       shown += point < 0x80 ? fmt::format("\\x{:02x}", point) : fmt::format("\\u{:04x}", point);
     } else {
       shown.append(start, next);

@@ -5,6 +5,8 @@
 #include <array>
 #include <numeric>
 
+#include "ckpt_doctor/io/unicode.hpp"
+
 namespace ckpt_doctor {
 namespace {
 
@@ -74,10 +76,26 @@ std::string listing(const Strings& items, std::size_t most) {
 
 std::string shell_quote(std::string_view word) {
   constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
-  if (!word.empty() && word.find_first_not_of(plain) == std::string_view::npos) return std::string(word);
+  // zsh expands a leading = to a program's path.
+  const bool is_shown_as_it_is = printable(word) == word;
+  if (is_shown_as_it_is && !word.empty() && word[0] != '=' && word.find_first_not_of(plain) == std::string_view::npos)
+    return std::string(word);
+  if (!is_shown_as_it_is) {
+    // Reports spell out control characters, and only this kind of quotes turns them back.
+    std::string escaped = "$'";
+    for (const char letter : word) {
+      const bool is_plain = letter != ':' && has(plain, std::string_view(&letter, 1));
+      escaped += is_plain ? std::string(1, letter) : fmt::format("\\{:03o}", static_cast<unsigned char>(letter));
+    }
+    return escaped + "'";
+  }
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
   return quoted + "'";
+}
+
+std::string shell_path(std::string_view path) {
+  return shell_quote(path.starts_with('-') ? "./" + std::string(path) : path);
 }
 
 }  // namespace ckpt_doctor

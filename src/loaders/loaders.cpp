@@ -32,6 +32,9 @@ Loader read_loader(const Json& entry) {
   loader.reads = json::find_strings(entry, "/reads");
   loader.unpickler = entry.at("unpickler");
   loader.refuses = json::find_strings(entry, "/refuses");
+  loader.safetensors_glob = json::find_string(entry, "/globs/safetensors").value_or("");
+  loader.pickle_glob = json::find_string(entry, "/globs/pickle").value_or("");
+  loader.skipped_files = json::find_strings(entry, "/globs/except");
   return loader;
 }
 
@@ -46,6 +49,12 @@ const WeightSet* Loader::pick(const Checkpoint& checkpoint) const {
     }
   }
   return nullptr;
+}
+
+bool Loader::globs(std::string_view file, Encoding encoding) const {
+  // Python's glob passes over hidden files.
+  return !file.starts_with('.') && !contains(skipped_files, file) &&
+         matches_glob(encoding == Encoding::safetensors ? safetensors_glob : pickle_glob, file);
 }
 
 const std::vector<Loader>& all_loaders() {

@@ -46,15 +46,13 @@ bool is_lora_tensor(std::string_view name) {
   return std::any_of(segments.begin(), segments.end(), is_lora_segment);
 }
 
-bool is_peft_lora_tensor(std::string_view name) { return is_lora_tensor(name) && has(name, peft_prefix); }
-
 std::string saved_adapter_name(std::string_view name) {
   // A doubtful segment after PEFT's prefix belongs to the base model, so only those before it go.
   std::string bare = without_wrappers(name, Unwrapping::certain);
   const std::size_t prefix = bare.find(peft_prefix);
   if (prefix != std::string::npos && without_wrappers(bare.substr(0, prefix) + "x", Unwrapping::leading) == "x")
     bare.erase(0, prefix);
-  while (bare.starts_with(peft_prefix)) bare.erase(0, peft_prefix.size());
+  if (bare.starts_with(peft_prefix)) bare.erase(0, peft_prefix.size());
 
   const auto segments = split(bare, '.');
   Strings kept;

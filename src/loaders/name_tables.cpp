@@ -46,6 +46,12 @@ const NameTables& name_tables() {
     read.may_hold_infinity = {json::find_strings(table, "/may_hold_infinity")};
     read.may_be_zero = {json::find_strings(table, "/may_be_zero")};
     read.packing_quantizers = json::find_strings(table, "/packing_quantizers");
+    read.other_tokenizer_files = {json::find_strings(table, "/other_tokenizer_files")};
+    read.sine_tables = {json::find_strings(table, "/sine_tables")};
+    read.pretraining_parts = {json::find_strings(table, "/pretraining_parts")};
+    read.used_only_in_training = {json::find_strings(table, "/used_only_in_training")};
+    read.layer_kinds = json::find_strings(table, "/layer_kinds");
+    table.at("adapter_types").get_to(read.adapter_types);
     for (const auto& item : table.at("unread_formats").items())
       read.unread_formats.emplace_back(item.key(), item.value());
     return read;

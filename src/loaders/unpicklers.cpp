@@ -25,6 +25,7 @@ Unpickler read_unpickler(const Json& all, const std::string& name) {
   const Json& own = all.at(name);
   const auto base = json::find_string(own, "/extends");
   Unpickler unpickler = base ? read_unpickler(all, *base) : Unpickler{json::find_strings(own, "/opcodes"), {}};
+  if (const auto other = json::find_string(own, "/opcodes_of")) unpickler.opcodes = read_unpickler(all, *other).opcodes;
   for (std::string& global : json::find_strings(own, "/globals")) unpickler.globals.push_back(std::move(global));
   return unpickler;
 }

@@ -1,5 +1,6 @@
 #include "ckpt_doctor/model/checkpoint.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace ckpt_doctor {
@@ -21,9 +22,19 @@ bool Checkpoint::describes_transformers_model() const {
   return config().contains("model_type") || config().contains("architectures");
 }
 
+bool Checkpoint::describes_diffusers_model() const { return config().contains("_class_name"); }
+
+bool Checkpoint::describes_peft_adapter() const {
+  const Json& settings = json("adapter_config.json");
+  const auto has_any = [&](std::initializer_list<const char*> keys) {
+    return std::any_of(keys.begin(), keys.end(), [&](const char* key) { return settings.contains(key); });
+  };
+  return json_file("adapter_config.json") != nullptr &&
+         (settings.empty() || has_any({"peft_type", "base_model_name_or_path", "target_modules", "r"}));
+}
+
 bool Checkpoint::expects_weights() const {
-  return describes_transformers_model() || config().contains("_class_name") ||
-         json_file("adapter_config.json") != nullptr;
+  return describes_transformers_model() || describes_diffusers_model() || describes_peft_adapter();
 }
 
 std::vector<const WeightSet*> Checkpoint::candidates(Family family) const {

@@ -7,4 +7,9 @@ std::string_view name_of(Severity severity) {
   return severity == Severity::warning ? "warning" : "note";
 }
 
+void Fix::assume(const std::string& more) {
+  guess += (guess.empty() ? "" : "; and ") + more;
+  is_safe_elsewhere = false;
+}
+
 }  // namespace ckpt_doctor

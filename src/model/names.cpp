@@ -52,6 +52,20 @@ bool ends_with_segments(std::string_view name, std::string_view suffix) {
   return name.ends_with(suffix) && (name.size() == suffix.size() || name[name.size() - suffix.size() - 1] == '.');
 }
 
+int likelihood_of_model(std::string_view key) {
+  std::string words = lower_case(key);
+  std::replace_if(
+      words.begin(), words.end(), [](char letter) { return letter == '.' || letter == '/'; }, '_');
+  int likelihood = 1;
+  for (const std::string_view word : split(words, '_')) {
+    if (is_one_of(word, {"ema", "swa", "avg", "averaged", "shadow", "ref", "reference", "teacher", "frozen", "base",
+                         "target", "old", "init", "initial"}))
+      return 0;
+    if (is_one_of(word, {"model", "policy", "student"})) likelihood = 2;
+  }
+  return likelihood;
+}
+
 std::vector<NamePattern> fold_names(const Strings& names, const Strings& labels) {
   std::vector<NamePattern> patterns;
   std::unordered_map<std::string, std::size_t> places;

@@ -1,6 +1,7 @@
 #include "ckpt_doctor/model/weight_file.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace ckpt_doctor {
 
@@ -29,12 +30,26 @@ const Defect* WeightFile::defect(Defect::Kind kind) const {
   return nullptr;
 }
 
+std::vector<const Tensor*> WeightFile::readable_tensors() const {
+  std::vector<const Tensor*> readable = pointers_to(tensors);
+  if (is_intact()) return readable;
+  const Defect* cut = defect(Defect::Kind::truncated);
+  if (cut == nullptr) return {};
+  const std::unordered_set<std::string_view> lost(cut->tensors.begin(), cut->tensors.end());
+  std::erase_if(readable, [&](const Tensor* tensor) { return lost.contains(tensor->name); });
+  return readable;
+}
+
 std::span<const OpaqueEntry> WeightFile::opaque() const {
   return pickle ? std::span(pickle->opaque) : std::span<const OpaqueEntry>();
 }
 
 std::span<const PickleUse> WeightFile::globals() const {
   return pickle ? std::span(pickle->globals) : std::span<const PickleUse>();
+}
+
+bool WeightFile::declares_other_framework() const {
+  return metadata && metadata->contains("format") && is_one_of(metadata->at("format"), {"tf", "flax"});
 }
 
 bool WeightFile::declares_format() const {

@@ -232,7 +232,7 @@ class Mover {
         "{}: {} is not the file that the repair recorded; was the model saved again? Nothing was changed. The "
         "originals are in {}. "
         "To keep the folder as it is now and delete them, run: ckpt-doctor clean {}",
-        session_.store.folder(), name, repair_.originals(), shell_quote(session_.store.folder()));
+        session_.store.folder(), name, repair_.originals(), shell_path(session_.store.folder()));
   }
 
   Session& session_;

@@ -9,6 +9,7 @@
 #include "ckpt_doctor/repair/preconditions.hpp"
 #include "ckpt_doctor/repair/try_to.hpp"
 #include "ckpt_doctor/repair/writer.hpp"
+#include "ckpt_doctor/scan/scan.hpp"
 #include "ckpt_doctor/store/store.hpp"
 
 namespace ckpt_doctor {
@@ -49,8 +50,9 @@ std::string OutputFolder::relative(const std::string& folder) const {
   return root_ == "." ? folder : folder.substr(with_slash(root_).size());
 }
 
-void OutputFolder::add(Plan plan, const Strings& training_state) {
+void OutputFolder::add(Plan plan, const Strings& training_state, const Strings& components) {
   const std::string place = relative(plan.folder);
+  for (const std::string& name : components) components_.push_back(join_path(place, name));
   for (const std::string& name : plan.removed) left_out_.push_back(join_path(place, name));
   for (const std::string& name : training_state) left_out_.push_back(join_path(place, name));
   for (Output& output : plan.outputs) {
@@ -67,18 +69,30 @@ void OutputFolder::add(Plan plan, const Strings& training_state) {
 
 void OutputFolder::leave_out(const std::string& folder) { left_out_.push_back(relative(folder)); }
 
-void OutputFolder::add_untouched_files() {
-  if (status_of(root_).type == FileType::folder) {
+Strings OutputFolder::add_untouched_files() {
+  if (known_status(root_).type == FileType::folder) {
     add_untouched("", 0);
     add_files_behind_links();
-    return;
+  } else {
+    add_parts_of_model();
   }
-  // A file that was named may be one of several that make up the model, in a folder that holds much else.
+  return uncopied_;
+}
+
+// A file that was named may be one of several that make up the model, in a folder that holds much else.
+void OutputFolder::add_parts_of_model() {
   for (const Plan& source : sources_) {
+    std::set<std::string> names(source.model_files.begin(), source.model_files.end());
     for (const auto& [name, status] : source.listing) {
-      const bool is_part = name.ends_with(".json") || parse_weight_name(base_name(name));
-      if (is_part && status.type == FileType::regular && !contains(left_out_, name))
-        plan_.outputs.push_back(copy_of(name, File::open(join_path(source.folder, name))));
+      if (name.ends_with(".json")) names.insert(name);
+    }
+    for (const std::string& name : source.lone_file.empty() ? source.entries : Strings()) {
+      if (name_tables().other_tokenizer_files.match(name)) names.insert(name);
+    }
+    for (const std::string& name : names) {
+      const std::string path = join_path(source.folder, name);
+      if (stays_inside(name) && !contains(left_out_, name) && known_status(path).type == FileType::regular)
+        plan_.outputs.push_back(copy_of(name, File::open(path)));
     }
   }
   if (plan_.outputs.empty()) plan_.outputs.push_back(copy_of(std::string(base_name(root_)), File::open(root_)));
@@ -86,13 +100,21 @@ void OutputFolder::add_untouched_files() {
 
 void OutputFolder::add_untouched(const std::string& subfolder, std::uint64_t depth) {
   const Strings entries = list_folder(join_path(root_, subfolder));
-  if (depth > limits::folder_depth.most || (depth > 0 && is_virtual_environment(entries))) return;
+  if (depth > 0 && is_virtual_environment(entries)) return;
+  if (depth > limits::folder_depth.most) fail("{} {}", join_path(root_, subfolder), limits::folder_depth.complaint());
   for (const std::string& entry : entries) {
     const std::string name = join_path(subfolder, entry);
     const std::string path = join_path(root_, name);
     if (contains(left_out_, name) || contains(name_tables().skipped_folders, entry)) continue;
-    if (link_status_of(path).type == FileType::folder) add_untouched(name, depth + 1);
-    if (status_of(path).type == FileType::regular) plan_.outputs.push_back(copy_of(name, File::open(path)));
+    const bool is_link = known_status(path, link_status_of).type == FileType::link;
+    const FileType type = known_status(path).type;
+    if (type == FileType::regular) {
+      plan_.outputs.push_back(copy_of(name, File::open(path)));
+    } else if (type == FileType::folder && (!is_link || contains(components_, name))) {
+      add_untouched(name, depth + 1);
+    } else {
+      uncopied_.push_back(name);
+    }
   }
 }
 
@@ -101,8 +123,11 @@ void OutputFolder::add_files_behind_links() {
   for (const Plan& source : sources_) {
     for (const auto& [file, status] : source.listing) {
       const std::string name = join_path(relative(source.folder), file);
-      if (status.type == FileType::regular && !contains(left_out_, name) && !obstacle_above(root_, name).empty()) {
+      const auto is_it = [&](const Output& output) { return output.name == name; };
+      if (status.type == FileType::regular && !contains(left_out_, name) && !obstacle_above(root_, name).empty() &&
+          std::none_of(plan_.outputs.begin(), plan_.outputs.end(), is_it)) {
         plan_.outputs.push_back(copy_of(name, File::open(join_path(root_, name))));
+        std::erase_if(uncopied_, [&](const std::string& link) { return name.starts_with(link + "/"); });
       }
     }
   }
@@ -113,14 +138,24 @@ void OutputFolder::write(Disk& disk) {
   const bool existed = status_of(destination_).exists();
   const std::string partial = join_path(destination_, partial_folder);
   Descriptor lock;
-  bool is_busy = false;
+  bool is_anothers = false;
   Strings published;
   try {
     make_folders(disk, destination_);
-    is_busy = disk.lock(destination_, lock) == Disk::Locking::busy;
-    if (is_busy) fail("another ckpt-doctor is writing {}", destination_);
+    const Disk::Locking locking = disk.lock(destination_, lock);
+    // Where no lock holds, making the folder is the lock. Under one, a folder that is there was left by a killed run.
+    if (locking == Disk::Locking::held) disk.remove_tree(partial);
+    is_anothers = locking == Disk::Locking::busy || !disk.make_folder(partial);
+    if (locking == Disk::Locking::busy) fail("another ckpt-doctor is writing {}", destination_);
+    if (is_anothers) fail("another ckpt-doctor is writing {}. If it has stopped, delete {}", destination_, partial);
+    if (list_folder(destination_).size() > 1)
+      fail("{} was filled in the meantime; nothing is overwritten", destination_);
+    disk.sync_folder(destination_);
     write_into(disk, partial);
-    Strings names = list_folder(partial);
+
+    std::set<std::string> tops;
+    for (const Output& output : plan_.outputs) tops.insert(output.name.substr(0, output.name.find('/')));
+    Strings names(tops.begin(), tops.end());
     std::stable_partition(names.begin(), names.end(), [](const std::string& name) { return !starts_a_load(name); });
     for (const std::string& name : names) {
       const std::string path = join_path(destination_, name);
@@ -136,7 +171,7 @@ void OutputFolder::write(Disk& disk) {
     disk.remove(partial);
     disk.sync_folder(destination_);
   } catch (const std::exception&) {
-    if (is_busy) throw;
+    if (is_anothers) throw;
     try_to([&] {
       for (auto path = published.rbegin(); path != published.rend(); ++path) disk.remove_tree(*path);
       disk.remove_tree(partial);
@@ -147,7 +182,6 @@ void OutputFolder::write(Disk& disk) {
 }
 
 void OutputFolder::write_into(Disk& disk, const std::string& partial) {
-  disk.remove_tree(partial);
   require_space(disk, destination_, size());
   std::set<std::string> folders{partial};
   for (Output& output : plan_.outputs) {
@@ -163,6 +197,7 @@ void OutputFolder::write_into(Disk& disk, const std::string& partial) {
     if (place.starts_with(above))
       source.entries.push_back(place.substr(above.size(), place.find('/', above.size()) - above.size()));
     require_unchanged(source);
+    source.verify(scan_checkpoint(FileTree(), join_path(partial, relative(source.folder)), source.lone_file));
   }
   for (const std::string& folder : folders) disk.sync_folder(folder);
 }

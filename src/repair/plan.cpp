@@ -41,6 +41,7 @@ class Planner {
   Plan make() {
     removed_.insert(checkpoint_.set_aside.begin(), checkpoint_.set_aside.end());
     plan_.only_copies = checkpoint_.only_copies;
+    plan_.lone_file = checkpoint_.lone_file;
     for (WeightSet& set : checkpoint_.sets) {
       if (set.layout != Layout::distributed) add_set(set);
     }
@@ -72,7 +73,6 @@ class Planner {
       removed_.insert(file.name);
       if (!file.pickle) continue;
       if (file.pickle->own_bytes) plan_.sources_with_crc.push_back(file.pickle->own_bytes);
-      if (!file.pickle->siblings.empty()) plan_.only_copies.push_back(file.name);
     }
     const auto is_emptied = [](const WeightFile& file) { return file.rewrite && file.tensors.empty(); };
     const bool lost_a_shard = set.files.size() > 1 && std::erase_if(set.files, is_emptied) > 0;
@@ -89,17 +89,21 @@ class Planner {
     }
     for (WeightFile& file : set.files) {
       if (file.rewrite) add_weights(file);
+      plan_.model_files.push_back(file.name);
     }
+    if (set.index) plan_.model_files.push_back(set.index->json.name);
   }
 
   // Gives the files the safetensors names, numbered without a gap.
   void name_afresh(WeightSet& set) {
     if (set.family == Family::standalone) {
       std::string& name = set.files.at(0).name;
-      name = (writes_elsewhere_ ? "model" : name.substr(0, name.rfind('.'))) + ".safetensors";
+      name = writes_elsewhere_ ? format_weight_name({checkpoint_.lone_family})
+                               : name.substr(0, name.rfind('.')) + ".safetensors";
+      if (!plan_.lone_file.empty()) plan_.lone_file = name;
       return;
     }
-    if (set.variant == "configured") return;  // config.json holds the name
+    if (set.is_configured) return;  // config.json holds the name
     WeightName name{set.family, Encoding::safetensors, set.variant};
     name.shard_count = set.index ? set.files.size() : 0;
     for (WeightFile& file : set.files) {

@@ -7,6 +7,8 @@
 #include "ckpt_doctor/repair/preconditions.hpp"
 #include "ckpt_doctor/repair/try_to.hpp"
 #include "ckpt_doctor/repair/writer.hpp"
+#include "ckpt_doctor/scan/overlay_tree.hpp"
+#include "ckpt_doctor/scan/scan.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -34,6 +36,12 @@ std::set<std::string> paths_read_for(const Plan& plan) {
     }
   }
   return paths;
+}
+
+void verify_staged_files(const RepairFolder& repair, const Plan& plan) {
+  std::map<std::string, std::string> staged;
+  for (const Output& output : plan.outputs) staged[output.name] = repair.new_file(output.name);
+  plan.verify(scan_checkpoint(OverlayTree(plan.folder, plan.removed, staged), plan.folder, plan.lone_file));
 }
 
 // Writes the new files into the store, and then the journal that allows moving them.
@@ -64,6 +72,8 @@ Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) 
     if (read.contains(join_path(plan.folder, name))) journal.sources.push_back(name);
   }
   if (Session::has_lost(repair)) fail("{}: another ckpt-doctor has taken over this repair", plan.folder);
+  require_unchanged(plan);
+  verify_staged_files(repair, plan);
   require_unchanged(plan);
   stop_if_interrupted();
 
@@ -103,7 +113,7 @@ Changes commit_repair(Disk& disk, const Plan& plan) {
     });
     if (!repair.has_journal()) throw;
     fail("{}. The repair is unfinished: run it again, or run ckpt-doctor undo {}", error.what(),
-         shell_quote(plan.folder));
+         shell_path(plan.folder));
   }
   return changes_of(repair, journal);
 }

@@ -18,7 +18,7 @@ JsonOutput finding_as_json(const Outcome& outcome, const Finding& finding) {
   if (finding.fix && finding.severity != Severity::note) {
     fix = {{"safety", finding.fix->is_safe() ? "safe" : "unsafe"},
            {"summary", finding.fix->summary},
-           {"assumes", text_or_null(finding.fix->guess)},
+           {"assumes", text_or_null(finding.fix->assumption())},
            {"applied", finding.fix->is_applied}};
   }
   return {{"rule", finding.rule},       {"severity", name_of(finding.severity)},
@@ -35,7 +35,7 @@ std::string whole_message(const Outcome& outcome, const Finding& finding) {
   if (finding.fix && finding.fix->is_planned)
     lines.push_back(fmt::format("fix: {}; run {}", finding.fix->summary, outcome.fix_command));
   if (finding.fix && !finding.fix->is_safe())
-    lines.push_back(fmt::format("unsafe fix: {}; assumes {}", finding.fix->summary, finding.fix->guess));
+    lines.push_back(fmt::format("unsafe fix: {}; assumes {}", finding.fix->summary, finding.fix->assumption()));
   if (!finding.help.empty()) lines.push_back("help: " + finding.help);
   for (std::string& command : choice_commands(outcome, finding)) lines.push_back(std::move(command));
   for (std::string& line : lines) line = printable(line);
@@ -64,10 +64,13 @@ std::string json_report(const std::vector<Outcome>& outcomes) {
     JsonOutput plan;
     if (outcome.is_dry_run)
       plan = {{"write", outcome.written}, {"remove", outcome.removed}, {"bytes", outcome.needed_space}};
+    JsonOutput left_behind = JsonOutput::array();
+    for (const auto& [file, names] : outcome.left_behind) left_behind.push_back({{"file", file}, {"names", names}});
     checkpoints.push_back({{"path", outcome.path},
                            {"verdict", name_of(outcome.verdict)},
                            {"written", outcome.is_dry_run ? Strings() : outcome.written},
                            {"removed", outcome.is_dry_run ? Strings() : outcome.removed},
+                           {"left_behind", left_behind},
                            {"originals", text_or_null(outcome.originals)},
                            {"output", text_or_null(outcome.destination)},
                            {"plan", plan},

@@ -3,24 +3,11 @@
 
 #include "ckpt_doctor/io/unicode.hpp"
 #include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
+#include "ckpt_doctor/model/names.hpp"
 #include "ckpt_doctor/report/report.hpp"
 
 namespace ckpt_doctor {
 namespace {
-
-// Shards of one series become one pattern.
-Strings folded_files(const Strings& names) {
-  Strings patterns;
-  for (std::string name : names) {
-    const auto parsed = parse_weight_name(name);
-    const std::size_t series = name.rfind("-of-");
-    if (parsed && parsed->shard_count > 1)
-      name = name.substr(0, name.rfind('-', series - 1)) + "-*" + name.substr(series);
-    if (!contains(patterns, name)) patterns.push_back(name);
-  }
-  return patterns;
-}
 
 class TextReport {
  public:
@@ -33,6 +20,7 @@ class TextReport {
       if (needs_heading) text_ += styled("1;4", outcome.path) + "\n";
       for (const Finding& finding : outcome.findings) add_finding(outcome, finding);
       for (const std::string& remark : outcome.remarks) line(remark);
+      add_left_behind(outcome);
       add_changes(outcome);
       add_verdict(outcome);
       if (needs_heading && &outcome != &outcomes.back()) text_ += '\n';
@@ -67,7 +55,7 @@ class TextReport {
     for (const std::string& detail : is_fixed(finding) ? Strings() : finding.details) line("  " + detail);
     if (finding.fix && finding.severity != Severity::note && is_news(outcome, *finding.fix)) {
       labelled(finding.fix->is_safe() || is_fixed(finding) ? "fix:" : "unsafe fix:", finding.fix->summary);
-      if (!finding.fix->is_safe()) labelled("assumes:", finding.fix->guess);
+      if (!finding.fix->is_safe()) labelled("assumes:", finding.fix->assumption());
     }
     if (!finding.help.empty()) labelled("help:", finding.help);
     if (!is_fixed(finding)) {
@@ -96,16 +84,26 @@ class TextReport {
     if (!outcome.originals.empty()) {
       line(fmt::format("The originals are in {}, which `git clean -X` would delete.", outcome.originals));
       line(fmt::format("  Restore them: ckpt-doctor undo {0}    Delete them: ckpt-doctor clean {0}",
-                       shell_quote(outcome.folder)));
+                       shell_path(outcome.folder)));
     }
-    std::string flags;
-    for (const std::string& pattern : folded_files(outcome.removed)) flags += " --delete " + shell_quote(pattern);
-    const bool is_lone_file = outcome.path != outcome.folder;
-    if (!flags.empty() && !(is_lone_file && outcome.writes_elsewhere)) {
-      line("An upload does not delete files from the Hub. To remove those set aside:");
-      line(fmt::format("  hf upload REPO {}{}",
-                       shell_quote(outcome.destination.empty() ? outcome.folder : outcome.destination), flags));
+    const Strings uploads = upload_commands(outcome);
+    if (!uploads.empty()) line("An upload does not delete files from the Hub. To remove those set aside:");
+    for (const std::string& command : uploads) line("  " + command);
+  }
+
+  void add_left_behind(const Outcome& outcome) {
+    Strings files;
+    Strings names;
+    for (const LeftBehind& left : outcome.left_behind) {
+      files.push_back(left.file == "." ? "the rank files" : left.file);
+      names.insert(names.end(), left.names.begin(), left.names.end());
     }
+    if (names.empty()) return;
+    const std::string what = names.size() <= 4
+                                 ? listing(names)
+                                 : fmt::format("{} ({} in all)", summarize_names(names), with_commas(names.size()));
+    line(fmt::format("{} in {}: {}.", outcome.is_dry_run ? "Would leave behind" : "Left behind",
+                     listing(folded_files(files)), what));
   }
 
   static std::string tally(const Outcome& outcome) {
@@ -137,10 +135,8 @@ class TextReport {
       case Verdict::repaired:
         return (outcome.destination.empty() ? "repaired" : "repaired into " + outcome.destination) + rest;
       case Verdict::repairable:
-        return open +
-               (any_open(outcome, [](const Finding& finding) { return !finding.fix; }) ? ", partly repairable."
-                                                                                       : ", repairable.") +
-               " Your weights are intact.";
+        return open + (any_open(outcome, [](const Finding& finding) { return !finding.fix; }) ? ", partly repairable."
+                                                                                              : ", repairable.");
       case Verdict::needs_choice:
         return open.empty() ? "the repair needs your choice." : open + ". The repair needs your choice.";
       case Verdict::damaged:
@@ -163,6 +159,7 @@ class TextReport {
     text_ += styled("1", outcome.path + ":") + " " + styled(is_sound ? "32" : "33", verdict_text(outcome)) + "\n";
     if (!outcome.sound_sibling.empty()) line("The newest sound checkpoint is " + outcome.sound_sibling + ".");
     if (!outcome.failure.empty()) return;
+    if (!outcome.unsound_components.empty() && outcome.verdict != Verdict::repairable) return;
     const bool has_planned =
         any_open(outcome, [](const Finding& finding) { return finding.fix && finding.fix->is_planned; });
     const bool is_safe_elsewhere =
@@ -174,9 +171,17 @@ class TextReport {
                any_open(outcome, [](const Finding& finding) { return finding.fix && !finding.fix->is_safe(); })) {
       text_ +=
           "If what the unsafe fix assumes is true, run: " + styled("1", outcome.fix_command + " --unsafe-fixes") + "\n";
-    } else if (outcome.verdict == Verdict::damaged && !outcome.findings.empty()) {
-      line("More on the cause: ckpt-doctor explain " + outcome.findings[0].rule);
+    } else if (const Finding* cause = outcome.verdict == Verdict::damaged ? cause_of_damage(outcome) : nullptr) {
+      line("More on the cause: ckpt-doctor explain " + cause->rule);
     }
+  }
+
+  // The first error that neither a fix nor a choice would cure.
+  static const Finding* cause_of_damage(const Outcome& outcome) {
+    for (const Finding& finding : outcome.findings) {
+      if (finding.severity == Severity::error && !finding.fix && finding.choices.empty()) return &finding;
+    }
+    return nullptr;
   }
 
   void add_totals(const std::vector<Outcome>& outcomes) {

@@ -60,6 +60,12 @@ class DcpAssembler {
     const auto defect =
         torch.defect() ? torch.defect() : defect_while([&] { manifest_ = dcp::read_manifest(torch.root()); });
     if (defect) malformed("{} {}", file.name, defect->message);
+    assembly_.distribution.left_behind = manifest_.other_keys;
+    if (!manifest_.rival_dictionaries.empty()) {
+      assembly_.distribution.guesses.push_back(fmt::format("the weights wanted are those under `{}`, not under `{}`",
+                                                           manifest_.dictionary,
+                                                           ckpt_doctor::join(manifest_.rival_dictionaries, "` or `")));
+    }
     for (const dcp::StoredTensor& tensor : manifest_.tensors) {
       if (has(tensor.name, "_flat_param")) refuse_flat_parameters(assembly_.distribution);
     }

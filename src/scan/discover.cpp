@@ -1,5 +1,7 @@
 #include "ckpt_doctor/scan/discover.hpp"
 
+#include <set>
+
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
 #include "ckpt_doctor/model/file_names.hpp"
@@ -8,56 +10,88 @@
 namespace ckpt_doctor {
 namespace {
 
-// The subfolders whose files the scan has already read as part of this checkpoint: rank files, or shards.
-Strings claimed_subfolders(const Checkpoint& checkpoint) {
-  Strings claimed = checkpoint.training_state;
+// What the scan has already read, or reported, as part of this checkpoint: files, and subfolders of ranks or shards.
+std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
+  std::set<std::string> claimed(checkpoint.training_state.begin(), checkpoint.training_state.end());
+  for (const auto& [name, status] : checkpoint.listing) {
+    if (status.type != FileType::folder) claimed.insert(name);
+  }
+  for (const auto& [name, defect] : checkpoint.other_defects) claimed.insert(name);
   for (const WeightSet& set : checkpoint.sets) {
     for (const WeightFile& file : set.files) {
-      if (has(file.name, "/")) claimed.push_back(file.name.substr(0, file.name.find('/')));
+      if (has(file.name, "/")) claimed.insert(file.name.substr(0, file.name.find('/')));
     }
   }
   return claimed;
 }
 
-void walk(const FileTree& tree, const std::string& folder, Placement placement, std::uint64_t depth,
-          const Discovery& discovery) {
-  Strings entries;
-  const auto failure = defect_while([&] {
-    limits::folder_depth.enforce(depth);
-    entries = tree.list(folder);
-  });
-  if (failure) {
+class Walker {
+ public:
+  Walker(const FileTree& tree, const Discovery& discovery) : tree_(tree), discovery_(discovery) {}
+
+  void walk(const std::string& folder, Placement placement, std::uint64_t depth) {
+    Strings entries;
+    const auto failure = defect_while([&] {
+      limits::folder_depth.enforce(depth);
+      entries = tree_.list(folder);
+    });
+    if (failure) return take_unreadable(folder, *failure, placement);
+    if (depth > 0 && is_virtual_environment(entries)) return;
+
+    std::set<std::string> claimed;
+    Strings components;
+    const auto staged = tree_.staged_facts(folder);
+    if (std::any_of(entries.begin(), entries.end(), suggests_checkpoint) ||
+        (staged && !staged->removed_weights.empty())) {
+      Checkpoint checkpoint = scan_checkpoint(tree_, folder);
+      claimed = claimed_entries(checkpoint);
+      components = checkpoint.components;
+      if (is_checkpoint(checkpoint)) discovery_.take(std::move(checkpoint), placement);
+    }
+    for (const std::string& name : entries) {
+      if (contains(name_tables().skipped_folders, name) || claimed.contains(name)) continue;
+      const bool is_component = contains(components, name);
+      visit(path_below(folder, name), is_component, is_component ? placement : Placement::nested, depth + 1);
+    }
+  }
+
+ private:
+  void visit(const std::string& path, bool is_component, Placement placement, std::uint64_t depth) {
+    FileType type = FileType::absent;
+    bool leads_to_folder = false;
+    const auto failure = defect_while([&] {
+      type = tree_.type_of(path);
+      // Following one link only rules out a loop.
+      leads_to_folder =
+          type == FileType::link && is_component && !is_behind_link_ && known_status(path).type == FileType::folder;
+    });
+    if ((!failure && type != FileType::folder && !leads_to_folder) || discovery_.is_excluded(path)) return;
+    if (failure) return take_unreadable(path, *failure, placement);
+    if (!leads_to_folder) return walk(path, placement, depth);
+    is_behind_link_ = true;
+    walk(path, placement == Placement::named ? Placement::linked : placement, depth);
+    is_behind_link_ = false;
+  }
+
+  void take_unreadable(const std::string& folder, const Defect& defect, Placement placement) {
     Checkpoint unlisted;
     unlisted.folder = folder;
-    unlisted.listing_error = failure->message;
-    return discovery.take(std::move(unlisted), placement);
+    unlisted.listing_error = defect.message;
+    discovery_.take(std::move(unlisted), placement);
   }
-  if (depth > 0 && is_virtual_environment(entries)) return;
 
-  Strings claimed;
-  Strings components;
-  const auto staged = tree.staged_facts(folder);
-  if (std::any_of(entries.begin(), entries.end(), suggests_checkpoint) ||
-      (staged && !staged->removed_weights.empty())) {
-    Checkpoint checkpoint = scan_checkpoint(tree, folder);
-    claimed = claimed_subfolders(checkpoint);
-    components = checkpoint.components;
-    if (is_checkpoint(checkpoint)) discovery.take(std::move(checkpoint), placement);
-  }
-  for (const std::string& name : entries) {
-    const std::string path = path_below(folder, name);
-    if (contains(name_tables().skipped_folders, name) || contains(claimed, name)) continue;
-    if (tree.type_of(path) != FileType::folder || discovery.is_excluded(path)) continue;
-    walk(tree, path, contains(components, name) ? placement : Placement::nested, depth + 1, discovery);
-  }
-}
+  const FileTree& tree_;
+  const Discovery& discovery_;
+  bool is_behind_link_ = false;
+};
 
 }  // namespace
 
 void discover(const FileTree& tree, const std::string& path, const Discovery& discovery) {
   const FileStatus status = status_of(path);
-  if (status.type == FileType::folder) return walk(tree, path, Placement::named, 0, discovery);
-  if (!link_status_of(path).exists()) fail("{}: {}", path, system_message(status.error));
+  if (status.type == FileType::folder) return Walker(tree, discovery).walk(path, Placement::named, 0);
+  if (!link_status_of(path).exists() || status.type == FileType::inaccessible)
+    fail("{}: {}", path, system_message(status.error));
   const std::string name(base_name(path));
   const bool is_part_of_folder = parse_weight_name(name) || name.ends_with(".json") || name.ends_with(".distcp") ||
                                  name.ends_with("_states.pt") || is_one_of(name, {"latest", ".metadata"});

@@ -1,11 +1,13 @@
 #include "ckpt_doctor/scan/distributed.hpp"
 
+#include <cerrno>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "ckpt_doctor/io/parallel.hpp"
 #include "ckpt_doctor/loaders/module_names.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
+#include "ckpt_doctor/scan/peft_run.hpp"
 #include "ckpt_doctor/scan/rank_safetensors.hpp"
 
 namespace ckpt_doctor {
@@ -18,15 +20,14 @@ bool any_matches(const Strings& names, std::string_view pattern) {
 bool holds_zero_files(const Strings& names) { return any_matches(names, "*mp_rank_#_*_states.pt"); }
 bool holds_dcp_files(const Strings& names) { return any_matches(names, "__#_#.distcp"); }
 
-// A PEFT run saves the frozen base model too; its result is the adapter alone.
-void keep_adapter_only(Assembly& assembly) {
-  const std::set<std::string> trainable(assembly.trainable.begin(), assembly.trainable.end());
-  const auto is_of_base = [&](const std::string& name) {
-    return !is_lora_tensor(name) && !has(name, ".modules_to_save.") && !trainable.contains(name);
-  };
-  std::erase_if(assembly.tensors, [&](const Tensor& tensor) { return is_of_base(tensor.name); });
-  std::erase_if(assembly.distribution.absent_tensors, is_of_base);
-  for (Tensor& tensor : assembly.tensors) tensor.name = saved_adapter_name(tensor.name);
+// A run that keeps most weights in 16 bits has a reason for those that it keeps in 32.
+void note_float32_minority(Assembly& assembly) {
+  const auto is_narrow = [](const Tensor& tensor) { return tensor.dtype == DType::bf16 || tensor.dtype == DType::f16; };
+  if (assembly.distribution.training_dtype || std::none_of(assembly.tensors.begin(), assembly.tensors.end(), is_narrow))
+    return;
+  for (const Tensor& tensor : assembly.tensors) {
+    if (tensor.dtype == DType::f32) assembly.distribution.kept_in_float32.push_back(tensor.name);
+  }
 }
 
 class DistributedScan {
@@ -50,7 +51,11 @@ class DistributedScan {
   void read_latest() {
     if (!contains(checkpoint_.entries, "latest") || reader_.type_of("latest") == FileType::folder) return;
     const WeightFile latest = reader_.open("latest");
-    if (latest.file) defect_while([&] { checkpoint_.latest_tag = trim(latest.file->peek(0, 256)); });
+    const auto defect = latest.file ? defect_while([&] { checkpoint_.latest_tag = trim(latest.file->peek(0, 256)); })
+                                    : latest.defects.at(0);
+    // A special file or a loop of links under that name is not DeepSpeed's.
+    const FileStatus& status = checkpoint_.listing.at("latest");
+    if (defect && status.type != FileType::special && status.error != ELOOP) reader_.note_defect("latest", *defect);
   }
 
   // A folder without `latest` or a config only happens to contain others, which are then checkpoints of their own.
@@ -60,7 +65,8 @@ class DistributedScan {
     for (const std::string& name : checkpoint_.entries) {
       const bool is_latest = name == checkpoint_.latest_tag;
       if (name.starts_with('.') || (reader_.type_of(name) != FileType::folder && !is_latest)) continue;
-      const Strings names = reader_.list(name);
+      const bool is_step = is_latest || name.starts_with("global_step");
+      const Strings names = is_step ? reader_.list(name) : reader_.try_to_list(name).value_or(Strings());
       if (holds_zero_files(names) && (is_latest || !contains(names, "config.json"))) tags.push_back(name);
     }
     return tags;
@@ -128,28 +134,25 @@ class DistributedScan {
   void add(Assembly assembly) {
     for (WeightFile& file : assembly.pickles) checkpoint_.other_pickles.push_back(std::move(file));
     const Distribution& distribution = assembly.distribution;
-    const bool has_failed = !distribution.refusal.empty() || !distribution.missing_files.empty();
-    if (assembly.tensors.empty() && !has_failed) return;
+    const auto has_failed = [&] { return !distribution.refusal.empty() || !distribution.missing_files.empty(); };
+    if (assembly.tensors.empty() && !has_failed()) return;
+
     WeightSet set;
     set.layout = Layout::distributed;
-    set.family = checkpoint_.config().contains("_class_name") ? Family::diffusers : Family::transformers;
-    if (is_peft_run(assembly.tensors)) {
+    set.family = checkpoint_.describes_diffusers_model() ? Family::diffusers : Family::transformers;
+    note_float32_minority(assembly);
+    if (is_peft_run(assembly, checkpoint_)) {
       set.family = Family::adapter;
-      keep_adapter_only(assembly);
+      keep_adapter(assembly, checkpoint_);
     }
     WeightFile& whole = set.files.emplace_back();
     whole.name = distribution.folder.empty() ? distribution.tag : distribution.folder;
     if (whole.name.empty()) whole.name = ".";
-    if (!has_failed) whole.tensors = std::move(assembly.tensors);
+    if (!has_failed()) whole.tensors = std::move(assembly.tensors);
     whole.metadata.emplace();
     if (!distribution.tag.empty()) (*whole.metadata)[std::string(tag_metadata_key)] = distribution.tag;
     set.distribution = distribution;
     checkpoint_.sets.push_back(std::move(set));
-  }
-
-  static bool is_peft_run(const std::vector<Tensor>& tensors) {
-    return std::any_of(tensors.begin(), tensors.end(),
-                       [](const Tensor& tensor) { return is_peft_lora_tensor(tensor.name); });
   }
 
   FolderReader& reader_;

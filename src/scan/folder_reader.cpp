@@ -46,8 +46,7 @@ void parse_weights(WeightFile& file) {
 }
 
 // Whether the file turned out to be a pickle, or to be broken where a pickle is expected.
-bool parse_other_pickle(WeightFile& file, bool is_promised) {
-  const std::string start = file.file->peek(0, identifying_size);
+bool parse_other_pickle(WeightFile& file, std::string_view start, bool is_promised) {
   const Content content = identify(start);
   // A .distcp file is many archives in a row; those of the model are read through its .metadata.
   if (content == Content::safetensors || file.name.ends_with(".distcp")) return false;
@@ -71,7 +70,8 @@ JsonFile read_json(WeightFile opened, const limits::Limit& size_limit, const std
     json.defect = identify_stub(json.file->peek(0, identifying_size), json.file->size(), true);
     if (json.defect) return;
     size_limit.enforce(json.file->size());
-    DecodedText decoded = decode_text(json.file->map(0, json.file->size()));
+    // Copied, not mapped: the text outlives the scan, and a save may replace the file meanwhile.
+    DecodedText decoded = decode_text(Bytes(json.file->peek(0, json.file->size())));
     json.text = std::move(decoded.text);
     json.wrong_encoding = std::move(decoded.encoding);
     parse(json);
@@ -82,13 +82,33 @@ JsonFile read_json(WeightFile opened, const limits::Limit& size_limit, const std
 
 }  // namespace
 
-FileType FolderReader::type_of(const std::string& name) const {
-  return tree_.type_of(join_path(checkpoint_.folder, name));
+void FolderReader::note_defect(const std::string& name, Defect defect) {
+  const std::lock_guard lock(mutex_);
+  checkpoint_.other_defects.try_emplace(name.empty() ? "." : name, std::move(defect));
 }
 
-Strings FolderReader::list(const std::string& subfolder) const {
+FileType FolderReader::type_of(const std::string& name) {
+  FileType type = FileType::inaccessible;
+  if (auto defect = defect_while([&] { type = tree_.type_of(join_path(checkpoint_.folder, name)); }))
+    note_defect(name, std::move(*defect));
+  return type;
+}
+
+Strings FolderReader::list_or_throw(const std::string& subfolder) const {
+  const std::string path = join_path(checkpoint_.folder, subfolder);
+  const FileType type = subfolder.empty() ? FileType::folder : tree_.type_of(path);
+  return (type == FileType::link ? known_status(path).type : type) == FileType::folder ? tree_.list(path) : Strings();
+}
+
+Strings FolderReader::list(const std::string& subfolder) {
   Strings names;
-  defect_while([&] { names = tree_.list(join_path(checkpoint_.folder, subfolder)); });
+  if (auto defect = defect_while([&] { names = list_or_throw(subfolder); })) note_defect(subfolder, std::move(*defect));
+  return names;
+}
+
+std::optional<Strings> FolderReader::try_to_list(const std::string& subfolder) {
+  std::optional<Strings> names;
+  defect_while([&] { names = list_or_throw(subfolder); });
   return names;
 }
 
@@ -100,9 +120,12 @@ WeightFile FolderReader::open(const std::string& name) {
     return file;
   }
   const std::string path = join_path(checkpoint_.folder, name);
-  const FileType type = tree_.type_of(path);
+  FileType type = FileType::inaccessible;
+  const auto failure = defect_while([&] { type = tree_.type_of(path); });
   const FileStatus status = status_of(path);
-  if (type == FileType::absent) {
+  if (failure) {
+    file.defects.push_back(*failure);
+  } else if (type == FileType::absent) {
     file.defects.push_back({Defect::Kind::absent, "is absent"});
   } else if (type == FileType::link && !status.exists()) {
     file.defects.push_back({Defect::Kind::unreadable,
@@ -131,13 +154,24 @@ std::optional<WeightFile> FolderReader::read_other_pickle(const std::string& nam
                            (name.ends_with(".bin") && name_tables().is_training_state(base_name(name)));
   WeightFile file = open(name);
   bool is_pickle = is_promised;
+  std::string start;
   if (file.file) {
-    if (auto defect = defect_while([&] { is_pickle = parse_other_pickle(file, is_promised); }))
-      file.defects = {std::move(*defect)};
+    const auto defect = defect_while([&] {
+      start = file.file->peek(0, identifying_size);
+      is_pickle = parse_other_pickle(file, start, is_promised);
+    });
+    if (defect) file.defects = {*defect};
   }
   if (is_pickle) return file;
-  // Logs and the like may grow during a repair without putting it in doubt.
+
+  const bool is_binary = name.ends_with(".bin");
+  if (is_binary || name_tables().other_tokenizer_files.match(name) || name_tables().unread_format(name)) {
+    if (parse_lfs_pointer(start)) note_defect(name, identify_stub(start, file.file->size(), false).value());
+    if (const Defect* defect = file.defect(Defect::Kind::unreadable)) note_defect(name, *defect);
+  }
   const std::lock_guard lock(mutex_);
+  if (const auto format = is_binary ? identify_other_tool(start) : std::nullopt) checkpoint_.unchecked[name] = *format;
+  // Logs and the like may grow during a repair without putting it in doubt.
   checkpoint_.listing.erase(name);
   checkpoint_.digests.erase(name);
   return std::nullopt;

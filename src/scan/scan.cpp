@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "ckpt_doctor/formats/identify.hpp"
 #include "ckpt_doctor/formats/json.hpp"
 #include "ckpt_doctor/io/parallel.hpp"
 #include "ckpt_doctor/loaders/name_tables.hpp"
@@ -18,7 +19,7 @@ namespace {
 // macOS leaves a "._" companion beside each file that it copies to another file system.
 bool is_mac_companion(std::string_view name) { return name.starts_with("._"); }
 
-Strings files_among(const Checkpoint& checkpoint, const FolderReader& reader) {
+Strings files_among(const Checkpoint& checkpoint, FolderReader& reader) {
   Strings files;
   for (const std::string& name : checkpoint.entries) {
     // A folder under a weight file's name is kept, so that it is reported.
@@ -64,17 +65,34 @@ void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& ch
   for (WeightFile& file : reader.read_other_pickles(unread)) checkpoint.other_pickles.push_back(std::move(file));
 }
 
+// Transformers.js and its like keep the config at the top, and the weights in a subfolder.
+void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
+  if (!checkpoint.sets.empty() || !checkpoint.expects_weights()) return;
+  for (const std::string& name : checkpoint.entries) {
+    if (name.starts_with('.')) continue;
+    Strings names = reader.try_to_list(name).value_or(Strings());
+    if (!names.empty()) names.insert(names.begin(), name);
+    for (const std::string& file : names) {
+      const auto format = name_tables().unread_format(file);
+      if (format && format != "NumPy") checkpoint.unchecked.try_emplace(name + "/", *format);
+    }
+  }
+}
+
 void note_training_state(Checkpoint& checkpoint) {
   for (const std::string& name : checkpoint.entries) {
-    if (name_tables().is_training_state(name) && !contains(checkpoint.training_state, name))
-      checkpoint.training_state.push_back(name);
+    // An index may give a shard any name, such as model_0.safetensors.
+    const auto holds_it = [&](const WeightSet& set) { return set.holds_file(name); };
+    if (!name_tables().is_training_state(name) || std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), holds_it))
+      continue;
+    if (!contains(checkpoint.training_state, name)) checkpoint.training_state.push_back(name);
     if (name_tables().optimizer_state.match(name) && !contains(checkpoint.optimizer_state, name))
       checkpoint.optimizer_state.push_back(name);
   }
 }
 
 // A diffusers pipeline and a sentence-transformers model both keep their parts in subfolders.
-void note_components(Checkpoint& checkpoint, const FolderReader& reader) {
+void note_components(Checkpoint& checkpoint, FolderReader& reader) {
   for (const auto& item : checkpoint.json("model_index.json").items()) {
     const bool is_component =
         item.value().is_array() && item.value().size() == 2 && json::find_string(item.value(), "/1");
@@ -90,8 +108,57 @@ void note_components(Checkpoint& checkpoint, const FolderReader& reader) {
     }
   }
   for (const std::string& name : checkpoint.components) {
-    if (!stays_inside(name) || reader.list(name).empty()) checkpoint.absent_components.push_back(name);
+    if (!stays_inside(name) || reader.try_to_list(name) == Strings()) checkpoint.absent_components.push_back(name);
   }
+}
+
+// A file that is named directly may be anything. What torch saved of a tensor, a list or a whole program is sound,
+// and so is another tool's format, but neither is a state dict.
+std::optional<std::string> format_out_of_scope(const WeightFile& file) {
+  if (file.defects.empty() && !file.opaque().empty() && file.opaque()[0].name.empty()) return file.opaque()[0].what;
+  if (file.defects.empty() || !file.file || !file.name.ends_with(".bin")) return std::nullopt;
+  std::optional<std::string> format;
+  defect_while([&] { format = identify_other_tool(file.file->peek(0, identifying_size)); });
+  return format;
+}
+
+Family family_of_config(FolderReader& reader, const Checkpoint& checkpoint) {
+  Checkpoint described;
+  for (const char* name : {"config.json", "adapter_config.json"}) {
+    if (contains(checkpoint.entries, name)) described.json_files.push_back(reader.read_config(name));
+  }
+  if (described.describes_transformers_model()) return Family::transformers;
+  if (described.describes_diffusers_model()) return Family::diffusers;
+  return described.describes_peft_adapter() ? Family::adapter : Family::transformers;
+}
+
+void read_lone_weights(const FileTree& tree, FolderReader& reader, Checkpoint& checkpoint) {
+  WeightFile file = reader.read_weights(checkpoint.lone_file);
+  if (auto format = format_out_of_scope(file)) {
+    checkpoint.unchecked[file.name] = std::move(*format);
+    if (file.defects.empty()) checkpoint.other_pickles.push_back(std::move(file));
+    return;
+  }
+  LooseFiles loose;
+  loose.weights[checkpoint.lone_file] = std::move(file);
+  checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
+  // A reader of its own, because the configs beside the file are no part of this checkpoint.
+  Checkpoint surroundings;
+  surroundings.folder = checkpoint.folder;
+  FolderReader config_reader(tree, surroundings);
+  checkpoint.lone_family = family_of_config(config_reader, checkpoint);
+}
+
+// What was parsed from a mapping that the file could not back is not the file's content.
+void distrust_failed_mappings(Checkpoint& checkpoint) {
+  const auto check = [](WeightFile& file) {
+    if (auto defect = file.file ? defect_while([&] { file.file->require_mappings_whole(); }) : std::nullopt) {
+      file.tensors.clear();
+      file.defects = {std::move(*defect)};
+    }
+  };
+  for (WeightSet& set : checkpoint.sets) std::for_each(set.files.begin(), set.files.end(), check);
+  std::for_each(checkpoint.other_pickles.begin(), checkpoint.other_pickles.end(), check);
 }
 
 }  // namespace
@@ -112,16 +179,19 @@ Checkpoint scan_checkpoint(const FileTree& tree, const std::string& folder, cons
     scan_distributed(reader, checkpoint);
     read_other_files(files, reader, checkpoint);
     note_components(checkpoint, reader);
+    note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
   } else if (const auto format = name_tables().unread_format(lone_file)) {
     checkpoint.unchecked[lone_file] = *format;
   } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {
     read_other_files({lone_file}, reader, checkpoint);
   } else {
-    LooseFiles loose;
-    loose.weights[lone_file] = reader.read_weights(lone_file);
-    checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
+    read_lone_weights(tree, reader, checkpoint);
   }
+  distrust_failed_mappings(checkpoint);
+  // A file that was read after all speaks for itself.
+  std::erase_if(checkpoint.other_defects,
+                [&](const auto& entry) { return checkpoint.listing.contains(entry.first) && entry.first != "latest"; });
   for (std::size_t i = 0; i < checkpoint.sets.size(); ++i) checkpoint.sets[i].id = static_cast<int>(i);
   return checkpoint;
 }
@@ -133,7 +203,7 @@ bool is_checkpoint(const Checkpoint& checkpoint) {
   return !checkpoint.sets.empty() || !checkpoint.other_pickles.empty() || !checkpoint.unchecked.empty() ||
          checkpoint.expects_weights() || is_broken || checkpoint.json_file("model_index.json") != nullptr ||
          checkpoint.store.has_unfinished_repair || !checkpoint.listing_error.empty() ||
-         (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
+         !checkpoint.other_defects.empty() || (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
 }
 
 bool suggests_checkpoint(std::string_view name) {
@@ -141,7 +211,7 @@ bool suggests_checkpoint(std::string_view name) {
   return !is_mac_companion(name) &&
          (parse_weight_name(name) || name.ends_with(".safetensors") || names.pickle_files.match(name) ||
           names.is_training_state(name) || names.unread_format(name) || name.starts_with("global_step") ||
-          is_one_of(name, {"config.json", "adapter_config.json", "model_index.json", ".cache"}));
+          is_one_of(name, {"config.json", "adapter_config.json", "model_index.json", "model.bin", ".cache"}));
 }
 
 }  // namespace ckpt_doctor

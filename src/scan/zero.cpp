@@ -7,6 +7,7 @@
 #include "ckpt_doctor/io/wording.hpp"
 #include "ckpt_doctor/loaders/module_names.hpp"
 #include "ckpt_doctor/scan/distributed.hpp"
+#include "ckpt_doctor/scan/peft_run.hpp"
 #include "ckpt_doctor/scan/zero_partitions.hpp"
 
 namespace ckpt_doctor {
@@ -111,18 +112,37 @@ class ZeroAssembler {
     for (const auto& [rank, model] : models_) require_intact(model.file);
   }
 
-  void note_first_model_file(const zero::ModelFile& model) {
+  void note_first_model_file(zero::ModelFile& model) {
     if (!model.parallelism.empty()) refuse_layout(model.parallelism);
     for (const auto& group : model.groups) {
       for (const zero::NamedShape& parameter : group) assembly_.trainable.push_back(parameter.name);
     }
-    // A PEFT run yields its adapter, so the many fragments of the frozen base model need not be located.
+    // A PEFT run yields its adapter, so of its frozen base, which may be quantized, only embeddings and biases are
+    // located.
+    const bool is_peft = std::any_of(assembly_.trainable.begin(), assembly_.trainable.end(), is_adapter_parameter);
+    std::vector<zero::Partition> fragments;
+    for (std::size_t i = 0; i < model.frozen_fragments.size(); ++i) {
+      const std::string& name = model.frozen[i].name;
+      if (is_peft && !is_embedding_or_head(name) && !name.ends_with(".bias")) continue;
+      wanted_frozen_.push_back(model.frozen[i]);
+      fragments.push_back(model.frozen_fragments[i]);
+    }
+    model.frozen_fragments = std::move(fragments);
+    note_dtypes(model);
+  }
 
-    if (std::none_of(assembly_.trainable.begin(), assembly_.trainable.end(), is_peft_lora_tensor))
-      wanted_frozen_ = model.frozen;
+  // `module` has each tensor's dtype in training, even where stage 3 has emptied it.
+  void note_dtypes(const zero::ModelFile& model) {
+    std::set<DType> dtypes;
+    const std::set<std::string_view> buffers(model.buffers.begin(), model.buffers.end());
     for (const Tensor& tensor : model.module) {
-      if (can_cast(tensor.dtype) && !distribution().training_dtype && !contains(model.buffers, tensor.name))
-        distribution().training_dtype = tensor.dtype;
+      if (can_cast(tensor.dtype) && !buffers.contains(tensor.name)) dtypes.insert(tensor.dtype);
+    }
+    if (dtypes.empty()) return;
+    distribution().training_dtype = *dtypes.begin();  // the narrowest
+    for (const Tensor& tensor : model.module) {
+      if (tensor.dtype == DType::f32 && distribution().training_dtype != DType::f32)
+        distribution().kept_in_float32.push_back(tensor.name);
     }
   }
 
@@ -140,7 +160,11 @@ class ZeroAssembler {
     std::uint64_t count = 1;
     if (optimizers_.empty()) {
       stage_ = models_.size() > 1 || (models_.contains(0) && has(models_[0].file.name, "zero_pp_rank")) ? 3 : 0;
-      if (stage_ == 0 && models_.contains(0) && models_[0].groups.empty()) return;  // no ZeRO: `module` is the model
+      if (stage_ == 0 && models_.contains(0)) {
+        // Before stage 3, `module` is the whole model at its training precision.
+        distribution().lacks_masters = !models_[0].groups.empty();
+        return;
+      }
       count = models_.empty() ? 1 : models_.rbegin()->first + 1;
     } else {
       const zero::OptimizerFile& first = optimizers_.begin()->second;

@@ -201,5 +201,20 @@ TEST(Audit, AnOldCheckpointMaySuitTheReleaseThatWroteIt) {
   EXPECT_EQ(model.audit(Version::transformers4).missing.size(), 6U);
 }
 
+TEST(Audit, KnowsTheNamesThatTheLoaderRenamesAndNeverSaves) {
+  examples::Model model;
+  model.config = {
+      {"architectures", {"DeepseekV4ForCausalLM"}}, {"model_type", "deepseek_v4"}, {"num_hidden_layers", 1}};
+  for (const Missing& needed : model.audit(Version::transformers5).missing) model.shapes[needed.name] = needed.shape;
+  const examples::Names as_saved = model.faults(Version::transformers5);
+  ASSERT_TRUE(model.shapes.contains("model.embed_tokens.weight"));
+  ASSERT_TRUE(model.shapes.contains("model.hc_head.hc_scale"));
+  model.rename("model.embed_tokens.", "embed.");
+  model.rename("model.hc_head.hc_", "hc_head_");
+  EXPECT_EQ(model.faults(Version::transformers5), as_saved);
+  model.rename("embed.", "embedding.");
+  EXPECT_EQ(model.audit(Version::transformers5).missing.size(), 1U);
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::architecture::examples

@@ -81,7 +81,6 @@ TEST_F(ConfigFile, MistakesGetTheirLineAndTheNearestSpelling) {
            {"\nignroe = []", ".ckpt-doctor.toml:2: unknown key 'ignroe'; did you mean 'ignore'?"},
            {"select = ['stale-indx']", "did you mean 'stale-index'"},
            {"targets = ['merge-kit']", "did you mean 'mergekit'"},
-           {"exclude = ['checkpoint-[0-9]*']", "only * for any text"},
            {"ignore = [1]", "expected a list of strings"},
            {"[per-tensor-ignores]\nlm_head.weight = ['missing-tensor']", "must be in quotes"},
            {"\n\nignore = [", ".ckpt-doctor.toml:3:"}}) {

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -80,6 +82,43 @@ TEST_F(Output, NeverReplacesAFile) {
   put_file(output + "/config.json", "mine");
   EXPECT_THAT(outline({"--fix", "--output", output}), HasSubstr("not an empty folder"));
   EXPECT_THAT(snapshot(output), ElementsAre(::testing::Pair("config.json", "mine")));
+}
+
+TEST_F(Output, GetsShardsThatAreNamedLikeTrainingState) {
+  model = workspace.path("odd");
+  put_llama_config();
+  put("model_0.safetensors", safetensors_of(llama()));
+  put("model.safetensors.index.json", index_of({{"model_0.safetensors", llama()}}));
+  for (const std::string& named : {model, in_model("config.json")}) {
+    const std::string copy = workspace.path(named == model ? "first" : "second");
+    EXPECT_EQ(run_tool({named, "--fix", "--output", copy}).status, 0);
+    EXPECT_TRUE(snapshot(copy) == snapshot(model));
+  }
+}
+
+TEST_F(Output, ALinkedComponentIsCheckedAndRepairedIntoTheCopyOnly) {
+  model = workspace.path("pipeline");
+  put("model_index.json", R"({"text_encoder": ["transformers", "LlamaForCausalLM"]})");
+  const std::string elsewhere = workspace.copy("pickle/sharded", "elsewhere");
+  std::filesystem::create_directory_symlink(elsewhere, in_model("text_encoder"));
+  std::filesystem::create_directory_symlink(elsewhere, in_model("data"));
+  const auto before = snapshot(elsewhere);
+  EXPECT_EQ(outline({"--fix"}), "repairable repairable warning[pickle-weights]");
+
+  const Result result = check({"--fix", "--output", workspace.path("copy")});
+  EXPECT_EQ(result.status, 0) << result.err;
+  EXPECT_THAT(result.out, HasSubstr("or to nothing: data."));
+  EXPECT_EQ(load_saved(workspace.path("copy/text_encoder")), load_saved(fixture_path("pickle/sharded/want")));
+  EXPECT_TRUE(snapshot(elsewhere) == before);
+}
+
+TEST_F(Output, WritingNothingIsNeverASuccess) {
+  model = workspace.path("cut");
+  put_llama_config();
+  put("model.safetensors", safetensors_of(llama()).substr(0, 3000));
+  const Result result = check({"--fix", "--ignore", "truncated-file", "--output", workspace.path("copy")});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.err, HasSubstr("nothing was written"));
 }
 
 }  // namespace

@@ -2,15 +2,11 @@
 
 #include "ckpt_doctor/io/limits.hpp"
 #include "ckpt_doctor/scan/chunks.hpp"
+#include "distributed/dcp_save.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
-
-struct Cell {
-  Shape origin;
-  Shape extent;
-};
 
 // Cuts a shape into a random grid. Cuts may coincide, which leaves empty cells, as uneven sharding does.
 std::vector<Cell> random_grid(const Shape& shape, Dice& dice) {
@@ -31,76 +27,6 @@ std::vector<Cell> random_grid(const Shape& shape, Dice& dice) {
   }
   return cells;
 }
-
-Array cut_out(const Array& whole, const Cell& cell) {
-  Array part{whole.dtype, cell.extent, ""};
-  const Shape outer = contiguous_strides(whole.shape);
-  const Shape inner = contiguous_strides(cell.extent);
-  for (std::uint64_t element = 0; element < product(cell.extent); ++element) {
-    std::uint64_t place = 0;
-    for (std::size_t axis = 0; axis < outer.size(); ++axis)
-      place += (cell.origin[axis] + element / inner[axis] % cell.extent[axis]) * outer[axis];
-    part.bytes += whole.bytes.substr(place * unit_size(whole.dtype), unit_size(whole.dtype));
-  }
-  return part;
-}
-
-// A PyTorch distributed checkpoint as accelerate saves it, under one more `model.` level.
-class DcpSave {
- public:
-  explicit DcpSave(std::uint64_t rank_count) : files_(rank_count) {}
-
-  void add(const std::string& name, const Array& array, const std::vector<Cell>& cells) {
-    const std::string key = py::text("model." + name);
-    Strings chunks;
-    for (const Cell& cell : cells) {
-      chunks.push_back(
-          record("ChunkStorageMetadata", {{"offsets", py::size(cell.origin)}, {"sizes", py::size(cell.extent)}}));
-      if (product(cell.extent) > 0) store(key, cell.origin, cut_out(array, cell));
-    }
-    const std::string properties = py::instance(py::global(metadata_module, "TensorProperties"),
-                                                py::tuple({py::global("torch", info(array.dtype).torch_name)}));
-    tensors_.emplace_back(
-        key, record("TensorStorageMetadata",
-                    {{"properties", properties}, {"size", py::size(array.shape)}, {"chunks", py::list(chunks)}}));
-    paths_.emplace_back(key, py::tuple({py::text("model"), py::text(name)}));
-  }
-
-  void write(const std::string& checkpoint) const {
-    const std::string folder = checkpoint + "/pytorch_model_fsdp_0/";
-    for (std::size_t rank = 0; rank < files_.size(); ++rank) put_file(folder + file_of(rank), files_[rank]);
-    const std::string metadata = record("Metadata", {{"state_dict_metadata", py::dict(tensors_)},
-                                                     {"planner_data", py::dict(paths_)},
-                                                     {"storage_data", py::dict(places_)}});
-    put_file(folder + ".metadata", py::dumps(metadata, 4));
-  }
-
- private:
-  static constexpr std::string_view metadata_module = "torch.distributed.checkpoint.metadata";
-
-  static std::string file_of(std::size_t rank) { return fmt::format("__{}_0.distcp", rank); }
-  static std::string record(std::string_view type, const py::Items& fields) {
-    return py::instance(py::global(metadata_module, type), py::fields(fields));
-  }
-
-  void store(const std::string& key, const Shape& origin, const Array& chunk) {
-    const std::size_t rank = places_.size() % files_.size();
-    TorchSave save;
-    const std::string value = save.tensor(chunk);
-    const std::string bytes = save.archive(value);
-    places_.emplace_back(record("MetadataIndex", {{"fqn", key}, {"offset", py::size(origin)}}),
-                         py::instance(py::global("torch.distributed.checkpoint.filesystem", "_StorageInfo"),
-                                      py::fields({{"relative_path", py::text(file_of(rank))},
-                                                  {"offset", py::integer(files_[rank].size())},
-                                                  {"length", py::integer(bytes.size())}})));
-    files_[rank] += bytes;
-  }
-
-  Strings files_;
-  py::Items tensors_;
-  py::Items paths_;
-  py::Items places_;
-};
 
 class Dcp : public FolderTest {
  protected:
@@ -172,6 +98,46 @@ TEST_F(Dcp, TheConfigsDtypeRoundsToNearestEven) {
   save.write(model);
   expect_repair();
   EXPECT_EQ(load_saved(model).at("w.weight"), (Array{DType::bf16, {2}, raw_bytes<std::uint16_t>({0x3F80, 0x3F82})}));
+}
+
+TEST_F(Dcp, AnAverageOrAReferenceIsNotTakenForTheModel) {
+  for (const char* other : {"ema", "base_model", "ref_model", "a_teacher"}) {
+    model = workspace.path(other);
+    put_llama_config();
+    DcpSave(2).add(merged(retrained(llama()), {{"n_averaged", Dice(0).floats({})}}), other).add(llama()).write(model);
+    expect_refusal({});
+    const Result result = check({"--fix", "--unsafe-fixes"});
+    EXPECT_EQ(load_saved(model), llama()) << other;
+    EXPECT_THAT(result.json().at("checkpoints").at(0).at("left_behind").at(0).at("names").get<Strings>(),
+                Contains(std::string(other) + ".lm_head.weight"));
+  }
+}
+
+TEST_F(Dcp, WhatTheRunKeptInFloat32IsNotRounded) {
+  put("config.json", R"({"model_type": "custom_net", "dtype": "bfloat16"})");
+  const StateDict tensors{{"proj.weight", {DType::bf16, {4, 4}, Dice(0).bytes(32)}},
+                          {"router.bias", Dice(1).floats({4})}};
+  DcpSave(2).add(tensors).write(model);
+  expect_repair();
+  EXPECT_EQ(load_saved(model), tensors);
+}
+
+TEST_F(Dcp, WhatTheClassKeepsInFloat32IsNotRounded) {
+  // Remote code, so that only the class's name is known.
+  put("config.json", R"({"architectures": ["Glm4MoeForCausalLM"], "auto_map": {"AutoModel": "own.Model"}})");
+  const std::string bias = "model.layers.1.mlp.gate.e_score_correction_bias";
+  DcpSave(2).add({{"lm_head.weight", Dice(0).floats({4, 4})}, {bias, Dice(1).floats({4})}}).write(model);
+  expect_repair({"--dtype", "bfloat16"});
+  EXPECT_EQ(load_saved(model).at("lm_head.weight").dtype, DType::bf16);
+  EXPECT_EQ(load_saved(model).at(bias), Dice(1).floats({4}));
+}
+
+TEST_F(Dcp, ACutFileWithOtherValuesIsNotReplacedUnasked) {
+  put_llama_config();
+  DcpSave(2).add(llama()).write(model);
+  const std::string later = safetensors_of(retrained(llama()));
+  put("model.safetensors", later.substr(0, later.size() - 10));
+  expect_refusal({});
 }
 
 }  // namespace

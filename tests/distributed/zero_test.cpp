@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 
+#include <filesystem>
+
 #include "ckpt_doctor/io/limits.hpp"
 #include "distributed/zero_save.hpp"
 #include "support/folder_test.hpp"
@@ -181,6 +183,17 @@ TEST_F(Zero, AThousandRanksNeedFewOpenFiles) {
   expect_repair();
   ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &usual), 0);
   EXPECT_EQ(load_saved(model), wanted);
+}
+
+TEST_F(Zero, BeforeStage3TheModelFileAloneHoldsTheModel) {
+  save_step(1, {.stage = 2});
+  std::filesystem::remove(in_model("global_step1/zero_pp_rank_0_mp_rank_00_optim_states.pt"));
+  EXPECT_THAT(outline(), HasSubstr("error[missing-rank]"));
+  std::filesystem::remove(in_model("global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt"));
+  expect_repair();
+  // ZeroSave gives `module` these values.
+  EXPECT_EQ(load_saved(model),
+            (StateDict{{"proj.weight", Dice(0).floats({5, 3})}, {"proj.bias", Dice(0).floats({5})}}));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "repair/failing_call.hpp"
 
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include <cerrno>
@@ -25,10 +26,13 @@ FailingCall::FailingCall(std::string call, int error, std::string part, int succ
 FailingCall::~FailingCall() { std::erase(failing_calls(), this); }
 
 bool FailingCall::strikes(const std::string& call, int descriptor) {
+  return !failing_calls().empty() &&
+         strikes(call, link_target("/proc/self/fd/" + std::to_string(descriptor)).value_or(""));
+}
+
+bool FailingCall::strikes(const std::string& call, const std::string& path) {
   for (FailingCall* failing : failing_calls()) {
-    if (failing->call_ != call) continue;
-    const std::string path = link_target("/proc/self/fd/" + std::to_string(descriptor)).value_or("");
-    if (!has(path, failing->part_) || --failing->successes_ >= 0) continue;
+    if (failing->call_ != call || !has(path, failing->part_) || --failing->successes_ >= 0) continue;
     errno = failing->error_;
     return true;
   }
@@ -46,6 +50,9 @@ int __real_close(int);
 ssize_t __real_copy_file_range(int, off_t*, int, off_t*, size_t, unsigned);
 int __real_flock(int, int);
 int __real_fsync(int);
+int __real_fstat64(int, struct stat*);
+int __real_lstat64(const char*, struct stat*);
+int __real_stat64(const char*, struct stat*);
 int __real_linkat(int, const char*, int, const char*, int);
 ssize_t __real_pread64(int, void*, size_t, off_t);
 int __real_renameat2(int, const char*, int, const char*, unsigned);
@@ -65,6 +72,16 @@ ssize_t __wrap_copy_file_range(int from, off_t* from_offset, int to, off_t* to_o
 int __wrap_flock(int file, int how) { return FailingCall::strikes("flock", file) ? -1 : __real_flock(file, how); }
 
 int __wrap_fsync(int file) { return FailingCall::strikes("fsync", file) ? -1 : __real_fsync(file); }
+
+int __wrap_fstat64(int file, struct stat* status) {
+  return FailingCall::strikes("fstat", file) ? -1 : __real_fstat64(file, status);
+}
+int __wrap_lstat64(const char* path, struct stat* status) {
+  return FailingCall::strikes("lstat", path) ? -1 : __real_lstat64(path, status);
+}
+int __wrap_stat64(const char* path, struct stat* status) {
+  return FailingCall::strikes("stat", path) ? -1 : __real_stat64(path, status);
+}
 
 int __wrap_linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) {
   return FailingCall::strikes("linkat", to_folder) ? -1 : __real_linkat(from_folder, from, to_folder, to, flags);

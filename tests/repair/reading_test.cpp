@@ -1,21 +1,45 @@
+#include <sys/resource.h>
+
 #include <filesystem>
+#include <iostream>
 
 #include "ckpt_doctor/io/signals.hpp"
+#include "ckpt_doctor/scan/scan.hpp"
 #include "repair/child_process.hpp"
+#include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
 
-TEST(Reading, AFileThatShrinksWhileMappedGivesAMessage) {
-  Subject subject;
-  subject.enlarge();
-  const auto read_past_the_end = [&] {
+// Cuts a file once the scan has opened it, which is when it asks for the digest.
+class ShrinkingTree final : public FileTree {
+ public:
+  [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override {
+    if (path.ends_with("model.safetensors")) std::filesystem::resize_file(path, 4096);
+    return std::nullopt;
+  }
+};
+
+TEST(Reading, AFileThatShrinksWhileMappedIsADefectOfThatFileAlone) {
+  const Subject subject("healthy/sharded");
+  put_file(subject.path("model.safetensors"), safetensors_of({}, R"({"notes":")" + std::string(200'000, 'x') + "\"}"));
+  const auto scan = [&] {
     install_signal_handlers();
-    const Bytes mapped = File::open(subject.path("model.safetensors"))->map(0, 1 << 20);
-    std::filesystem::resize_file(subject.path("model.safetensors"), 0);
-    ::_exit(mapped.view().back());
+    const Checkpoint checkpoint = scan_checkpoint(ShrinkingTree(), subject.folder);
+    std::cerr << checkpoint.sets.at(0).files.at(0).defects.at(0).message;
+    ::_exit(checkpoint.sets.at(1).is_intact() ? 0 : 1);
   };
-  EXPECT_EXIT(read_past_the_end(), ExitedWithCode(2), "cannot read .*model.safetensors: it shrank");
+  EXPECT_EXIT(scan(), ExitedWithCode(0), "cannot be read: it shrank or its disk failed");
+}
+
+TEST(Reading, RunningOutOfDescriptorsIsNoDamage) {
+  const Subject subject("healthy/sharded");
+  const auto check_with_none_left = [&] {
+    const rlimit none{3, 3};
+    ::setrlimit(RLIMIT_NOFILE, &none);
+    exit_as(subject.check());
+  };
+  EXPECT_EXIT(check_with_none_left(), ExitedWithCode(2), "a limit of this process");
 }
 
 TEST(Reading, AFileThatShrinksDuringTheRepairStopsIt) {

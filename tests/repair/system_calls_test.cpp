@@ -1,8 +1,12 @@
 // The real Disk and File, when the kernel refuses.
+#include <gmock/gmock.h>
+
 #include <cerrno>
+#include <optional>
 
 #include "repair/failing_call.hpp"
 #include "repair/subject.hpp"
+#include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -63,6 +67,39 @@ TEST(SystemCalls, AnErrorAtAnyReadOfARepairChangesNothing) {
     expect_untouched(subject);
   }
   EXPECT_GT(successes, 10);
+}
+
+TEST(SystemCalls, AFailedStatIsNeverTakenForAnAbsentOrEmptyFile) {
+  for (const char* call : {"stat", "lstat", "fstat"}) {
+    Subject subject;
+    const FailingCall failure(call, ESTALE, "00002-of-00002");
+    const Result result = subject.check();
+    EXPECT_TRUE(ended(result, 1, "error[unreadable-file]")) << call;
+    EXPECT_THAT(result.out, ::testing::Not(::testing::ContainsRegex("absent|empty"))) << call;
+  }
+}
+
+TEST(SystemCalls, ASubfolderThatCannotBeLookedAtIsReported) {
+  Subject subject("healthy/sharded");
+  static_cast<void>(subject.workspace.copy("pickle/sharded", "runs/step-1"));
+  const FailingCall failure("lstat", EIO, "step-1");
+  EXPECT_TRUE(ended(run_tool({subject.workspace.path("runs")}), 1, "unreadable-file"));
+}
+
+TEST(SystemCalls, AFailedStatAtAnyPointLeavesNoIncompleteCopy) {
+  for (const char* call : {"stat", "lstat"}) {
+    for (int successes = 0;; ++successes) {
+      Subject subject("healthy/sharded");
+      put_file(subject.path("README.md"), "A model.");
+      const std::string copy = subject.workspace.path("copy");
+      std::optional<FailingCall> failure(std::in_place, call, EIO, "model/README.md", successes);
+      const int status = subject.fix(subject.disk, {"--output", copy}).status;
+      const bool has_failed = failure->has_failed();
+      failure.reset();
+      EXPECT_TRUE(status == 0 ? snapshot(copy) == subject.files() : !status_of(copy).exists()) << call << successes;
+      if (!has_failed) break;
+    }
+  }
 }
 
 }  // namespace

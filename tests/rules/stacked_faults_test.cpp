@@ -124,5 +124,96 @@ TEST(StackedFaults, OneFixGetsTheTensorsBackAndASecondChangesNothing) {
   }
 }
 
+// Healthy fixtures that are a config and one set of safetensors. For an unknown class, a prefix need be no fault.
+Strings plain_healthy_fixtures() {
+  const auto has_known_class = [](const std::string& config) {
+    return !has(config, "custom_") && !has(config, "auto_map") && !has(config, "transformers_weights");
+  };
+  Strings folders;
+  for (const std::string& name : list_folder(fixture_path("healthy"))) {
+    const std::string folder = fixture_path("healthy/" + name + "/model");
+    const Strings files = list_folder(folder);
+    const bool has_weights = contains(files, "model.safetensors") || contains(files, "model.safetensors.index.json");
+    if (has_weights && contains(files, "config.json") && has_known_class(read_whole_file(folder + "/config.json")))
+      folders.push_back(folder);
+  }
+  return folders;
+}
+
+// Faults after which the weights may be lost, or a wrong set may look like the model.
+void add_hazards(const std::string& folder, const StateDict& older, Dice& dice, Strings& faults) {
+  Strings weights = list_folder(folder);
+  std::erase_if(weights, [](const std::string& name) { return name.ends_with(".json"); });
+  const auto has_any = [&](std::string_view part) {
+    const Strings names = list_folder(folder);
+    return std::any_of(names.begin(), names.end(), [&](const std::string& name) { return has(name, part); });
+  };
+  if (dice.flip()) {
+    const std::string victim = join_path(folder, weights.at(dice.between(0, weights.size() - 1)));
+    std::string bytes = read_whole_file(victim);
+    const std::uint64_t harm = dice.between(0, 3);
+    if (harm == 0) std::fill(bytes.begin(), bytes.end(), '\0');
+    put_file(victim, harm == 0 ? bytes : bytes.substr(0, dice.between(0, bytes.size() - 1)));
+    faults.push_back(fmt::format("{} is {}", base_name(victim), harm == 0 ? "zeroed" : "cut"));
+  }
+  const std::uint64_t rival = dice.between(0, 3);
+  if (rival == 0 && !contains(weights, "model.safetensors")) {
+    put_file(folder + "/model.safetensors", safetensors_of(older));
+    faults.emplace_back("an older single file");
+  } else if (rival == 1 && !has_any("safetensors.index") && !has_any("model-0")) {
+    put_file(folder + "/model-00001-of-00001.safetensors", safetensors_of(older));
+    put_file(folder + "/model.safetensors.index.json", index_of({{"model-00001-of-00001.safetensors", older}}));
+    faults.emplace_back("older shards");
+  } else if (rival == 2 && !contains(weights, "pytorch_model.bin")) {
+    put_file(folder + "/pytorch_model.bin", torch_file_of(older));
+    faults.emplace_back("an older pickle");
+  }
+}
+
+// A repair may leave out one name of a tie.
+bool holds_the_weights(const StateDict& found, const StateDict& wanted) {
+  const auto is_found = [&](const auto& tensor) {
+    const auto is_equal = [&](const auto& other) { return other.second == tensor.second; };
+    return found.contains(tensor.first) ? found.at(tensor.first) == tensor.second
+                                        : std::any_of(found.begin(), found.end(), is_equal);
+  };
+  return found.size() <= wanted.size() && std::all_of(wanted.begin(), wanted.end(), is_found);
+}
+
+TEST(StackedFaults, AFixLeavesTheWeightsAloneOrGivesBackTheOriginalOnes) {
+  const Strings fixtures = plain_healthy_fixtures();
+  ASSERT_GE(fixtures.size(), 10U);
+  unsigned repaired = 0;
+  constexpr unsigned rounds = 300;
+  for (unsigned seed = 0; seed < rounds; ++seed) {
+    const std::string& source = fixtures[seed % fixtures.size()];
+    const StateDict healthy = load_saved(source);
+    const auto has_no_storage_class = [](const auto& tensor) { return info(tensor.second.dtype).storage_name.empty(); };
+    if (std::any_of(healthy.begin(), healthy.end(), has_no_storage_class)) continue;
+    const Workspace workspace;
+    const std::string folder = workspace.path("model");
+    Strings faults = FaultySave(folder, seed).write(healthy, read_whole_file(source + "/config.json"));
+    Dice dice(seed + rounds);
+    add_hazards(folder, retrained(healthy), dice, faults);
+    SCOPED_TRACE(fmt::format("seed {}, {}: {}", seed, source, join(faults, ", ")));
+
+    const auto weight_files = [&] {
+      auto files = snapshot(folder);
+      files.erase("config.json");
+      return files;
+    };
+    const auto before = weight_files();
+    const Result result = run_tool({folder, "--fix"});
+    EXPECT_NE(result.status, 2) << result.err;
+    if (weight_files() == before) continue;
+    ++repaired;
+    const bool is_pickle = !status_of(folder + "/model.safetensors").exists() &&
+                           !status_of(folder + "/model.safetensors.index.json").exists();
+    ASSERT_FALSE(is_pickle) << result.out;
+    EXPECT_TRUE(holds_the_weights(load_saved(folder), healthy)) << result.out;
+  }
+  EXPECT_GT(repaired, rounds / 10);
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing

@@ -7,6 +7,7 @@ class Views : public FolderTest {
  protected:
   // Two slices of the columns of one 6 by 8 matrix.
   void put_column_slices(std::uint64_t second_start) {
+    put("config.json", R"({"model_type": "custom_net"})");
     TorchSave save;
     const std::string storage = save.storage(DType::f32, matrix_.bytes);
     put("pytorch_model.bin",
@@ -41,7 +42,8 @@ TEST_F(Views, ColumnSlicesWithACommonColumnAreSharedAndBothKept) {
 TEST_F(Views, SlicesFailMergekitsLazyReader) {
   put_column_slices(4);
   EXPECT_THAT(outline(), HasSubstr("warning[pickle-weights]"));
-  EXPECT_THAT(outline({"--target", "mergekit"}), HasSubstr("error[pickle-weights]"));
+  EXPECT_THAT(outline({"--target", "mergekit"}), HasSubstr("warning[pickle-weights]"));
+  EXPECT_THAT(outline({"--target", "mergekit-lazy"}), HasSubstr("error[pickle-weights]"));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -20,6 +21,26 @@ using ::testing::Not;
 // The tensors of a tiny untied Llama.
 inline StateDict llama() { return load_saved(fixture_path("healthy/sharded/model")); }
 
+// Other values under the same names, as an earlier save or the base of a fine-tune has.
+inline StateDict retrained(StateDict tensors) {
+  for (auto& [name, array] : tensors) {
+    const std::uint64_t unit = unit_size(array.dtype);
+    for (std::size_t at = unit - 1; at < array.bytes.size(); at += unit) array.bytes[at] ^= '\x80';  // the sign
+  }
+  return tensors;
+}
+
+inline StateDict prefixed(const std::string& prefix, const StateDict& tensors) {
+  StateDict result;
+  for (const auto& [name, array] : tensors) result[prefix + name] = array;
+  return result;
+}
+
+inline StateDict merged(StateDict tensors, const StateDict& more) {
+  for (const auto& [name, array] : more) tensors[name] = array;
+  return tensors;
+}
+
 // For tests that build one folder, `model`, and run commands on it.
 class FolderTest : public ::testing::Test {
  protected:
@@ -28,6 +49,22 @@ class FolderTest : public ::testing::Test {
   void start_from(const std::string& fixture) const { static_cast<void>(workspace.copy(fixture)); }
   void put_llama_config() const {
     put("config.json", read_whole_file(fixture_path("healthy/sharded/model/config.json")));
+  }
+
+  // Sets members of config.json, which must exist.
+  void set_config(const std::string& members) const {
+    nlohmann::json config = nlohmann::json::parse(read_whole_file(in_model("config.json")));
+    config.update(nlohmann::json::parse(members));
+    put("config.json", config.dump());
+  }
+  // Two safetensors shards and their index.
+  void put_in_shards(const StateDict& tensors, const std::string& stem = "model") const {
+    std::map<std::string, StateDict> shards;
+    std::size_t place = 0;
+    for (const auto& tensor : tensors)
+      shards[fmt::format("{}-0000{}-of-00002.safetensors", stem, place++ % 2 + 1)].insert(tensor);
+    for (const auto& [name, part] : shards) put(name, safetensors_of(part));
+    put(stem + ".safetensors.index.json", index_of(shards));
   }
 
   // Runs a check of `model` with --format json.

@@ -77,9 +77,13 @@ Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors,
 
 // Whether some version of transformers has this model class, even if the table cannot judge it.
 bool is_known_class(std::string_view class_name);
+bool is_known_class(std::string_view class_name, Version version);
 
 // The classes that the auto mappings give a model type, those that generate first.
 std::vector<std::string> classes_of(std::string_view model_type);
+
+// Globs of the names that transformers keeps in float32 when it loads the class in bfloat16, or in float16.
+std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_float16);
 
 // The default of tie_word_embeddings for a model type; nullopt when unknown or when the versions disagree.
 std::optional<bool> ties_by_default(std::string_view model_type);

@@ -19,6 +19,9 @@ class StoredNames {
  public:
   explicit StoredNames(std::span<const StoredTensor> tensors);
 
+  // Lets tensors be found under further names, where no stored tensor has those.
+  void add_aliases(std::vector<std::pair<std::string, std::size_t>> aliases);
+
   std::optional<std::size_t> find(std::string_view name) const;
   bool any_starts_with(std::string_view prefix) const;
 
@@ -34,6 +37,7 @@ class StoredNames {
   auto name_at() const {
     return [this](std::size_t place) { return entries_[place].name; };
   }
+  void build_index();
   std::size_t shared_segments(std::string_view name) const;
 
   std::vector<Entry> entries_;

@@ -19,6 +19,12 @@ bool needs_output(const Checkpoint& checkpoint);
 // The command that repairs a checkpoint with the flags that were given, apart from --keep.
 std::string fix_command(const Invocation& invocation, const Outcome& outcome);
 
+// Remarks on a damaged checkpoint whose faulty files were written in the last minutes.
+void note_recent_writes(Outcome& outcome, std::int64_t now_ns);
+
+// Works out where the checkpoint lies below the folder that was named, and in the repository that it belongs to.
+void locate_in_repository(Outcome& outcome, const std::string& root);
+
 // Points each damaged outcome to the newest sound one of the numbered checkpoints inside its folder, or beside it if it
 // is one of them.
 void note_sound_siblings(const FileTree& tree, Options options, std::span<Outcome> outcomes);

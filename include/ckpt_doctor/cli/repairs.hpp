@@ -13,7 +13,8 @@ namespace ckpt_doctor {
 // Finishes or discards a repair that was stopped. Returns whether the folder must be scanned again.
 bool settle_interrupted_repair(Disk& disk, Outcome& outcome);
 
-void repair_in_place(const Invocation& invocation, Disk& disk, Checkpoint repaired, Outcome& outcome);
+void repair_in_place(const Invocation& invocation, const Options& options, Disk& disk, Checkpoint repaired,
+                     Outcome& outcome);
 
 // Under --output nothing is written until every checkpoint below the path has been diagnosed.
 class RepairElsewhere {
@@ -22,7 +23,7 @@ class RepairElsewhere {
       : invocation_(invocation), folder_(root, invocation.output) {}
 
   // `place` is the outcome's index in the list that `finish` will get.
-  void include(Checkpoint repaired, Outcome& outcome, std::size_t place);
+  void include(Checkpoint repaired, const Options& options, Outcome& outcome, std::size_t place);
   void leave_out(const Checkpoint& nested);
   void finish(Disk& disk, std::vector<Outcome>& outcomes);
 

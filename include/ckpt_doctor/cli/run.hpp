@@ -18,6 +18,7 @@ struct Surroundings {
   bool is_input_terminal = false;
   bool is_output_terminal = false;
   std::function<std::string(const char*)> variable = [](const char* /*name*/) { return std::string(); };
+  std::function<std::int64_t()> now_ns = [] { return std::int64_t{0}; };  // since 1970, as files have it
 };
 
 enum ExitStatus : int { no_error_remains = 0, error_remains = 1, could_not_work = 2 };

@@ -48,6 +48,9 @@ class Context {
   [[nodiscard]] Audience readers(const WeightSet& set, const std::function<bool(const Loader&)>& is_affected) const;
   [[nodiscard]] Audience refusing(const WeightSet& set, std::string_view trait) const;
 
+  // Those that load another file of the folder together with the set, because it matches their glob.
+  [[nodiscard]] Audience merging(const WeightSet& set, std::string_view file) const;
+
   // Damage is an error in a set that is needed, and a warning in an alternative that no target reads.
   [[nodiscard]] Severity severity_of_damage(const WeightSet& set) const;
 
@@ -66,6 +69,8 @@ class Context {
   [[nodiscard]] Audit audit_renamed(const WeightSet& set, const Strings& names,
                                     std::optional<Version> version = std::nullopt) const;
 
+  // The same against the class of the config's model type that fits best, whichever class the config names.
+  [[nodiscard]] Audit audit_by_model_type(const WeightSet& set, const Strings& names) const;
   // The same for the writer's version, had config.json this change.
   [[nodiscard]] Audit audit_with(const WeightSet& set, const edit::SetJson& change) const;
 

@@ -60,6 +60,7 @@ struct Rule {
   std::vector<std::string_view> messages;  // parts of the errors that loaders and savers print; `*` is a gap
   void (*check)(const Context&, Findings&) = nullptr;
   bool (*recognises)(std::string_view log) = nullptr;  // for what `messages` cannot express
+  bool shows_during_save = false;                      // a save or a copy that is still running looks the same
 };
 
 }  // namespace ckpt_doctor

@@ -29,6 +29,9 @@ struct StoredTensor {
 struct Manifest {
   std::vector<StoredTensor> tensors;  // the model's only: none of an optimizer
   Strings files;                      // those that hold them
+  std::string dictionary;             // the key under which they were saved; empty at the top
+  Strings rival_dictionaries;         // others that could be a model
+  Strings other_keys;                 // of the tensors in all other dictionaries but the optimizer's
 };
 
 // Throws FormatError.

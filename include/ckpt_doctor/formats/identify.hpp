@@ -19,6 +19,9 @@ Content identify(std::string_view start);
 // What stands in place of the wanted content: an LFS pointer, an error page, zeros, or another known format.
 std::optional<Defect> identify_stub(std::string_view start, std::uint64_t file_size, bool wants_json);
 
+// The format of a `.bin` file that is another tool's, and no pickle.
+std::optional<std::string> identify_other_tool(std::string_view start);
+
 struct LfsPointer {
   std::string sha256;
   std::uint64_t size = 0;

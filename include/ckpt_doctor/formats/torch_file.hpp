@@ -67,6 +67,7 @@ struct StorageId {
   std::string_view key;
   std::string_view class_name;  // "Float" for torch.FloatStorage
   std::uint64_t byte_size = 0;
+  std::uint64_t view_first = 0;  // the element from which a tensor's own offset counts
 
   // Throws FormatError.
   static StorageId parse(pickle::Value id);

@@ -71,4 +71,8 @@ template <typename... Args>
 // The system's words for an errno value.
 std::string system_message(int error_number);
 
+// Throws ReadError; or a plain Error when this process ran out of descriptors or memory, which says nothing of the
+// file.
+[[noreturn]] void fail_to_read(const std::string& path, int error_number);
+
 }  // namespace ckpt_doctor

@@ -8,6 +8,7 @@
 
 #include "ckpt_doctor/io/descriptor.hpp"
 #include "ckpt_doctor/io/path.hpp"
+#include "ckpt_doctor/io/signals.hpp"
 
 namespace ckpt_doctor {
 
@@ -40,13 +41,16 @@ class File {
   // Up to `count` bytes: fewer at the end of the file.
   [[nodiscard]] std::string peek(std::uint64_t offset, std::uint64_t count) const;
 
+  // A page that the file can no longer supply reads as zeros, so call require_mappings_whole after parsing.
   [[nodiscard]] Bytes map(std::uint64_t offset, std::uint64_t count) const;
+  void require_mappings_whole() const;
   [[nodiscard]] std::shared_ptr<const Descriptor> descriptor() const;
 
  private:
   std::string path_;
   FileStatus status_;
   mutable std::weak_ptr<const Descriptor> pooled_;
+  FaultFlag fault_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 using FilePtr = std::shared_ptr<const File>;

@@ -43,6 +43,9 @@ FileStatus status_of(const std::string& path);       // follows a link
 FileStatus link_status_of(const std::string& path);  // does not
 FileStatus status_of_descriptor(int descriptor);
 
+// For a caller that must not take a failed call for an absent file. Throws ReadError.
+FileStatus known_status(const std::string& path, FileStatus (*look)(const std::string&) = status_of);
+
 // The names in a folder, in natural order. Throws ReadError.
 Strings list_folder(const std::string& path);
 

@@ -14,6 +14,9 @@ class Regex {
   // Whether it matches all of `text`. Nothing for a pattern that is invalid, or once it has used up its time.
   std::optional<bool> matches(std::string_view text);
 
+  // The text with its first match replaced. `${1}` in the replacement is a group, and empty if that took no part.
+  [[nodiscard]] std::string replace_first(std::string_view text, std::string_view replacement) const;
+
  private:
   std::shared_ptr<void> code_;
 };

@@ -34,7 +34,7 @@ std::optional<std::uint64_t> parse_number(std::string_view digits);
 // Writes the bytes that `is_special` picks as %XX.
 std::string percent_encoded(std::string_view text, bool (*is_special)(char));
 
-// `*` matches any run of bytes, `?` any one, and `#` a run of digits.
+// `*` matches any run of bytes, `?` any one, `#` a run of digits, and `[0-3]` one of a set, or that very text.
 bool matches_glob(std::string_view pattern, std::string_view text);
 
 // Orders "rank_2" before "rank_10".

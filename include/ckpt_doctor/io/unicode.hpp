@@ -16,7 +16,8 @@ DecodedText decode_text(const Bytes& raw);
 
 bool is_utf8(std::string_view text);
 
-// Spells out control characters, text direction overrides and bytes that are not UTF-8.
+// Spells out control characters, text direction overrides, bytes that are not UTF-8, and what would begin a command
+// to a CI runner.
 std::string printable(std::string_view text);
 
 }  // namespace ckpt_doctor

@@ -11,6 +11,7 @@ std::string count_is(std::uint64_t count, std::string_view noun);  // "1 shard i
 std::string human_size(std::uint64_t bytes);                       // "13.5 GB"
 std::string listing(const Strings& items, std::size_t most = 4);   // "a, b and 7 more"
 std::string shell_quote(std::string_view word);
+std::string shell_path(std::string_view path);  // quoted, and never taken for a flag
 
 // The candidate that `word` is probably a typo of.
 std::optional<std::string> nearest(std::string_view word, const Strings& candidates);

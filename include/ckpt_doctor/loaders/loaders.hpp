@@ -17,9 +17,14 @@ struct Loader {
   Strings reads;  // kinds of set, of which it takes the first that exists
   std::string unpickler;
   Strings refuses;  // traits that make it fail or load wrong values
+  // Without an index it reads every file that one of these matches, as one model.
+  std::string safetensors_glob;
+  std::string pickle_glob;
+  Strings skipped_files;
 
   // The set that it would open; null when it finds none.
   [[nodiscard]] const WeightSet* pick(const Checkpoint& checkpoint) const;
+  [[nodiscard]] bool globs(std::string_view file, Encoding encoding) const;
 };
 
 const std::vector<Loader>& all_loaders();

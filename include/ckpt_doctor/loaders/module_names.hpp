@@ -21,9 +21,9 @@ std::string without_wrappers(std::string_view name, Unwrapping how);
 bool may_be_wrapped(std::string_view name);
 
 bool is_lora_tensor(std::string_view name);
-bool is_peft_lora_tensor(std::string_view name);  // as a model that PEFT has wrapped names it
 
-// The name that PEFT's own save would give an adapter's tensor: one prefix, no wrappers, no adapter name.
+// The name that PEFT's own save would give an adapter's tensor: its prefix, no wrappers, no adapter name. A second
+// prefix stays, because it may be the path of a real module.
 std::string saved_adapter_name(std::string_view name);
 
 }  // namespace ckpt_doctor

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,7 @@ struct NameTables {
   Globs pickle_files;
   Strings small_json_files;
   Strings tokenizer_files;
+  Globs other_tokenizer_files;
   Strings skipped_folders;
   std::vector<std::pair<std::string, std::string>> unread_formats;
   Strings certain_wrappers;   // segments that no model uses for a module of its own
@@ -28,7 +30,12 @@ struct NameTables {
   Strings embeddings;
   Globs may_hold_infinity;
   Globs may_be_zero;  // matrices that start at zero, or have reserved rows that do
+  Globs sine_tables;
+  Globs used_only_in_training;
+  Globs pretraining_parts;  // that published checkpoints keep, though the class in their config has no use for them
   Strings packing_quantizers;
+  Strings layer_kinds;                               // as `layer_types` names them, one to a layer
+  std::map<std::string, std::string> adapter_types;  // by peft_type, how the names of its own attributes begin
 
   [[nodiscard]] bool is_training_state(std::string_view file) const;
   [[nodiscard]] bool is_embedding(std::string_view tensor) const;

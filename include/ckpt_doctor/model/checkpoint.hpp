@@ -59,11 +59,14 @@ struct Checkpoint {
   std::map<std::string, KnownDigest> digests;
   std::string latest_tag;
   std::string listing_error;
+  std::map<std::string, Defect> other_defects;  // of subfolders, tokenizer models and files of unread formats
+  Family lone_family = Family::transformers;    // whose file name a lone file's repair gets under --output
   StoreSummary store;
   std::optional<StagedFacts> staged;
 
-  Strings set_aside;    // files that an edit took out of the model
-  Strings only_copies;  // those of them whose values the model does not hold
+  Strings set_aside;                  // files that an edit took out of the model
+  Strings only_copies;                // those of them whose values the model does not hold
+  std::vector<WeightFile> taken_out;  // the tensors that edits removed, by the file that held them
 
   [[nodiscard]] std::string path() const { return path_below(folder, lone_file); }
   [[nodiscard]] const JsonFile* json_file(std::string_view name) const;
@@ -74,6 +77,9 @@ struct Checkpoint {
 
   [[nodiscard]] bool describes_transformers_model() const;
 
+  [[nodiscard]] bool describes_diffusers_model() const;
+  // MLX and AdapterHub call their own settings adapter_config.json too.
+  [[nodiscard]] bool describes_peft_adapter() const;
   // Other libraries use the file names of transformers too, with a config of their own kind.
   [[nodiscard]] bool is_of_another_library() const {
     return json_file("config.json") != nullptr && !describes_transformers_model();

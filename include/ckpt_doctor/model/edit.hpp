@@ -7,6 +7,7 @@
 
 #include "ckpt_doctor/io/text.hpp"
 #include "ckpt_doctor/model/dtype.hpp"
+#include "ckpt_doctor/model/weight_set.hpp"
 
 // A fix is a list of these. They change the model in memory; the planner later derives the files to write.
 namespace ckpt_doctor::edit {
@@ -60,6 +61,18 @@ struct RebuildIndex {
 struct Consolidate {
   int set;
   std::optional<DType> dtype;
+  Strings uncast{};  // these keep the dtype that they are stored in
+};
+
+// Gives a set the safetensors file names that a library looks for. An adapter's shards become one file.
+struct Adopt {
+  int set;
+  Family family;
+};
+
+// Makes a safetensors header say that its tensors are laid out as in PyTorch.
+struct DeclarePytorch {
+  std::string file;
 };
 
 // Sets the member at a JSON pointer to the JSON text `value`, or removes it when there is none.
@@ -74,6 +87,7 @@ struct SetJson {
 namespace ckpt_doctor {
 
 using Edit = std::variant<edit::SetAside, edit::SetAsideJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop,
-                          edit::Duplicate, edit::RebuildIndex, edit::Consolidate, edit::SetJson>;
+                          edit::Duplicate, edit::RebuildIndex, edit::Consolidate, edit::Adopt, edit::DeclarePytorch,
+                          edit::SetJson>;
 
 }  // namespace ckpt_doctor

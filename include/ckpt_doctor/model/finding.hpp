@@ -23,6 +23,11 @@ struct Fix {
   bool is_applied = false;
 
   [[nodiscard]] bool is_safe() const { return guess.empty(); }
+  // Adds a guess about what the files mean, which writing elsewhere does not remove.
+  void assume(const std::string& more);
+  [[nodiscard]] std::string assumption() const {
+    return guess + (is_safe_elsewhere ? "; with --output DIR this is safe" : "");
+  }
 };
 
 struct Finding {

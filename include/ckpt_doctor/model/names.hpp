@@ -21,6 +21,10 @@ std::string_view owner_of(std::string_view name);
 // Whether `name` is `suffix`, or ends with it at a dot.
 bool ends_with_segments(std::string_view name, std::string_view suffix);
 
+// How much a key of a training state, such as "model" or "ema.module", sounds like the weights that were trained: 2 for
+// the usual names, 0 for an average, a reference or a teacher, and otherwise 1.
+int likelihood_of_model(std::string_view key);
+
 // Names that differ only in their numbers, such as model.layers.{0..31}.mlp.down_proj.weight.
 struct NamePattern {
   std::string text;

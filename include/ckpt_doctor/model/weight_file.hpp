@@ -85,6 +85,8 @@ struct WeightFile {
   // Whether `tensors` is the file's whole content, with every value readable.
   [[nodiscard]] bool is_intact() const;
   [[nodiscard]] const Defect* defect(Defect::Kind kind) const;
+  // All tensors of an intact file, and those that a cut one still holds whole.
+  [[nodiscard]] std::vector<const Tensor*> readable_tensors() const;
 
   // Both are empty for a file that is no pickle.
   [[nodiscard]] std::span<const OpaqueEntry> opaque() const;
@@ -92,6 +94,7 @@ struct WeightFile {
 
   // Whether the metadata says how the tensors are laid out, in a word that transformers knows.
   [[nodiscard]] bool declares_format() const;
+  [[nodiscard]] bool declares_other_framework() const;  // TensorFlow or Flax
 };
 
 }  // namespace ckpt_doctor

@@ -49,9 +49,13 @@ struct Distribution {
   bool is_tag_guessed = false;       // there are several, and no `latest`
   bool are_shapes_inferred = false;  // from the parts, so a lost last rank would not show
   Strings missing_files;
-  Strings absent_tensors;  // named by the model, and stored by no rank
-  std::string refusal;     // why the ranks cannot be merged
-  std::string advice;      // what to do instead
+  Strings absent_tensors;      // named by the model, and stored by no rank
+  std::string refusal;         // why the ranks cannot be merged
+  std::string advice;          // what to do instead
+  Strings left_behind;         // stored, and no part of the model: a frozen base, an average, another adapter
+  Strings guesses;             // what the choice of tensors takes for granted
+  Strings kept_in_float32;     // by a run whose other weights are narrower
+  bool lacks_masters = false;  // the float32 weights went with the optimizer's files
   std::optional<DType> training_dtype;
 };
 

@@ -15,13 +15,14 @@ class OutputFolder {
   OutputFolder(std::string root, std::string destination);
 
   // Adds a checkpoint's repair. Its training state is left out: it would not match the repaired names.
-  void add(Plan plan, const Strings& training_state);
+  void add(Plan plan, const Strings& training_state, const Strings& components);
 
   // Keeps a checkpoint below the root out of the copy.
   void leave_out(const std::string& folder);
 
-  // Adds every other file below the root, following links to files.
-  void add_untouched_files();
+  // Adds every other file below the root, following links to files and to components. Returns
+  // what it cannot copy: special files, dangling links, and links to other folders.
+  Strings add_untouched_files();
 
   [[nodiscard]] std::uint64_t size() const { return plan_.size(); }
 
@@ -32,6 +33,7 @@ class OutputFolder {
   [[nodiscard]] std::string relative(const std::string& folder) const;
   void add_untouched(const std::string& subfolder, std::uint64_t depth);
   void add_files_behind_links();
+  void add_parts_of_model();
   void write_into(Disk& disk, const std::string& partial);
 
   std::string root_;
@@ -39,6 +41,8 @@ class OutputFolder {
   Plan plan_;
   std::vector<Plan> sources_;  // without their outputs
   Strings left_out_;
+  Strings components_;
+  Strings uncopied_;
 };
 
 }  // namespace ckpt_doctor

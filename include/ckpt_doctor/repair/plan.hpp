@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -29,13 +30,18 @@ struct Plan {
   std::vector<StoragePtr> sources_with_crc;
   std::map<std::string, FileStatus> listing;
   Strings entries;
+  Strings model_files;    // the weights and indexes that the repaired model consists of
+  std::string lone_file;  // after the repair
+  // Judges the written files, as a scan finds them, before any is put in place. It throws Error to cancel the repair.
+  std::function<void(Checkpoint)> verify = [](const Checkpoint& /*written*/) {};
 
   [[nodiscard]] std::uint64_t size() const;
   [[nodiscard]] Strings written() const;
   [[nodiscard]] Strings gone() const;  // removed and not written again
 };
 
-// With `writes_elsewhere`, a lone file's repair is named model.safetensors. Throws Error if a file is in the way.
+// With `writes_elsewhere`, a lone file's repair gets the name that its library looks for. Throws Error if a file is in
+// the way.
 Plan make_plan(Checkpoint repaired, bool writes_elsewhere);
 
 }  // namespace ckpt_doctor

@@ -9,7 +9,8 @@
 namespace ckpt_doctor {
 
 enum class Placement {
-  named,  // the path itself, or a component of the pipeline there
+  named,   // the path itself, or a component of the pipeline there
+  linked,  // a component that is a link to a folder: copied under --output, and never changed in place
   nested
 };
 

@@ -15,7 +15,7 @@ void scan_distributed(FolderReader& reader, Checkpoint& checkpoint);
 struct Assembly {
   Distribution distribution;
   std::vector<Tensor> tensors;
-  Strings trainable;                // where the save says which tensors are
+  Strings trainable;                // empty unless the save says which tensors are
   std::vector<WeightFile> pickles;  // the rank files, to be judged like other training state
 };
 

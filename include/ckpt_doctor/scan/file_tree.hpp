@@ -18,8 +18,10 @@ class FileTree {
   // The names in a folder, in natural order. Throws ReadError.
   [[nodiscard]] virtual Strings list(const std::string& folder) const { return list_folder(folder); }
 
-  // Links are not followed.
-  [[nodiscard]] virtual FileType type_of(const std::string& path) const { return link_status_of(path).type; }
+  // Links are not followed. Throws ReadError.
+  [[nodiscard]] virtual FileType type_of(const std::string& path) const {
+    return known_status(path, link_status_of).type;
+  }
 
   // Where to read a file's content.
   [[nodiscard]] virtual std::string source_of(const std::string& path) const { return path; }

@@ -15,8 +15,12 @@ class FolderReader {
  public:
   FolderReader(const FileTree& tree, Checkpoint& checkpoint) : tree_(tree), checkpoint_(checkpoint) {}
 
-  [[nodiscard]] FileType type_of(const std::string& name) const;
-  [[nodiscard]] Strings list(const std::string& subfolder) const;  // empty when it cannot be listed
+  // These two note a failed call among the checkpoint's defects. What is no folder has an empty listing.
+  FileType type_of(const std::string& name);
+  Strings list(const std::string& subfolder);
+  // For a subfolder that need not belong to this checkpoint, and is reported on its own if it cannot be listed.
+  std::optional<Strings> try_to_list(const std::string& subfolder);
+  void note_defect(const std::string& name, Defect defect);
 
   // A file of which nothing is read yet; it has a defect if it cannot be opened.
   WeightFile open(const std::string& name);
@@ -32,6 +36,7 @@ class FolderReader {
 
  private:
   std::optional<WeightFile> read_other_pickle(const std::string& name);
+  [[nodiscard]] Strings list_or_throw(const std::string& subfolder) const;
 
   const FileTree& tree_;
   Checkpoint& checkpoint_;

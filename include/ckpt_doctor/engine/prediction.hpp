@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/engine/rule.hpp"
+
+namespace ckpt_doctor {
+
+// What all rules, selected or not, say of the repaired model in memory. The files that the repair writes must bear it
+// out before they take the originals' place.
+class Prediction {
+ public:
+  Prediction(const Checkpoint& repaired, Options options, const std::vector<Rule>& rules);
+
+  // Throws Error if the written files, as a scan found them, have another error or give loaders other tensors.
+  void require_borne_out(Checkpoint written) const;
+
+ private:
+  [[nodiscard]] std::vector<Finding> errors_of(const Context& context) const;
+
+  Options options_;
+  const std::vector<Rule>* rules_;
+  std::map<std::string, std::set<std::string>> errors_;  // by rule, with the tensors that they are about
+  std::uint64_t model_hash_ = 0;
+};
+
+}  // namespace ckpt_doctor

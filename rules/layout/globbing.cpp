@@ -1,0 +1,68 @@
+#include "layout/globbing.hpp"
+
+#include "ckpt_doctor/model/file_names.hpp"
+#include "ckpt_doctor/values/compare.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+std::uint64_t element_total(const Context& context, const WeightSet& set) {
+  std::uint64_t total = 0;
+  for (const Tensor* tensor : context.tensors(set).all()) total += tensor->element_count();
+  return total;
+}
+
+// Mistral's own format has other names, and permutes the attention's queries and keys. These stay as they are.
+bool shows_other_values(const Context& context, const WeightSet& mistral, const WeightSet& model) {
+  constexpr std::array<std::array<std::string_view, 2>, 4> counterparts{{
+      {"tok_embeddings.weight", "model.embed_tokens.weight"},
+      {"output.weight", "lm_head.weight"},
+      {"layers.0.attention.wv.weight", "model.layers.0.self_attn.v_proj.weight"},
+      {"layers.0.feed_forward.w2.weight", "model.layers.0.mlp.down_proj.weight"},
+  }};
+  return std::any_of(counterparts.begin(), counterparts.end(), [&](const auto& names) {
+    const Tensor* theirs = context.tensors(mistral).find(names[0]);
+    const Tensor* ours = context.tensors(model).find(names[1]);
+    return theirs != nullptr && ours != nullptr && can_cast(theirs->dtype) && can_cast(ours->dtype) &&
+           samples_differ(*theirs, *ours);
+  });
+}
+
+}  // namespace
+
+void check_merged_files(const Context& context, const WeightSet& loaded, Findings& findings) {
+  if (loaded.layout == Layout::indexed || context.options.targets.empty()) return;
+  for (const std::string& file : context.checkpoint.entries) {
+    const auto name = parse_weight_name(file);
+    const bool has_its_own_rule =
+        name && name->variant.empty() && (name->shard_count > 0 || name->family == Family::adapter);
+    if (has_its_own_rule || contains(context.checkpoint.set_aside, file)) continue;
+    const Audience audience = context.merging(loaded, file);
+    if (!audience.has_target) continue;
+    const bool is_variant = name && !name->variant.empty();
+    Finding& finding =
+        findings.add(Severity::error, file, "{} is loaded on top of {} by {}",
+                     is_variant ? fmt::format("the {} variant", name->variant) : file, loaded.name(), audience.text());
+    finding.blocks_repair = false;
+    finding.help = is_variant ? "your targets want opposite repairs: transformers needs the variant in this folder, "
+                                "and these need it gone; keep two folders"
+                              : "move it out of this folder";
+  }
+}
+
+void check_mistral_copy(const Context& context, const WeightSet& model, Findings& findings) {
+  const WeightSet* mistral = primary_set(context.checkpoint, Family::mistral);
+  if (mistral == nullptr || !mistral->is_intact() || !flaw_of(context, model).empty()) return;
+  const Audience audience = context.readers(*mistral);
+  // A quantized model packs up to eight values into one element, which only makes the copy look larger.
+  const bool is_part = 2 * element_total(context, *mistral) < element_total(context, model);
+  if (audience.empty() || (!is_part && !shows_other_values(context, *mistral, model))) return;
+  Finding& finding =
+      findings.add(audience.severity(), mistral->name(), "{} holds {} {}, and is loaded in its place by {}",
+                   mistral->name(), is_part ? "far less than" : "other weights than", model.name(), audience.text());
+  finding.blocks_repair = false;
+  finding.help = "it may be left from the base model; move it out of this folder";
+}
+
+}  // namespace ckpt_doctor::rules

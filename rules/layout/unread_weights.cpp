@@ -1,0 +1,178 @@
+#include "layout/unread_weights.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "ckpt_doctor/engine/edits.hpp"
+#include "ckpt_doctor/formats/json.hpp"
+#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "ckpt_doctor/model/file_names.hpp"
+#include "rewriting.hpp"
+#include "soundness.hpp"
+#include "unwrapping.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+struct Library {
+  Family family;
+  std::string_view name;
+};
+
+std::vector<Library> libraries_described(const Checkpoint& checkpoint) {
+  std::vector<Library> libraries;
+  if (checkpoint.describes_peft_adapter()) libraries.push_back({Family::adapter, "PEFT"});
+  if (checkpoint.describes_diffusers_model()) libraries.push_back({Family::diffusers, "diffusers"});
+  if (checkpoint.describes_transformers_model()) libraries.push_back({Family::transformers, "transformers"});
+  return libraries;
+}
+
+bool has_family(const Checkpoint& checkpoint, Family family) {
+  return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),
+                     [&](const WeightSet& set) { return set.family == family; });
+}
+
+// Many tools write configs like those of transformers and diffusers, and open files of their own choosing.
+bool may_be_for_another_tool(const Checkpoint& checkpoint, const Library& library) {
+  const auto is_mlx = [](const WeightSet& set) {
+    const auto& metadata = set.files.empty() ? std::nullopt : set.files[0].metadata;
+    return metadata && metadata->contains("format") && metadata->at("format") == "mlx";
+  };
+  if (contains(checkpoint.entries, "quantize_config.json") ||
+      std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_mlx))
+    return true;
+  if (library.family == Family::diffusers) return !has_family(checkpoint, Family::transformers);
+  return library.family == Family::transformers && !checkpoint.config().contains("auto_map") &&
+         !architecture::is_known_class(json::find_string(checkpoint.config(), "/architectures/0").value_or(""));
+}
+
+std::optional<Fix> adoption(const Context& context, const WeightSet& set, Family family) {
+  if (!set.variant.empty() || set.layout == Layout::loose_shards || set.distribution || !flaw_of(context, set).empty())
+    return std::nullopt;
+  const edit::Adopt change{set.id, family};
+  Checkpoint adopted = context.checkpoint;
+  apply_edit(adopted, change);
+  const Context after(adopted, context.options);
+  const bool fits = fits_once_unwrapped(after, adopted.sets[0]);
+  if (!fits && is_decided(after.audit(adopted.sets[0]))) return std::nullopt;
+
+  auto fix = rewriting(context, set,
+                       "write it as " + format_weight_name({family, Encoding::safetensors, "", set.index.has_value()}),
+                       {change});
+  if (fix && fix->is_safe() && !context.options.writes_elsewhere) {
+    fix->guess = fmt::format("nothing opens {} by its name", set.name());
+    fix->is_safe_elsewhere = true;
+  }
+  if (fix && !fits) fix->assume("it holds the model that the config describes");
+  return fix;
+}
+
+void check_own_library(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  const std::vector<Library> libraries = libraries_described(checkpoint);
+  const Strings files = weight_files_in(checkpoint);
+  const bool is_mistral_native = has_family(checkpoint, Family::mistral) && contains(checkpoint.entries, "params.json");
+  const auto finds_some = [&](const Library& library) { return has_family(checkpoint, library.family); };
+  const auto is_of_ranks = [](const WeightSet& set) { return set.distribution.has_value(); };
+  if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.unchecked.empty() ||
+      !checkpoint.components.empty() || has_family(checkpoint, Family::adapter) ||
+      std::any_of(libraries.begin(), libraries.end(), finds_some) ||
+      std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_of_ranks))
+    return;
+  const Library& library = libraries[0];
+  // Full weights beside an adapter's config are a stray-adapter.
+  if (library.family == Family::adapter && has_family(checkpoint, Family::transformers)) return;
+
+  const bool is_doubtful = may_be_for_another_tool(checkpoint, library);
+  Finding& finding = findings.add(is_doubtful ? Severity::warning : Severity::error,
+                                  library.family == Family::adapter ? "adapter_config.json" : "config.json",
+                                  "{} finds no weights: it does not look for {}", library.name, listing(files));
+  if (files.size() == 1 && checkpoint.sets.size() == 1)
+    finding.fix = adoption(context, checkpoint.sets[0], library.family);
+  if (checkpoint.sets.empty()) {
+    finding.help =
+        fmt::format("ckpt-doctor check {} --fix --output DIR writes a pickle as {}",
+                    shell_path(join_path(checkpoint.folder, files[0])), format_weight_name({library.family}));
+  }
+}
+
+void check_unread_shards(const Context& context, Findings& findings) {
+  for (const Family family : {Family::adapter, Family::diffusers}) {
+    const std::vector<const WeightSet*> sets = context.checkpoint.candidates(family);
+    if (sets.size() != 1 || sets[0]->layout == Layout::single || !sets[0]->is_intact()) continue;
+    const WeightSet& set = *sets[0];
+    const bool is_adapter = family == Family::adapter;
+    if (!is_adapter && (set.layout != Layout::indexed || set.final_encoding() != Encoding::pickle)) continue;
+    Finding& finding = findings.add(Severity::error, set.name(), "{} finds no weights: it does not read {}",
+                                    is_adapter ? "PEFT" : "diffusers",
+                                    is_adapter ? "an adapter in shards" : "`.bin` shards unless it is told to");
+    if (!flaw_of(context, set).empty()) continue;
+    finding.fix =
+        is_adapter ? rewriting(context, set, "join them into adapter_model.safetensors", {edit::Adopt{set.id, family}})
+                   : conversion(context, set);
+  }
+}
+
+void check_configured_name(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  for (const WeightSet& set : checkpoint.sets) {
+    const std::string& name = set.name();
+    if (!set.is_configured || name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json")) continue;
+    Finding& finding = findings.add(Severity::error, "config.json",
+                                    "config.json names {} in transformers_weights, which must be safetensors", name);
+    if (checkpoint.candidates(Family::transformers) == std::vector{&set})
+      finding.fix =
+          Fix{"remove transformers_weights", {edit::SetJson{"config.json", "/transformers_weights", std::nullopt}}};
+  }
+}
+
+void check_named_targets(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  if (!checkpoint.describes_transformers_model() || has_family(checkpoint, Family::adapter)) return;
+  const WeightSet* model = context.model();
+  Strings files = model != nullptr ? Strings{model->name()} : Strings();
+  for (const auto& [file, format] :
+       checkpoint.sets.empty() ? checkpoint.unchecked : std::map<std::string, std::string>())
+    files.push_back(file);
+  const auto is_gguf = [](const auto& file) { return file.second == "GGUF"; };
+  const bool has_gguf = std::any_of(checkpoint.unchecked.begin(), checkpoint.unchecked.end(), is_gguf);
+
+  Strings lost;
+  for (const Loader& loader : all_loaders()) {
+    if (!contains(context.options.targets, loader.id) || !contains(loader.families, Family::transformers)) continue;
+    // transformers loads a variant on request.
+    const bool reads_it =
+        model != nullptr && ((loader.id.starts_with("transformers") && !model->is_configured) ||
+                             (!model->files.empty() && loader.globs(model->files[0].name, model->final_encoding())));
+    if (loader.pick(checkpoint) == nullptr && !reads_it && !(has_gguf && loader.id == "llama.cpp"))
+      lost.push_back(loader.name);
+  }
+  if (lost.empty() || files.empty()) return;
+  Finding& finding =
+      findings.add(Severity::error, files[0], "{} {} no weights: {} not look for {}", listing(lost),
+                   lost.size() == 1 ? "finds" : "find", lost.size() == 1 ? "it does" : "they do", listing(files));
+  finding.blocks_repair = false;
+  finding.help = "save the weights as model.safetensors, or as shards with an index";
+}
+
+}  // namespace
+
+Strings weight_files_in(const Checkpoint& checkpoint) {
+  Strings names;
+  for (const WeightSet& set : checkpoint.sets) names.push_back(set.name());
+  for (const WeightFile& file : checkpoint.other_pickles) {
+    const bool is_full_model = file.name == "pytorch_model_fsdp.bin";
+    if (is_full_model ||
+        (!has(file.name, "/") && !name_tables().is_training_state(file.name) && !file.name.ends_with(".pkl")))
+      names.push_back(file.name);
+  }
+  return names;
+}
+
+void check_file_names(const Context& context, Findings& findings) {
+  check_own_library(context, findings);
+  check_unread_shards(context, findings);
+  check_configured_name(context, findings);
+  check_named_targets(context, findings);
+}
+
+}  // namespace ckpt_doctor::rules

@@ -1,0 +1,106 @@
+#include "unwrapping.hpp"
+
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "ckpt_doctor/loaders/module_names.hpp"
+#include "soundness.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+Strings each_without_wrappers(const Strings& names, Unwrapping how) {
+  Strings result;
+  for (const std::string& name : names) result.push_back(without_wrappers(name, how));
+  return result;
+}
+
+// The first segments that many names share, such as Lightning's `model`. The likeliest to be the model comes first.
+Strings common_starts(const Strings& names) {
+  std::map<std::string_view, std::size_t> counts;
+  for (const std::string& name : names) ++counts[first_segment(name)];
+  Strings starts;
+  for (const auto& [start, count] : counts) {
+    if (4 * count >= names.size()) starts.emplace_back(start);
+  }
+  std::stable_sort(starts.begin(), starts.end(), [](const std::string& left, const std::string& right) {
+    return likelihood_of_model(left) > likelihood_of_model(right);
+  });
+  return starts;
+}
+
+Strings without_start(Strings names, const std::string& start) {
+  for (std::string& name : names) {
+    if (name.starts_with(start + ".") && name.size() > start.size() + 1) name.erase(0, start.size() + 1);
+  }
+  return names;
+}
+
+// Whether the names start like `lm.lm.`, which is duplicate-prefix's to report.
+bool start_doubled(const Strings& names) {
+  const auto segments = split(names[names.size() / 2], '.');
+  return segments.size() > 2 && segments[0] == segments[1] && segments[0] != "model";
+}
+
+// Without an architecture, a doubtful segment is a wrapper's only at the start of all names but an added head's.
+UnwrappedNames guess_unwrapped(const Context& context, const WeightSet& set, const Strings& names) {
+  Strings certain = each_without_wrappers(names, Unwrapping::certain);
+  Strings leading = each_without_wrappers(names, Unwrapping::leading);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (leading[i] == certain[i] && first_segment(certain[i]) != "v_head") return {certain};
+  }
+  // No class of transformers keeps all that it has under one of those names.
+  const Audit audit = context.audit_renamed(set, leading);
+  const bool is_known =
+      architecture_wants(context, set, leading) ||
+      (!context.checkpoint.config().contains("auto_map") && architecture::is_known_class(audit.class_name));
+  if (is_known || leading == certain) return {leading};
+  return {leading,
+          fmt::format("the model that loads this has no part of its own named `{}`", first_segment(certain[0]))};
+}
+
+}  // namespace
+
+UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
+  const Strings names = names_of(context.tensors(set).all());
+  if (!is_decided(context.audit(set))) return guess_unwrapped(context, set, names);
+
+  UnwrappedNames best{names};
+  std::size_t most = context.audit(set).matched;
+  const auto consider = [&](const Strings& spelling) {
+    const std::size_t taken = spelling == best.names ? most : context.audit_renamed(set, spelling).matched;
+    if (taken > most) best = {spelling};
+    most = std::max(most, taken);
+    return taken;
+  };
+  Strings bare;
+  for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere})
+    consider(bare = each_without_wrappers(names, how));
+
+  std::string chosen;
+  const Strings starts = context.audit(set).missing.empty() || start_doubled(bare) ? Strings() : common_starts(bare);
+  for (const std::string& start : starts) {
+    const std::size_t before = most;
+    const Strings inner = without_start(bare, start);
+    std::size_t taken = consider(inner);
+    for (const std::string& further : common_starts(inner)) {
+      // Another copy of the model, beside this start, is not a second level of it.
+      if (further == start || !contains(starts, further))
+        taken = std::max(taken, consider(without_start(inner, further)));
+    }
+    if (taken > before) {
+      chosen = start;
+    } else if (taken == most && !chosen.empty()) {
+      best.guess = fmt::format("the weights wanted are those under `{}.`, not under `{}.`", chosen, start);
+    }
+  }
+  return most > 0 ? best : guess_unwrapped(context, set, names);
+}
+
+bool fits_once_unwrapped(const Context& context, const WeightSet& set) {
+  const auto fits = [](const Audit& audit) { return is_complete(audit) && audit.misshapen.empty(); };
+  if (fits(context.audit(set))) return true;
+  return !context.tensors(set).all().empty() && fits(context.audit_renamed(set, unwrapped_names(context, set).names));
+}
+
+}  // namespace ckpt_doctor::rules

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ckpt_doctor/engine/context.hpp"
+
+namespace ckpt_doctor::rules {
+
+// A set's names without what training wrappers added to them.
+struct UnwrappedNames {
+  Strings names;        // in the order of the set's tensors
+  std::string guess{};  // empty when the architecture, or a segment that no model uses, shows that they are right
+};
+
+// The spelling of which the architecture takes the most; the least changed one of those that do equally well.
+UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set);
+
+// Whether a set has every tensor of its architecture in the right shape, as it is or under those names.
+bool fits_once_unwrapped(const Context& context, const WeightSet& set);
+
+}  // namespace ckpt_doctor::rules

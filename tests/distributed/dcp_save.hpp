@@ -1,0 +1,92 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include "support/state_dict.hpp"
+#include "support/torch_save.hpp"
+
+namespace ckpt_doctor::testing {
+
+struct Cell {
+  Shape origin;
+  Shape extent;
+};
+
+inline Array cut_out(const Array& whole, const Cell& cell) {
+  Array part{whole.dtype, cell.extent, ""};
+  const Shape outer = contiguous_strides(whole.shape);
+  const Shape inner = contiguous_strides(cell.extent);
+  for (std::uint64_t element = 0; element < product(cell.extent); ++element) {
+    std::uint64_t place = 0;
+    for (std::size_t axis = 0; axis < outer.size(); ++axis)
+      place += (cell.origin[axis] + element / inner[axis] % cell.extent[axis]) * outer[axis];
+    part.bytes += whole.bytes.substr(place * unit_size(whole.dtype), unit_size(whole.dtype));
+  }
+  return part;
+}
+
+// A PyTorch distributed checkpoint as accelerate saves it, under one more `model.` level.
+class DcpSave {
+ public:
+  explicit DcpSave(std::uint64_t rank_count) : files_(rank_count) {}
+
+  // Each tensor in one chunk.
+  DcpSave& add(const StateDict& tensors, const std::string& dictionary = "model") {
+    for (const auto& [name, array] : tensors) add(name, array, {{Shape(array.shape.size()), array.shape}}, dictionary);
+    return *this;
+  }
+
+  void add(const std::string& name, const Array& array, const std::vector<Cell>& cells,
+           const std::string& dictionary = "model") {
+    const std::string key = py::text(dictionary + "." + name);
+    Strings chunks;
+    for (const Cell& cell : cells) {
+      chunks.push_back(
+          record("ChunkStorageMetadata", {{"offsets", py::size(cell.origin)}, {"sizes", py::size(cell.extent)}}));
+      if (product(cell.extent) > 0) store(key, cell.origin, cut_out(array, cell));
+    }
+    const std::string properties = py::instance(py::global(metadata_module, "TensorProperties"),
+                                                py::tuple({py::global("torch", info(array.dtype).torch_name)}));
+    tensors_.emplace_back(
+        key, record("TensorStorageMetadata",
+                    {{"properties", properties}, {"size", py::size(array.shape)}, {"chunks", py::list(chunks)}}));
+    paths_.emplace_back(key, py::tuple({py::text(dictionary), py::text(name)}));
+  }
+
+  void write(const std::string& checkpoint) const {
+    const std::string folder = checkpoint + "/pytorch_model_fsdp_0/";
+    for (std::size_t rank = 0; rank < files_.size(); ++rank) put_file(folder + file_of(rank), files_[rank]);
+    const std::string metadata = record("Metadata", {{"state_dict_metadata", py::dict(tensors_)},
+                                                     {"planner_data", py::dict(paths_)},
+                                                     {"storage_data", py::dict(places_)}});
+    put_file(folder + ".metadata", py::dumps(metadata, 4));
+  }
+
+ private:
+  static constexpr std::string_view metadata_module = "torch.distributed.checkpoint.metadata";
+
+  static std::string file_of(std::size_t rank) { return fmt::format("__{}_0.distcp", rank); }
+  static std::string record(std::string_view type, const py::Items& fields) {
+    return py::instance(py::global(metadata_module, type), py::fields(fields));
+  }
+
+  void store(const std::string& key, const Shape& origin, const Array& chunk) {
+    const std::size_t rank = places_.size() % files_.size();
+    TorchSave save;
+    const std::string value = save.tensor(chunk);
+    const std::string bytes = save.archive(value);
+    places_.emplace_back(record("MetadataIndex", {{"fqn", key}, {"offset", py::size(origin)}}),
+                         py::instance(py::global("torch.distributed.checkpoint.filesystem", "_StorageInfo"),
+                                      py::fields({{"relative_path", py::text(file_of(rank))},
+                                                  {"offset", py::integer(files_[rank].size())},
+                                                  {"length", py::integer(bytes.size())}})));
+    files_[rank] += bytes;
+  }
+
+  Strings files_;
+  py::Items tensors_;
+  py::Items paths_;
+  py::Items places_;
+};
+
+}  // namespace ckpt_doctor::testing

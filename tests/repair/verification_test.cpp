@@ -1,0 +1,82 @@
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "ckpt_doctor/engine/diagnose.hpp"
+#include "ckpt_doctor/engine/prediction.hpp"
+#include "ckpt_doctor/repair/output_folder.hpp"
+#include "ckpt_doctor/repair/transaction.hpp"
+#include "ckpt_doctor/rules/registry.hpp"
+#include "ckpt_doctor/scan/scan.hpp"
+#include "repair/subject.hpp"
+#include "support/state_dict.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+using Mistake = std::function<void(Plan&)>;
+
+// The subject's repair, as a planner with this mistake would make it.
+Plan mistaken_plan(const Subject& subject, const Mistake& mistake) {
+  Checkpoint repaired = diagnose(scan_checkpoint(FileTree(), subject.folder), {}, all_rules()).repaired.value();
+  const Prediction prediction(repaired, {}, all_rules());
+  Plan plan = make_plan(std::move(repaired), false);
+  plan.verify = [prediction](Checkpoint written) { prediction.require_borne_out(std::move(written)); };
+  mistake(plan);
+  return plan;
+}
+
+const std::map<std::string, Mistake>& mistakes() {
+  static const std::map<std::string, Mistake> by_complaint{
+      {"missing-shard", [](Plan& plan) { plan.outputs.pop_back(); }},
+      {"invalid-json", [](Plan& plan) { plan.outputs.front().text += ","; }},
+      // Two 16-bit dtypes, so that every size stays right and no rule can tell.
+      {"planned tensors",
+       [](Plan& plan) { plan.outputs.back().text = replaced(plan.outputs.back().text, R"("BF16")", R"("F16" )"); }},
+  };
+  return by_complaint;
+}
+
+TEST(Verification, FilesThatDoNotBearThePlanOutCancelTheRepair) {
+  for (const auto& [complaint, mistake] : mistakes()) {
+    Subject subject;
+    const Plan plan = mistaken_plan(subject, mistake);
+    EXPECT_THAT([&] { commit_repair(subject.disk, plan); },
+                ::testing::ThrowsMessage<Error>(::testing::HasSubstr(complaint)));
+    expect_untouched(subject);
+  }
+}
+
+TEST(Verification, TheyCancelACopyToo) {
+  for (const auto& [complaint, mistake] : mistakes()) {
+    Subject subject;
+    OutputFolder copy(subject.folder, subject.workspace.path("copy"));
+    copy.add(mistaken_plan(subject, mistake), {}, {});
+    copy.add_untouched_files();
+    EXPECT_THAT([&] { copy.write(subject.disk); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr(complaint)));
+    EXPECT_FALSE(status_of(subject.workspace.path("copy")).exists());
+  }
+}
+
+TEST(Verification, TheCommandReadsItsStagedFilesAgain) {
+  Subject subject;
+  // After the writer has read its own output back, and before anything moves.
+  subject.disk.at(Action::sync_file, "new/",
+                  [&] { put_file(subject.in_store("1/new/model.safetensors.index.json"), "{"); });
+  EXPECT_TRUE(ended(subject.fix(), 2, "did not predict"));
+  expect_untouched(subject);
+}
+
+TEST(Verification, WithoutLocksASecondCopyLeavesTheFirstAlone) {
+  Subject subject;
+  const Strings flags{"--output", subject.workspace.path("copy")};
+  WatchedDisk first({.locking = Disk::Locking::unsupported});
+  WatchedDisk second({.locking = Disk::Locking::unsupported});
+  first.at(Action::create, "00002-of-00002",
+           [&] { EXPECT_TRUE(ended(subject.fix(second, flags), 2, "another ckpt-doctor")); });
+  EXPECT_TRUE(ended(subject.fix(first, flags), 0));
+  EXPECT_EQ(load_saved(flags[1]), load_saved(fixture_path("pickle/sharded/want")));
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing

@@ -1,0 +1,66 @@
+#include "support/folder_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+class ModelConfig : public FolderTest {
+ protected:
+  void configure(const std::string& type, const std::string& members) const {
+    put("model.safetensors", safetensors_of(llama()));
+    put("config.json", fmt::format(R"({{"model_type": "{}", "transformers_version": "5.0.0", {}}})", type, members));
+  }
+
+  // The members that the repair for a target adds to a config with these RoPE parameters.
+  [[nodiscard]] nlohmann::json added_for(const std::string& type, const std::string& parameters,
+                                         const std::string& target = "transformers4") const {
+    configure(type, R"("rope_parameters": )" + parameters);
+    static_cast<void>(check({"--fix", "--select", "config-mismatch", "--target", target}));
+    nlohmann::json config = nlohmann::json::parse(read_whole_file(in_model("config.json")));
+    for (const char* key : {"model_type", "transformers_version", "rope_parameters"}) config.erase(key);
+    return config;
+  }
+};
+
+TEST_F(ModelConfig, TheRopeBaseIsComparedWithTheModelTypesOwnDefault) {
+  EXPECT_EQ(added_for("mixtral", R"({"rope_theta": 10000.0})"), R"({"rope_theta": 10000})"_json);
+  EXPECT_EQ(added_for("mixtral", R"({"rope_theta": 1e6})"), "{}"_json);
+  EXPECT_EQ(added_for("llama", R"({"rope_theta": 1e6})", "transformers4.39"), R"({"rope_theta": 1e6})"_json);
+}
+
+TEST_F(ModelConfig, APartialRotationIsCarriedOverUnderTheModelTypesOwnName) {
+  const std::string parameters = R"({"rope_theta": 10000.0, "partial_rotary_factor": 0.75})";
+  EXPECT_EQ(added_for("phi", parameters), R"({"partial_rotary_factor": 0.75})"_json);
+  EXPECT_EQ(added_for("gpt_neox", parameters), R"({"rotary_pct": 0.75})"_json);
+}
+
+TEST_F(ModelConfig, EachLayerTypesRopeSettingsAreCarriedOver) {
+  EXPECT_EQ(
+      added_for("gemma3_text", R"({"full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+                                         "sliding_attention": {"rope_type": "default", "rope_theta": 5e4}})"),
+      R"({"rope_scaling": {"rope_type": "linear", "factor": 8}, "rope_theta": 1e6, "rope_local_base_freq": 5e4})"_json);
+}
+
+TEST_F(ModelConfig, RopeSettingsThatTheTargetCannotExpressHaveNoFix) {
+  EXPECT_EQ(added_for("llama", R"({"rope_type": "linear", "factor": 2.0})", "transformers4.39"),
+            R"({"rope_scaling": {"type": "linear", "factor": 2}})"_json);
+  EXPECT_EQ(added_for("llama", R"({"rope_type": "yarn", "factor": 2.0})", "transformers4.39"), "{}"_json);
+  EXPECT_EQ(outline({"--select", "config-mismatch", "--target", "transformers4.39"}), "damaged error[config-mismatch]");
+}
+
+TEST_F(ModelConfig, LayerTypesAreCountedWhicheverKindComesFirst) {
+  configure("lfm2", R"("num_hidden_layers": 3, "layer_types": ["conv", "full_attention"])");
+  EXPECT_EQ(outline({"--select", "config-mismatch"}), "damaged error[config-mismatch]");
+  configure("custom_net", R"("num_hidden_layers": 3, "layer_types": ["basic", "bottleneck"])");
+  EXPECT_EQ(outline({"--select", "config-mismatch"}), "healthy");
+}
+
+TEST_F(ModelConfig, ATokenizerModelThatIsAnLfsPointerIsReported) {
+  start_from("healthy/sharded");
+  put("tokenizer.model", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 499723\n");
+  EXPECT_EQ(outline(), "damaged error[lfs-pointer]");
+  put("tokenizer.json", "{}");
+  EXPECT_EQ(outline(), "healthy warning[lfs-pointer]");
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing
