@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -12,11 +11,12 @@
 #include "ckpt_doctor/architecture/comparison.hpp"
 #include "ckpt_doctor/architecture/renames.hpp"
 #include "ckpt_doctor/architecture/table.hpp"
+#include "ckpt_doctor/io/text.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
 
-constexpr Release all_releases[] = {Release::v5, Release::v4_57, Release::v4_39};
+constexpr Release all_releases[] = {Release::v5_27, Release::v5_17, Release::v4_57, Release::v4_39};
 
 Audit undecided_audit(std::string_view class_name, std::string reason) {
   Audit result;
@@ -52,7 +52,7 @@ bool names_remote_model(const nlohmann::json& config) {
 // Why a difference from the table might be no fault. A checkpoint that fits the table exactly needs no such doubt.
 std::string reason_for_doubt(const nlohmann::json& config, Release release, std::string_view class_name) {
   if (names_remote_model(config)) return "auto_map names remote code, which may need other tensors";
-  if (release != Release::v5) {
+  if (!is_version_5(release)) {
     if (is_switched_on(config, "pruned_heads")) return "the table does not cover pruned_heads";
     if (is_switched_on(config, "tie_encoder_decoder") && is_switched_on(config, "is_encoder_decoder")) {
       return "the table does not cover tie_encoder_decoder";
@@ -68,8 +68,8 @@ std::string reason_for_doubt(const nlohmann::json& config, Release release, std:
 // Renaming costs a regular expression for each name, so it is tried only on names that were left over.
 Audit compare_as_loaded(Subject& subject, Release release, std::string_view class_name) {
   Audit result = compare(subject, release, class_name);
-  if (release != Release::v5 || result.missing.empty()) return result;
-  const LoadRenames renames(class_name);
+  if (!is_version_5(release) || result.missing.empty()) return result;
+  const LoadRenames renames(release, class_name);
   std::set<std::size_t> left_over;
   for (const Unexpected& extra : result.unexpected) left_over.insert(extra.stored);
   // A name outside the layers, such as hc_head_scale, may have passed for a quantizer's.
@@ -128,12 +128,12 @@ Audit audit_release(Subject& subject, Release release) {
   return best ? std::move(*best) : undecided_audit("", "the config names neither a class nor a known model type");
 }
 
-bool predates_4_57(const nlohmann::json& config) {
-  const std::string_view version = text_field(config, "transformers_version");
-  if (!version.starts_with("4.")) return version.starts_with("3.") || version.starts_with("2.");
-  int minor = 0;
-  std::from_chars(version.data() + 2, version.data() + version.size(), minor);
-  return minor < 57;
+// The major and minor number of the release that wrote the config; nothing when it does not say.
+std::optional<std::pair<std::uint64_t, std::uint64_t>> writer_of(const nlohmann::json& config) {
+  const auto parts = split(text_field(config, "transformers_version"), '.');
+  const auto major = parse_number(parts[0]);
+  return major && parts.size() > 1 ? std::optional(std::pair(*major, parse_number(parts[1]).value_or(0)))
+                                   : std::nullopt;
 }
 
 }  // namespace
@@ -146,11 +146,14 @@ std::size_t Audit::stranger_count() const {
 Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version) {
   if (!config.is_object()) return undecided_audit("", "the config is not a JSON object");
   Subject subject{config, tensors, StoredNames(tensors)};
-  if (version == Version::transformers5) return audit_release(subject, Release::v5);
-  Audit result = audit_release(subject, Release::v4_57);
-  if (fault_count(result) == 0 || !predates_4_57(config)) return result;
-  // Classes changed within version 4, and a checkpoint is right if it suits the release that wrote it.
-  Audit older = audit_release(subject, Release::v4_39);
+  const bool is_5 = version == Version::transformers5;
+  Audit result = audit_release(subject, is_5 ? Release::v5_27 : Release::v4_57);
+  const auto writer = writer_of(config);
+  const bool is_older = writer && (is_5 ? writer->first == 5 && writer->second < 27
+                                        : writer->first < 4 || (writer->first == 4 && writer->second < 57));
+  if (fault_count(result) == 0 || !is_older) return result;
+  // Classes change within a version, and a checkpoint is right if it suits the release that wrote it.
+  Audit older = audit_release(subject, is_5 ? Release::v5_17 : Release::v4_39);
   return fault_count(older) < fault_count(result) ? older : result;
 }
 
@@ -160,7 +163,8 @@ bool is_known_class(std::string_view class_name) {
 }
 
 bool is_known_class(std::string_view class_name, Version version) {
-  return find_record(version == Version::transformers5 ? Release::v5 : Release::v4_57, "class", class_name).has_value();
+  return find_record(version == Version::transformers5 ? Release::v5_27 : Release::v4_57, "class", class_name)
+      .has_value();
 }
 
 std::vector<std::string> classes_of(std::string_view model_type) {
@@ -175,7 +179,7 @@ std::vector<std::string> classes_of(std::string_view model_type) {
 
 std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_float16) {
   std::vector<std::string> globs;
-  for (const Row& row : find_record(Release::v5, "class", class_name).value_or(Record())) {
+  for (const Row& row : find_record(Release::v5_27, "class", class_name).value_or(Record())) {
     if (row[0] != "float32" && (row[0] != "float32-for-float16" || !is_for_float16)) continue;
     for (std::size_t cell = 1; cell < row.size(); ++cell) globs.push_back(fmt::format("*{}*", row[cell]));
   }
@@ -184,7 +188,7 @@ std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_
 
 std::optional<bool> ties_by_default(std::string_view model_type) {
   std::optional<bool> agreed;
-  for (const Release release : {Release::v5, Release::v4_57}) {
+  for (const Release release : {Release::v5_27, Release::v4_57}) {
     const std::optional<Record> type = find_record(release, "type", model_type);
     if (!type) continue;
     const std::string_view stated = type->at(0)[2];

@@ -61,8 +61,8 @@ class Comparison : public NeedsVisitor {
     const bool stored_has_prefix = subject_.names.any_starts_with(prefix_);
     // Version 4 decides once for the whole checkpoint, version 5 for each name.
     lacks_prefix_ = model_has_prefix && !stored_has_prefix;
-    may_lack_prefix_ = lacks_prefix_ || release_ == Release::v5;
-    may_have_extra_prefix_ = stored_has_prefix && (!model_has_prefix || release_ == Release::v5);
+    may_lack_prefix_ = lacks_prefix_ || is_version_5(release_);
+    may_have_extra_prefix_ = stored_has_prefix && (!model_has_prefix || is_version_5(release_));
   }
 
   bool expects_whole(Spellings names) override {
@@ -99,7 +99,7 @@ class Comparison : public NeedsVisitor {
     resolve_ties(needs.ties);
     audit_.relies_on_tied_layers = needs.flag_ties_layers && lacks_repeated_optional_;
     sort_out_the_rest(needs);
-    if (release_ != Release::v5) note_bare_body();
+    if (!is_version_5(release_)) note_bare_body();
     if (audit_.has_packed_weights) excuse_repacked_blocks();
     if (audit_.stranger_count() > 0 && !audit_.missing.empty()) {
       if (needs.has_swapped_model) throw Undecidable("the names of an unusual nested model were not verified");

@@ -71,7 +71,7 @@ class NeedsLister {
  private:
   Record class_entry(std::string_view class_name) const {
     std::optional<Record> entry = find_record(release_, "class", class_name);
-    const int major = release_ == Release::v5 ? 5 : 4;
+    const int major = is_version_5(release_) ? 5 : 4;
     if (!entry) throw Undecidable(fmt::format("transformers {} has no class {}", major, class_name));
     if (entry->at(0)[0] == "unknown") throw Undecidable(fmt::format("the table does not describe {}", class_name));
     return std::move(*entry);

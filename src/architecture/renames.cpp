@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
-#include "ckpt_doctor/architecture/table.hpp"
-
 namespace ckpt_doctor::architecture {
 
-LoadRenames::LoadRenames(std::string_view class_name) {
-  for (const Row& row : find_record(Release::v5, "class", class_name).value_or(Record())) {
+LoadRenames::LoadRenames(Release release, std::string_view class_name) {
+  for (const Row& row : find_record(release, "class", class_name).value_or(Record())) {
     if (row[0] != "renames") continue;
     for (const Row& rename : shared_record(row[1]))
       renames_.push_back({Regex(rename[0]), split(rename[1], '|'), rename[2]});

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "ckpt_doctor/io/embedded.hpp"
@@ -23,9 +24,8 @@ std::size_t next_record(std::string_view file, std::size_t position) {
 }
 
 std::string_view file_of(Release release) {
-  if (release == Release::v4_39) return embedded::table("architectures/transformers4.39.txt");
-  return embedded::table(release == Release::v5 ? "architectures/transformers5.txt"
-                                                : "architectures/transformers4.txt");
+  constexpr std::array names{"transformers4.39", "transformers4", "transformers5.17", "transformers5"};
+  return embedded::table(fmt::format("architectures/{}.txt", names.at(static_cast<std::size_t>(release))));
 }
 
 }  // namespace

@@ -216,5 +216,15 @@ TEST(Audit, KnowsTheNamesThatTheLoaderRenamesAndNeverSaves) {
   EXPECT_EQ(model.audit(Version::transformers5).missing.size(), 1U);
 }
 
+TEST(Audit, ACheckpointMaySuitTheEarlierReleaseOfVersion5ThatWroteIt) {
+  Model model;
+  model.config = {{"architectures", {"InklingForCausalLM"}}, {"transformers_version", "5.27.1"}};
+  for (const Missing& needed : model.audit(Version::transformers5).missing) model.shapes[needed.name] = needed.shape;
+  model.rename("model.embed_tokens.embed_norm.", "model.embed_norm.");
+  EXPECT_EQ(model.audit(Version::transformers5).missing.size(), 1U);
+  model.config["transformers_version"] = "5.17.0";
+  EXPECT_TRUE(model.audit(Version::transformers5).missing.empty());
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::architecture::examples

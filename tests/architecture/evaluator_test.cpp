@@ -14,7 +14,7 @@ class ArchitectureExpression : public testing::Test {
  private:
   nlohmann::json json_ = {{"n_embd", 24}, {"sizes", {3, 1, 2}}};
   ExpressionParser parser_;
-  Evaluator evaluator_{Release::v5, parser_};
+  Evaluator evaluator_{Release::v5_27, parser_};
   Config& config_ = evaluator_.load("GPT2Config", json_);
 };
 

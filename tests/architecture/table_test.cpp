@@ -27,7 +27,7 @@ TEST(ArchitectureTable, BisectionFindsEachRecordAndNothingElse) {
 }
 
 TEST(ArchitectureTable, EveryFileIsSortedAndEachRecordIsFound) {
-  for (const std::string name : {"shared", "transformers4.39", "transformers4", "transformers5"}) {
+  for (const std::string name : {"shared", "transformers4.39", "transformers4", "transformers5.17", "transformers5"}) {
     const std::vector<std::string_view> headers = headers_in("architectures/" + name + ".txt");
     EXPECT_GT(headers.size(), 500U) << name;
     EXPECT_TRUE(std::is_sorted(headers.begin(), headers.end())) << name;

@@ -23,6 +23,10 @@ def index_lost(unet, folder):
     (folder / f"{WEIGHTS}.index.json").unlink()
 
 
+def compiled_names(unet, folder):
+    save_file({f"_orig_mod.{name}": value for name, value in unet.state_dict().items()}, folder / WEIGHTS)
+
+
 def wrapped_names(unet, folder):
     save_file({f"module._orig_mod.{name}": value for name, value in unet.state_dict().items()}, folder / WEIGHTS)
 
@@ -39,7 +43,9 @@ def is_repaired(binary, damage, folder):
     )
     diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(folder)
     damage(unet, folder / "unet")
-    statuses = [subprocess.run([binary, folder, *flags], capture_output=True).returncode for flags in ([], ["--fix"])]
+    # The tables have no diffusers class, so nothing shows that `module` is not a part of the model.
+    fix = ["--fix", "--unsafe-fixes"] if damage is wrapped_names else ["--fix"]
+    statuses = [subprocess.run([binary, folder, *flags], capture_output=True).returncode for flags in ([], fix)]
     if statuses != [1, 0]:
         return False
     found, wanted = diffusers.DDPMPipeline.from_pretrained(folder).unet.state_dict(), unet.state_dict()
@@ -48,7 +54,7 @@ def is_repaired(binary, damage, folder):
 
 def main():
     diffusers.logging.disable_progress_bar()
-    damages = [index_left_by_resave, index_lost, wrapped_names, pickled]
+    damages = [index_left_by_resave, index_lost, compiled_names, wrapped_names, pickled]
     with tempfile.TemporaryDirectory() as scratch:
         failed = [one.__name__ for one in damages if not is_repaired(sys.argv[1], one, Path(scratch, one.__name__))]
     for name in failed:

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ckpt_doctor/architecture/table.hpp"
 #include "ckpt_doctor/io/regex.hpp"
 #include "ckpt_doctor/io/text.hpp"
 
@@ -13,7 +14,7 @@ namespace ckpt_doctor::architecture {
 // the ones that it saves, such as those of a model's own publisher.
 class LoadRenames {
  public:
-  explicit LoadRenames(std::string_view class_name);
+  LoadRenames(Release release, std::string_view class_name);
 
   [[nodiscard]] std::string apply(std::string name) const;
 

@@ -23,7 +23,9 @@ class Oversized : public Undecidable {
   using Undecidable::Undecidable;
 };
 
-enum class Release { v4_39, v4_57, v5 };
+enum class Release { v4_39, v4_57, v5_17, v5_27 };
+
+inline bool is_version_5(Release release) { return release >= Release::v5_17; }
 
 class Row {
  public:

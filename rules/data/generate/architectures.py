@@ -25,7 +25,12 @@ from entry import Entry, make_entry
 from table import classes_by_type, write_table
 
 TABLE = Path(__file__).resolve().parent.parent / "architectures"
-FILES = {"4.39": "transformers4.39.txt", "4.57": "transformers4.txt", "5.27": "transformers5.txt"}
+FILES = {
+    "4.39": "transformers4.39.txt",
+    "4.57": "transformers4.txt",
+    "5.17": "transformers5.17.txt",
+    "5.27": "transformers5.txt",
+}
 # Classes that no auto mapping has, but that pipelines and published checkpoints name.
 _ALSO_TRACED = re.compile(
     r"(WithProjection|HeadsModel|(Encoder|Text|Vision)Model|ForConditionalGeneration|ForCausalLM)$"
