@@ -33,9 +33,8 @@ def is_read_correctly(folder, is_lazy):
 def is_said_to_fail(binary, folder, reader):
     report = json.loads(subprocess.run([binary, "check", folder, "--format", "json"], capture_output=True).stdout)
     details = " ".join(detail for finding in report["findings"] for detail in finding["details"])
-    if reader == "mergekit":
-        details = details.replace("mergekit --lazy-unpickle", "")
-    return reader in details
+    # Where both readers fail, the report says only "mergekit".
+    return "mergekit" in (details if READERS[reader] else details.replace("mergekit --lazy-unpickle", ""))
 
 
 def main():

@@ -14,7 +14,9 @@ WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 def index_left_by_resave(unet, folder):
     unet.save_pretrained(folder, max_shard_size="20kB")
+    index = (folder / f"{WEIGHTS}.index.json").read_text()
     unet.save_pretrained(folder)
+    (folder / f"{WEIGHTS}.index.json").write_text(index)  # diffusers 0.35 leaves it there, and 0.43 deletes it.
 
 
 def index_lost(unet, folder):
