@@ -59,23 +59,49 @@ endfunction()
 
 include(rules/data/embed.cmake)
 
+# The headers beside the sources, and the libraries that they include.
+add_library(ckpt_doctor_internals INTERFACE)
+target_include_directories(ckpt_doctor_internals INTERFACE include src .)
+target_include_directories(ckpt_doctor_internals SYSTEM INTERFACE ${TOML_INCLUDE_DIR})
+target_compile_definitions(ckpt_doctor_internals INTERFACE CKPT_DOCTOR_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ckpt_doctor_internals INTERFACE nlohmann_json::nlohmann_json fmt::fmt-header-only)
+
+# A run spends its time in parsing, auditing and reading values. The rest is optimised less, which builds much faster.
+function(add_lighter_library name kind level)
+  add_library(${name} ${kind})
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:${level}>)
+  target_link_libraries(${name} PRIVATE ckpt_doctor_internals)
+endfunction()
+
+# The rules are in several groups, so that editing one rebuilds little.
+file(GLOB rule_folders LIST_DIRECTORIES true CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" rules/*)
+set(file_rules rules/files rules/layout rules/values)
+set(model_rules rules/config rules/model rules/pickle)
+list(REMOVE_ITEM rule_folders ${file_rules} ${model_rules})
+add_lighter_library(ckpt_doctor_logic OBJECT -Og)
+add_group(ckpt_doctor_logic file_rules ${file_rules})
+add_group(ckpt_doctor_logic model_rules ${model_rules})
+add_group(ckpt_doctor_logic other_rules rules ${rule_folders})
+add_group(ckpt_doctor_logic engine src/engine src/repair)
+add_group(ckpt_doctor_logic api src/report src/api)
+
+add_lighter_library(ckpt_doctor_scan OBJECT -O1)
+add_group(ckpt_doctor_scan scan src/loaders src/source src/scan)
+
 add_library(ckpt_doctor STATIC ${EMBEDDED_TABLES_SOURCE})
-add_group(ckpt_doctor data src/io src/model src/formats src/values)
+add_group(ckpt_doctor data src/base src/model src/formats src/values)
 add_group(ckpt_doctor architecture src/architecture)
-add_group(ckpt_doctor scan src/loaders src/store src/scan)
-add_group(ckpt_doctor repair src/engine src/repair)
-add_group(ckpt_doctor interface src/report src/cli)
-add_group(ckpt_doctor rules rules rules/*)
-target_include_directories(ckpt_doctor PUBLIC include PRIVATE rules)
-target_include_directories(ckpt_doctor SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
-target_compile_definitions(ckpt_doctor PUBLIC CKPT_DOCTOR_VERSION="${PROJECT_VERSION}")
-target_link_libraries(
-  ckpt_doctor
-  PUBLIC nlohmann_json::nlohmann_json fmt::fmt-header-only Threads::Threads
-  PRIVATE Boost::program_options ZLIB::ZLIB OpenSSL::Crypto ${DEFLATE_LIBRARY} ${PCRE2_LIBRARY})
+target_sources(ckpt_doctor PRIVATE $<TARGET_OBJECTS:ckpt_doctor_scan> $<TARGET_OBJECTS:ckpt_doctor_logic>)
+target_include_directories(ckpt_doctor PUBLIC include)
+target_link_libraries(ckpt_doctor PRIVATE ckpt_doctor_internals Threads::Threads ZLIB::ZLIB OpenSSL::Crypto
+                                          ${DEFLATE_LIBRARY} ${PCRE2_LIBRARY})
+
+add_lighter_library(ckpt_doctor_cli STATIC -Og)
+add_group(ckpt_doctor_cli cli src/cli)
+target_link_libraries(ckpt_doctor_cli PUBLIC ckpt_doctor ckpt_doctor_internals PRIVATE Boost::program_options)
 
 add_executable(ckpt-doctor src/cli/main.cpp)
-target_link_libraries(ckpt-doctor PRIVATE ckpt_doctor)
+target_link_libraries(ckpt-doctor PRIVATE ckpt_doctor_cli)
 if(CKPT_DOCTOR_STATIC AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CKPT_DOCTOR_SANITIZE)
   target_link_options(ckpt-doctor PRIVATE -static-libstdc++ -static-libgcc)
 endif()

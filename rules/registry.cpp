@@ -1,4 +1,6 @@
-#include "ckpt_doctor/rules/registry.hpp"
+#include "rules/registry.hpp"
+
+#include "base/known_names.hpp"
 
 // One line for each rule: the namespace of its source file. Within a stage, the first rule with a fix goes first.
 #define CKPT_DOCTOR_RULES(RULE)   \
@@ -64,4 +66,15 @@ const std::vector<ckpt_doctor::Rule>& ckpt_doctor::all_rules() {
 #define CKPT_DOCTOR_LIST(name) rules::name::rule(),
   static const std::vector<Rule> list{CKPT_DOCTOR_RULES(CKPT_DOCTOR_LIST)};
   return list;
+}
+
+ckpt_doctor::Strings ckpt_doctor::rule_names() {
+  Strings names;
+  for (const Rule& rule : all_rules()) names.emplace_back(rule.name);
+  return names;
+}
+
+const ckpt_doctor::Rule& ckpt_doctor::rule_named(const std::string& name) {
+  require_known("rule", name, rule_names(), "explain");
+  return *std::find_if(all_rules().begin(), all_rules().end(), [&](const Rule& rule) { return rule.name == name; });
 }

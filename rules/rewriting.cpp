@@ -1,11 +1,13 @@
-#include "rewriting.hpp"
+#include "rules/rewriting.hpp"
 
 #include <nlohmann/json.hpp>
 #include <set>
 #include <unordered_set>
 
-#include "ckpt_doctor/loaders/unpicklers.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/audits.hpp"
+#include "loaders/unpicklers.hpp"
+#include "model/file_names.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -15,36 +17,41 @@ bool loader_takes_safetensors(const Checkpoint& checkpoint, const WeightSet& set
   const Json& config = checkpoint.config();
   const bool is_timm = config.contains("architecture") && config.contains("pretrained_cfg");
   const bool is_sentence_transformers_module = config.contains("in_features") && config.contains("activation_function");
-  if (set.family == Family::transformers)
-    return checkpoint.describes_transformers_model() || is_timm || is_sentence_transformers_module;
-  return set.family != Family::standalone;
+  if (set.library == Library::transformers)
+    return checkpoint.describes(Library::transformers) || is_timm || is_sentence_transformers_module;
+  return set.library != Library::none;
 }
 
 // A pickle that was hidden behind placeholders or broken safetensors is not what any run resumed from.
 bool was_hidden(const Checkpoint& checkpoint, const WeightSet& set) {
-  return std::any_of(checkpoint.taken_out.begin(), checkpoint.taken_out.end(), [&](const WeightFile& file) {
-    const auto name = parse_weight_name(file.name);
-    const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Shape{0}; };
-    return name && name->family == set.family && name->encoding == Encoding::safetensors &&
-           contains(checkpoint.set_aside, file.name) &&
-           (!file.is_intact() || std::any_of(file.tensors.begin(), file.tensors.end(), is_empty));
-  });
+  return std::any_of(checkpoint.pending.removed_tensors.begin(), checkpoint.pending.removed_tensors.end(),
+                     [&](const WeightFile& file) {
+                       const auto name = parse_weight_name(file.name);
+                       const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Shape{0}; };
+                       return name && name->library == set.library && name->format == Format::safetensors &&
+                              contains(checkpoint.pending.removed, file.name) &&
+                              (!file.is_intact() || std::any_of(file.tensors.begin(), file.tensors.end(), is_empty));
+                     });
 }
 
 // What a change of names or format in place takes for granted; empty when it is safe.
 std::string guess_behind(const Context& context, const WeightSet& set, bool changes_names) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (context.options.writes_elsewhere || set.distribution) return "";
+  if (context.settings.writes_elsewhere || set.distribution) return "";
   for (const WeightFile& file : set.files) {
     if (!file.pickle || file.rewrite) continue;
     if (file.pickle->holds_optimizer)
-      return fmt::format("no run will resume from the optimizer state in {}", file.name);
-    if (!loader_takes_safetensors(checkpoint, set)) return fmt::format("nothing opens {} by its name", file.name);
+      return fmt::format("you will not resume training from {}, whose optimizer state the new file will not have",
+                         file.name);
+    if (!loader_takes_safetensors(checkpoint, set))
+      return fmt::format("none of your code opens {} by that name", file.name);
   }
-  if (checkpoint.optimizer_state.empty() || !(changes_names || (set.is_pickle() && !was_hidden(checkpoint, set))))
+  if (checkpoint.training.optimizer_names.empty() ||
+      !(changes_names || (set.is_pickle() && !was_hidden(checkpoint, set))))
     return "";
-  return fmt::format("no run will resume from {}, as it would fail or silently start from initial weights",
-                     checkpoint.optimizer_state[0]);
+  return fmt::format(
+      "you will not resume training from this folder (it holds {}; a resumed run would not find its weights)",
+      checkpoint.training.optimizer_names[0]);
 }
 
 std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix, bool changes_names) {
@@ -65,12 +72,12 @@ std::string refused_dtype(const Context& context, const WeightSet& set) {
   // Only a model that transformers 4 could load has something to lose.
   const bool is_loadable =
       context.checkpoint.config().contains("auto_map") ||
-      architecture::is_known_class(context.audit(set, Version::transformers4).class_name, Version::transformers4);
-  if (set.family != Family::transformers || !is_loadable) return "";
+      architecture::is_known_class(audit_of(context, set, Version::transformers4).class_name, Version::transformers4);
+  if (set.library != Library::transformers || !is_loadable) return "";
   std::set<DType> dtypes;
   for (const Tensor* tensor : context.tensors(set).all()) dtypes.insert(tensor->dtype);
   for (const Loader& loader : all_loaders()) {
-    for (const DType dtype : context.is_target(loader) ? dtypes : std::set<DType>()) {
+    for (const DType dtype : is_target(context, loader) ? dtypes : std::set<DType>()) {
       if (contains(loader.refuses, fmt::format("dtype-{}", info(dtype).name)))
         return fmt::format("{} refuses a safetensors file that holds {}", loader.name, info(dtype).torch_name);
     }
@@ -84,11 +91,11 @@ bool can_be_rewritten(const Context& context, const WeightSet& set) {
   };
   if (!set.is_intact() || !std::all_of(set.files.begin(), set.files.end(), is_convertible)) return false;
   if (set.is_pickle() && !refused_dtype(context, set).empty()) return false;
-  if (set.encoding != Encoding::pickle || set.family == Family::standalone) return true;
+  if (set.format != Format::pickle || set.library == Library::none) return true;
 
   // A pickle takes the safetensors names, under which config.json would not find it, and it would hide another set.
   const auto has_those_names = [&](const WeightSet& other) {
-    return other.family == set.family && other.variant == set.variant && other.encoding == Encoding::safetensors &&
+    return other.library == set.library && other.variant == set.variant && other.format == Format::safetensors &&
            other.layout != Layout::distributed;
   };
   const std::vector<WeightSet>& sets = context.checkpoint.sets;

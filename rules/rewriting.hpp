@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ckpt_doctor/engine/context.hpp"
+#include "engine/context.hpp"
+#include "model/finding.hpp"
 
 // Fixes that write a set again share their conditions: a pickle must be convertible, and a run that could be resumed
 // must not be broken without consent.

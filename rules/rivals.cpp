@@ -1,11 +1,14 @@
-#include "rivals.hpp"
+#include "rules/rivals.hpp"
 
 #include <unordered_set>
 
-#include "ckpt_doctor/values/compare.hpp"
-#include "soundness.hpp"
-#include "ties.hpp"
-#include "unwrapping.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/audits.hpp"
+#include "engine/comparisons.hpp"
+#include "rules/soundness.hpp"
+#include "rules/ties.hpp"
+#include "rules/unwrapping.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -52,72 +55,74 @@ bool holds_other_values(const Context& context, const WeightSet& set, const Weig
   });
 }
 
-std::vector<const WeightSet*> Contest::rivals_among(const Checkpoint& checkpoint, Family family, Encoding encoding) {
-  std::vector<const WeightSet*> rivals = checkpoint.candidates(family);
+std::vector<const WeightSet*> RivalSets::rivals_among(const Checkpoint& checkpoint, Library library, Format format) {
+  std::vector<const WeightSet*> rivals = checkpoint.candidates(library);
   std::erase_if(rivals, [&](const WeightSet* set) {
-    return set->encoding != encoding || is_bare_index(*set) ||
+    return set->format != format || is_bare_index(*set) ||
            (set->layout == Layout::loose_shards && !set->absent_files().empty());
   });
   return rivals;
 }
 
-Contest::Contest(const Context& context, std::vector<const WeightSet*> rivals) : context_(context) {
+RivalSets::RivalSets(const Context& context, std::vector<const WeightSet*> rivals) : context_(context) {
   std::stable_sort(rivals.begin(), rivals.end(),
                    [](const auto* left, const auto* right) { return preference(*left) < preference(*right); });
-  for (const WeightSet* set : rivals) entrants_.push_back({set, flaw_of(context, *set)});
+  for (const WeightSet* set : rivals) candidates_.push_back({set, flaw_of(context, *set)});
   find_relative_flaws();
-  for (const Entrant& entrant : entrants_) {
-    if (entrant.flaw.empty()) sound_.push_back(entrant.set);
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.flaw.empty()) sound_.push_back(candidate.set);
   }
   if (!sound_.empty()) decide();
 }
 
-bool Contest::covers(const WeightSet& larger, const WeightSet& smaller) const {
+bool RivalSets::covers(const WeightSet& larger, const WeightSet& smaller) const {
   return names_of_its_own(context_, smaller, larger).empty();
 }
 
 // A set that reads well is still broken if another fits the architecture and it does not, or, where the architecture
 // is unknown, if it is only a part of another.
-void Contest::find_relative_flaws() {
+void RivalSets::find_relative_flaws() {
   const auto fits = [&](const WeightSet& set) { return fits_once_unwrapped(context_, set); };
-  const std::vector<Entrant> before = entrants_;
-  for (Entrant& entrant : entrants_) {
-    for (const Entrant& other : before) {
-      if (!entrant.flaw.empty() || !other.flaw.empty() || other.set == entrant.set || fits(*entrant.set)) continue;
+  const std::vector<Candidate> before = candidates_;
+  for (Candidate& candidate : candidates_) {
+    for (const Candidate& other : before) {
+      if (!candidate.flaw.empty() || !other.flaw.empty() || other.set == candidate.set || fits(*candidate.set))
+        continue;
       if (fits(*other.set)) {
-        entrant.flaw = context_.audit(*entrant.set).missing.empty() ? "its shapes do not fit config.json"
-                                                                    : "it lacks tensors that the model needs";
-      } else if (covers(*other.set, *entrant.set) && !covers(*entrant.set, *other.set)) {
-        entrant.flaw = "it lacks tensors that the other has";
+        candidate.flaw = audit_of(context_, *candidate.set).missing.empty()
+                             ? "the shapes do not fit config.json"
+                             : "tensors that the model needs are missing";
+      } else if (covers(*other.set, *candidate.set) && !covers(*candidate.set, *other.set)) {
+        candidate.flaw = "tensors that the other set has are missing";
       }
     }
   }
 }
 
-bool Contest::may_be_the_real_one(const WeightSet& broken, const WeightSet& sound) const {
+bool RivalSets::may_be_the_real_one(const WeightSet& broken, const WeightSet& sound) const {
   return is_unknown(broken) || !covers(sound, broken) || holds_other_values(context_, broken, sound);
 }
 
 // Saving whole deletes the shards, so shards beside a single file are the later save, unless that was copied in.
-void Contest::guess_later_save(const WeightSet& shards, const WeightSet& single) {
-  // A --keep that names neither set may be a typo for the one that the guess would set aside.
-  if (!context_.options.keep.empty() || entrants_.size() != 2 || shards.layout != Layout::indexed ||
-      single.layout != Layout::single || shards.encoding != single.encoding || !single.is_intact())
+void RivalSets::guess_later_save(const WeightSet& shards, const WeightSet& single) {
+  // A --keep that names neither set may be a typo for the one that the guess would remove.
+  if (!context_.settings.keep.empty() || candidates_.size() != 2 || shards.layout != Layout::indexed ||
+      single.layout != Layout::single || shards.format != single.format || !single.is_intact())
     return;
   guess_ = &shards;
   assumption_ = "the shards are the later save, since saving whole would have deleted them";
 }
 
-void Contest::decide() {
-  for (const Entrant& entrant : entrants_) {
-    if (!is_kept(context_, *entrant.set)) continue;
-    winner_ = entrant.flaw.empty() ? entrant.set : nullptr;
-    doubt_ = winner_ != nullptr ? "" : fmt::format("--keep names {}, which is not complete.", describe(*entrant.set));
+void RivalSets::decide() {
+  for (const Candidate& candidate : candidates_) {
+    if (!is_kept(context_, *candidate.set)) continue;
+    winner_ = candidate.flaw.empty() ? candidate.set : nullptr;
+    doubt_ = winner_ != nullptr ? "" : fmt::format("--keep names {}, which is not complete.", describe(*candidate.set));
     return;
   }
   const auto holds_all = [&](const WeightSet* set) {
     return std::all_of(sound_.begin(), sound_.end(), [&](const WeightSet* other) {
-      return other == set || (covers(*set, *other) && context_.agree_in_full(*set, *other));
+      return other == set || (covers(*set, *other) && agree_in_full(context_, *set, *other));
     });
   };
   const auto best = std::find_if(sound_.begin(), sound_.end(), holds_all);
@@ -125,50 +130,51 @@ void Contest::decide() {
     doubt_ = "They hold different weights: one may be the fine-tune, and the other its base or an earlier save.";
     return guess_later_save(*sound_[0], *sound_[1]);
   }
-  for (const Entrant& entrant : entrants_) {
-    if (entrant.flaw.empty()) continue;
-    const WeightSet& broken = *entrant.set;
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.flaw.empty()) continue;
+    const WeightSet& broken = *candidate.set;
     const bool differs = may_be_the_real_one(broken, **best);
     // A fine-tune may share much with its base, so what is left of a file that now fails to load cannot vouch for the
     // rest.
-    if (!differs && (broken.is_intact() || !context_.readers(broken).has_target)) continue;
+    if (!differs && (broken.is_intact() || !loaders_of(context_, broken).has_target)) continue;
     doubt_ = fmt::format("The weights that you want may be those of {}, so keeping {} is your choice.",
                          describe(broken), describe(**best));
     if (differs && covers(**best, broken)) guess_later_save(**best, broken);
-    if (!differs && entrants_.size() == 2 && context_.options.keep.empty()) {
+    if (!differs && candidates_.size() == 2 && context_.settings.keep.empty()) {
       guess_ = *best;
       assumption_ = fmt::format("what is lost of {} was the same as in {}", describe(broken), describe(**best));
     }
     return;
   }
   winner_ = *best;
-  is_redundancy_ = sound_.size() == entrants_.size();
+  is_redundancy_ = sound_.size() == candidates_.size();
 }
 
-Fix Contest::keeping(const WeightSet& kept) const {
+Fix RivalSets::keeping(const WeightSet& kept) const {
   Fix fix;
   Strings losers;
-  for (const Entrant& entrant : entrants_) {
-    if (entrant.set == &kept) continue;
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.set == &kept) continue;
     const bool is_only_copy =
-        !is_redundancy_ && (entrant.flaw.empty() || is_unknown(*entrant.set) || !covers(kept, *entrant.set) ||
-                            holds_other_values(context_, *entrant.set, kept));
-    fix.edits.emplace_back(edit::SetAside{entrant.set->id, is_only_copy});
-    losers.push_back(describe(*entrant.set));
+        !is_redundancy_ && (candidate.flaw.empty() || is_unknown(*candidate.set) || !covers(kept, *candidate.set) ||
+                            holds_other_values(context_, *candidate.set, kept));
+    fix.edits.emplace_back(edit::RemoveSet{candidate.set->id, is_only_copy});
+    losers.push_back(describe(*candidate.set));
   }
-  fix.summary = fmt::format("set {} aside", listing(losers));
+  fix.summary = moving_to_backup(listing(losers));
   return fix;
 }
 
-void Contest::conclude(Finding& finding) const {
-  for (const Entrant& entrant : entrants_) {
-    const WeightSet& set = *entrant.set;
+void RivalSets::conclude(Finding& finding) const {
+  for (const Candidate& candidate : candidates_) {
+    const WeightSet& set = *candidate.set;
+    const std::string size =
+        fmt::format("{}, {}", count_of(context_.tensors(set).all().size(), "tensor"), human_size(set.byte_size()));
+    // Only the architecture can show that nothing is missing.
     const std::string state =
-        entrant.flaw.empty() ? fmt::format("complete ({}, {})", count_of(context_.tensors(set).all().size(), "tensor"),
-                                           human_size(set.byte_size()))
-                             : "broken, as " + (set.files.size() > 1 && entrant.flaw.starts_with("it ")
-                                                    ? "the set" + entrant.flaw.substr(2)
-                                                    : entrant.flaw);
+        candidate.flaw.empty()
+            ? fmt::format("{} ({})", is_complete(audit_of(context_, set)) ? "complete" : "readable", size)
+            : fmt::format("unusable ({})", candidate.flaw);
     finding.details.push_back(fmt::format("{}: {}", describe(set), state));
   }
   if (is_redundancy_) finding.details.emplace_back("They hold the same values.");

@@ -4,17 +4,17 @@
 #include <string>
 #include <vector>
 
-#include "ckpt_doctor/engine/context.hpp"
+#include "engine/context.hpp"
 
 namespace ckpt_doctor::rules {
 
 // Which of several sets is the model. File times are no evidence: a copy or a checkout resets them.
-class Contest {
+class RivalSets {
  public:
-  Contest(const Context& context, std::vector<const WeightSet*> rivals);
+  RivalSets(const Context& context, std::vector<const WeightSet*> rivals);
 
-  // The sets of one family and encoding that could be the model: all but a bare index and stray parts of a series.
-  static std::vector<const WeightSet*> rivals_among(const Checkpoint& checkpoint, Family family, Encoding encoding);
+  // The sets of one library and format that could be the model: all but a bare index and stray parts of a series.
+  static std::vector<const WeightSet*> rivals_among(const Checkpoint& checkpoint, Library library, Format format);
 
   // Null when there is no sound set, or when only the user can choose.
   [[nodiscard]] const WeightSet* winner() const { return winner_; }
@@ -26,7 +26,7 @@ class Contest {
   void conclude(Finding& finding) const;
 
  private:
-  struct Entrant {
+  struct Candidate {
     const WeightSet* set;
     std::string flaw;
   };
@@ -39,7 +39,7 @@ class Contest {
   [[nodiscard]] Fix keeping(const WeightSet& kept) const;
 
   const Context& context_;
-  std::vector<Entrant> entrants_;
+  std::vector<Candidate> candidates_;
   std::vector<const WeightSet*> sound_;
   const WeightSet* winner_ = nullptr;
   const WeightSet* guess_ = nullptr;
@@ -49,7 +49,7 @@ class Contest {
 };
 
 // Whether --keep names a file of this set.
-inline bool is_kept(const Context& context, const WeightSet& set) { return set.holds_file(context.options.keep); }
+inline bool is_kept(const Context& context, const WeightSet& set) { return set.holds_file(context.settings.keep); }
 
 // The tensors whose values can be read and are not placeholders.
 std::vector<const Tensor*> real_tensors(const Context& context, const WeightSet& set);

@@ -1,10 +1,11 @@
-#include "soundness.hpp"
+#include "rules/soundness.hpp"
 
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "ties.hpp"
+#include "engine/audits.hpp"
+#include "loaders/module_names.hpp"
+#include "rules/ties.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -43,10 +44,10 @@ bool is_rank_share(const Shape& stored, const Shape& expected) {
 }  // namespace
 
 bool architecture_wants(const Context& context, const WeightSet& set, const Strings& names) {
-  const Audit audit = context.audit_renamed(set, names);
+  const Audit audit = audit_renamed(context, set, names);
   if (is_decided(audit)) return audit.missing.empty();
   // Without code of its own, the folder can only be loaded as its model type.
-  return !context.checkpoint.config().contains("auto_map") && is_complete(context.audit_by_model_type(set, names));
+  return !context.checkpoint.config().contains("auto_map") && is_complete(audit_by_model_type(context, set, names));
 }
 
 std::vector<const Tensor*> placeholders(const Context& context, const WeightSet& set) {
@@ -54,7 +55,7 @@ std::vector<const Tensor*> placeholders(const Context& context, const WeightSet&
   const auto is_tiny = [](const Tensor* tensor) { return tensor->element_count() <= 1 && !tensor->shape.empty(); };
   if (std::none_of(tensors.begin(), tensors.end(), is_tiny)) return {};
   std::vector<const Tensor*> found = guess_placeholders(tensors);
-  const Audit& audit = context.audit(set);
+  const Audit& audit = audit_of(context, set);
   if (is_decided(audit) && 2 * audit.unexpected.size() < tensors.size()) {
     // The architecture knows better: an empty tensor may be meant, or be a marker that nothing loads.
     const std::unordered_set<const Tensor*> guessed(found.begin(), found.end());
@@ -71,13 +72,13 @@ std::vector<const Tensor*> placeholders(const Context& context, const WeightSet&
     found.clear();
     for (const std::size_t place : places) found.push_back(tensors[place]);
   }
-  std::erase_if(found, [&](const Tensor* tensor) { return context.options.ignores("zero-size-tensor", tensor->name); });
+  std::erase_if(found, [&](const Tensor* tensor) { return context.settings.ignores(placeholder_rule, tensor->name); });
   return found;
 }
 
 std::vector<const Tensor*> partial_tensors(const Context& context, const WeightSet& set) {
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
-  const Audit& audit = context.audit(set);
+  const Audit& audit = audit_of(context, set);
   std::vector<const Tensor*> found;
   bool has_flattened = false;
   for (const auto& wrong : audit.misshapen) {
@@ -97,7 +98,7 @@ Strings lost_from_index(const Context& context, const Index& index, const Weight
   for (const IndexEntry& entry : index.entries) {
     if (!stored.contains(entry.tensor)) lost.push_back(entry.tensor);
   }
-  if (lost.empty() || is_complete(context.audit(set))) return {};
+  if (lost.empty() || is_complete(audit_of(context, set))) return {};
   std::unordered_set<std::string> explained;
   for (const Tensor* tensor : stored.all()) explained.insert(without_wrappers(tensor->name, Unwrapping::everywhere));
   for (const auto& [alias, source] : certain_ties(context, set)) {
@@ -110,7 +111,7 @@ Strings lost_from_index(const Context& context, const Index& index, const Weight
 }
 
 std::string flaw_of(const Context& context, const WeightSet& set) {
-  if (is_bare_index(set)) return "all its shards are absent";
+  if (is_bare_index(set)) return "all shards are absent";
   if (const Strings absent = set.absent_files(); !absent.empty())
     return fmt::format("{} {} absent", listing(absent, 2), absent.size() == 1 ? "is" : "are");
   for (const WeightFile& file : set.files) {
@@ -121,11 +122,12 @@ std::string flaw_of(const Context& context, const WeightSet& set) {
       if (entry.kind != OpaqueEntry::Kind::harmless) return fmt::format("{} holds {}", file.name, entry.what);
     }
   }
-  if (context.tensors(set).all().empty()) return "it holds no tensors";
-  if (!partial_tensors(context, set).empty()) return "it holds parts of its weights";
-  if (!placeholders(context, set).empty()) return "it holds empty placeholders";
+  if (context.tensors(set).all().empty()) return "there are no tensors";
+  if (const auto parts = partial_tensors(context, set); !parts.empty())
+    return count_is(parts.size(), "tensor") + " only one rank's part";
+  if (const auto empty = placeholders(context, set); !empty.empty()) return count_is(empty.size(), "tensor") + " empty";
   if (set.index && !lost_from_index(context, *set.index, set).empty())
-    return "its index lists tensors that no shard holds";
+    return "the index lists tensors that no shard holds";
   return "";
 }
 

@@ -3,18 +3,16 @@
 #include <string>
 #include <vector>
 
-#include "ckpt_doctor/engine/context.hpp"
+#include "engine/context.hpp"
 
 // Judgements of a whole weight set that several rules need.
 namespace ckpt_doctor::rules {
 
-inline bool is_decided(const Audit& audit) { return audit.undecided.empty(); }
-
-// Whether the architecture is known and the set lacks nothing that it needs.
-inline bool is_complete(const Audit& audit) { return is_decided(audit) && audit.missing.empty(); }
-
 // Positive evidence for a renaming: the class, or else the model type's own, has all that it needs under these names.
 bool architecture_wants(const Context& context, const WeightSet& set, const Strings& names);
+
+// A tensor that the settings exempt from this rule is no placeholder for any other.
+inline constexpr std::string_view placeholder_rule = "zero-size-tensor";
 
 // Weights that stand as [0], or as [1] throughout, in place of their values.
 std::vector<const Tensor*> placeholders(const Context& context, const WeightSet& set);
@@ -25,7 +23,7 @@ std::vector<const Tensor*> partial_tensors(const Context& context, const WeightS
 // Names that the index lists and no shard holds, unless a tie, a wrapper's prefix or the architecture explains that.
 Strings lost_from_index(const Context& context, const Index& index, const WeightSet& set);
 
-// Why a set cannot be the model, to follow its name: "holds placeholders". Empty for a sound one.
+// Why a set cannot be the model: "21 tensors are empty". Empty when nothing that was read speaks against it.
 std::string flaw_of(const Context& context, const WeightSet& set);
 
 // Whether a file of the set exists and could not be looked into, so that it may well be sound.
@@ -36,5 +34,8 @@ bool is_bare_index(const WeightSet& set);
 
 // "model.safetensors", or "the 3 shards".
 std::string describe(const WeightSet& set);
+
+// The summary of a fix that removes files.
+inline std::string moving_to_backup(const std::string& what) { return "move " + what + " to the backup folder"; }
 
 }  // namespace ckpt_doctor::rules

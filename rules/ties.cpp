@@ -1,11 +1,12 @@
-#include "ties.hpp"
+#include "rules/ties.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/values/compare.hpp"
-#include "soundness.hpp"
+#include "engine/audits.hpp"
+#include "formats/json.hpp"
+#include "loaders/name_tables.hpp"
+#include "rules/soundness.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -39,12 +40,12 @@ std::map<std::string, std::string> certain_ties(const Context& context, const We
 std::map<std::string, std::string> certain_ties(const Context& context, const WeightSet& set, const Strings& names) {
   const Json& config = context.checkpoint.config();
   // Remote code ties what it likes.
-  if (set.family != Family::transformers || config.contains("auto_map")) return {};
-  const Audit audit = context.audit_renamed(set, names);
+  if (set.library != Library::transformers || config.contains("auto_map")) return {};
+  const Audit audit = audit_renamed(context, set, names);
   if (!is_decided(audit))
     return config_ties_embeddings(config) ? conventional_tie(names) : std::map<std::string, std::string>();
 
-  const Audit other = context.audit_renamed(set, names, context.other_version());
+  const Audit other = audit_renamed(context, set, names, other_version(context));
   std::map<std::string, std::string> ties;
   for (const architecture::Tie& tie : audit.ties) {
     const auto is_untied_there = [&](const architecture::Tie& theirs) {
@@ -62,7 +63,7 @@ std::map<std::string, std::string> certain_ties(const Context& context, const We
 
 Strings droppable_aliases(const Context& context, const WeightSet& set, const Strings& names) {
   // For a class that the table lacks, a flag in the config is no proof that the loader ties the names again.
-  if (context.options.keep_tied || !(is_decided(context.audit(set)) || architecture_wants(context, set, names)))
+  if (context.settings.keep_tied || !(is_decided(audit_of(context, set)) || architecture_wants(context, set, names)))
     return {};
   const auto tensor_named = [&](const std::string& name) -> const Tensor* {
     const auto place = static_cast<std::size_t>(std::find(names.begin(), names.end(), name) - names.begin());

@@ -1,10 +1,11 @@
-#include "unwrapping.hpp"
+#include "rules/unwrapping.hpp"
 
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "soundness.hpp"
+#include "engine/audits.hpp"
+#include "loaders/module_names.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -50,7 +51,7 @@ UnwrappedNames guess_unwrapped(const Context& context, const WeightSet& set, con
     if (leading[i] == certain[i] && first_segment(certain[i]) != "v_head") return {certain};
   }
   // No class of transformers keeps all that it has under one of those names.
-  const Audit audit = context.audit_renamed(set, leading);
+  const Audit audit = audit_renamed(context, set, leading);
   const bool is_known =
       architecture_wants(context, set, leading) ||
       (!context.checkpoint.config().contains("auto_map") && architecture::is_known_class(audit.class_name));
@@ -63,12 +64,12 @@ UnwrappedNames guess_unwrapped(const Context& context, const WeightSet& set, con
 
 UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
   const Strings names = names_of(context.tensors(set).all());
-  if (!is_decided(context.audit(set))) return guess_unwrapped(context, set, names);
+  if (!is_decided(audit_of(context, set))) return guess_unwrapped(context, set, names);
 
   UnwrappedNames best{names};
-  std::size_t most = context.audit(set).matched;
+  std::size_t most = audit_of(context, set).matched;
   const auto consider = [&](const Strings& spelling) {
-    const std::size_t taken = spelling == best.names ? most : context.audit_renamed(set, spelling).matched;
+    const std::size_t taken = spelling == best.names ? most : audit_renamed(context, set, spelling).matched;
     if (taken > most) best = {spelling};
     most = std::max(most, taken);
     return taken;
@@ -78,7 +79,8 @@ UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
     consider(bare = each_without_wrappers(names, how));
 
   std::string chosen;
-  const Strings starts = context.audit(set).missing.empty() || start_doubled(bare) ? Strings() : common_starts(bare);
+  const Strings starts =
+      audit_of(context, set).missing.empty() || start_doubled(bare) ? Strings() : common_starts(bare);
   for (const std::string& start : starts) {
     const std::size_t before = most;
     const Strings inner = without_start(bare, start);
@@ -99,8 +101,8 @@ UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
 
 bool fits_once_unwrapped(const Context& context, const WeightSet& set) {
   const auto fits = [](const Audit& audit) { return is_complete(audit) && audit.misshapen.empty(); };
-  if (fits(context.audit(set))) return true;
-  return !context.tensors(set).all().empty() && fits(context.audit_renamed(set, unwrapped_names(context, set).names));
+  if (fits(audit_of(context, set))) return true;
+  return !context.tensors(set).all().empty() && fits(audit_renamed(context, set, unwrapped_names(context, set).names));
 }
 
 }  // namespace ckpt_doctor::rules

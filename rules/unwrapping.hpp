@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ckpt_doctor/engine/context.hpp"
+#include "engine/context.hpp"
 
 namespace ckpt_doctor::rules {
 

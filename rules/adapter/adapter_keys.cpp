@@ -1,7 +1,8 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "rewriting.hpp"
+#include "architecture/audit.hpp"
+#include "engine/rule.hpp"
+#include "formats/json.hpp"
+#include "loaders/module_names.hpp"
+#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::adapter_keys {
 namespace {
@@ -10,14 +11,15 @@ enum class SecondPrefix { real, doubtful, wrapper };
 
 // A module that holds a Llama as `self.base_model` gives names that begin as if PEFT had wrapped it twice. No class of
 // transformers can have such a part, since `base_model` is a property there.
-SecondPrefix judge_second_prefix(const Json& settings, std::string_view rest) {
-  if (const auto base = json::find_string(settings, "/auto_mapping/base_model_class")) {
+SecondPrefix judge_second_prefix(const Json& adapter_config, std::string_view rest) {
+  if (const auto base = json::find_string(adapter_config, "/auto_mapping/base_model_class")) {
     const bool is_wrapper = base->starts_with("Peft") || architecture::is_known_class(*base);
     return is_wrapper ? SecondPrefix::wrapper : SecondPrefix::real;
   }
   // Under such a part the prefix would have used up the model's own `model.`, and its layers would follow at once.
   const bool starts_at_top = is_one_of(first_segment(rest), {"model", "transformer", "gpt_neox", "bert", "roberta"});
-  return starts_at_top && json::find_string(settings, "/task_type") ? SecondPrefix::wrapper : SecondPrefix::doubtful;
+  return starts_at_top && json::find_string(adapter_config, "/task_type") ? SecondPrefix::wrapper
+                                                                          : SecondPrefix::doubtful;
 }
 
 std::string with_one_prefix(std::string name) {
@@ -25,14 +27,12 @@ std::string with_one_prefix(std::string name) {
   return name;
 }
 
-void check(const Context& context, Findings& findings) {
-  const WeightSet* adapter = primary_set(context.checkpoint, Family::adapter);
-  if (adapter == nullptr || !adapter->is_intact()) return;
-  const Strings before = names_of(context.tensors(*adapter).all());
+void check(const Context& context, const WeightSet& adapter, Findings& findings) {
+  const Strings before = names_of(context.tensors(adapter).all());
   // Prompt tuning and its kin have names of their own.
   if (std::none_of(before.begin(), before.end(), is_lora_tensor)) return;
-  const Json& settings = context.checkpoint.json("adapter_config.json");
-  if (json::find_string(settings, "/peft_type").value_or("LORA") != "LORA") return;
+  const Json& adapter_config = context.checkpoint.adapter_config();
+  if (json::find_string(adapter_config, "/peft_type").value_or("LORA") != "LORA") return;
   Strings after;
   for (const std::string& name : before) {
     after.push_back(saved_adapter_name(name));
@@ -40,14 +40,15 @@ void check(const Context& context, Findings& findings) {
     const bool is_value_head = !is_lora_tensor(name) && first_segment(name) == "v_head";
     // With bias="all", PEFT itself saves the biases of modules_to_save a second time.
     const bool is_spare_bias =
-        name.ends_with(".bias") && has(name, ".modules_to_save.") && context.tensors(*adapter).contains(after.back());
+        name.ends_with(".bias") && has(name, ".modules_to_save.") && context.tensors(adapter).contains(after.back());
     if (is_value_head || is_spare_bias) after.back() = name;
   }
   const std::string typical = *std::find_if(after.begin(), after.end(), is_lora_tensor);
   const bool is_otherwise_right = after == before;
-  const SecondPrefix second = with_one_prefix(typical) == typical
-                                  ? SecondPrefix::real
-                                  : judge_second_prefix(settings, with_one_prefix(typical).substr(peft_prefix.size()));
+  const SecondPrefix second =
+      with_one_prefix(typical) == typical
+          ? SecondPrefix::real
+          : judge_second_prefix(adapter_config, with_one_prefix(typical).substr(peft_prefix.size()));
   Strings wrong;
   Strings wanted;
   for (std::size_t i = 0; i < before.size(); ++i) {
@@ -60,12 +61,12 @@ void check(const Context& context, Findings& findings) {
 
   const bool may_be_right = is_otherwise_right && second == SecondPrefix::doubtful;
   Finding& finding =
-      findings.add(may_be_right ? Severity::warning : Severity::error, adapter->name(), "{}: PEFT {} not find {}",
-                   adapter->name(), may_be_right ? "may" : "does", count_of(wrong.size(), "tensor"));
+      findings.add(may_be_right ? Severity::warning : Severity::error, adapter.name(), "{}: PEFT {} not find {}",
+                   adapter.name(), may_be_right ? "may" : "does", count_of(wrong.size(), "tensor"));
   finding.tensors = wrong;
   finding.details = {"stored: " + wrong[0], "wanted: " + wanted[0]};
-  if (const auto rename = rename_to(context, *adapter, after)) {
-    finding.fix = renaming(context, *adapter, "rename them", {*rename});
+  if (const auto rename = rename_to(context, adapter, after)) {
+    finding.fix = renaming(context, adapter, "rename them", {*rename});
     if (finding.fix && second == SecondPrefix::doubtful)
       finding.fix->assume("PEFT wrapped the model twice, and the model has no part of its own named `base_model`");
   } else {
@@ -91,7 +92,7 @@ Rule rule() {
           "may be the path of a real module: it stays when adapter_config.json names a class of the user's own, and "
           "its removal is unsafe when nothing tells.",
       .messages = {"Found missing adapter keys", "Loading adapter weights from*led to unexpected keys"},
-      .check = check,
+      .check = on_adapter(check),
   };
 }
 

@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/regex.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
+#include "base/regex.hpp"
+#include "engine/rule.hpp"
+#include "formats/json.hpp"
+#include "loaders/module_names.hpp"
 
 namespace ckpt_doctor::rules::adapter_mismatch {
 namespace {
@@ -103,29 +103,26 @@ void check_modules(const WeightSet& adapter, const std::map<std::string, Matrice
   report(wrong_rank, "whose rank is not the one in adapter_config.json");
 }
 
-void check(const Context& context, Findings& findings) {
-  const WeightSet* adapter = primary_set(context.checkpoint, Family::adapter);
-  if (adapter == nullptr || !adapter->is_intact() || primary_set(context.checkpoint, Family::transformers) != nullptr)
-    return;
-  if (context.checkpoint.json_file("adapter_config.json") == nullptr) {
-    Finding& finding =
-        findings.add(Severity::error, adapter->name(),
-                     "{} has no adapter_config.json, without which PEFT cannot load it", adapter->name());
+void check(const Context& context, const WeightSet& adapter, Findings& findings) {
+  if (primary_set(context.checkpoint, Library::transformers) != nullptr) return;
+  if (!context.checkpoint.has_config(Library::peft)) {
+    Finding& finding = findings.add(Severity::error, adapter.name(),
+                                    "{} has no adapter_config.json, without which PEFT cannot load it", adapter.name());
     finding.blocks_repair = false;
     finding.help = "write it with LoraConfig(...).save_pretrained(folder), with the run's settings";
     return;
   }
-  const Json& settings = context.checkpoint.json("adapter_config.json");
-  if (json::find_string(settings, "/peft_type").value_or("LORA") != "LORA") return;
-  LoraConfig config(settings);
-  const auto modules = find_modules(context.tensors(*adapter));
-  if (modules.empty()) findings.add(Severity::error, adapter->name(), "{} holds no LoRA matrices", adapter->name());
-  check_modules(*adapter, modules, config, findings);
+  const Json& adapter_config = context.checkpoint.adapter_config();
+  if (json::find_string(adapter_config, "/peft_type").value_or("LORA") != "LORA") return;
+  LoraConfig config(adapter_config);
+  const auto modules = find_modules(context.tensors(adapter));
+  if (modules.empty()) findings.add(Severity::error, adapter.name(), "{} holds no LoRA matrices", adapter.name());
+  check_modules(adapter, modules, config, findings);
 
-  const Json* alpha = json::find(settings, "/lora_alpha");
+  const Json* alpha = json::find(adapter_config, "/lora_alpha");
   if (alpha != nullptr && alpha->is_number() && *alpha == 0) {
     findings
-        .add(Severity::error, "adapter_config.json",
+        .add(Severity::error, config_name(Library::peft),
              "adapter_config.json has a lora_alpha of 0, so the adapter has no effect")
         .help = "set it to the value that the run used";
   }
@@ -136,7 +133,7 @@ void check(const Context& context, Findings& findings) {
   });
   if (!idle.empty() && !modules.empty()) {
     findings
-        .add(Severity::warning, "adapter_config.json",
+        .add(Severity::warning, config_name(Library::peft),
              "adapter_config.json targets {}, for which no weights are stored", listing(idle))
         .help = "that is harmless if the base model has no such modules; otherwise their training is lost";
   }
@@ -148,6 +145,7 @@ Rule rule() {
   return {
       .name = "adapter-mismatch",
       .stage = Stage::model,
+      .aspect = Aspect::base,
       .summary = "A LoRA adapter disagrees with its adapter_config.json.",
       .explanation =
           "PEFT raises on a wrong rank, silently drops the tensors of modules that the config does not target, "
@@ -158,7 +156,11 @@ Rule rule() {
           "sets the adapter's scale, so it is not guessed from the shapes.",
       .messages = {"size mismatch for*lora_", "Target modules*not found in the base model",
                    "Can't find 'adapter_config.json'"},
-      .check = check,
+      .check =
+          [](const Context& context, Findings& findings) {
+            findings.unchecked(Aspect::base, "the adapter is not compared with it");
+            on_adapter(check)(context, findings);
+          },
   };
 }
 

@@ -1,12 +1,11 @@
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::empty_adapter {
 namespace {
 
-void check(const Context& context, Findings& findings) {
-  const WeightSet* adapter = primary_set(context.checkpoint, Family::adapter);
-  if (adapter == nullptr || !adapter->is_intact() || !context.tensors(*adapter).all().empty()) return;
-  findings.add(Severity::error, adapter->name(), "{} holds no tensors, so the adapter does nothing", adapter->name())
+void check(const Context& context, const WeightSet& adapter, Findings& findings) {
+  if (!context.tensors(adapter).all().empty()) return;
+  findings.add(Severity::error, adapter.name(), "{} holds no tensors, so the adapter does nothing", adapter.name())
       .help = "look for the adapter in an earlier checkpoint of the run";
 }
 
@@ -23,7 +22,7 @@ Rule rule() {
           "`get_peft_model_state_dict`, or its names carried torch.compile's prefix. Call `save_pretrained` on "
           "the unwrapped PEFT model, and nothing else.",
       .messages = {"Found missing adapter keys"},
-      .check = check,
+      .check = on_adapter(check),
   };
 }
 

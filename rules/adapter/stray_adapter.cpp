@@ -1,28 +1,30 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rivals.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/rivals.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::stray_adapter {
 namespace {
 
-Fix keeping_only(const Context& context, Family kept) {
-  const Family other = kept == Family::adapter ? Family::transformers : Family::adapter;
-  Fix fix{kept == Family::adapter ? "set the full weights aside" : "set the adapter's files aside", {}};
+Fix keeping_only(const Context& context, Library kept) {
+  const Library other = kept == Library::peft ? Library::transformers : Library::peft;
+  Fix fix{moving_to_backup(kept == Library::peft ? "the full weights" : "the adapter's files"), {}};
   for (const WeightSet* set : context.checkpoint.candidates(other))
-    fix.edits.emplace_back(edit::SetAside{set->id, true});
-  if (other == Family::adapter && context.checkpoint.json_file("adapter_config.json") != nullptr)
-    fix.edits.emplace_back(edit::SetAsideJson{"adapter_config.json"});
+    fix.edits.emplace_back(edit::RemoveSet{set->id, true});
+  if (other == Library::peft && context.checkpoint.has_config(Library::peft))
+    fix.edits.emplace_back(edit::RemoveJson{config_name(Library::peft)});
   return fix;
 }
 
 void check(const Context& context, Findings& findings) {
-  const WeightSet* model = primary_set(context.checkpoint, Family::transformers);
-  const WeightSet* adapter = primary_set(context.checkpoint, Family::adapter);
-  const bool has_config = context.checkpoint.json_file("adapter_config.json") != nullptr;
+  const WeightSet* model = primary_set(context.checkpoint, Library::transformers);
+  const WeightSet* adapter = primary_set(context.checkpoint, Library::peft);
+  const bool has_config = context.checkpoint.has_config(Library::peft);
   if (model == nullptr || (adapter == nullptr && !has_config)) return;
-  const std::string file = has_config ? "adapter_config.json" : adapter->name();
+  const std::string file = has_config ? config_name(Library::peft) : adapter->name();
   const bool is_merged_in =
-      adapter != nullptr && context.merging(*model, adapter->files.empty() ? file : adapter->files[0].name).has_target;
+      adapter != nullptr &&
+      loaders_merging(context, *model, adapter->files.empty() ? file : adapter->files[0].name).has_target;
   Finding& finding = findings.add(has_config || is_merged_in ? Severity::error : Severity::warning, file,
                                   "{} lies beside the full weights in {}", file, model->name());
   finding.details.emplace_back(
@@ -33,7 +35,7 @@ void check(const Context& context, Findings& findings) {
   for (const WeightSet* set : {model, adapter}) {
     if (set == nullptr || !flaw_of(context, *set).empty()) continue;
     if (finding.blocks_repair) finding.choices.push_back(set->name());
-    if (is_kept(context, *set)) finding.fix = keeping_only(context, set->family);
+    if (is_kept(context, *set)) finding.fix = keeping_only(context, set->library);
   }
 }
 
@@ -49,7 +51,9 @@ Rule rule() {
           "applies the adapter to `base_model_name_or_path`. transformers 5 keeps the local weights and applies "
           "the adapter to them, a second time if they are already merged.",
       .cause = "A merged model was saved into its adapter's folder. Save it into an empty one.",
-      .repair = "`--keep FILE` says whether the full model or the adapter is meant, and the other is set aside.",
+      .repair =
+          "`--keep FILE` says whether the full model or the adapter is meant, and the other is moved to the backup "
+          "folder.",
       .check = check,
   };
 }

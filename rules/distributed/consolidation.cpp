@@ -1,21 +1,22 @@
-#include "distributed/consolidation.hpp"
+#include "rules/distributed/consolidation.hpp"
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "rewriting.hpp"
-#include "rivals.hpp"
-#include "soundness.hpp"
-#include "ties.hpp"
+#include "engine/audits.hpp"
+#include "formats/json.hpp"
+#include "loaders/name_tables.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/rivals.hpp"
+#include "rules/soundness.hpp"
+#include "rules/ties.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
 
-std::optional<DType> consolidated_dtype(const Context& context, const Distribution& distribution, Family family) {
-  if (context.options.dtype) return context.options.dtype;
+std::optional<DType> consolidated_dtype(const Context& context, const Distribution& distribution, Library library) {
+  if (context.settings.dtype) return context.settings.dtype;
   for (const char* pointer : {"/dtype", "/torch_dtype", "/text_config/dtype", "/text_config/torch_dtype"}) {
     const auto dtype =
         dtype_of_torch_name(last_segment(json::find_string(context.checkpoint.config(), pointer).value_or("")));
-    if (dtype && can_cast(*dtype) && family != Family::adapter) return dtype;
+    if (dtype && can_cast(*dtype) && library != Library::peft) return dtype;
   }
   return distribution.training_dtype;
 }
@@ -23,9 +24,9 @@ std::optional<DType> consolidated_dtype(const Context& context, const Distributi
 // transformers keeps some tensors in float32 whatever the model's dtype, because rounding would ruin them.
 Strings uncast_tensors(const Context& context, const WeightSet& distributed, std::optional<DType> dtype) {
   if (!dtype || dtype == DType::f32) return {};
-  Strings names = context.options.dtype ? Strings() : distributed.distribution.value().kept_in_float32;
+  Strings names = context.settings.dtype ? Strings() : distributed.distribution.value().kept_in_float32;
   const std::string named = json::find_string(context.checkpoint.config(), "/architectures/0").value_or("");
-  const std::string& judged = context.audit(distributed).class_name;
+  const std::string& judged = audit_of(context, distributed).class_name;
   const Globs kept{architecture::float32_globs(judged.empty() ? named : judged, dtype == DType::f16)};
   for (const Tensor* tensor : context.tensors(distributed).all()) {
     if (tensor->dtype == DType::f32 && kept.match(tensor->name)) names.push_back(tensor->name);
@@ -46,10 +47,10 @@ const WeightSet* distributed_set(const Checkpoint& checkpoint) {
 
 bool has_own_weights(const Context& context, const WeightSet& distributed) {
   return std::any_of(context.checkpoint.sets.begin(), context.checkpoint.sets.end(), [&](const WeightSet& set) {
-    if (set.distribution || set.family == Family::standalone) return false;
-    const Audit& audit = context.audit(set);
+    if (set.distribution || set.library == Library::none) return false;
+    const Audit& audit = audit_of(context, set);
     const bool lacks_what_ranks_hold =
-        !audit.missing.empty() && audit.unexpected.empty() && is_complete(context.audit(distributed));
+        !audit.missing.empty() && audit.unexpected.empty() && is_complete(audit_of(context, distributed));
     return is_unknown(set) || (flaw_of(context, set).empty() && !lacks_what_ranks_hold);
   });
 }
@@ -58,7 +59,7 @@ Strings missing_rank_files(const Context& context, const WeightSet& distributed)
   const Distribution& distribution = distributed.distribution.value();
   if (!distribution.missing_files.empty() || !distribution.are_shapes_inferred) return distribution.missing_files;
   const std::vector<const Tensor*>& tensors = context.tensors(distributed).all();
-  const auto& misshapen = context.audit(distributed).misshapen;
+  const auto& misshapen = audit_of(context, distributed).misshapen;
   const bool is_short = 2 * misshapen.size() > tensors.size() &&
                         std::all_of(misshapen.begin(), misshapen.end(),
                                     [&](const auto& wrong) { return tensors[wrong.stored]->shape < wrong.expected; });
@@ -82,7 +83,7 @@ void offer_consolidation(const Context& context, const WeightSet& distributed, F
   const Distribution& distribution = distributed.distribution.value();
   mention_other_steps(distribution, finding);
   if (!distribution.refusal.empty()) {
-    finding.details.push_back(fmt::format("This tool cannot merge it: {}.", distribution.refusal));
+    finding.details.push_back(fmt::format("ckpt-doctor cannot merge it: {}.", distribution.refusal));
     finding.help = distribution.advice;
     return;
   }
@@ -96,13 +97,13 @@ void offer_consolidation(const Context& context, const WeightSet& distributed, F
     return;
   }
   Fix fix;
-  for (const WeightSet* own : context.checkpoint.candidates(distributed.family)) {
-    fix.edits.emplace_back(edit::SetAside{own->id, placeholders(context, *own).empty()});
+  for (const WeightSet* own : context.checkpoint.candidates(distributed.library)) {
+    fix.edits.emplace_back(edit::RemoveSet{own->id, placeholders(context, *own).empty()});
     // The final save of a run can be later than its last step's rank files.
     if (!own->is_intact() && holds_other_values(context, *own, distributed))
       fix.assume(fmt::format("you want this step, though what is left of {} has other values", describe(*own)));
   }
-  const auto dtype = consolidated_dtype(context, distribution, distributed.family);
+  const auto dtype = consolidated_dtype(context, distribution, distributed.library);
   fix.edits.emplace_back(edit::Drop{
       distributed.id, droppable_aliases(context, distributed, names_of(context.tensors(distributed).all()))});
   fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype, uncast_tensors(context, distributed, dtype)});
@@ -116,7 +117,7 @@ void offer_consolidation(const Context& context, const WeightSet& distributed, F
   for (const std::string& guess : distribution.guesses) fix.assume(guess);
   if (distribution.is_tag_guessed)
     fix.assume(fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag));
-  if (distribution.are_shapes_inferred && !is_decided(context.audit(distributed)))
+  if (distribution.are_shapes_inferred && !is_decided(audit_of(context, distributed)))
     fix.assume(fmt::format("there were no more than {}, which these files do not record",
                            count_of(distribution.rank_count, "rank")));
   if (const std::string refusal = refused_dtype(context, distributed); !refusal.empty())

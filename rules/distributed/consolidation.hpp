@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "ckpt_doctor/engine/context.hpp"
+#include "engine/context.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,5 +1,5 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "distributed/consolidation.hpp"
+#include "engine/rule.hpp"
+#include "rules/distributed/consolidation.hpp"
 
 namespace ckpt_doctor::rules::missing_rank {
 namespace {
@@ -12,7 +12,7 @@ void check(const Context& context, Findings& findings) {
   const bool has_weights = has_own_weights(context, *ranks);
   Finding& finding = findings.add(has_weights ? Severity::note : Severity::error, ranks->name(), "{} absent from {}",
                                   count_is(missing.size(), "file"), describe_ranks(*ranks));
-  if (missing[0].ends_with('/')) {
+  if (ranks->distribution.value().is_folder_absent) {
     finding.message = fmt::format("`latest` names {}, and its rank files are not here", ranks->name());
   } else {
     finding.details.push_back(listing(missing, 8));

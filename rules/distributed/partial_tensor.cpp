@@ -1,5 +1,6 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::partial_tensor {
 namespace {
@@ -19,7 +20,7 @@ void check(const Context& context, Findings& findings) {
     }
     if (names.empty()) continue;
     Finding& finding =
-        findings.add(context.severity_of_damage(set), set.name(), "{}: {} flattened or cut to one rank's part",
+        findings.add(severity_of_damage(context, set), set.name(), "{}: {} flattened or cut to one rank's part",
                      describe(set), count_is(names.size(), "tensor"));
     finding.tensors = names;
     finding.details = {summarize_names(names, labels), "The other ranks' values are not in this file."};

@@ -1,5 +1,5 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "distributed/consolidation.hpp"
+#include "engine/rule.hpp"
+#include "rules/distributed/consolidation.hpp"
 
 namespace ckpt_doctor::rules::unconsolidated_checkpoint {
 namespace {

@@ -1,8 +1,9 @@
-#include "files/defects.hpp"
+#include "rules/files/defects.hpp"
 
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "distributed/consolidation.hpp"
-#include "rewriting.hpp"
+#include "engine/affected_loaders.hpp"
+#include "loaders/name_tables.hpp"
+#include "rules/distributed/consolidation.hpp"
+#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules {
 
@@ -10,13 +11,14 @@ namespace {
 
 // Whether a file stops the consolidation of a folder that has no other weights.
 bool holds_only_weights(const Context& context, const WeightSet& ranks, const WeightFile& file) {
-  return ranks.distribution && ranks.distribution->refusal.starts_with(file.name) && !has_own_weights(context, ranks);
+  return ranks.distribution && ranks.distribution->broken_file == file.name && !has_own_weights(context, ranks);
 }
 
 Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::string& name) {
-  if (name_tables().other_tokenizer_files.match(name)) {
+  if (is_unread_part(name)) {
     // tokenizer.json takes the place of the other vocabulary files, except for slow tokenizers and llama.cpp.
-    const bool is_spare = !name.starts_with("chat_template") && checkpoint.json_file("tokenizer.json") != nullptr;
+    const bool is_spare =
+        part_of(name).value().part == Part::tokenizer && checkpoint.json_files.contains("tokenizer.json");
     return is_spare ? Severity::warning : Severity::error;
   }
   const bool is_alternative = (name_tables().unread_format(name) || name.ends_with(".bin")) && !checkpoint.sets.empty();
@@ -26,11 +28,10 @@ Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::strin
 }  // namespace
 
 void for_each_json_file(const Context& context, const std::function<void(const JsonFile&, Severity, bool)>& visit) {
-  for (const JsonFile& file : context.checkpoint.json_files) {
-    visit(file, Severity::error, is_one_of(file.name, {"config.json", "adapter_config.json"}));
-  }
+  for (const auto& [name, file] : context.checkpoint.json_files)
+    visit(*file, Severity::error, is_one_of(name, {config_name(), config_name(Library::peft)}));
   for (const WeightSet& set : context.checkpoint.sets) {
-    if (set.index) visit(set.index->json, context.severity_of_damage(set), true);
+    if (set.index) visit(set.index->json, severity_of_damage(context, set), true);
   }
 }
 
@@ -39,6 +40,9 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
   const auto report = [&](const std::string& name, const Defect& defect, Severity severity) -> Finding& {
     Finding& finding = findings.add(severity, name, "{} {}", name, defect.message);
     finding.tensors = defect.tensors;
+    if (kind == Defect::Kind::unreadable || kind == Defect::Kind::lfs_pointer)
+      findings.unchecked(Aspect::files, name + " could not be read");
+    finding.help = defect.help;
     if (!defect.tensors.empty()) finding.details.push_back(summarize_names(defect.tensors));
     return finding;
   };
@@ -46,9 +50,10 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
     for (const WeightFile& file : set.files) {
       const Defect* defect = file.defect(kind);
       if (defect == nullptr) continue;
-      Finding& finding = report(file.name, *defect, context.severity_of_damage(set));
-      if (finding.severity != Severity::error) finding.details.emplace_back("No target loader reads this file.");
-      if (file.is_intact() && (set.encoding == Encoding::safetensors || can_be_rewritten(context, set))) {
+      Finding& finding = report(file.name, *defect, severity_of_damage(context, set));
+      if (finding.severity != Severity::error)
+        finding.details.emplace_back("The model loads from other files, so this one may be a leftover.");
+      if (file.is_intact() && (set.format == Format::safetensors || can_be_rewritten(context, set))) {
         finding.fix = Fix{"write its tensors to a valid safetensors file", {edit::Rewrite{file.name}}};
       }
       complete(finding);
@@ -63,7 +68,7 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
   for (const auto& [name, defect] : context.checkpoint.other_defects) {
     if (defect.kind != kind) continue;
     Finding& finding = report(name, defect, severity_of_other_defect(context.checkpoint, name));
-    finding.blocks_repair = finding.blocks_repair && !name_tables().other_tokenizer_files.match(name);
+    finding.blocks_repair = finding.blocks_repair && !is_unread_part(name);
     complete(finding);
   }
   const WeightSet* ranks = distributed_set(context.checkpoint);

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,14 +1,14 @@
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "files/defects.hpp"
+#include "engine/rule.hpp"
+#include "rules/files/defects.hpp"
 
 namespace ckpt_doctor::rules::invalid_json {
 namespace {
 
 void check(const Context& context, Findings& findings) {
   for_each_json_file(context, [&](const JsonFile& file, Severity severity, bool decides_model) {
-    const bool is_no_object = file.value && !file.value->is_object() && file.name != "modules.json";
+    const bool is_no_object = file.value && !file.value->is_object() && file.name != module_list_name;
     if (file.defect || (file.parses() && !is_no_object && file.wrong_encoding.empty())) return;
     Finding& finding = findings.add(severity, file.name, "{} is not a JSON object", file.name);
     finding.blocks_repair = finding.blocks_repair && decides_model;

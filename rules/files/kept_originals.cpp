@@ -1,14 +1,14 @@
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::kept_originals {
 namespace {
 
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (checkpoint.store.size == 0 || checkpoint.store.has_unfinished_repair || checkpoint.staged) return;
+  if (checkpoint.backups.size == 0 || checkpoint.backups.has_unfinished_repair || checkpoint.staged) return;
   findings
-      .add(Severity::note, std::string(store_path), "originals from earlier repairs take up {}",
-           human_size(checkpoint.store.size))
+      .add(Severity::note, std::string(backup_path), "originals from earlier repairs take up {}",
+           human_size(checkpoint.backups.size))
       .help = "ckpt-doctor undo restores them, and ckpt-doctor clean deletes them";
 }
 
@@ -18,7 +18,7 @@ Rule rule() {
   return {
       .name = "kept-originals",
       .stage = Stage::files,
-      .summary = "The store holds originals from earlier repairs.",
+      .summary = "The backup folder holds originals from earlier repairs.",
       .explanation =
           "A repair moves the files that it replaces into `.cache/huggingface/ckpt-doctor/`. Git and Hugging Face "
           "uploads skip that folder, but it takes up disk space.",

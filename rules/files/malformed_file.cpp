@@ -1,5 +1,5 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "files/defects.hpp"
+#include "engine/rule.hpp"
+#include "rules/files/defects.hpp"
 
 namespace ckpt_doctor::rules::malformed_file {
 namespace {
@@ -31,6 +31,7 @@ Rule rule() {
                    "InvalidHeader", "invalid load key, '<'", "Unsupported operand 60", "Ran out of input"},
       .check = check,
       .shows_during_save = true,
+      .reports = ThrownFault{DataFault::Kind::broken_compression, "copy or download the file again"},
   };
 }
 

@@ -1,42 +1,44 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::missing_format_metadata {
 namespace {
 
 // transformers 4 hands a single file to the framework that its header names. Shards are read as PyTorch's.
 void check_other_framework(const Context& context, const WeightSet& set, Findings& findings) {
-  if (set.layout != Layout::single || !set.files[0].declares_other_framework() || !is_complete(context.audit(set)))
+  if (set.layout != Layout::single || !set.files[0].declares_other_framework() || !is_complete(audit_of(context, set)))
     return;
   const WeightFile& file = set.files[0];
-  const Audience audience = context.refusing(set, "foreign-format");
-  if (audience.empty()) return;
+  const AffectedLoaders affected = loaders_refusing(context, set, "foreign-format");
+  if (affected.empty()) return;
   Finding& finding =
-      findings.add(audience.severity(), file.name, R"({} holds PyTorch's tensors, and its header says "format": "{}")",
+      findings.add(affected.severity(), file.name, R"({} holds PyTorch's tensors, and its header says "format": "{}")",
                    file.name, file.metadata.value().at("format"));
-  finding.details.push_back("Taken for that framework's, and refused without it, by " + audience.text() + ".");
+  finding.details.push_back("Taken for that framework's, and refused without it, by " + affected.text() + ".");
   finding.blocks_repair = false;
   finding.fix = Fix{R"(make it say "pt")", {edit::DeclarePytorch{file.name}}};
 }
 
-void check(const Context& context, Findings& findings) {
-  const WeightSet* set = context.model();
-  if (set == nullptr || context.checkpoint.is_of_another_library()) return;
-  check_other_framework(context, *set, findings);
+void check(const Context& context, const WeightSet& set, Findings& findings) {
+  if (context.checkpoint.is_of_another_library()) return;
+  check_other_framework(context, set, findings);
   Strings names;
   std::vector<Edit> edits;
   bool any_has_metadata = false;
-  for (const WeightFile& file : set->files) {
-    if (file.format != FileFormat::safetensors || file.declares_format()) continue;
+  for (const WeightFile& file : set.files) {
+    if (file.container != Container::safetensors || file.declares_format()) continue;
     names.push_back(file.name);
     edits.emplace_back(edit::Rewrite{file.name});
     any_has_metadata = any_has_metadata || file.metadata;
   }
-  const Audience audience = context.refusing(*set, any_has_metadata ? "metadata-without-format" : "no-metadata");
-  if (names.empty() || audience.empty()) return;
+  const AffectedLoaders affected =
+      loaders_refusing(context, set, any_has_metadata ? "metadata-without-format" : "no-metadata");
+  if (names.empty() || affected.empty()) return;
   Finding& finding =
-      findings.add(audience.severity(), names[0], R"({}: no "format": "pt" in the header)", listing(names, 2));
-  finding.details.push_back("Refused by " + audience.text() + ".");
+      findings.add(affected.severity(), names[0], R"({}: no "format": "pt" in the header)", listing(names, 2));
+  finding.details.push_back("Refused by " + affected.text() + ".");
   finding.blocks_repair = false;
   finding.fix = Fix{"add that entry to the metadata", std::move(edits)};
 }
@@ -59,7 +61,7 @@ Rule rule() {
           "when the tensors fit the PyTorch class.",
       .messages = {"does not contain the valid metadata", "Incompatible safetensors file. File metadata is not",
                    "metadata.get(\"format\")*'NoneType' object has no attribute 'get'"},
-      .check = check,
+      .check = on_model(check),
   };
 }
 

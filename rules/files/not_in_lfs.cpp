@@ -1,4 +1,4 @@
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::not_in_lfs {
 namespace {

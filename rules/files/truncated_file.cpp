@@ -1,5 +1,5 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "files/defects.hpp"
+#include "engine/rule.hpp"
+#include "rules/files/defects.hpp"
 
 namespace ckpt_doctor::rules::truncated_file {
 namespace {

@@ -1,29 +1,40 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "engine/rule.hpp"
+#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules::unchecked_format {
 namespace {
 
+// Where such files are all the weights there are, nothing is known of the model.
+void record_gap(const Checkpoint& checkpoint, const std::string& why, Findings& findings) {
+  findings.unchecked(Aspect::files, why);
+  findings.unchecked(Aspect::values, why);
+  if (checkpoint.sets.empty()) findings.unchecked(Aspect::architecture, why);
+}
+
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   std::map<std::string, Strings> by_format;
-  for (const auto& [name, format] : checkpoint.unchecked) by_format[format].push_back(name);
+  for (const auto& [name, format] : checkpoint.unread_files) by_format[format].push_back(name);
   for (const auto& [format, names] : by_format) {
-    findings.add(Severity::note, names[0], "{} went unchecked: this tool does not read {}", listing(names), format);
+    findings.add(Severity::note, names[0], "{} went unchecked: ckpt-doctor does not read {}", listing(names), format);
+    record_gap(checkpoint, "ckpt-doctor does not read " + format, findings);
   }
-  const auto is_standalone = [](const WeightSet& set) { return set.family == Family::standalone; };
-  if (checkpoint.json_file("adapter_config.json") != nullptr && !checkpoint.describes_peft_adapter() &&
+  const auto is_standalone = [](const WeightSet& set) { return set.library == Library::none; };
+  if (checkpoint.has_config(Library::peft) && !checkpoint.describes(Library::peft) &&
       std::all_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_standalone)) {
-    findings.add(Severity::note, "adapter_config.json",
+    findings.add(Severity::note, config_name(Library::peft),
                  "adapter_config.json is not PEFT's, so the weights were not compared with it");
   }
   Strings pickles;
   for (const WeightFile& file : checkpoint.other_pickles) {
-    if (file.defects.empty() && !has(file.name, "/") && !checkpoint.unchecked.contains(file.name) &&
+    if (file.defects.empty() && !has(file.name, "/") && !checkpoint.unread_files.contains(file.name) &&
         !name_tables().is_training_state(file.name))
       pickles.push_back(file.name);
   }
   if (pickles.empty()) return;
+  record_gap(checkpoint,
+             fmt::format("{} {} only searched for code", listing(pickles, 2), pickles.size() == 1 ? "is" : "are"),
+             findings);
   findings.add(Severity::note, pickles[0], "{}: searched for code, but not checked as weights", listing(pickles)).help =
       "ckpt-doctor check " + shell_path(join_path(checkpoint.folder, pickles[0]));
 }
@@ -34,7 +45,7 @@ Rule rule() {
   return {
       .name = "unchecked-format",
       .stage = Stage::files,
-      .summary = "Weights in a format that this tool does not read went unchecked.",
+      .summary = "Weights in a format that ckpt-doctor does not read went unchecked.",
       .explanation =
           "GGUF, ONNX, Flax, TensorFlow, CTranslate2 and other such files are not read, nor is a TorchScript program "
           "or a saved tensor that is named directly. A `.pt`, `.pth` or `.ckpt` file in a "

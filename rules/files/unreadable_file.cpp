@@ -1,15 +1,16 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "files/defects.hpp"
+#include "engine/rule.hpp"
+#include "rules/files/defects.hpp"
 
 namespace ckpt_doctor::rules::unreadable_file {
 namespace {
 
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (!checkpoint.listing_error.empty()) findings.add(Severity::error, ".", "the folder {}", checkpoint.listing_error);
-  report_defects(context, findings, Defect::Kind::unreadable, [](Finding& finding) {
-    if (has(finding.message, "is a link")) finding.help = "download the file again; copy a cache snapshot with cp -L";
-  });
+  if (!checkpoint.listing_error.empty()) {
+    findings.add(Severity::error, ".", "the folder {}", checkpoint.listing_error);
+    findings.unchecked(Aspect::files, "the folder could not be listed");
+  }
+  report_defects(context, findings, Defect::Kind::unreadable, [](Finding& /*finding*/) {});
 }
 
 }  // namespace
@@ -27,6 +28,7 @@ Rule rule() {
           "0.8 writes files that only their owner may read.",
       .messages = {"Permission denied*safetensors", "safetensors*Permission denied"},
       .check = check,
+      .reports = ThrownFault{DataFault::Kind::unreadable, "copy or download the file again"},
   };
 }
 

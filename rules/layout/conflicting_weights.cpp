@@ -1,11 +1,13 @@
 #include <unordered_set>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "ckpt_doctor/values/compare.hpp"
-#include "layout/globbing.hpp"
-#include "rivals.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/comparisons.hpp"
+#include "engine/rule.hpp"
+#include "loaders/module_names.hpp"
+#include "rules/layout/globbing.hpp"
+#include "rules/rivals.hpp"
+#include "rules/soundness.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::conflicting_weights {
 namespace {
@@ -23,7 +25,7 @@ const Tensor* find_unwrapped(const TensorLookup& known, const std::string& name)
 
 // A pickle that torch.save wrote from a wrapped model holds the same weights under longer names.
 std::vector<TensorPair> counterparts(const Context& context, const WeightSet& loaded, const WeightSet& pickle) {
-  std::vector<TensorPair> pairs = context.pairs(loaded, pickle);
+  std::vector<TensorPair> pairs = namesakes(context, loaded, pickle);
   const TensorLookup& known = context.tensors(loaded);
   for (const Tensor* tensor : context.tensors(pickle).all()) {
     if (known.contains(tensor->name)) continue;
@@ -34,14 +36,14 @@ std::vector<TensorPair> counterparts(const Context& context, const WeightSet& lo
 
 Strings differing_names(const Context& context, const WeightSet& loaded, const WeightSet& pickle) {
   const std::vector<TensorPair> pairs = counterparts(context, loaded, pickle);
-  const std::vector<bool> in_full = context.options.deep ? values_differ(pairs) : std::vector<bool>();
+  const std::vector<bool> in_full = context.settings.deep ? differ_anywhere(context, pairs) : std::vector<bool>();
   constexpr std::size_t most_sampled = 256;
-  const std::size_t step = context.options.deep ? 1 : pairs.size() / most_sampled + 1;
+  const std::size_t step = context.settings.deep ? 1 : pairs.size() / most_sampled + 1;
   Strings names;
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     const auto& [one, other] = pairs[i];
     const bool differs =
-        context.options.deep
+        context.settings.deep
             ? in_full[i]
             : one->shape != other->shape || ((i % step == 0 || i + 1 == pairs.size()) && samples_differ(*one, *other));
     // Integer buffers such as position_ids are saved in various dtypes, and are no weights.
@@ -57,17 +59,18 @@ void check_pickle(const Context& context, const WeightSet& loaded, const WeightS
   const bool is_fallback = !flaw.empty() && !is_unknown(loaded) && placeholders(context, loaded).empty();
   if (names.empty() && !is_fallback) return;
   Finding& finding = is_fallback
-                         ? findings.add(Severity::error, pickle.name(), "{} is complete, and hidden by the broken {}",
+                         ? findings.add(Severity::error, pickle.name(), "{} is readable, and hidden by the broken {}",
                                         pickle.name(), loaded.name())
                          : findings.add(Severity::error, pickle.name(), "{} and {} hold different weights",
                                         pickle.name(), loaded.name());
   finding.tensors = names;
   if (!names.empty()) finding.details.push_back("They differ in " + summarize_names(names));
-  finding.details.push_back(fmt::format("{} is the one loaded by {}.", loaded.name(), context.readers(loaded).text()));
+  finding.details.push_back(
+      fmt::format("{} is the one loaded by {}.", loaded.name(), loaders_of(context, loaded).text()));
   finding.choices = is_fallback ? Strings{pickle.name()} : Strings{loaded.name(), pickle.name()};
   if (is_kept(context, pickle) || (is_kept(context, loaded) && !is_fallback)) {
     const WeightSet& loser = is_kept(context, pickle) ? loaded : pickle;
-    finding.fix = Fix{fmt::format("set {} aside", describe(loser)), {edit::SetAside{loser.id, true}}};
+    finding.fix = Fix{moving_to_backup(describe(loser)), {edit::RemoveSet{loser.id, true}}};
   }
 }
 
@@ -85,20 +88,20 @@ void check_cut_pickle(const Context& context, const WeightSet& loaded, const Wei
   Finding& finding = findings.add(Severity::error, pickle.name(), "{} is incomplete, and holds other weights than {}",
                                   pickle.name(), loaded.name());
   finding.details.push_back(fmt::format("{} is the one loaded by {}, and may be the base of a fine-tune that is cut.",
-                                        loaded.name(), context.readers(loaded).text()));
+                                        loaded.name(), loaders_of(context, loaded).text()));
   finding.help = fmt::format("if {} is the model, copy it again", describe(pickle));
   finding.choices = {loaded.name()};
   if (is_kept(context, loaded))
-    finding.fix = Fix{fmt::format("set {} aside", describe(pickle)), {edit::SetAside{pickle.id, true}}};
+    finding.fix = Fix{moving_to_backup(describe(pickle)), {edit::RemoveSet{pickle.id, true}}};
 }
 
 void check(const Context& context, Findings& findings) {
   for (const WeightSet* loaded : context.primary_sets()) {
     check_merged_files(context, *loaded, findings);
-    if (loaded->family == Family::transformers) check_mistral_copy(context, *loaded, findings);
-    const auto rivals = Contest::rivals_among(context.checkpoint, loaded->family, Encoding::safetensors);
-    if (rivals != std::vector{loaded} || loaded->family == Family::standalone) continue;
-    for (const WeightSet* pickle : Contest::rivals_among(context.checkpoint, loaded->family, Encoding::pickle)) {
+    if (loaded->library == Library::transformers) check_mistral_copy(context, *loaded, findings);
+    const auto rivals = RivalSets::rivals_among(context.checkpoint, loaded->library, Format::safetensors);
+    if (rivals != std::vector{loaded} || loaded->library == Library::none) continue;
+    for (const WeightSet* pickle : RivalSets::rivals_among(context.checkpoint, loaded->library, Format::pickle)) {
       check_pickle(context, *loaded, *pickle, findings);
       check_cut_pickle(context, *loaded, *pickle, findings);
     }
@@ -115,13 +118,14 @@ Rule rule() {
       .explanation =
           "Loaders take the safetensors without a word, though the pickle may be the later save. A few samples of "
           "each tensor are compared, or all values under `--deep`; a difference that rounding to another dtype "
-          "explains does not count. The rule also reports files that a target without an index would merge into the "
+          "explains does not count. The rule also reports files that vLLM or llama.cpp, lacking an index, would merge "
+          "into the "
           "model, and a Mistral `consolidated.safetensors` that vLLM would load in its place, if that is not the same "
           "model.",
       .cause =
           "Saving as `.bin` does not delete the safetensors of an earlier save, nor the other way round. Save "
           "into an empty folder.",
-      .repair = "`--keep FILE` says which set is the model, and the other is set aside.",
+      .repair = "`--keep FILE` says which set is the model, and the other is moved to the backup folder.",
       .check = check,
   };
 }

@@ -1,8 +1,9 @@
-#include "layout/globbing.hpp"
+#include "rules/layout/globbing.hpp"
 
-#include "ckpt_doctor/model/file_names.hpp"
-#include "ckpt_doctor/values/compare.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "model/file_names.hpp"
+#include "rules/soundness.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -32,35 +33,35 @@ bool shows_other_values(const Context& context, const WeightSet& mistral, const 
 }  // namespace
 
 void check_merged_files(const Context& context, const WeightSet& loaded, Findings& findings) {
-  if (loaded.layout == Layout::indexed || context.options.targets.empty()) return;
+  if (loaded.layout == Layout::indexed || context.settings.targets.empty()) return;
   for (const std::string& file : context.checkpoint.entries) {
     const auto name = parse_weight_name(file);
     const bool has_its_own_rule =
-        name && name->variant.empty() && (name->shard_count > 0 || name->family == Family::adapter);
-    if (has_its_own_rule || contains(context.checkpoint.set_aside, file)) continue;
-    const Audience audience = context.merging(loaded, file);
-    if (!audience.has_target) continue;
+        name && name->variant.empty() && (name->shard_count > 0 || name->library == Library::peft);
+    if (has_its_own_rule || contains(context.checkpoint.pending.removed, file)) continue;
+    const AffectedLoaders affected = loaders_merging(context, loaded, file);
+    if (!affected.has_target) continue;
     const bool is_variant = name && !name->variant.empty();
     Finding& finding =
         findings.add(Severity::error, file, "{} is loaded on top of {} by {}",
-                     is_variant ? fmt::format("the {} variant", name->variant) : file, loaded.name(), audience.text());
+                     is_variant ? fmt::format("the {} variant", name->variant) : file, loaded.name(), affected.text());
     finding.blocks_repair = false;
-    finding.help = is_variant ? "your targets want opposite repairs: transformers needs the variant in this folder, "
-                                "and these need it gone; keep two folders"
-                              : "move it out of this folder";
+    finding.help =
+        is_variant ? "transformers needs the variant in this folder, and these loaders need it gone; keep two folders"
+                   : "move it out of this folder";
   }
 }
 
 void check_mistral_copy(const Context& context, const WeightSet& model, Findings& findings) {
-  const WeightSet* mistral = primary_set(context.checkpoint, Family::mistral);
+  const WeightSet* mistral = primary_set(context.checkpoint, Library::mistral);
   if (mistral == nullptr || !mistral->is_intact() || !flaw_of(context, model).empty()) return;
-  const Audience audience = context.readers(*mistral);
+  const AffectedLoaders affected = loaders_of(context, *mistral);
   // A quantized model packs up to eight values into one element, which only makes the copy look larger.
   const bool is_part = 2 * element_total(context, *mistral) < element_total(context, model);
-  if (audience.empty() || (!is_part && !shows_other_values(context, *mistral, model))) return;
+  if (affected.empty() || (!is_part && !shows_other_values(context, *mistral, model))) return;
   Finding& finding =
-      findings.add(audience.severity(), mistral->name(), "{} holds {} {}, and is loaded in its place by {}",
-                   mistral->name(), is_part ? "far less than" : "other weights than", model.name(), audience.text());
+      findings.add(affected.severity(), mistral->name(), "{} holds {} {}, and is loaded in its place by {}",
+                   mistral->name(), is_part ? "far less than" : "other weights than", model.name(), affected.text());
   finding.blocks_repair = false;
   finding.help = "it may be left from the base model; move it out of this folder";
 }

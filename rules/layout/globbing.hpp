@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/rule.hpp"
 
 // vLLM and llama.cpp find weights by a glob, so a file that transformers ignores can change their model.
 namespace ckpt_doctor::rules {

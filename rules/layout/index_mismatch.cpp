@@ -1,10 +1,12 @@
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
-#include "ckpt_doctor/values/compare.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "model/file_names.hpp"
+#include "rules/soundness.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::index_mismatch {
 namespace {
@@ -37,14 +39,14 @@ bool check_repeats(const Context& context, const WeightSet& set, const Index& in
     }
   }
   const bool differ = contains(bytes_differ(pairs), true);
-  Finding& finding = findings.add(differ ? context.severity_of_damage(set) : Severity::warning, set.name(),
+  Finding& finding = findings.add(differ ? severity_of_damage(context, set) : Severity::warning, set.name(),
                                   "{} stored in two shards, with {} values", count_is(names.size(), "name"),
                                   differ ? "different" : "the same");
   finding.tensors = names;
   finding.details.push_back(summarize_names(names));
   if (differ) {
     finding.help = "the shards are from different saves; copy one save whole";
-  } else if (set.encoding == Encoding::safetensors || primary_set(context.checkpoint, set.family) == &set) {
+  } else if (set.format == Format::safetensors || primary_set(context.checkpoint, set.library) == &set) {
     Fix& fix = finding.fix.emplace(Fix{"drop the second copies", {}});
     for (const auto& [file, dropped] : surplus) fix.edits.emplace_back(edit::Drop{set.id, dropped, file});
     fix.edits.emplace_back(edit::RebuildIndex{set.id});
@@ -102,17 +104,17 @@ std::vector<Discrepancy> compare(const Context& context, const WeightSet& set, c
 bool is_meant(const Context& context, const WeightSet& set, const Discrepancy& discrepancy) {
   if (discrepancy.trait != "index-omits-tensor") return false;
   std::unordered_set<std::string_view> unneeded;
-  for (const auto& extra : context.audit(set).unexpected)
+  for (const auto& extra : audit_of(context, set).unexpected)
     unneeded.insert(context.tensors(set).all()[extra.stored]->name);
-  return is_complete(context.audit(set)) && std::all_of(discrepancy.tensors.begin(), discrepancy.tensors.end(),
-                                                        [&](const auto& name) { return unneeded.contains(name); });
+  return is_complete(audit_of(context, set)) && std::all_of(discrepancy.tensors.begin(), discrepancy.tensors.end(),
+                                                            [&](const auto& name) { return unneeded.contains(name); });
 }
 
 void check_index(const Context& context, const WeightSet& set, const Index& index, Findings& findings) {
   const std::vector<Discrepancy> discrepancies = compare(context, set, index);
   if (discrepancies.empty()) {
     if (index.total_size && index.total_size != set.byte_size() && !index.json.rewrite && !set.is_converted &&
-        context.checkpoint.set_aside.empty() && placeholders(context, set).empty()) {
+        context.checkpoint.pending.removed.empty() && placeholders(context, set).empty()) {
       findings.add(Severity::note, set.name(),
                    "{} gives a total_size of {}, and the tensors take {}; no loader checks it", set.name(),
                    *index.total_size, set.byte_size());
@@ -121,18 +123,18 @@ void check_index(const Context& context, const WeightSet& set, const Index& inde
   }
   Finding& finding = findings.add(Severity::warning, set.name(), "{} does not match its shards", set.name());
   for (const Discrepancy& discrepancy : discrepancies) {
-    const Audience audience = context.refusing(set, discrepancy.trait);
-    if (audience.has_target && !is_meant(context, set, discrepancy)) finding.severity = Severity::error;
+    const AffectedLoaders affected = loaders_refusing(context, set, discrepancy.trait);
+    if (affected.has_target && !is_meant(context, set, discrepancy)) finding.severity = Severity::error;
     finding.tensors.insert(finding.tensors.end(), discrepancy.tensors.begin(), discrepancy.tensors.end());
     finding.details.push_back(fmt::format("It {}{}{}{}", discrepancy.what, discrepancy.tensors.empty() ? "" : " ",
                                           summarize_names(discrepancy.tensors),
-                                          audience.empty() ? "" : "; that breaks " + audience.text()));
+                                          affected.empty() ? "" : "; that breaks " + affected.text()));
   }
   if (lost_from_index(context, index, set).empty()) {
     finding.fix = Fix{"rebuild the index from the shards", {edit::RebuildIndex{set.id}}};
     return;
   }
-  finding.severity = context.severity_of_damage(set);
+  finding.severity = severity_of_damage(context, set);
   finding.blocks_repair = finding.severity == Severity::error;
   finding.help = "those tensors are lost, and a rebuilt index would only hide that; copy the save again";
 }
@@ -142,9 +144,9 @@ void check(const Context& context, Findings& findings) {
     if (!set.index || !set.index->json.parses()) continue;
     const Index& index = *set.index;
     if (set.files.empty()) {
-      findings.add(context.severity_of_damage(set), set.name(), "{} {}", set.name(),
+      findings.add(severity_of_damage(context, set), set.name(), "{} {}", set.name(),
                    index.shape_error.empty() ? "lists no tensors" : index.shape_error);
-    } else if (set.files.size() > 1 && set.family == Family::transformers && !set.is_configured &&
+    } else if (set.files.size() > 1 && set.library == Library::transformers && !set.is_configured &&
                contains(index.shards, "model.safetensors")) {
       findings.add(Severity::warning, set.name(),
                    "{} lists model.safetensors among its shards, and transformers loads that file alone", set.name());

@@ -1,6 +1,7 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rivals.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/rivals.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::missing_shard {
 namespace {
@@ -9,14 +10,14 @@ namespace {
 bool is_leftover(const Context& context, const WeightSet& set) {
   if (!set.variant.empty() || set.layout == Layout::single || (set.layout == Layout::indexed && !is_bare_index(set)))
     return false;
-  const WeightSet* primary = primary_set(context.checkpoint, set.family);
-  const auto rivals = Contest::rivals_among(context.checkpoint, set.family, set.encoding);
+  const WeightSet* primary = primary_set(context.checkpoint, set.library);
+  const auto rivals = RivalSets::rivals_among(context.checkpoint, set.library, set.format);
   const auto may_be_model = [&](const WeightSet* other) {
     return is_unknown(*other) || flaw_of(context, *other).empty();
   };
   return std::any_of(rivals.begin(), rivals.end(), may_be_model) ||
-         (primary != nullptr && primary->encoding < set.encoding) ||
-         (primary != nullptr && primary->encoding > set.encoding && primary->variant.empty() && may_be_model(primary) &&
+         (primary != nullptr && primary->format < set.format) ||
+         (primary != nullptr && primary->format > set.format && primary->variant.empty() && may_be_model(primary) &&
           rivals.empty());
 }
 
@@ -25,7 +26,7 @@ void check(const Context& context, Findings& findings) {
     const Strings absent = set.absent_files();
     if (absent.empty() || is_leftover(context, set)) continue;
     const Severity severity =
-        set.layout == Layout::loose_shards && set.variant.empty() ? Severity::error : context.severity_of_damage(set);
+        set.layout == Layout::loose_shards && set.variant.empty() ? Severity::error : severity_of_damage(context, set);
     Finding& finding =
         findings.add(severity, set.name(), "{} {} absent", listing(absent, 3), absent.size() == 1 ? "is" : "are");
     if (set.is_configured && set.layout == Layout::single)
@@ -36,8 +37,8 @@ void check(const Context& context, Findings& findings) {
             std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
           finding.tensors.push_back(entry.tensor);
       }
-      finding.details.push_back(
-          fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"), summarize_names(finding.tensors)));
+      finding.details.push_back(fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"),
+                                            summarize_lost(finding.tensors, context.tensors(set))));
     }
     finding.help = context.checkpoint.staged ? "git add " + shell_path(join_path(context.checkpoint.folder, absent[0]))
                                              : "copy or download what is absent";

@@ -1,6 +1,6 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "layout/unread_weights.hpp"
-#include "soundness.hpp"
+#include "engine/rule.hpp"
+#include "rules/layout/unread_weights.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::no_weights {
 namespace {
@@ -13,10 +13,12 @@ void check_staged_removal(const Checkpoint& checkpoint, Findings& findings) {
 }
 
 void check_absence(const Checkpoint& checkpoint, Findings& findings) {
-  if (!weight_files_in(checkpoint).empty() || !checkpoint.unchecked.empty() || !checkpoint.components.empty()) return;
+  if (!weight_files_in(checkpoint).empty() || !checkpoint.unread_files.empty() || !checkpoint.components.empty())
+    return;
   if (checkpoint.staged) return check_staged_removal(checkpoint, findings);
   if (!checkpoint.expects_weights()) return;
-  const std::string config = checkpoint.json_file("config.json") != nullptr ? "config.json" : "adapter_config.json";
+  const std::string config =
+      config_name(checkpoint.has_config(Library::transformers) ? Library::transformers : Library::peft);
   findings.add(Severity::error, config, "there is a {}, and there are no weights", config).help =
       "the save probably raised after writing it; paste the job's error into ckpt-doctor explain";
 }
@@ -31,7 +33,7 @@ void check(const Context& context, Findings& findings) {
   check_file_names(context, findings);
   for (const WeightSet* set : context.primary_sets()) {
     const auto holds_nothing = [](const WeightFile& file) { return file.tensors.empty() && file.opaque().empty(); };
-    if (set->family != Family::adapter && set->is_intact() &&
+    if (set->library != Library::peft && set->is_intact() &&
         std::all_of(set->files.begin(), set->files.end(), holds_nothing)) {
       findings.add(Severity::error, set->name(), "{} holds no tensors", set->name()).help = "save the model again";
     }
@@ -44,9 +46,9 @@ Rule rule() {
   return {
       .name = "no-weights",
       .stage = Stage::layout,
-      .summary = "A config promises a model, and a target finds no weights for it.",
+      .summary = "A config promises a model, and a loader finds no weights for it.",
       .explanation =
-          "The folder has no weights, or has them under a name that its own library or a named target does not look "
+          "The folder has no weights, or has them under a name that its own library or a `--target` does not look "
           "for, or a pipeline lacks a component that it names. PEFT reads no shards, and diffusers no `.bin` shards. "
           "Where the config may be another tool's, a file under a name of its own is a warning. "
           "Under `--staged`, a repository that has no weights yet passes, and a commit that removes the last ones "

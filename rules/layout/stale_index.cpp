@@ -1,6 +1,7 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rivals.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/rivals.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::stale_index {
 namespace {
@@ -8,21 +9,21 @@ namespace {
 void check(const Context& context, Findings& findings) {
   for (const WeightSet& set : context.checkpoint.sets) {
     if (!set.index || !is_bare_index(set) || !set.variant.empty()) continue;
-    const auto rivals = Contest::rivals_among(context.checkpoint, set.family, set.encoding);
-    const WeightSet* primary = primary_set(context.checkpoint, set.family);
+    const auto rivals = RivalSets::rivals_among(context.checkpoint, set.library, set.format);
+    const WeightSet* primary = primary_set(context.checkpoint, set.library);
     const WeightSet* other = rivals.empty() ? primary : rivals[0];
     if (other == nullptr || other == &set) continue;
-    const Audience audience = context.readers(set);
+    const AffectedLoaders affected = loaders_of(context, set);
     Finding& finding =
-        findings.add(audience.severity(), set.name(), "{} names no shard that is here; the weights are in {}",
+        findings.add(affected.severity(), set.name(), "{} names no shard that is here; the weights are in {}",
                      set.name(), describe(*other));
-    if (!audience.empty())
-      finding.details.push_back(fmt::format("Loading starts from this index, and fails, in {}.", audience.text()));
+    if (!affected.empty())
+      finding.details.push_back(fmt::format("Loading starts from this index, and fails, in {}.", affected.text()));
     if (rivals.size() > 1 || !flaw_of(context, *other).empty() ||
         (set.index->json.defect && set.index->json.defect->kind == Defect::Kind::unreadable))
       continue;
     if (other->layout != Layout::loose_shards) {
-      finding.fix = Fix{"set the index aside", {edit::SetAside{set.id}}};
+      finding.fix = Fix{moving_to_backup("the index"), {edit::RemoveSet{set.id}}};
     } else if (finding.tensors = lost_from_index(context, *set.index, *other); finding.tensors.empty()) {
       finding.fix = Fix{"rebuild the index from the shards that are here", {edit::RebuildIndex{other->id, set.id}}};
     } else {
@@ -45,7 +46,8 @@ Rule rule() {
           "Saving whole over a sharded save deletes the shards and leaves their index; or the index was copied "
           "from a save with another shard count. Save into an empty folder.",
       .repair =
-          "Beside a sound single file the index is set aside. Beside a whole series of shards that holds its "
+          "Beside a usable single file the index is moved to the backup folder. Beside a whole series of shards that "
+          "holds its "
           "tensors, it is rebuilt.",
       .messages = {"No such file or directory*-of-0*.safetensors", "Cannot find any model weights with"},
       .check = check,

@@ -1,19 +1,20 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rivals.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/rivals.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::stray_single_file {
 namespace {
 
 void check_pair(const Context& context, const WeightSet& single, const WeightSet& shards, Findings& findings) {
-  const Contest contest(context, Contest::rivals_among(context.checkpoint, single.family, single.encoding));
-  const Audience single_readers = context.readers(single);
-  const Audience shard_readers = context.readers(shards);
+  const RivalSets comparison(context, RivalSets::rivals_among(context.checkpoint, single.library, single.format));
+  const AffectedLoaders single_readers = loaders_of(context, single);
+  const AffectedLoaders shard_readers = loaders_of(context, shards);
   // Pickles that no loader reaches, behind sound safetensors, are left alone.
   if (single_readers.empty() && shard_readers.empty()) return;
-  const Audience& misled = contest.winner() == &single ? shard_readers : single_readers;
-  const bool is_harmless = contest.is_redundancy() || (contest.winner() != nullptr && !misled.has_target &&
-                                                       contest.winner()->layout != Layout::loose_shards);
+  const AffectedLoaders& misled = comparison.winner() == &single ? shard_readers : single_readers;
+  const bool is_harmless = comparison.is_redundancy() || (comparison.winner() != nullptr && !misled.has_target &&
+                                                          comparison.winner()->layout != Layout::loose_shards);
   Finding& finding =
       findings.add(is_harmless ? Severity::warning : Severity::error, single.name(), "{} {} {} beside it",
                    single.name(), single_readers.empty() ? "is hidden by" : "hides", describe(shards));
@@ -21,18 +22,18 @@ void check_pair(const Context& context, const WeightSet& single, const WeightSet
     finding.details.push_back(fmt::format("This file is loaded, and the index ignored, by {}.", single_readers.text()));
   if (!shard_readers.empty())
     finding.details.push_back(fmt::format("The shards are loaded by {}.", shard_readers.text()));
-  if (single_readers.has_target && shard_readers.has_target && contest.winner() == nullptr) {
+  if (single_readers.has_target && shard_readers.has_target && comparison.winner() == nullptr) {
     finding.details.emplace_back(
-        "Your targets load opposite sets, so either choice changes the model for one of them.");
+        "The loaders that must work disagree, so either choice changes the model for one of them.");
   }
-  contest.conclude(finding);
+  comparison.conclude(finding);
 }
 
 void check(const Context& context, Findings& findings) {
-  for (const Family family : {Family::transformers, Family::diffusers}) {
-    for (const Encoding encoding : {Encoding::safetensors, Encoding::pickle}) {
-      const WeightSet* single = context.checkpoint.find(family, encoding, Layout::single);
-      const WeightSet* shards = context.checkpoint.find(family, encoding, Layout::indexed);
+  for (const Library library : {Library::transformers, Library::diffusers}) {
+    for (const Format format : {Format::safetensors, Format::pickle}) {
+      const WeightSet* single = context.checkpoint.find(library, format, Layout::single);
+      const WeightSet* shards = context.checkpoint.find(library, format, Layout::indexed);
       if (single == nullptr || shards == nullptr || is_bare_index(*shards) || single->is_configured ||
           shards->is_configured)
         continue;
@@ -57,9 +58,10 @@ Rule rule() {
           "whole and later as shards, which leaves the old file. Save on the main process only, and into an empty "
           "folder.",
       .repair =
-          "The broken or redundant set is set aside, which may be the shards. Two complete sets that differ need "
+          "The broken or redundant set, which may be the shards, is moved to the backup folder. Two complete sets that "
+          "differ need "
           "a choice: `--keep FILE`, or `--unsafe-fixes`, which keeps the shards, because saving whole would have "
-          "deleted them. A cut file that a target loads is never set aside unasked: the weights that would load in its "
+          "deleted them. A cut file that gets loaded is never moved unasked: the weights that would load in its "
           "place may be the base of a fine-tune.",
       .messages = {"Trying to set a tensor of shape torch.Size([0])", "copying a param with shape torch.Size([0])"},
       .check = check,

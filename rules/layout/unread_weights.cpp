@@ -1,38 +1,32 @@
-#include "layout/unread_weights.hpp"
+#include "rules/layout/unread_weights.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/engine/edits.hpp"
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
-#include "rewriting.hpp"
-#include "soundness.hpp"
-#include "unwrapping.hpp"
+#include "engine/audits.hpp"
+#include "engine/edits.hpp"
+#include "formats/json.hpp"
+#include "loaders/name_tables.hpp"
+#include "model/file_names.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/soundness.hpp"
+#include "rules/unwrapping.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
 
-struct Library {
-  Family family;
-  std::string_view name;
-};
-
 std::vector<Library> libraries_described(const Checkpoint& checkpoint) {
-  std::vector<Library> libraries;
-  if (checkpoint.describes_peft_adapter()) libraries.push_back({Family::adapter, "PEFT"});
-  if (checkpoint.describes_diffusers_model()) libraries.push_back({Family::diffusers, "diffusers"});
-  if (checkpoint.describes_transformers_model()) libraries.push_back({Family::transformers, "transformers"});
+  std::vector<Library> libraries{Library::peft, Library::diffusers, Library::transformers};
+  std::erase_if(libraries, [&](Library library) { return !checkpoint.describes(library); });
   return libraries;
 }
 
-bool has_family(const Checkpoint& checkpoint, Family family) {
+bool has_library(const Checkpoint& checkpoint, Library library) {
   return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),
-                     [&](const WeightSet& set) { return set.family == family; });
+                     [&](const WeightSet& set) { return set.library == library; });
 }
 
 // Many tools write configs like those of transformers and diffusers, and open files of their own choosing.
-bool may_be_for_another_tool(const Checkpoint& checkpoint, const Library& library) {
+bool may_be_for_another_tool(const Checkpoint& checkpoint, const Library library) {
   const auto is_mlx = [](const WeightSet& set) {
     const auto& metadata = set.files.empty() ? std::nullopt : set.files[0].metadata;
     return metadata && metadata->contains("format") && metadata->at("format") == "mlx";
@@ -40,26 +34,26 @@ bool may_be_for_another_tool(const Checkpoint& checkpoint, const Library& librar
   if (contains(checkpoint.entries, "quantize_config.json") ||
       std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_mlx))
     return true;
-  if (library.family == Family::diffusers) return !has_family(checkpoint, Family::transformers);
-  return library.family == Family::transformers && !checkpoint.config().contains("auto_map") &&
+  if (library == Library::diffusers) return !has_library(checkpoint, Library::transformers);
+  return library == Library::transformers && !checkpoint.config().contains("auto_map") &&
          !architecture::is_known_class(json::find_string(checkpoint.config(), "/architectures/0").value_or(""));
 }
 
-std::optional<Fix> adoption(const Context& context, const WeightSet& set, Family family) {
+std::optional<Fix> adoption(const Context& context, const WeightSet& set, Library library) {
   if (!set.variant.empty() || set.layout == Layout::loose_shards || set.distribution || !flaw_of(context, set).empty())
     return std::nullopt;
-  const edit::Adopt change{set.id, family};
+  const edit::Adopt change{set.id, library};
   Checkpoint adopted = context.checkpoint;
   apply_edit(adopted, change);
-  const Context after(adopted, context.options);
+  const Context after(adopted, context.settings);
   const bool fits = fits_once_unwrapped(after, adopted.sets[0]);
-  if (!fits && is_decided(after.audit(adopted.sets[0]))) return std::nullopt;
+  if (!fits && is_decided(audit_of(after, adopted.sets[0]))) return std::nullopt;
 
   auto fix = rewriting(context, set,
-                       "write it as " + format_weight_name({family, Encoding::safetensors, "", set.index.has_value()}),
+                       "write it as " + format_weight_name({library, Format::safetensors, "", set.index.has_value()}),
                        {change});
-  if (fix && fix->is_safe() && !context.options.writes_elsewhere) {
-    fix->guess = fmt::format("nothing opens {} by its name", set.name());
+  if (fix && fix->is_safe() && !context.settings.writes_elsewhere) {
+    fix->guess = fmt::format("none of your code opens {} by that name", set.name());
     fix->is_safe_elsewhere = true;
   }
   if (fix && !fits) fix->assume("it holds the model that the config describes");
@@ -70,44 +64,42 @@ void check_own_library(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   const std::vector<Library> libraries = libraries_described(checkpoint);
   const Strings files = weight_files_in(checkpoint);
-  const bool is_mistral_native = has_family(checkpoint, Family::mistral) && contains(checkpoint.entries, "params.json");
-  const auto finds_some = [&](const Library& library) { return has_family(checkpoint, library.family); };
+  const bool is_mistral_native =
+      has_library(checkpoint, Library::mistral) && contains(checkpoint.entries, config_name(Library::mistral));
+  const auto finds_some = [&](const Library library) { return has_library(checkpoint, library); };
   const auto is_of_ranks = [](const WeightSet& set) { return set.distribution.has_value(); };
-  if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.unchecked.empty() ||
-      !checkpoint.components.empty() || has_family(checkpoint, Family::adapter) ||
+  if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.unread_files.empty() ||
+      !checkpoint.components.empty() || has_library(checkpoint, Library::peft) ||
       std::any_of(libraries.begin(), libraries.end(), finds_some) ||
       std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_of_ranks))
     return;
-  const Library& library = libraries[0];
+  const Library library = libraries[0];
   // Full weights beside an adapter's config are a stray-adapter.
-  if (library.family == Family::adapter && has_family(checkpoint, Family::transformers)) return;
+  if (library == Library::peft && has_library(checkpoint, Library::transformers)) return;
 
   const bool is_doubtful = may_be_for_another_tool(checkpoint, library);
-  Finding& finding = findings.add(is_doubtful ? Severity::warning : Severity::error,
-                                  library.family == Family::adapter ? "adapter_config.json" : "config.json",
-                                  "{} finds no weights: it does not look for {}", library.name, listing(files));
-  if (files.size() == 1 && checkpoint.sets.size() == 1)
-    finding.fix = adoption(context, checkpoint.sets[0], library.family);
+  Finding& finding = findings.add(is_doubtful ? Severity::warning : Severity::error, config_name(library),
+                                  "{} finds no weights: it does not look for {}", info(library).name, listing(files));
+  if (files.size() == 1 && checkpoint.sets.size() == 1) finding.fix = adoption(context, checkpoint.sets[0], library);
   if (checkpoint.sets.empty()) {
-    finding.help =
-        fmt::format("ckpt-doctor check {} --fix --output DIR writes a pickle as {}",
-                    shell_path(join_path(checkpoint.folder, files[0])), format_weight_name({library.family}));
+    finding.help = fmt::format("ckpt-doctor check {} --fix --output DIR writes a pickle as {}",
+                               shell_path(join_path(checkpoint.folder, files[0])), format_weight_name({library}));
   }
 }
 
 void check_unread_shards(const Context& context, Findings& findings) {
-  for (const Family family : {Family::adapter, Family::diffusers}) {
-    const std::vector<const WeightSet*> sets = context.checkpoint.candidates(family);
+  for (const Library library : {Library::peft, Library::diffusers}) {
+    const std::vector<const WeightSet*> sets = context.checkpoint.candidates(library);
     if (sets.size() != 1 || sets[0]->layout == Layout::single || !sets[0]->is_intact()) continue;
     const WeightSet& set = *sets[0];
-    const bool is_adapter = family == Family::adapter;
-    if (!is_adapter && (set.layout != Layout::indexed || set.final_encoding() != Encoding::pickle)) continue;
-    Finding& finding = findings.add(Severity::error, set.name(), "{} finds no weights: it does not read {}",
-                                    is_adapter ? "PEFT" : "diffusers",
-                                    is_adapter ? "an adapter in shards" : "`.bin` shards unless it is told to");
+    const bool is_adapter = library == Library::peft;
+    if (!is_adapter && (set.layout != Layout::indexed || set.final_format() != Format::pickle)) continue;
+    Finding& finding =
+        findings.add(Severity::error, set.name(), "{} finds no weights: it does not read {}", info(library).name,
+                     is_adapter ? "an adapter in shards" : "`.bin` shards unless it is told to");
     if (!flaw_of(context, set).empty()) continue;
     finding.fix =
-        is_adapter ? rewriting(context, set, "join them into adapter_model.safetensors", {edit::Adopt{set.id, family}})
+        is_adapter ? rewriting(context, set, "join them into adapter_model.safetensors", {edit::Adopt{set.id, library}})
                    : conversion(context, set);
   }
 }
@@ -117,33 +109,32 @@ void check_configured_name(const Context& context, Findings& findings) {
   for (const WeightSet& set : checkpoint.sets) {
     const std::string& name = set.name();
     if (!set.is_configured || name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json")) continue;
-    Finding& finding = findings.add(Severity::error, "config.json",
+    Finding& finding = findings.add(Severity::error, config_name(),
                                     "config.json names {} in transformers_weights, which must be safetensors", name);
-    if (checkpoint.candidates(Family::transformers) == std::vector{&set})
+    if (checkpoint.candidates(Library::transformers) == std::vector{&set})
       finding.fix =
-          Fix{"remove transformers_weights", {edit::SetJson{"config.json", "/transformers_weights", std::nullopt}}};
+          Fix{"remove transformers_weights", {edit::SetJson{config_name(), "/transformers_weights", std::nullopt}}};
   }
 }
 
 void check_named_targets(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (!checkpoint.describes_transformers_model() || has_family(checkpoint, Family::adapter)) return;
+  if (!checkpoint.describes(Library::transformers) || has_library(checkpoint, Library::peft)) return;
   const WeightSet* model = context.model();
   Strings files = model != nullptr ? Strings{model->name()} : Strings();
   for (const auto& [file, format] :
-       checkpoint.sets.empty() ? checkpoint.unchecked : std::map<std::string, std::string>())
+       checkpoint.sets.empty() ? checkpoint.unread_files : std::map<std::string, std::string>())
     files.push_back(file);
-  const auto is_gguf = [](const auto& file) { return file.second == "GGUF"; };
-  const bool has_gguf = std::any_of(checkpoint.unchecked.begin(), checkpoint.unchecked.end(), is_gguf);
-
   Strings lost;
   for (const Loader& loader : all_loaders()) {
-    if (!contains(context.options.targets, loader.id) || !contains(loader.families, Family::transformers)) continue;
+    if (!contains(context.settings.targets, loader.id) || !contains(loader.libraries, Library::transformers)) continue;
     // transformers loads a variant on request.
     const bool reads_it =
-        model != nullptr && ((loader.id.starts_with("transformers") && !model->is_configured) ||
-                             (!model->files.empty() && loader.globs(model->files[0].name, model->final_encoding())));
-    if (loader.pick(checkpoint) == nullptr && !reads_it && !(has_gguf && loader.id == "llama.cpp"))
+        model != nullptr && ((loader.transformers_major > 0 && !model->is_configured) ||
+                             (!model->files.empty() && loader.globs(model->files[0].name, model->final_format())));
+    const auto is_its_format = [&](const auto& file) { return contains(loader.other_formats, file.second); };
+    if (loader.pick(checkpoint) == nullptr && !reads_it &&
+        std::none_of(checkpoint.unread_files.begin(), checkpoint.unread_files.end(), is_its_format))
       lost.push_back(loader.name);
   }
   if (lost.empty() || files.empty()) return;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,9 +1,10 @@
 #include <unordered_set>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "model/siblings.hpp"
-#include "model/versions.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "loaders/name_tables.hpp"
+#include "rules/model/siblings.hpp"
+#include "rules/model/versions.hpp"
 
 namespace ckpt_doctor::rules::missing_tensor {
 namespace {
@@ -26,28 +27,27 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   Finding& finding = findings.add(is_for_training ? Severity::note : severity_under(context, version), model.name(),
                                   "{} that {} needs{} {} not stored", count_of(names.size(), "tensor"),
                                   audit.class_name, qualifier(context, version), names.size() == 1 ? "is" : "are");
-  finding.details = {summarize_names(names), "transformers fills in random values, and only logs it."};
+  finding.details = {summarize_lost(names, context.tensors(model)),
+                     "transformers fills in random values, and only logs it."};
   if (is_for_training) finding.details.emplace_back("Only training uses that, so inference is not affected.");
   finding.tensors = std::move(names);
   return true;
 }
 
-void check(const Context& context, Findings& findings) {
-  for_either_version(context, [&](const WeightSet& model, const Audit& audit, Version version) {
+void check(const Context& context, const WeightSet& model, Findings& findings) {
+  for_either_version(context, model, [&](const Audit& audit, Version version) {
     return report(context, model, audit, version, findings);
   });
-  const WeightSet* model = context.model();
-  if (model == nullptr) return;
-  const OddSiblings odd = compare_siblings(context, *model);
+  const OddSiblings odd = compare_siblings(context, model);
   if (!odd.absent_members.empty()) {
     findings
-        .add(Severity::warning, model->name(), "the numbering has a gap: nothing is stored under {}",
+        .add(Severity::warning, model.name(), "the numbering has a gap: nothing is stored under {}",
              summarize_names(odd.absent_members))
         .tensors = odd.absent_members;
   }
   if (!odd.absent_tensors.empty()) {
     findings
-        .add(Severity::warning, model->name(), "one layer lacks what its siblings have: {}",
+        .add(Severity::warning, model.name(), "one layer lacks what its siblings have: {}",
              summarize_names(odd.absent_tensors))
         .tensors = odd.absent_tensors;
   }
@@ -70,7 +70,7 @@ Rule rule() {
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",
       .messages = {"were not initialized from the model checkpoint", "Missing key(s) in state_dict",
                    "Following weights were not initialized from checkpoint", "| MISSING"},
-      .check = check,
+      .check = on_model(check),
   };
 }
 

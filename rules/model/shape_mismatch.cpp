@@ -1,6 +1,7 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "model/siblings.hpp"
-#include "model/versions.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "rules/model/siblings.hpp"
+#include "rules/model/versions.hpp"
 
 namespace ckpt_doctor::rules::shape_mismatch {
 namespace {
@@ -40,9 +41,9 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   finding.tensors = std::move(names);
   const auto cause = single_cause(tensors, audit);
   if (!cause) return true;
-  const edit::SetJson change{"config.json", cause->first, std::to_string(cause->second)};
+  const edit::SetJson change{config_name(), cause->first, std::to_string(cause->second)};
   // If other tensors have the size that the config gives, the field is right and these tensors are not.
-  if (!context.audit_with(model, change).misshapen.empty()) return true;
+  if (!audit_with(context, model, change).misshapen.empty()) return true;
   finding.details.push_back(fmt::format("They would fit with {} set to {}.", cause->first.substr(1), cause->second));
   if (cause->first.ends_with("/vocab_size")) {
     finding.fix =
@@ -53,15 +54,14 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   return true;
 }
 
-void check(const Context& context, Findings& findings) {
-  for_either_version(context, [&](const WeightSet& model, const Audit& audit, Version version) {
+void check(const Context& context, const WeightSet& model, Findings& findings) {
+  for_either_version(context, model, [&](const Audit& audit, Version version) {
     return report(context, model, audit, version, findings);
   });
-  const WeightSet* model = context.model();
-  const Strings odd = model != nullptr ? compare_siblings(context, *model).odd_shapes : Strings();
+  const Strings odd = compare_siblings(context, model).odd_shapes;
   if (!odd.empty())
     findings
-        .add(Severity::warning, model->home_of(odd), "one layer has other shapes than its siblings: {}",
+        .add(Severity::warning, model.home_of(odd), "one layer has other shapes than its siblings: {}",
              summarize_names(odd))
         .tensors = odd;
 }
@@ -81,7 +81,7 @@ Rule rule() {
           "model, or a conversion transposed a matrix.",
       .repair = "When `vocab_size` alone explains every mismatch, an unsafe fix sets it to the number of rows stored.",
       .messages = {"size mismatch for", "Trying to set a tensor of shape", "ignore_mismatched_sizes", "| MISMATCH"},
-      .check = check,
+      .check = on_model(check),
   };
 }
 

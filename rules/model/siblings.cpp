@@ -1,8 +1,9 @@
-#include "model/siblings.hpp"
+#include "rules/model/siblings.hpp"
 
 #include <map>
 
-#include "soundness.hpp"
+#include "engine/audits.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -74,7 +75,7 @@ void find_outlier(std::string_view prefix, const Series& series, OddSiblings& od
 
 OddSiblings compare_siblings(const Context& context, const WeightSet& set) {
   OddSiblings odd;
-  if (is_decided(context.audit(set))) return odd;
+  if (is_decided(audit_of(context, set))) return odd;
   for (const auto& [prefix, series] : find_series(context.tensors(set).all())) {
     find_gaps(prefix, series, odd);
     find_outlier(prefix, series, odd);

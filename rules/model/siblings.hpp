@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ckpt_doctor/engine/context.hpp"
+#include "engine/context.hpp"
 
 // What can be told without knowing the architecture, from layers and experts that are numbered alike.
 namespace ckpt_doctor::rules {

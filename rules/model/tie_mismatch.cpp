@@ -1,23 +1,25 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ckpt_doctor/engine/edits.hpp"
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/values/compare.hpp"
-#include "model/versions.hpp"
-#include "rewriting.hpp"
-#include "soundness.hpp"
-#include "tensors/bare_body.hpp"
-#include "ties.hpp"
+#include "engine/audits.hpp"
+#include "engine/comparisons.hpp"
+#include "engine/edits.hpp"
+#include "engine/rule.hpp"
+#include "formats/json.hpp"
+#include "loaders/name_tables.hpp"
+#include "rules/model/versions.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/soundness.hpp"
+#include "rules/tensors/bare_body.hpp"
+#include "rules/ties.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::tie_mismatch {
 namespace {
 
 // Wrong in transformers 4 only, but also in other loaders, so more than a note when transformers 5 wrote it.
 Severity severity_in_version_4(const Context& context) {
-  return context.counts(Version::transformers4) ? Severity::error : Severity::warning;
+  return must_work(context, Version::transformers4) ? Severity::error : Severity::warning;
 }
 
 bool is_embedding_or_bias(const std::string& name) {
@@ -28,13 +30,13 @@ bool is_embedding_or_bias(const std::string& name) {
 std::vector<Edit> setting_flags(const Context& context, const WeightSet& model, const architecture::Tie& tie,
                                 bool value) {
   Strings flags = tie.flags;
-  for (const architecture::Tie& other : context.audit(model, context.other_version()).ties) {
+  for (const architecture::Tie& other : audit_of(context, model, other_version(context)).ties) {
     if (other.alias == tie.alias) flags.insert(flags.end(), other.flags.begin(), other.flags.end());
   }
   std::vector<Edit> edits;
   for (const std::string& flag : flags) {
     if (json::find_flag(context.checkpoint.config(), flag) != value)
-      edits.emplace_back(edit::SetJson{"config.json", flag, value ? "true" : "false"});
+      edits.emplace_back(edit::SetJson{config_name(), flag, value ? "true" : "false"});
   }
   return edits;
 }
@@ -57,8 +59,8 @@ std::map<std::string, std::string> untied_by(const Context& context, const Weigh
   for (const Edit& edit : edits) flags.push_back(std::get<edit::SetJson>(edit).pointer);
   const TensorLookup& tensors = context.tensors(model);
   std::map<std::string, std::string> untied;
-  for (const Version version : {context.writer(), context.other_version()}) {
-    const std::vector<architecture::Tie>& ties = context.audit(model, version).ties;
+  for (const Version version : {writer_version(context), other_version(context)}) {
+    const std::vector<architecture::Tie>& ties = audit_of(context, model, version).ties;
     const bool knows_parted =
         std::any_of(ties.begin(), ties.end(), [&](const auto& tie) { return tie.alias == parted.alias; });
     for (const architecture::Tie& tie : ties) {
@@ -73,10 +75,14 @@ std::map<std::string, std::string> untied_by(const Context& context, const Weigh
   return untied;
 }
 
-std::vector<Edit> storing(const WeightSet& model, const std::map<std::string, std::string>& sources_by_alias) {
+std::vector<Edit> storing(const Context& context, const WeightSet& model,
+                          const std::map<std::string, std::string>& sources_by_alias) {
   std::vector<Edit> edits;
-  edits.reserve(sources_by_alias.size());
-  for (const auto& [alias, source] : sources_by_alias) edits.emplace_back(edit::Duplicate{model.id, source, alias});
+  for (const auto& [alias, source] : sources_by_alias) {
+    edit::Put copy{model.id, *context.tensors(model).find(source)};
+    copy.tensor.name = alias;
+    edits.emplace_back(std::move(copy));
+  }
   return edits;
 }
 
@@ -93,20 +99,20 @@ void report_difference(const Context& context, const WeightSet& model, const arc
                        const Tensor& source, Findings& findings) {
   const std::vector<Edit> edits = setting_flags(context, model, tie, false);
   // Some classes tie whatever the flag says; transformers 5 then keeps both tensors, as it should.
-  if (edits.empty() && context.writer() == Version::transformers5) return;
-  Finding& finding = findings.add(severity_in_version_4(context), "config.json",
+  if (edits.empty() && writer_version(context) == Version::transformers5) return;
+  Finding& finding = findings.add(severity_in_version_4(context), config_name(),
                                   "{} is tied to {}, but they hold different values", tie.alias, source.name);
   finding.tensors = {tie.alias, source.name};
   finding.details.emplace_back("transformers 4 and vLLM silently use one of them for both.");
   if (edits.empty()) return;
-  if (context.audit(model, Version::transformers5).relies_on_tied_layers) {
+  if (audit_of(context, model, Version::transformers5).relies_on_tied_layers) {
     finding.details.emplace_back(
         "With tie_word_embeddings false, transformers 5 gives the shared layers random values.");
     finding.help = "store the shared tensors under each layer's name, as torch.save does; --fix then clears the flag";
     return;
   }
   finding.fix = Fix{"set tie_word_embeddings to false", edits};
-  std::vector<Edit> copies = storing(model, untied_by(context, model, tie, edits));
+  std::vector<Edit> copies = storing(context, model, untied_by(context, model, tie, edits));
   if (copies.empty()) return;
   const std::string summary =
       fmt::format("{}, and store {} that it ties too", finding.fix->summary, count_of(copies.size(), "other name"));
@@ -117,14 +123,14 @@ void report_difference(const Context& context, const WeightSet& model, const arc
 // The head is not stored, and only one version of transformers would tie it.
 void check_nested_flags(const Context& context, const WeightSet& model, const architecture::Tie& tie,
                         Findings& findings) {
-  const auto& others = context.audit(model, context.other_version()).ties;
+  const auto& others = audit_of(context, model, other_version(context)).ties;
   const auto other =
       std::find_if(others.begin(), others.end(), [&](const auto& one) { return one.alias == tie.alias; });
   if (other == others.end() || other->active == tie.active) return;
   const std::vector<Edit> edits = setting_flags(context, model, tie, true);
   if (edits.empty() || !context.checkpoint.config().contains("text_config")) return;
-  const Version untying = tie.active ? context.other_version() : context.writer();
-  Finding& finding = findings.add(severity_under(context, untying), "config.json",
+  const Version untying = tie.active ? other_version(context) : writer_version(context);
+  Finding& finding = findings.add(severity_under(context, untying), config_name(),
                                   "the tie_word_embeddings flags of config.json and its text_config disagree");
   finding.tensors = {tie.alias};
   finding.details.push_back(
@@ -141,10 +147,10 @@ std::optional<Fix> storing_tied_names(const Context& context, const WeightSet& m
   const std::string summary = edits.size() == 1 ? "store it under that name too" : "store them under those names too";
   Checkpoint grown = context.checkpoint;
   for (const Edit& edit : edits) apply_edit(grown, edit);
-  const Context after(grown, context.options);
+  const Context after(grown, context.settings);
   const WeightSet* result = after.model();
   if (result == nullptr) return std::nullopt;
-  const auto& body = after.audit(*result, Version::transformers4).bare_body;
+  const auto& body = audit_of(after, *result, Version::transformers4).bare_body;
   if (!body) return rewriting(context, model, summary, std::move(edits));
   auto rename = prefixing(after, *result, *body);
   if (!rename) return std::nullopt;
@@ -163,33 +169,32 @@ void check_kept_ties(const Context& context, const WeightSet& model, Findings& f
   Finding& finding =
       findings.add(Severity::warning, model.name(), "{} {} not stored, and --keep-tied asks for every name of a tie",
                    listing(aliases), aliases.size() == 1 ? "is" : "are");
-  finding.fix = storing_tied_names(context, model, storing(model, absent));
+  finding.fix = storing_tied_names(context, model, storing(context, model, absent));
 }
 
-void check(const Context& context, Findings& findings) {
-  const WeightSet* model = context.model();
-  if (model == nullptr) return;
-  const TensorLookup& tensors = context.tensors(*model);
-  const std::vector<architecture::Tie>& ties = context.audit(*model).ties;
+void check(const Context& context, const WeightSet& model, Findings& findings) {
+  const TensorLookup& tensors = context.tensors(model);
+  const std::vector<architecture::Tie>& ties = audit_of(context, model).ties;
   Strings restored;
   std::set<std::pair<const Tensor*, const Tensor*>> compared;  // two ties may lead to the same stored pair
   for (const architecture::Tie& tie : ties) {
     const Tensor* alias = tensors.find(tie.alias);
-    if (tensors.contains(tie.source) && alias == nullptr) check_nested_flags(context, *model, tie, findings);
+    if (tensors.contains(tie.source) && alias == nullptr) check_nested_flags(context, model, tie, findings);
     if (!tie.active || alias == nullptr || !is_plain_float(alias->dtype)) continue;
     const Tensor* source = stored_behind(tensors, ties, tie.source);
     if (source == nullptr) {
       // The fault is a head in place of its embedding. FSMT and LUKE save an alias of another kind by design.
       if (is_embedding_or_bias(tie.alias)) continue;
-      if (!contains(restored, tie.source)) report_lone_alias(context, *model, tie, findings);
+      if (!contains(restored, tie.source)) report_lone_alias(context, model, tie, findings);
       restored.push_back(tie.source);
     } else if (source->shape == alias->shape && is_plain_float(source->dtype) &&
                compared.emplace(source, alias).second &&
-               (context.options.deep ? values_differ({{source, alias}})[0] : samples_differ(*source, *alias))) {
-      report_difference(context, *model, tie, *source, findings);
+               (context.settings.deep ? differ_anywhere(context, {{source, alias}})[0]
+                                      : samples_differ(*source, *alias))) {
+      report_difference(context, model, tie, *source, findings);
     }
   }
-  if (context.options.keep_tied) check_kept_ties(context, *model, findings);
+  if (context.settings.keep_tied) check_kept_ties(context, model, findings);
 }
 
 }  // namespace
@@ -213,7 +218,7 @@ Rule rule() {
           "flags that disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head "
           "is stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},
-      .check = check,
+      .check = on_model(check),
   };
 }
 

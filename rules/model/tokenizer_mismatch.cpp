@@ -1,16 +1,17 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "formats/json.hpp"
+#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_mismatch {
 namespace {
 
 std::vector<Token> all_tokens(const Checkpoint& checkpoint) {
-  std::vector<Token> tokens = checkpoint.highest_tokens;
-  const Json* added = json::find(checkpoint.json("tokenizer_config.json"), "/added_tokens_decoder");
+  std::vector<Token> tokens = checkpoint.highest_tokens();
+  const Json* added = json::find(checkpoint.tokenizer_config(), "/added_tokens_decoder");
   if (added == nullptr || !added->is_object()) return tokens;
   for (const auto& item : added->items()) {
     tokens.push_back({parse_number(item.key()).value_or(0), json::find_string(item.value(), "/content").value_or(""),
@@ -25,6 +26,7 @@ bool is_media_placeholder(const Token& token) {
 }
 
 void check(const Context& context, Findings& findings) {
+  findings.unchecked(Aspect::tokenizer, "at most its highest ids are compared with the embedding");
   const WeightSet* model = context.model();
   std::vector<Token> tokens = all_tokens(context.checkpoint);
   if (model == nullptr || tokens.empty()) return;
@@ -41,7 +43,7 @@ void check(const Context& context, Findings& findings) {
   });
   if (tokens.empty()) return;
   // BART's summarisers were published without a row for the token that only their pretraining used.
-  const std::string& class_name = context.audit(*model).class_name;
+  const std::string& class_name = audit_of(context, *model).class_name;
   const bool is_idle_mask = tokens.size() == 1 && is_one_of(tokens[0].text, {"<mask>", "[MASK]"}) &&
                             !class_name.empty() && !has(class_name, "MaskedLM") && !has(class_name, "PreTraining");
   Strings shown;
@@ -63,6 +65,7 @@ Rule rule() {
   return {
       .name = "tokenizer-mismatch",
       .stage = Stage::model,
+      .aspect = Aspect::tokenizer,
       .summary = "The tokenizer has token ids that the embedding has no row for.",
       .explanation =
           "The model loads, and fails with an index error or a device-side assert once such a token occurs. More "

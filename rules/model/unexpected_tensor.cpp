@@ -1,6 +1,8 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "model/versions.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "loaders/name_tables.hpp"
+#include "rules/model/versions.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
 namespace {
@@ -24,8 +26,8 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
                                  "{} has no place for {}{}", audit.class_name, count, qualifier(context, version));
   finding.details.push_back(summarize_names(names));
   if (!are_skipped) finding.details.emplace_back("transformers leaves that out of the model, and only logs it.");
-  if (const Audience strict = context.refusing(model, "unexpected-tensor");
-      !are_skipped && version == context.writer() && strict.has_target) {
+  if (const AffectedLoaders strict = loaders_refusing(context, model, "unexpected-tensor");
+      !are_skipped && version == writer_version(context) && strict.has_target) {
     finding.severity = Severity::error;
     finding.details.push_back("Refused by " + strict.text() + ".");
   }
@@ -33,14 +35,15 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   return true;
 }
 
-void check(const Context& context, Findings& findings) {
-  for_either_version(context, [&](const WeightSet& model, const Audit& audit, Version version) {
-    const bool has_skipped = version == context.writer() && report(context, model, audit, version, true, findings);
+void check(const Context& context, const WeightSet& model, Findings& findings) {
+  for_either_version(context, model, [&](const Audit& audit, Version version) {
+    const bool has_skipped =
+        version == writer_version(context) && report(context, model, audit, version, true, findings);
     // What the other version misses under one name and finds unexpected under another is one fault, reported as
     // missing.
-    return (version != context.writer() && !audit.missing.empty()) ||
+    return (version != writer_version(context) && !audit.missing.empty()) ||
            report(context, model, audit, version, false, findings) ||
-           (has_skipped && !context.counts(context.other_version()));
+           (has_skipped && !must_work(context, other_version(context)));
   });
 }
 
@@ -60,7 +63,7 @@ Rule rule() {
           "`attention_bias` off; or a custom head was saved with the model.",
       .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
                    "There is no module or parameter named", "| UNEXPECTED"},
-      .check = check,
+      .check = on_model(check),
   };
 }
 

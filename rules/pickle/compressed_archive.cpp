@@ -1,5 +1,6 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rewriting.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::compressed_archive {
 namespace {
@@ -8,10 +9,10 @@ void check(const Context& context, Findings& findings) {
   for (const WeightSet* set : context.primary_sets()) {
     for (const WeightFile& file : set->files) {
       if (!file.pickle || file.rewrite || !file.pickle->is_compressed) continue;
-      const Audience audience = context.refusing(*set, "compressed-archive");
-      Finding& finding = findings.add(audience.severity(), file.name, "{} is a compressed archive", file.name);
-      if (!audience.empty())
-        finding.details.push_back("Misread as garbage, without an error, by " + audience.text() + ".");
+      const AffectedLoaders affected = loaders_refusing(context, *set, "compressed-archive");
+      Finding& finding = findings.add(affected.severity(), file.name, "{} is a compressed archive", file.name);
+      if (!affected.empty())
+        finding.details.push_back("Misread as garbage, without an error, by " + affected.text() + ".");
       finding.fix = conversion(context, *set);
     }
   }

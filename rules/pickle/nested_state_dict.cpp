@@ -1,5 +1,5 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rewriting.hpp"
+#include "engine/rule.hpp"
+#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::nested_state_dict {
 namespace {
@@ -9,7 +9,7 @@ void check(const Context& context, Findings& findings) {
     for (const WeightFile& file : set->files) {
       if (!file.pickle || file.rewrite || file.pickle->nested_under.empty()) continue;
       // For a Lightning or other training file, this is the normal layout.
-      const Severity severity = set->family == Family::standalone ? Severity::warning : Severity::error;
+      const Severity severity = set->library == Library::none ? Severity::warning : Severity::error;
       Finding& finding =
           findings.add(severity, file.name, "{} keeps its weights under the key {}, where loaders do not look",
                        file.name, file.pickle->nested_under);

@@ -1,6 +1,7 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rewriting.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::pickle_weights {
 namespace {
@@ -14,31 +15,28 @@ bool trips_lazy_reader(const Tensor& tensor) {
 
 void note_refusal(const Context& context, const WeightSet& set, std::string_view trait, std::string_view what,
                   Finding& finding) {
-  const Audience audience = context.refusing(set, trait);
-  if (audience.empty()) return;
-  finding.details.push_back(fmt::format("{} cannot be read by {}.", what, audience.text()));
-  finding.severity = std::max(finding.severity, audience.severity());
+  const AffectedLoaders affected = loaders_refusing(context, set, trait);
+  if (affected.empty()) return;
+  finding.details.push_back(fmt::format("{} cannot be read by {}.", what, affected.text()));
+  finding.severity = std::max(finding.severity, affected.severity());
 }
 
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet* set : context.primary_sets()) {
-    if (!set->is_pickle() || !set->is_intact()) continue;
-    Finding& finding = findings.add(Severity::warning, set->name(), "the weights in {} are {}", describe(*set),
-                                    set->files.size() > 1 ? "pickles" : "a pickle");
-    if (set->files[0].format == FileFormat::torch_legacy)
-      note_refusal(context, *set, "legacy-pickle", "Its format, from before torch 1.6,", finding);
-    const auto& tensors = context.tensors(*set).all();
-    if (std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return trips_lazy_reader(*tensor); })) {
-      note_refusal(context, *set, "pickled-gaps-or-scalars", "Its scalars, booleans or sliced views", finding);
-    }
-    if (const std::string refusal = refused_dtype(context, *set); !refusal.empty())
-      finding.details.push_back(fmt::format("It is not converted, because {}.", refusal));
-    finding.fix = conversion(context, *set);
-    if (finding.fix && set->family != Family::standalone)
-      finding.help =
-          fmt::format("after the repair, code that opens {} by name must change; from_pretrained needs no change",
-                      set->files[0].name);
+void check(const Context& context, const WeightSet& set, Findings& findings) {
+  if (!set.is_pickle()) return;
+  Finding& finding = findings.add(Severity::warning, set.name(), "the weights in {} are {}", describe(set),
+                                  set.files.size() > 1 ? "pickles" : "a pickle");
+  if (set.files[0].container == Container::torch_legacy)
+    note_refusal(context, set, "legacy-pickle", "Its format, from before torch 1.6,", finding);
+  const auto& tensors = context.tensors(set).all();
+  if (std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return trips_lazy_reader(*tensor); })) {
+    note_refusal(context, set, "pickled-gaps-or-scalars", "Its scalars, booleans or sliced views", finding);
   }
+  if (const std::string refusal = refused_dtype(context, set); !refusal.empty())
+    finding.details.push_back(fmt::format("It is not converted, because {}.", refusal));
+  finding.fix = conversion(context, set);
+  if (finding.fix && set.library != Library::none)
+    finding.help = fmt::format(
+        "after the repair, code that opens {} by name must change; from_pretrained needs no change", set.files[0].name);
 }
 
 }  // namespace
@@ -50,7 +48,7 @@ Rule rule() {
       .summary = "The weights that load are a pickle.",
       .explanation =
           "A pickle can run code, loads slowly, and is refused by transformers under torch before 2.6. A `.bin` "
-          "beside sound safetensors is a deliberate alternative, and is not reported.",
+          "beside usable safetensors is a deliberate alternative, and is not reported.",
       .cause =
           "It was saved with `safe_serialization=False` or `torch.save`, often to get past an error about shared "
           "tensors. Save with `save_pretrained` and its defaults.",
@@ -58,9 +56,9 @@ Rule rule() {
           "The weights are converted to safetensors, shards and index included, after their CRCs are verified. "
           "Code that opens the `.bin` by name must change, so the fix is unsafe unless a config names a library that "
           "finds "
-          "safetensors. A pickle with a dtype that a target refuses in safetensors, such as complex64, stays.",
+          "safetensors. A pickle with a dtype that transformers 4 refuses in safetensors, such as complex64, stays.",
       .messages = {"we now require users to upgrade torch to at least v2.6", "CVE-2025-32434"},
-      .check = check,
+      .check = on_primary_sets(check),
   };
 }
 

@@ -1,5 +1,5 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/unpicklers.hpp"
+#include "engine/rule.hpp"
+#include "loaders/unpicklers.hpp"
 
 namespace ckpt_doctor::rules::unconvertible_pickle {
 namespace {
@@ -15,7 +15,7 @@ void check(const Context& context, Findings& findings) {
                             [](const auto& entry) { return entry.kind == OpaqueEntry::Kind::unusable; });
       const OpaqueEntry& worst = entries[0];
       // Whoever opens a lone file by its name may well expect what it holds.
-      const Severity severity = worst.kind == OpaqueEntry::Kind::unusable && set->family != Family::standalone
+      const Severity severity = worst.kind == OpaqueEntry::Kind::unusable && set->library != Library::none
                                     ? Severity::error
                                     : Severity::warning;
       Finding& finding = findings.add(severity, file.name, "{} {} {}, and cannot be converted", file.name,

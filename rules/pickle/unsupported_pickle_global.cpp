@@ -1,8 +1,9 @@
 #include <set>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/unpicklers.hpp"
-#include "rewriting.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "loaders/unpicklers.hpp"
+#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::unsupported_pickle_global {
 namespace {
@@ -14,18 +15,18 @@ void check_weights(const Context& context, const WeightSet& set, Findings& findi
     if (!file.pickle || file.rewrite || !file.is_intact()) continue;
     for (const PickleUse& use : file.pickle->globals) {
       if (is_known_to_run_code(use.name) || !seen.insert(use.name).second) continue;
-      const Audience audience =
-          context.readers(set, [&](const Loader& loader) { return !admits_global(loader.unpickler, use.name); });
-      if (audience.empty()) continue;
+      const AffectedLoaders affected =
+          loaders_of(context, set, [&](const Loader& loader) { return !admits_global(loader.unpickler, use.name); });
+      if (affected.empty()) continue;
       if (finding == nullptr)
         finding = &findings.add(Severity::warning, file.name, "{} names {}, which not every loader admits", file.name,
                                 use.name);
-      if (audience.severity() > finding->severity)
-        finding->message = fmt::format("{} names {}, which a target loader refuses", file.name, use.name);
-      finding->severity = std::max(finding->severity, audience.severity());
+      if (affected.severity() > finding->severity)
+        finding->message = fmt::format("{} names {}, which is refused by {}", file.name, use.name, affected.text());
+      finding->severity = std::max(finding->severity, affected.severity());
       if (finding->details.size() < 8)
         finding->details.push_back(
-            fmt::format("{} at offset {}: refused by {}", use.name, use.offset, audience.text()));
+            fmt::format("{} at offset {}: refused by {}", use.name, use.offset, affected.text()));
     }
   }
   if (finding == nullptr) return;
@@ -52,7 +53,8 @@ void check_others(const Context& context, Findings& findings) {
       unknown.push_back(fmt::format("{} (offset {})", use.name, use.offset));
     }
     if (unknown.empty()) continue;
-    findings.add(Severity::note, file->name, "{} names {}, which this tool does not know", file->name, listing(unknown))
+    findings
+        .add(Severity::note, file->name, "{} names {}, which ckpt-doctor does not know", file->name, listing(unknown))
         .help = "loading that file can run what it names, so load it only if you trust its source";
   }
 }

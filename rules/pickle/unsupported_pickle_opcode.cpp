@@ -1,6 +1,7 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/unpicklers.hpp"
-#include "rewriting.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "loaders/unpicklers.hpp"
+#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::unsupported_pickle_opcode {
 namespace {
@@ -10,16 +11,17 @@ void check(const Context& context, Findings& findings) {
     for (const WeightFile& file : set->files) {
       if (!file.pickle || file.rewrite || !file.is_intact()) continue;
       const auto refusing = [&](const PickleUse& use) {
-        return context.readers(*set, [&](const Loader& loader) { return !admits_opcode(loader.unpickler, use.name); });
+        return loaders_of(context, *set,
+                          [&](const Loader& loader) { return !admits_opcode(loader.unpickler, use.name); });
       };
       const auto& opcodes = file.pickle->opcodes;
       const auto first =
           std::find_if(opcodes.begin(), opcodes.end(), [&](const PickleUse& use) { return !refusing(use).empty(); });
       if (first == opcodes.end()) continue;
-      const Audience audience = refusing(*first);
-      Finding& finding = findings.add(audience.severity(), file.name, "{} uses the pickle opcode {} at offset {}",
+      const AffectedLoaders affected = refusing(*first);
+      Finding& finding = findings.add(affected.severity(), file.name, "{} uses the pickle opcode {} at offset {}",
                                       file.name, first->name, first->offset);
-      finding.details.push_back("Refused by " + audience.text() + ".");
+      finding.details.push_back("Refused by " + affected.text() + ".");
       finding.fix = conversion(context, *set);
       break;  // the other shards were saved the same way
     }

@@ -1,8 +1,9 @@
-#include "tensors/bare_body.hpp"
+#include "rules/tensors/bare_body.hpp"
 
 #include <set>
 
-#include "rewriting.hpp"
+#include "engine/audits.hpp"
+#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -26,7 +27,7 @@ bool is_divided_for_certain(const std::vector<const Tensor*>& tensors, const Aud
 std::optional<edit::Rename> prefixing(const Context& context, const WeightSet& model,
                                       const architecture::BareBody& body) {
   const std::vector<const Tensor*>& tensors = context.tensors(model).all();
-  if (!is_divided_for_certain(tensors, context.audit(model, Version::transformers4), body)) return std::nullopt;
+  if (!is_divided_for_certain(tensors, audit_of(context, model, Version::transformers4), body)) return std::nullopt;
   Strings names = names_of(tensors);
   for (std::string& name : names) {
     if (contains(body.modules, first_segment(name))) name.insert(0, body.prefix);

@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "ckpt_doctor/engine/context.hpp"
+#include "engine/audits.hpp"
+#include "engine/context.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,11 +1,12 @@
 #include <set>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "ckpt_doctor/values/compare.hpp"
-#include "rewriting.hpp"
-#include "soundness.hpp"
-#include "ties.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "loaders/module_names.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/soundness.hpp"
+#include "rules/ties.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::duplicate_prefix {
 namespace {
@@ -85,7 +86,7 @@ void offer_fix(const Context& context, const WeightSet& set, Unwrapped unwrapped
   std::string summary = fmt::format("drop {}", count_of(drop.names.size(), "duplicate"));
   if (!unwrapped.moved.empty()) summary += ", and take the prefix off " + listing(unwrapped.moved, 2);
   finding.fix = renaming(context, set, summary, {drop, *rename});
-  if (finding.fix && !is_decided(context.audit(set)) && !architecture_wants(context, set, unwrapped.names))
+  if (finding.fix && !is_decided(audit_of(context, set)) && !architecture_wants(context, set, unwrapped.names))
     finding.fix->assume("the model that loads this is the plain one, and does not need the names that go");
   finding.help =
       unwrapped.moved.empty()
@@ -95,12 +96,12 @@ void offer_fix(const Context& context, const WeightSet& set, Unwrapped unwrapped
 
 void check_twins(const Context& context, const WeightSet& set, const std::string& prefix, Findings& findings) {
   const TensorLookup& tensors = context.tensors(set);
-  const Audit& audit = context.audit(set);
+  const Audit& audit = audit_of(context, set);
   Unwrapped unwrapped = unwrap(tensors, prefix);
   if (is_decided(audit)) {
     const Unwrapped reversed = drop_bare_twins(tensors, prefix, unwrapped);
-    const std::size_t missing = context.audit_renamed(set, unwrapped.names).missing.size();
-    const std::size_t missing_reversed = context.audit_renamed(set, reversed.names).missing.size();
+    const std::size_t missing = audit_renamed(context, set, unwrapped.names).missing.size();
+    const std::size_t missing_reversed = audit_renamed(context, set, reversed.names).missing.size();
     if (std::min(missing, missing_reversed) > audit.missing.size()) return;  // the architecture has both
     if (missing_reversed < missing) unwrapped = reversed;
   }
@@ -144,9 +145,9 @@ void check_doubled(const Context& context, const WeightSet& set, Findings& findi
     while (name.starts_with(attribute + ".")) name.erase(0, attribute.size() + 1);
   }
   // `model.model.` is real in some architectures, and wrapper-prefix deals with it where the table can tell.
-  const Audit& audit = context.audit(set);
+  const Audit& audit = audit_of(context, set);
   if (attribute == "model" || 4 * wrapped.size() < 3 * tensors.size()) return;
-  const bool is_shown = context.audit_renamed(set, names).matched > audit.matched ||
+  const bool is_shown = audit_renamed(context, set, names).matched > audit.matched ||
                         (!is_decided(audit) && architecture_wants(context, set, names));
   // Stable Diffusion's safety checker has a CLIP tower as `vision_model`, which has a `vision_model` of its own.
   if (!is_shown && (is_decided(audit) || wrapped.size() < tensors.size())) return;
@@ -163,19 +164,17 @@ void check_doubled(const Context& context, const WeightSet& set, Findings& findi
   finding.help = "names change, so the wrapper class will not load the result; the plain model will";
 }
 
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet* set : context.primary_sets()) {
-    if (!set->is_intact() || set->family == Family::adapter || context.tensors(*set).all().empty()) continue;
-    // Names that fit the architecture exactly have nothing to spare.
-    if (is_complete(context.audit(*set)) && context.audit(*set).unexpected.empty() &&
-        context.writer() == Version::transformers4)
-      continue;
-    const std::string attribute = find_wrapper_attribute(context.tensors(*set));
-    if (attribute.empty()) {
-      check_doubled(context, *set, findings);
-    } else {
-      check_twins(context, *set, attribute + ".", findings);
-    }
+void check(const Context& context, const WeightSet& set, Findings& findings) {
+  if (set.library == Library::peft || context.tensors(set).all().empty()) return;
+  // Names that fit the architecture exactly have nothing to spare.
+  if (is_complete(audit_of(context, set)) && audit_of(context, set).unexpected.empty() &&
+      writer_version(context) == Version::transformers4)
+    return;
+  const std::string attribute = find_wrapper_attribute(context.tensors(set));
+  if (attribute.empty()) {
+    check_doubled(context, set, findings);
+  } else {
+    check_twins(context, set, attribute + ".", findings);
   }
 }
 
@@ -214,7 +213,7 @@ Rule rule() {
           "A twin is dropped only if it is the same storage or the same bytes. A name found only under the "
           "wrapper loses the prefix, and one outside it stays. The fix is safe only where the table of architectures "
           "shows that the class wants the result.",
-      .check = check,
+      .check = on_primary_sets(check),
       .recognises = recognises,
   };
 }

@@ -1,30 +1,29 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "model/versions.hpp"
-#include "rewriting.hpp"
-#include "tensors/bare_body.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "rules/model/versions.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/tensors/bare_body.hpp"
 
 namespace ckpt_doctor::rules::missing_prefix {
 namespace {
 
-void check(const Context& context, Findings& findings) {
-  const WeightSet* model = context.model();
-  if (model == nullptr) return;
-  const Audit& audit = context.audit(*model, Version::transformers4);
+void check(const Context& context, const WeightSet& model, Findings& findings) {
+  const Audit& audit = audit_of(context, model, Version::transformers4);
   if (!audit.bare_body) return;
   const architecture::BareBody& body = *audit.bare_body;
-  const std::vector<const Tensor*>& tensors = context.tensors(*model).all();
+  const std::vector<const Tensor*>& tensors = context.tensors(model).all();
   const Tensor& head = *tensors[body.heads[0]];
 
   Strings bare = names_of(tensors);
   std::erase_if(bare, [&](const std::string& name) { return !contains(body.modules, first_segment(name)); });
-  Finding& finding = findings.add(severity_under(context, Version::transformers4), model->name(),
+  Finding& finding = findings.add(severity_under(context, Version::transformers4), model.name(),
                                   "{} stored without the prefix `{}`", count_is(bare.size(), "tensor"), body.prefix);
   finding.details = {summarize_names(bare),
                      fmt::format("Beside {}, transformers 4 refuses that as a corrupted state dictionary.", head.name)};
   finding.tensors = std::move(bare);
-  const auto rename = prefixing(context, *model, body);
+  const auto rename = prefixing(context, model, body);
   if (!rename) return;
-  finding.fix = renaming(context, *model, fmt::format("put `{}` before those names", body.prefix), {*rename});
+  finding.fix = renaming(context, model, fmt::format("put `{}` before those names", body.prefix), {*rename});
   if (finding.severity == Severity::note) finding.help = "pass --target transformers4 to have this repaired";
 }
 
@@ -44,7 +43,7 @@ Rule rule() {
           "body and the head. Save the whole model with `save_pretrained`.",
       .repair = "The prefix is put before the body's names, when the architecture tells them all from the head's.",
       .messages = {"The state dictionary of the model you are trying to load is corrupted"},
-      .check = check,
+      .check = on_model(check),
   };
 }
 

@@ -2,9 +2,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rewriting.hpp"
-#include "ties.hpp"
+#include "engine/rule.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/ties.hpp"
 
 namespace ckpt_doctor::rules::shared_tensors {
 namespace {
@@ -79,31 +79,29 @@ Strings shared_names(const std::vector<const Tensor*>& tensors) {
   return {names.begin(), names.end()};
 }
 
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet* set : context.primary_sets()) {
-    // After another rule's conversion the aliases are still there, and are dealt with here.
-    if (set->encoding != Encoding::pickle || !set->is_intact()) continue;
-    const Strings shared = shared_names(context.tensors(*set).all());
-    if (shared.empty()) continue;
-    Strings dropped = droppable_aliases(context, *set, names_of(context.tensors(*set).all()));
-    std::erase_if(dropped,
-                  [&](const std::string& name) { return !std::binary_search(shared.begin(), shared.end(), name); });
-    if (!set->is_pickle() && dropped.empty()) continue;
+void check(const Context& context, const WeightSet& set, Findings& findings) {
+  // After another rule's conversion the aliases are still there, and are dealt with here.
+  if (set.format != Format::pickle) return;
+  const Strings shared = shared_names(context.tensors(set).all());
+  if (shared.empty()) return;
+  Strings dropped = droppable_aliases(context, set, names_of(context.tensors(set).all()));
+  std::erase_if(dropped,
+                [&](const std::string& name) { return !std::binary_search(shared.begin(), shared.end(), name); });
+  if (!set.is_pickle() && dropped.empty()) return;
 
-    Finding& finding = findings.add(Severity::warning, set->name(), "{}: {} share their bytes", set->name(),
-                                    count_of(shared.size(), "name"));
-    finding.tensors = shared;
-    finding.details.push_back(shared.size() <= 3 ? listing(shared) : summarize_names(shared));
-    finding.details.emplace_back(
-        "safetensors cannot save them as they are, so tools that convert or merge this model fail.");
-    finding.fix =
-        dropped.empty()
-            ? rewriting(context, *set, "convert to safetensors, writing each name that stays in full",
-                        {edit::Convert{set->id}})
-            : rewriting(context, *set,
-                        fmt::format("convert to safetensors without {}, which the loader ties again", listing(dropped)),
-                        {edit::Drop{set->id, dropped}});
-  }
+  Finding& finding = findings.add(Severity::warning, set.name(), "{}: {} share their bytes", set.name(),
+                                  count_of(shared.size(), "name"));
+  finding.tensors = shared;
+  finding.details.push_back(shared.size() <= 3 ? listing(shared) : summarize_names(shared));
+  finding.details.emplace_back(
+      "safetensors cannot save them as they are, so tools that convert or merge this model fail.");
+  finding.fix =
+      dropped.empty()
+          ? rewriting(context, set, "convert to safetensors, writing each name that stays in full",
+                      {edit::Convert{set.id}})
+          : rewriting(context, set,
+                      fmt::format("convert to safetensors without {}, which the loader ties again", listing(dropped)),
+                      {edit::Drop{set.id, dropped}});
 }
 
 }  // namespace
@@ -126,7 +124,7 @@ Rule rule() {
           "names.",
       .messages = {"Some tensors share memory", "The weights trying to be saved contained shared tensors",
                    "Removed shared tensor"},
-      .check = check,
+      .check = on_primary_sets(check),
   };
 }
 

@@ -1,10 +1,11 @@
 #include <set>
 
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "rewriting.hpp"
-#include "soundness.hpp"
-#include "unwrapping.hpp"
+#include "engine/audits.hpp"
+#include "engine/rule.hpp"
+#include "loaders/module_names.hpp"
+#include "rules/rewriting.hpp"
+#include "rules/soundness.hpp"
+#include "rules/unwrapping.hpp"
 
 namespace ckpt_doctor::rules::wrapper_prefix {
 namespace {
@@ -38,7 +39,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   }
   if (wrapped.empty()) return;
   const std::string segments = listing(removed_segments(before, after));
-  const Severity severity = set.family == Family::standalone ? Severity::warning : Severity::error;
+  const Severity severity = set.library == Library::none ? Severity::warning : Severity::error;
   Finding& finding = findings.add(severity, set.name(), "{}: a training wrapper left {} in {}", describe(set), segments,
                                   count_of(wrapped.size(), "name"));
   finding.tensors = wrapped;
@@ -59,20 +60,18 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   }
 }
 
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet* set : context.primary_sets()) {
-    const std::vector<const Tensor*>& tensors = context.tensors(*set).all();
-    if (!set->is_intact() || set->family == Family::adapter || tensors.empty()) continue;
-    const Audit& audit = context.audit(*set);
-    const bool is_suspect = is_decided(audit) ? !audit.unexpected.empty()
-                                              : std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
-                                                  return may_be_wrapped(tensor->name);
-                                                });
-    const bool is_lone_adapter =
-        set->family == Family::standalone &&
-        std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return is_lora_tensor(tensor->name); });
-    if (is_suspect && !is_lone_adapter) check_set(context, *set, findings);
-  }
+void check(const Context& context, const WeightSet& set, Findings& findings) {
+  const std::vector<const Tensor*>& tensors = context.tensors(set).all();
+  if (set.library == Library::peft || tensors.empty()) return;
+  const Audit& audit = audit_of(context, set);
+  const bool is_suspect = is_decided(audit) ? !audit.unexpected.empty()
+                                            : std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
+                                                return may_be_wrapped(tensor->name);
+                                              });
+  const bool is_lone_adapter =
+      set.library == Library::none &&
+      std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return is_lora_tensor(tensor->name); });
+  if (is_suspect && !is_lone_adapter) check_set(context, set, findings);
 }
 
 }  // namespace
@@ -99,7 +98,7 @@ Rule rule() {
       .messages = {"Unexpected key(s) in state_dict:*\"module.", "_orig_mod.", "_fsdp_wrapped_module.",
                    "_checkpoint_wrapped_module.", "were not used when initializing*'module.",
                    "were not used when initializing*'base_model.model."},
-      .check = check,
+      .check = on_primary_sets(check),
   };
 }
 

@@ -1,20 +1,21 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "rivals.hpp"
-#include "soundness.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/rule.hpp"
+#include "rules/rivals.hpp"
+#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::zero_size_tensor {
 namespace {
 
-// Sets of the placeholders' own encoding are weighed by the layout rules; this is about a pickle that they hide.
+// Sets of the placeholders' own format are weighed by the layout rules; this is about a pickle that they hide.
 void offer_hidden_set(const Context& context, const WeightSet& set, Finding& finding) {
-  std::vector<const WeightSet*> rivals = Contest::rivals_among(context.checkpoint, set.family, set.encoding);
+  std::vector<const WeightSet*> rivals = RivalSets::rivals_among(context.checkpoint, set.library, set.format);
   const auto is_sound = [&](const WeightSet* rival) { return flaw_of(context, *rival).empty(); };
-  if (set.encoding != Encoding::safetensors || !contains(rivals, &set) ||
+  if (set.format != Format::safetensors || !contains(rivals, &set) ||
       std::any_of(rivals.begin(), rivals.end(), is_sound))
     return;
-  for (const WeightSet* pickle : Contest::rivals_among(context.checkpoint, set.family, Encoding::pickle))
+  for (const WeightSet* pickle : RivalSets::rivals_among(context.checkpoint, set.library, Format::pickle))
     rivals.push_back(pickle);
-  if (std::any_of(rivals.begin(), rivals.end(), is_sound)) Contest(context, rivals).conclude(finding);
+  if (std::any_of(rivals.begin(), rivals.end(), is_sound)) RivalSets(context, rivals).conclude(finding);
 }
 
 void check(const Context& context, Findings& findings) {
@@ -23,21 +24,21 @@ void check(const Context& context, Findings& findings) {
     if (set.layout == Layout::distributed) continue;
     const std::vector<const Tensor*> empty = placeholders(context, set);
     if (empty.empty() || !partial_tensors(context, set).empty()) continue;
-    Finding& finding = findings.add(context.severity_of_damage(set), set.name(), "{}: {} empty", describe(set),
+    Finding& finding = findings.add(severity_of_damage(context, set), set.name(), "{}: {} empty", describe(set),
                                     count_is(empty.size(), "weight"));
     finding.tensors = names_of(empty);
     finding.details.push_back(summarize_names(finding.tensors, shapes_of(empty)));
     finding.details.emplace_back("cause: a DeepSpeed ZeRO-3 rank saved without gathering its parameters");
     offer_hidden_set(context, set, finding);
 
-    const WeightSet* primary = primary_set(checkpoint, set.family);
-    if (set.encoding == Encoding::pickle && set.variant.empty() && primary != nullptr &&
-        primary->encoding == Encoding::safetensors && flaw_of(context, *primary).empty()) {
-      finding.fix = Fix{fmt::format("set {} aside", describe(set)),
-                        {edit::SetAside{set.id, holds_other_values(context, set, *primary)}}};
+    const WeightSet* primary = primary_set(checkpoint, set.library);
+    if (set.format == Format::pickle && set.variant.empty() && primary != nullptr &&
+        primary->format == Format::safetensors && flaw_of(context, *primary).empty()) {
+      finding.fix =
+          Fix{moving_to_backup(describe(set)), {edit::RemoveSet{set.id, holds_other_values(context, set, *primary)}}};
     }
     const auto may_hold_values = [&](const WeightSet& other) {
-      return other.family == set.family && (other.distribution || flaw_of(context, other).empty());
+      return other.library == set.library && (other.distribution || flaw_of(context, other).empty());
     };
     if (std::none_of(checkpoint.sets.begin(), checkpoint.sets.end(), may_hold_values)) {
       finding.details.emplace_back(
@@ -53,7 +54,7 @@ void check(const Context& context, Findings& findings) {
 
 Rule rule() {
   return {
-      .name = "zero-size-tensor",
+      .name = placeholder_rule,
       .stage = Stage::files,
       .summary = "Weights are empty placeholders.",
       .explanation =
@@ -65,7 +66,7 @@ Rule rule() {
           "rank, and `save_pretrained(state_dict=...)` on the main process only; with Trainer, set "
           "`stage3_gather_16bit_weights_on_model_save` and call `trainer.save_model()` on every rank.",
       .repair =
-          "If the folder holds a complete set, or the rank files, the placeholders are set aside in its favour. "
+          "If the folder holds a complete set, or the rank files, the placeholders are moved to the backup folder. "
           "Otherwise the values are not here, and there is no repair.",
       .messages = {"Trying to set a tensor of shape torch.Size([0])", "copying a param with shape torch.Size([0])",
                    "ckpt: torch.Size([0])", "'weight' must be 2-D"},

@@ -1,10 +1,11 @@
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/comparisons.hpp"
+#include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::cast_overflow {
 namespace {
 
 // Reading a value that overflows throws a DataFault under this rule's name.
-void check(const Context& context, Findings& /*findings*/) { static_cast<void>(context.surveys()); }
+void check(const Context& context, Findings& /*findings*/) { surveys_of(context); }
 
 }  // namespace
 
@@ -20,6 +21,7 @@ Rule rule() {
           "The config or `--dtype` asks for float16 for a model that was trained with a wider range. Pass "
           "`--dtype bfloat16` or `--dtype float32`.",
       .check = check,
+      .reports = ThrownFault{DataFault::Kind::overflow, "pass --dtype float32 or --dtype bfloat16"},
   };
 }
 

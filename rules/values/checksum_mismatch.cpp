@@ -1,5 +1,7 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/io/checksum.hpp"
+#include "base/checksum.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/comparisons.hpp"
+#include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::checksum_mismatch {
 namespace {
@@ -10,34 +12,33 @@ void report_digest(const Context& context, const std::string& name, const std::s
   if (known == context.checkpoint.digests.end() || found.empty() || found == known->second.sha256) return;
   const KnownDigest& digest = known->second;
   Finding& finding = findings.add(digest.may_be_outdated ? Severity::warning : severity, name,
-                                  "{} does not have the SHA-256 of {}", name, digest.source);
+                                  "{} does not have the SHA-256 of {}", name, digest.origin);
   finding.details = {"recorded: " + digest.sha256, "found:    " + found};
   finding.help = digest.may_be_outdated
                      ? "that is expected if you saved or repaired it since git add; otherwise fetch it again"
                      : "download it again";
 }
 
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet& set : context.checkpoint.sets) {
-    for (const WeightFile& file : set.files) {
-      const auto survey = context.surveys().find(&file);
-      if (survey == context.surveys().end()) continue;
-      report_digest(context, file.name, survey->second.sha256, context.severity_of_damage(set), findings);
-      const std::vector<StoragePtr>& failing = survey->second.failing_crc;
-      if (failing.empty()) continue;
-      Finding& finding =
-          findings.add(context.severity_of_damage(set), file.name, "{} no longer has the CRC it was saved with",
-                       failing[0]->file == file.file ? file.name : failing[0]->file->path());
-      for (const Tensor& tensor : file.tensors) {
-        if (std::any_of(tensor.pieces.begin(), tensor.pieces.end(),
-                        [&](const Piece& piece) { return contains(failing, piece.storage); }))
-          finding.tensors.push_back(tensor.name);
-      }
-      if (!finding.tensors.empty())
-        finding.details.push_back("Some value has changed in " + summarize_names(finding.tensors));
-      finding.help = "copy or download it again; converting it would erase the evidence";
-    }
+void check_weights(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
+                   Findings& findings) {
+  report_digest(context, file.name, survey.sha256, severity_of_damage(context, set), findings);
+  const std::vector<StoragePtr>& failing = survey.failing_crc;
+  if (failing.empty()) return;
+  Finding& finding =
+      findings.add(severity_of_damage(context, set), file.name, "{} no longer has the CRC it was saved with",
+                   failing[0]->file == file.file ? file.name : failing[0]->file->path());
+  for (const Tensor& tensor : file.tensors) {
+    if (std::any_of(tensor.pieces.begin(), tensor.pieces.end(),
+                    [&](const Piece& piece) { return contains(failing, piece.storage); }))
+      finding.tensors.push_back(tensor.name);
   }
+  if (!finding.tensors.empty())
+    finding.details.push_back("Some value has changed in " + summarize_names(finding.tensors));
+  finding.help = "copy or download it again; converting it would erase the evidence";
+}
+
+void check(const Context& context, Findings& findings) {
+  on_values(check_weights)(context, findings);
   for (const WeightFile& file : context.checkpoint.other_pickles) {
     if (file.file && file.defects.empty() && context.checkpoint.digests.contains(file.name))
       report_digest(context, file.name, sha256_of(*file.file), Severity::warning, findings);
@@ -59,6 +60,7 @@ Rule rule() {
       .cause = "A failing disk, faulty memory, or a damaged transfer. Copy or download the file again.",
       .messages = {"Bad CRC-32", "Consistency check failed"},
       .check = check,
+      .reports = ThrownFault{DataFault::Kind::wrong_checksum, "copy or download the file again"},
   };
 }
 

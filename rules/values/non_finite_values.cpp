@@ -1,5 +1,7 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/comparisons.hpp"
+#include "engine/rule.hpp"
+#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules::non_finite_values {
 namespace {
@@ -11,7 +13,8 @@ std::string position_of(const Tensor& tensor, std::uint64_t element) {
   return shape_text(position);
 }
 
-void check_file(const WeightFile& file, const FileSurvey& survey, Severity severity, Findings& findings) {
+void check(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
+           Findings& findings) {
   Finding* finding = nullptr;
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;
@@ -21,7 +24,7 @@ void check_file(const WeightFile& file, const FileSurvey& survey, Severity sever
     if (found.nan_count == 0 && (found.infinity_count == 0 || name_tables().may_hold_infinity.match(tensor.name)))
       continue;
     if (findings.ignores(tensor.name)) continue;
-    if (finding == nullptr) finding = &findings.add(severity, file.name, "");
+    if (finding == nullptr) finding = &findings.add(severity_of_damage(context, set), file.name, "");
     nans += found.nan_count;
     infinities += found.infinity_count;
     finding->tensors.push_back(tensor.name);
@@ -34,15 +37,6 @@ void check_file(const WeightFile& file, const FileSurvey& survey, Severity sever
   if (finding == nullptr) return;
   finding->message = fmt::format("{} holds {} NaN and {} infinite values, in {}", file.name, with_commas(nans),
                                  with_commas(infinities), count_of(finding->tensors.size(), "tensor"));
-}
-
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet& set : context.checkpoint.sets) {
-    for (const WeightFile& file : set.files) {
-      if (context.surveys().contains(&file))
-        check_file(file, context.surveys().at(&file), context.severity_of_damage(set), findings);
-    }
-  }
 }
 
 }  // namespace
@@ -59,7 +53,7 @@ Rule rule() {
           "Training diverged, or a cast to float16 overflowed. Go back to an earlier checkpoint, or cast from the "
           "float32 weights to bfloat16.",
       .messages = {"probability tensor contains either `inf`, `nan`"},
-      .check = check,
+      .check = on_values(check),
   };
 }
 

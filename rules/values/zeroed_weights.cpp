@@ -1,6 +1,8 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/values/compare.hpp"
+#include "engine/affected_loaders.hpp"
+#include "engine/comparisons.hpp"
+#include "engine/rule.hpp"
+#include "loaders/name_tables.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::zeroed_weights {
 namespace {
@@ -82,29 +84,24 @@ void check_adapter(const WeightFile& file, Findings& findings) {
         .tensors = zero;
 }
 
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet& set : context.checkpoint.sets) {
-    for (const WeightFile& file : set.files) {
-      if (!context.surveys().contains(&file)) continue;
-      const FileSurvey& survey = context.surveys().at(&file);
-      std::uint64_t size = 0;
-      Strings names;
-      for (const Stretch& stretch : find_damage(file, survey)) {
-        size += stretch.size;
-        names.insert(names.end(), stretch.tensors.begin(), stretch.tensors.end());
-      }
-      if (size == 0) {
-        if (set.family == Family::adapter) check_adapter(file, findings);
-        continue;
-      }
-      names.erase(std::unique(names.begin(), names.end()), names.end());
-      Finding& finding = findings.add(context.severity_of_damage(set), file.name,
-                                      "{} holds {} of zeros in place of weights", file.name, human_size(size));
-      finding.details.push_back(summarize_names(names));
-      finding.tensors = std::move(names);
-      finding.help = "a download or copy reserved the space and did not finish; fetch the file again";
-    }
+void check(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
+           Findings& findings) {
+  std::uint64_t size = 0;
+  Strings names;
+  for (const Stretch& stretch : find_damage(file, survey)) {
+    size += stretch.size;
+    names.insert(names.end(), stretch.tensors.begin(), stretch.tensors.end());
   }
+  if (size == 0) {
+    if (set.library == Library::peft) check_adapter(file, findings);
+    return;
+  }
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  Finding& finding = findings.add(severity_of_damage(context, set), file.name,
+                                  "{} holds {} of zeros in place of weights", file.name, human_size(size));
+  finding.details.push_back(summarize_names(names));
+  finding.tensors = std::move(names);
+  finding.help = "a download or copy reserved the space and did not finish; fetch the file again";
 }
 
 }  // namespace
@@ -123,7 +120,7 @@ Rule rule() {
       .cause =
           "Download the file again. For an adapter: it was saved before the first step, or its parameters were "
           "not in the optimizer.",
-      .check = check,
+      .check = on_values(check),
       .shows_during_save = true,
   };
 }

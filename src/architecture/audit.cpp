@@ -1,4 +1,4 @@
-#include "ckpt_doctor/architecture/audit.hpp"
+#include "architecture/audit.hpp"
 
 #include <fmt/format.h>
 
@@ -8,10 +8,10 @@
 #include <set>
 #include <utility>
 
-#include "ckpt_doctor/architecture/comparison.hpp"
-#include "ckpt_doctor/architecture/renames.hpp"
-#include "ckpt_doctor/architecture/table.hpp"
-#include "ckpt_doctor/io/text.hpp"
+#include "architecture/comparison.hpp"
+#include "architecture/renames.hpp"
+#include "architecture/table.hpp"
+#include "base/text.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -37,7 +37,7 @@ bool is_switched_on(const nlohmann::json& config, const char* key) {
 
 std::size_t fault_count(const Audit& result) {
   if (!result.undecided.empty()) return std::numeric_limits<std::size_t>::max();
-  return result.missing.size() + result.misshapen.size() + result.stranger_count() + (result.bare_body ? 1 : 0);
+  return result.missing.size() + result.misshapen.size() + result.unexpected_count() + (result.bare_body ? 1 : 0);
 }
 
 bool names_remote_model(const nlohmann::json& config) {
@@ -66,38 +66,38 @@ std::string reason_for_doubt(const nlohmann::json& config, Release release, std:
 }
 
 // Renaming costs a regular expression for each name, so it is tried only on names that were left over.
-Audit compare_as_loaded(Subject& subject, Release release, std::string_view class_name) {
-  Audit result = compare(subject, release, class_name);
+Audit compare_as_loaded(AuditInput& input, Release release, std::string_view class_name) {
+  Audit result = compare(input, release, class_name);
   if (!is_version_5(release) || result.missing.empty()) return result;
   const LoadRenames renames(release, class_name);
   std::set<std::size_t> left_over;
   for (const Unexpected& extra : result.unexpected) left_over.insert(extra.stored);
   // A name outside the layers, such as hc_head_scale, may have passed for a quantizer's.
-  for (std::size_t stored = 0; stored < subject.tensors.size(); ++stored) {
-    if (subject.tensors[stored].name.find_first_of("0123456789") == std::string_view::npos) left_over.insert(stored);
+  for (std::size_t stored = 0; stored < input.tensors.size(); ++stored) {
+    if (input.tensors[stored].name.find_first_of("0123456789") == std::string_view::npos) left_over.insert(stored);
   }
   std::vector<std::pair<std::string, std::size_t>> aliases;
   for (const std::size_t stored : left_over) {
-    const std::string_view name = subject.tensors[stored].name;
+    const std::string_view name = input.tensors[stored].name;
     if (std::string alias = renames.apply(std::string(name)); alias != name)
       aliases.emplace_back(std::move(alias), stored);
   }
   if (aliases.empty()) return result;
-  Subject renamed{subject.config, subject.tensors, StoredNames(subject.tensors)};
+  AuditInput renamed{input.config, input.tensors, StoredNames(input.tensors)};
   renamed.names.add_aliases(std::move(aliases));
   return compare(renamed, release, class_name);
 }
 
-Audit audit_class(Subject& subject, Release release, std::string_view class_name) {
+Audit audit_class(AuditInput& input, Release release, std::string_view class_name) {
   try {
-    Audit result = compare_as_loaded(subject, release, class_name);
-    std::string doubt = fault_count(result) == 0 ? "" : reason_for_doubt(subject.config, release, class_name);
+    Audit result = compare_as_loaded(input, release, class_name);
+    std::string doubt = fault_count(result) == 0 ? "" : reason_for_doubt(input.config, release, class_name);
     if (!doubt.empty()) return undecided_audit(class_name, std::move(doubt));
     result.class_name = class_name;
     return result;
   } catch (const Oversized& error) {
     Audit result = undecided_audit(class_name, error.what());
-    result.is_oversized = reason_for_doubt(subject.config, release, class_name).empty();
+    result.is_oversized = reason_for_doubt(input.config, release, class_name).empty();
     return result;
   } catch (const Undecidable& error) {
     return undecided_audit(class_name, error.what());
@@ -109,17 +109,17 @@ std::vector<std::string_view> classes_in(Release release, std::string_view model
   return type && !type->at(0)[1].empty() ? split(type->at(0)[1], ' ') : std::vector<std::string_view>();
 }
 
-Audit audit_release(Subject& subject, Release release) {
-  const auto named = subject.config.find("architectures");
-  if (named != subject.config.end() && !named->empty()) {
+Audit audit_release(AuditInput& input, Release release) {
+  const auto named = input.config.find("architectures");
+  if (named != input.config.end() && !named->empty()) {
     if (!named->is_array() || !named->front().is_string()) {
       return undecided_audit("", "architectures is not a list of class names");
     }
-    return audit_class(subject, release, named->front().get_ref<const std::string&>());
+    return audit_class(input, release, named->front().get_ref<const std::string&>());
   }
   std::optional<Audit> best;
-  for (const std::string_view class_name : classes_in(release, text_field(subject.config, "model_type"))) {
-    Audit result = audit_class(subject, release, class_name);
+  for (const std::string_view class_name : classes_in(release, text_field(input.config, "model_type"))) {
+    Audit result = audit_class(input, release, class_name);
     if (!best || fault_count(result) < fault_count(*best) ||
         (fault_count(result) == fault_count(*best) && result.matched > best->matched)) {
       best = std::move(result);
@@ -138,22 +138,22 @@ std::optional<std::pair<std::uint64_t, std::uint64_t>> writer_of(const nlohmann:
 
 }  // namespace
 
-std::size_t Audit::stranger_count() const {
+std::size_t Audit::unexpected_count() const {
   return static_cast<std::size_t>(std::count_if(unexpected.begin(), unexpected.end(),
                                                 [](const Unexpected& tensor) { return !tensor.skipped_by_loader; }));
 }
 
 Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version) {
   if (!config.is_object()) return undecided_audit("", "the config is not a JSON object");
-  Subject subject{config, tensors, StoredNames(tensors)};
+  AuditInput input{config, tensors, StoredNames(tensors)};
   const bool is_5 = version == Version::transformers5;
-  Audit result = audit_release(subject, is_5 ? Release::v5_27 : Release::v4_57);
+  Audit result = audit_release(input, is_5 ? Release::v5_27 : Release::v4_57);
   const auto writer = writer_of(config);
   const bool is_older = writer && (is_5 ? writer->first == 5 && writer->second < 27
                                         : writer->first < 4 || (writer->first == 4 && writer->second < 57));
   if (fault_count(result) == 0 || !is_older) return result;
   // Classes change within a version, and a checkpoint is right if it suits the release that wrote it.
-  Audit older = audit_release(subject, is_5 ? Release::v5_17 : Release::v4_39);
+  Audit older = audit_release(input, is_5 ? Release::v5_17 : Release::v4_39);
   return fault_count(older) < fault_count(result) ? older : result;
 }
 

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/architecture/comparison.hpp"
+#include "architecture/comparison.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -7,10 +7,10 @@
 #include <unordered_set>
 #include <utility>
 
-#include "ckpt_doctor/architecture/needs.hpp"
-#include "ckpt_doctor/architecture/quantization.hpp"
-#include "ckpt_doctor/architecture/skipped.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "architecture/needs.hpp"
+#include "architecture/quantization.hpp"
+#include "architecture/skipped.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -52,13 +52,12 @@ std::string module_pattern(std::string_view name) {
 
 class Comparison : public NeedsVisitor {
  public:
-  Comparison(Subject& subject, Release release)
-      : subject_(subject), release_(release), is_taken_(subject.tensors.size()) {}
+  Comparison(AuditInput& input, Release release) : input_(input), release_(release), is_taken_(input.tensors.size()) {}
 
   void begin(std::string_view base_prefix, bool model_has_prefix) override {
     if (base_prefix.empty()) return;
     prefix_ = std::string(base_prefix) + '.';
-    const bool stored_has_prefix = subject_.names.any_starts_with(prefix_);
+    const bool stored_has_prefix = input_.names.any_starts_with(prefix_);
     // Version 4 decides once for the whole checkpoint, version 5 for each name.
     lacks_prefix_ = model_has_prefix && !stored_has_prefix;
     may_lack_prefix_ = lacks_prefix_ || is_version_5(release_);
@@ -72,24 +71,24 @@ class Comparison : public NeedsVisitor {
   void tensor(const NeededTensor& needed) override {
     std::optional<std::size_t> misshapen;
     std::optional<std::size_t> stored = locate(needed.names, [&](std::string_view name) -> std::optional<std::size_t> {
-      const auto found = subject_.names.find(name);
-      if (!found || !needed.shape || has_shape(subject_.tensors[*found], *needed.shape)) return found;
+      const auto found = input_.names.find(name);
+      if (!found || !needed.shape || has_shape(input_.tensors[*found], *needed.shape)) return found;
       if (!misshapen) misshapen = found;
       return std::nullopt;
     });
     if (stored) {
-      const StoredTensor& tensor = subject_.tensors[*stored];
+      const StoredTensor& tensor = input_.tensors[*stored];
       audit_.has_packed_weights |= !tensor.is_plain_float && tensor.shape.size() > 1 && tensor.name.ends_with("weight");
       take(*stored, is_wholly_known(needed.shape));
     } else if ((stored = misshapen)) {
       take_misshapen(*stored, *needed.shape);
-    } else if ((stored = locate(needed.names, [&](auto name) { return find_packed_form(subject_.names, name); }))) {
+    } else if ((stored = locate(needed.names, [&](auto name) { return find_packed_form(input_.names, name); }))) {
       take_packed(*stored);
     }
     if (stored && lacks_prefix_ && !needed.names.back().starts_with(prefix_)) heads_.push_back(*stored);
     if (!needed.is_repeated) {
       singles_[needed.names.back()] = {stored,
-                                       stored ? std::string(subject_.tensors[*stored].name) : spell(needed.names)};
+                                       stored ? std::string(input_.tensors[*stored].name) : spell(needed.names)};
     }
     if (!stored && needed.is_required) add_missing(needed);
     lacks_repeated_optional_ |= !stored && !needed.is_required && needed.is_repeated;
@@ -101,7 +100,7 @@ class Comparison : public NeedsVisitor {
     sort_out_the_rest(needs);
     if (!is_version_5(release_)) note_bare_body();
     if (audit_.has_packed_weights) excuse_repacked_blocks();
-    if (audit_.stranger_count() > 0 && !audit_.missing.empty()) {
+    if (audit_.unexpected_count() > 0 && !audit_.missing.empty()) {
       if (needs.has_swapped_model) throw Undecidable("the names of an unusual nested model were not verified");
       if (is_mlx_) throw Undecidable("MLX stores this model under names of its own");
     }
@@ -123,7 +122,7 @@ class Comparison : public NeedsVisitor {
     for (const std::string& name : names) {
       if (may_lack_prefix_ && name.starts_with(prefix_)) {
         if (const auto found = find(std::string_view(name).substr(prefix_.size()))) {
-          bare_modules_.insert(first_segment(subject_.tensors[*found].name));
+          bare_modules_.insert(first_segment(input_.tensors[*found].name));
           return found;
         }
       }
@@ -137,13 +136,13 @@ class Comparison : public NeedsVisitor {
   }
 
   std::optional<std::size_t> find_any_form(std::string_view name) const {
-    const auto found = subject_.names.find(name);
-    return found ? found : find_packed_form(subject_.names, name);
+    const auto found = input_.names.find(name);
+    return found ? found : find_packed_form(input_.names, name);
   }
 
   std::string spell(Spellings names) {
-    const std::string& name = subject_.names.likeliest(names);
-    if (lacks_prefix_ && name.starts_with(prefix_) && !subject_.tensors.empty()) return name.substr(prefix_.size());
+    const std::string& name = input_.names.likeliest(names);
+    if (lacks_prefix_ && name.starts_with(prefix_) && !input_.tensors.empty()) return name.substr(prefix_.size());
     return 2 * with_extra_prefix_ > audit_.matched ? prefix_ + name : name;
   }
 
@@ -162,9 +161,9 @@ class Comparison : public NeedsVisitor {
   }
 
   void take_misshapen(std::size_t stored, const List& shape) {
-    const StoredTensor& tensor = subject_.tensors[stored];
+    const StoredTensor& tensor = input_.tensors[stored];
     const bool is_packed = (is_quantized_ && !tensor.is_plain_float) || (is_mlx_ && shape.size() > 2) ||
-                           has_scales(subject_.names, tensor.name);
+                           has_scales(input_.names, tensor.name);
     if (is_packed && shape.size() > 1) return take_packed(stored);
     const bool can_be_stated = is_wholly_known(&shape) || shape.size() == tensor.shape.size();
     if (!take(stored, can_be_stated) || !can_be_stated) return;
@@ -215,9 +214,8 @@ class Comparison : public NeedsVisitor {
 
   // A name that the body has too is taken for the body's.
   void note_bare_body() {
-    std::erase_if(heads_, [&](std::size_t stored) {
-      return bare_modules_.contains(first_segment(subject_.tensors[stored].name));
-    });
+    std::erase_if(
+        heads_, [&](std::size_t stored) { return bare_modules_.contains(first_segment(input_.tensors[stored].name)); });
     if (!bare_modules_.empty() && !heads_.empty())
       audit_.bare_body = {prefix_, {bare_modules_.begin(), bare_modules_.end()}, heads_};
   }
@@ -225,10 +223,10 @@ class Comparison : public NeedsVisitor {
   void sort_out_the_rest(const Needs& needs) {
     const NameSet opaque(needs.opaque_modules.begin(), needs.opaque_modules.end());
     NameSet packed_modules;
-    for (const std::size_t stored : packed_) packed_modules.insert(owner_of(subject_.tensors[stored].name));
+    for (const std::size_t stored : packed_) packed_modules.insert(owner_of(input_.tensors[stored].name));
     for (std::size_t stored = 0; stored < is_taken_.size(); ++stored) {
       if (is_taken_[stored]) continue;
-      const std::string_view name = subject_.tensors[stored].name;
+      const std::string_view name = input_.tensors[stored].name;
       const auto in_any_form = [&](auto test) {
         return test(name) || (may_lack_prefix_ && test(std::string_view(prefix_ + std::string(name)))) ||
                (may_have_extra_prefix_ && name.starts_with(prefix_) && test(name.substr(prefix_.size())));
@@ -242,7 +240,7 @@ class Comparison : public NeedsVisitor {
         if (lacks_prefix_ && !is_admitted(name)) bare_modules_.insert(first_segment(name));
         take(stored, false);
       } else {
-        const bool is_skipped = is_always_skipped(name, subject_.config) ||
+        const bool is_skipped = is_always_skipped(name, input_.config) ||
                                 in_any_form([&](auto form) { return matches_any(needs.ignored, form); });
         audit_.unexpected.push_back({stored, is_skipped});
       }
@@ -260,7 +258,7 @@ class Comparison : public NeedsVisitor {
     }
     NameSet repacked;
     for (const Unexpected& stranger : audit_.unexpected) {
-      const StoredTensor& tensor = subject_.tensors[stranger.stored];
+      const StoredTensor& tensor = input_.tensors[stranger.stored];
       if (!tensor.is_plain_float && incomplete.contains(block_of(tensor.name)) &&
           !missing_modules.contains(module_pattern(tensor.name))) {
         repacked.insert(block_of(tensor.name));
@@ -268,14 +266,14 @@ class Comparison : public NeedsVisitor {
     }
     std::erase_if(audit_.missing, [&](const Missing& missing) { return repacked.contains(block_of(missing.name)); });
     std::erase_if(audit_.unexpected, [&](const Unexpected& stranger) {
-      return repacked.contains(block_of(subject_.tensors[stranger.stored].name)) && take(stranger.stored, false);
+      return repacked.contains(block_of(input_.tensors[stranger.stored].name)) && take(stranger.stored, false);
     });
   }
 
-  Subject& subject_;
+  AuditInput& input_;
   Release release_;
-  bool is_quantized_ = declares_quantization(subject_.config);
-  bool is_mlx_ = declares_mlx_quantization(subject_.config);
+  bool is_quantized_ = declares_quantization(input_.config);
+  bool is_mlx_ = declares_mlx_quantization(input_.config);
   std::string prefix_;
   bool lacks_prefix_ = false;
   bool may_lack_prefix_ = false;
@@ -293,9 +291,9 @@ class Comparison : public NeedsVisitor {
 
 }  // namespace
 
-Audit compare(Subject& subject, Release release, std::string_view class_name) {
-  Comparison comparison(subject, release);
-  return comparison.finish(list_needs(release, class_name, subject.config, comparison));
+Audit compare(AuditInput& input, Release release, std::string_view class_name) {
+  Comparison comparison(input, release);
+  return comparison.finish(list_needs(release, class_name, input.config, comparison));
 }
 
 }  // namespace ckpt_doctor::architecture

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/architecture/evaluator.hpp"
+#include "architecture/evaluator.hpp"
 
 #include <fmt/format.h>
 
@@ -160,7 +160,7 @@ Value Evaluator::combine(const Expression& expression, const List& arguments) {
       if (const auto type = find_record(release_, "type", arguments[0].text())) return {type->at(0)[0]};
       arguments[0].reject("a model type that transformers knows");
     default:
-      throw Undecidable("the table has a step where a value belongs");
+      throw BrokenTable("the table has a step where a value belongs");
   }
 }
 

@@ -1,11 +1,11 @@
-#include "ckpt_doctor/architecture/expression.hpp"
+#include "architecture/expression.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
 
-#include "ckpt_doctor/architecture/table.hpp"
+#include "architecture/table.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -31,7 +31,7 @@ constexpr Form special_forms[] = {
 };
 
 [[noreturn]] void reject_syntax(std::string_view text) {
-  throw Undecidable(fmt::format("the table has a malformed expression at '{}'", text));
+  throw BrokenTable(fmt::format("the table has a malformed expression at '{}'", text));
 }
 
 std::string_view take_word(std::string_view& text) {

@@ -4,8 +4,8 @@
 #include <limits>
 #include <string>
 
-#include "ckpt_doctor/architecture/expression.hpp"
-#include "ckpt_doctor/architecture/table.hpp"
+#include "architecture/expression.hpp"
+#include "architecture/table.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {

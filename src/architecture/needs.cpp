@@ -1,12 +1,12 @@
-#include "ckpt_doctor/architecture/needs.hpp"
+#include "architecture/needs.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "ckpt_doctor/architecture/evaluator.hpp"
-#include "ckpt_doctor/io/limits.hpp"
+#include "architecture/evaluator.hpp"
+#include "base/limits.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -16,15 +16,15 @@ constexpr auto most_tensors = static_cast<double>(limits::described_tensors.most
 constexpr std::int64_t most_rounds = 8'000'000;
 constexpr int deepest_nesting = 4;
 
-// A family of tensors whose names differ only in their indices.
-struct Family {
+// Tensors whose names differ only in their indices.
+struct TensorGroup {
   std::string_view kind;
   std::vector<std::string> templates;
   const Expression* shape = nullptr;
   std::vector<const Expression*> steps;
   std::vector<const Expression*> holes;
   std::string_view auto_class;
-  std::vector<Family> pieces;
+  std::vector<TensorGroup> pieces;
   std::vector<std::string> names;  // the templates as last filled, kept for their capacity
 };
 
@@ -59,12 +59,12 @@ class NeedsLister {
     const Record entry = class_entry(class_name);
     const std::string base_prefix(entry[0][2]);
     const std::string root[] = {""};
-    std::vector<Family> families = read_families(entry, root);
-    visitor_.begin(entry[0][2], std::any_of(families.begin(), families.end(), [&](const Family& family) {
-                     return (family.templates.back() + '.').starts_with(base_prefix + '.');
+    std::vector<TensorGroup> groups = read_groups(entry, root);
+    visitor_.begin(entry[0][2], std::any_of(groups.begin(), groups.end(), [&](const TensorGroup& group) {
+                     return (group.templates.back() + '.').starts_with(base_prefix + '.');
                    }));
     needs_.config_class = entry[0][1];
-    list_model(entry, families, root, evaluator_.load(needs_.config_class, json));
+    list_model(entry, groups, root, evaluator_.load(needs_.config_class, json));
     return std::move(needs_);
   }
 
@@ -77,11 +77,11 @@ class NeedsLister {
     return std::move(*entry);
   }
 
-  std::vector<Family> read_families(const Record& entry, Spellings owners) {
-    std::vector<Family> families;
+  std::vector<TensorGroup> read_groups(const Record& entry, Spellings owners) {
+    std::vector<TensorGroup> groups;
     for (const Row& use : entry) {
       if (use[0] != "use") continue;
-      Family within;
+      TensorGroup within;
       for (const Row& row : shared_record(use[1])) {
         if (row[0] == "within") {
           within.steps = parser_.parse_all(row[1]);
@@ -89,22 +89,22 @@ class NeedsLister {
           continue;
         }
         const bool is_piece = row[0] == "piece";
-        Family& family = (is_piece ? families.back().pieces : families).emplace_back();
-        family.kind = row[0];
-        family.templates = compose_names(owners, use[2], row[1]);
-        family.shape = row[2].empty() ? nullptr : &parser_.parse(row[2]);
-        family.steps = is_piece ? parser_.parse_all(row[3]) : within.steps;
-        family.holes = is_piece ? parser_.parse_all(row[4]) : within.holes;
-        family.auto_class = row[3];
+        TensorGroup& group = (is_piece ? groups.back().pieces : groups).emplace_back();
+        group.kind = row[0];
+        group.templates = compose_names(owners, use[2], row[1]);
+        group.shape = row[2].empty() ? nullptr : &parser_.parse(row[2]);
+        group.steps = is_piece ? parser_.parse_all(row[3]) : within.steps;
+        group.holes = is_piece ? parser_.parse_all(row[4]) : within.holes;
+        group.auto_class = row[3];
       }
     }
-    return families;
+    return groups;
   }
 
-  void list_model(const Record& entry, std::vector<Family>& families, Spellings owners, Config& config) {
-    for (const Family& family : families) estimated_ += family.kind == "opaque" ? 0 : estimate(family, config);
+  void list_model(const Record& entry, std::vector<TensorGroup>& groups, Spellings owners, Config& config) {
+    for (const TensorGroup& group : groups) estimated_ += group.kind == "opaque" ? 0 : estimate(group, config);
     if (estimated_ > most_tensors) reject_size();
-    for (Family& family : families) expand(family, config, 0, 0, family.kind != "optional");
+    for (TensorGroup& group : groups) expand(group, config, 0, 0, group.kind != "optional");
 
     const std::string owner = owners.back().empty() ? "" : owners.back() + '.';
     const std::string_view anywhere = owner.empty() ? "" : "*";
@@ -125,10 +125,10 @@ class NeedsLister {
     }
   }
 
-  // About how many tensors a family has, found without running its loops, so that an absurd config fails at once.
-  double estimate(const Family& family, Config& config) {
+  // About how many tensors a group has, found without running its loops, so that an absurd config fails at once.
+  double estimate(const TensorGroup& group, Config& config) {
     double count = 1;
-    for (const Expression* step : family.steps) {
+    for (const Expression* step : group.steps) {
       if (step->free_variables != 0) continue;
       try {
         const Value value = evaluator_.evaluate(*step->arguments[0], config);
@@ -140,15 +140,15 @@ class NeedsLister {
       if (count == 0) return 0;
     }
     double pieces = 0;
-    for (const Family& piece : family.pieces) pieces += estimate(piece, config);
+    for (const TensorGroup& piece : group.pieces) pieces += estimate(piece, config);
     return count * std::max(pieces, 1.0);
   }
 
-  void expand(Family& family, Config& config, std::size_t step, std::size_t level, bool is_required) {
-    if (step == family.steps.size()) return emit(family, config, level, is_required);
-    const Value value = evaluator_.evaluate(*family.steps[step]->arguments[0], config);
-    if (family.steps[step]->kind == Expression::Kind::condition_step) {
-      if (evaluator_.is_true(value)) expand(family, config, step + 1, level, is_required && !value.is<Unknown>());
+  void expand(TensorGroup& group, Config& config, std::size_t step, std::size_t level, bool is_required) {
+    if (step == group.steps.size()) return emit(group, config, level, is_required);
+    const Value value = evaluator_.evaluate(*group.steps[step]->arguments[0], config);
+    if (group.steps[step]->kind == Expression::Kind::condition_step) {
+      if (evaluator_.is_true(value)) expand(group, config, step + 1, level, is_required && !value.is<Unknown>());
       return;
     }
     const std::int64_t rounds = std::clamp<std::int64_t>(value.integer(), 0, most_rounds + 1);
@@ -156,34 +156,34 @@ class NeedsLister {
     if ((rounds_ += rounds) > most_rounds) reject_size();
     for (std::int64_t round = 0; round < rounds; ++round) {
       evaluator_.variables().at(level) = {round};
-      expand(family, config, step + 1, level + 1, is_required);
+      expand(group, config, step + 1, level + 1, is_required);
     }
   }
 
-  void emit(Family& family, Config& config, std::size_t level, bool is_required) {
+  void emit(TensorGroup& group, Config& config, std::size_t level, bool is_required) {
     if (++listed_ > most_tensors) reject_size();
-    fill_names(family, config);
-    if (family.kind == "opaque") {
-      needs_.opaque_modules.insert(needs_.opaque_modules.end(), family.names.begin(), family.names.end());
-    } else if (family.kind == "delegate") {
-      delegate(family, evaluator_.evaluate(*family.shape, config).config());
-    } else if (family.pieces.empty() || visitor_.expects_whole(family.names)) {
-      visitor_.tensor({family.names, shape_of(family, config), is_required, level > 0});
+    fill_names(group, config);
+    if (group.kind == "opaque") {
+      needs_.opaque_modules.insert(needs_.opaque_modules.end(), group.names.begin(), group.names.end());
+    } else if (group.kind == "delegate") {
+      delegate(group, evaluator_.evaluate(*group.shape, config).config());
+    } else if (group.pieces.empty() || visitor_.expects_whole(group.names)) {
+      visitor_.tensor({group.names, shape_of(group, config), is_required, level > 0});
     } else {
-      for (Family& piece : family.pieces) expand(piece, config, 0, level, is_required);
+      for (TensorGroup& piece : group.pieces) expand(piece, config, 0, level, is_required);
     }
   }
 
-  void fill_names(Family& family, Config& config) {
-    family.names.resize(family.templates.size());
-    for (std::size_t slot = 0; slot < family.names.size(); ++slot) {
-      std::string& name = family.names[slot];
-      std::string_view rest = family.templates[slot];
+  void fill_names(TensorGroup& group, Config& config) {
+    group.names.resize(group.templates.size());
+    for (std::size_t slot = 0; slot < group.names.size(); ++slot) {
+      std::string& name = group.names[slot];
+      std::string_view rest = group.templates[slot];
       name.clear();
       for (std::size_t brace = rest.find('{'); brace != std::string_view::npos; brace = rest.find('{')) {
         // A template has at most ten holes, so each is three characters long.
         const Value hole =
-            evaluator_.evaluate(*family.holes.at(static_cast<std::size_t>(rest[brace + 1] - '0')), config);
+            evaluator_.evaluate(*group.holes.at(static_cast<std::size_t>(rest[brace + 1] - '0')), config);
         name.append(rest.substr(0, brace));
         if (hole.is<std::string_view>()) {
           if (hole.text().size() > rest.size() + 256) hole.reject("a usable name");
@@ -198,8 +198,8 @@ class NeedsLister {
     }
   }
 
-  const List* shape_of(const Family& family, Config& config) {
-    const Value shape = evaluator_.evaluate(*family.shape, config);
+  const List* shape_of(const TensorGroup& group, Config& config) {
+    const Value shape = evaluator_.evaluate(*group.shape, config);
     if (shape.is<Unknown>()) return nullptr;
     if (shape.list().size() > limits::tensor_rank.most) shape.reject("a shape");
     for (const Value& axis : shape.list()) {
@@ -208,18 +208,18 @@ class NeedsLister {
     return &shape.list();
   }
 
-  void delegate(const Family& family, Config& nested) {
+  void delegate(const TensorGroup& group, Config& nested) {
     const Record& rows = nested.schema->rows;
     const auto model = std::find_if(rows.begin(), rows.end(),
-                                    [&](const Row& row) { return row[0] == "auto" && row[1] == family.auto_class; });
+                                    [&](const Row& row) { return row[0] == "auto" && row[1] == group.auto_class; });
     if (model == rows.end() || ++depth_ > deepest_nesting) {
       throw Undecidable(fmt::format("the table has no model for the nested {}", nested.schema->class_name));
     }
     needs_.has_swapped_model = true;
     const Evaluator::Variables outer = evaluator_.variables();
     const Record entry = class_entry((*model)[2]);
-    std::vector<Family> families = read_families(entry, family.names);
-    list_model(entry, families, family.names, nested);
+    std::vector<TensorGroup> groups = read_groups(entry, group.names);
+    list_model(entry, groups, group.names, nested);
     evaluator_.variables() = outer;
     --depth_;
   }

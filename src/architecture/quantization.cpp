@@ -1,56 +1,41 @@
-#include "ckpt_doctor/architecture/quantization.hpp"
+#include "architecture/quantization.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 
-#include "ckpt_doctor/model/names.hpp"
+#include "formats/json.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
 
-// What follows a module's name, or the name of a tensor of fused experts.
-constexpr std::string_view packed_endings[] = {
-    ".qweight",        // GPTQ, AWQ
-    ".weight_packed",  // compressed-tensors
-    "_blocks",         // MXFP4
-    "_packed",         // compressed-tensors, fused experts
-    ".W_q",            // HQQ
-    ".codes",          // AQLM
-    ".B",              // Marlin
-    ".weight._data",   // quanto
-    "._weight_qdata",  // torchao
-    ".q_weight",       // EXL2
-    ".trellis",        // EXL3
-    ".compressed",     // compressed-tensors, sparse
-    ".weight._data._data",
+// From rules/data/quantizers.json. An ending follows a module's name, or the name of a tensor of fused experts.
+struct Quantizers {
+  Strings packed_endings;
+  Strings scale_endings;
+  Strings state_endings;
+  Strings config_objects;
+  Strings packing_methods;
 };
 
-constexpr std::string_view scale_endings[] = {".weight.absmax", ".SCB", ".scales", ".weight_scale",
-                                              ".weight_scale_inv"};
-
-constexpr std::string_view state_endings[] = {
-    "_scale_inv",
-    "_scale",
-    "scales",
-    "_scale_2",
-    ".qzeros",
-    "g_idx",
-    "_zero_point",
-    ".weight_shape",
-    ".biases",
-    "absmax",
-    "quant_map",
-    ".weight_format",
-    ".SCB",
-    "_scale_ub",
-    "bitsandbytes__nf4",
-    "bitsandbytes__fp4",
-};
+const Quantizers& quantizers() {
+  static const Quantizers known = [] {
+    const Json table = json::table("quantizers.json");
+    Quantizers read{{},
+                    json::find_strings(table, "/scale_endings"),
+                    json::find_strings(table, "/state_endings"),
+                    json::find_strings(table, "/config_objects"),
+                    json::find_strings(table, "/packing_methods")};
+    for (const auto& item : table.at("packed_endings").items()) read.packed_endings.push_back(item.key());
+    return read;
+  }();
+  return known;
+}
 
 std::optional<std::size_t> find_with_ending(const StoredNames& stored, std::string_view weight,
-                                            std::span<const std::string_view> endings) {
+                                            const Strings& endings) {
   std::string name(weight.ends_with(".weight") ? owner_of(weight) : weight);
   const std::size_t stem = name.size();
   for (const std::string_view ending : endings) {
@@ -60,31 +45,40 @@ std::optional<std::size_t> find_with_ending(const StoredNames& stored, std::stri
   return std::nullopt;
 }
 
-bool has_object(const nlohmann::json& config, const char* key) {
-  const auto member = config.find(key);
-  return member != config.end() && member->is_object();
+bool has_object(const Json& config, std::string_view pointer) {
+  const Json* member = json::find(config, pointer);
+  return member != nullptr && member->is_object();
 }
 
 }  // namespace
 
 bool declares_quantization(const nlohmann::json& config) {
-  return has_object(config, "quantization_config") || has_object(config, "compression_config") ||
-         declares_mlx_quantization(config) ||
-         (has_object(config, "text_config") && has_object(config["text_config"], "quantization_config"));
+  const Strings& pointers = quantizers().config_objects;
+  return std::any_of(pointers.begin(), pointers.end(),
+                     [&](const auto& pointer) { return has_object(config, pointer); });
 }
 
-bool declares_mlx_quantization(const nlohmann::json& config) { return has_object(config, "quantization"); }
+bool declares_mlx_quantization(const nlohmann::json& config) { return has_object(config, "/quantization"); }
+
+bool stores_packed_weights(std::string_view method) { return contains(quantizers().packing_methods, method); }
 
 std::optional<std::size_t> find_packed_form(const StoredNames& stored, std::string_view weight) {
-  return find_with_ending(stored, weight, packed_endings);
+  return find_with_ending(stored, weight, quantizers().packed_endings);
 }
 
 bool has_scales(const StoredNames& stored, std::string_view weight) {
-  return find_with_ending(stored, weight, scale_endings).has_value();
+  return find_with_ending(stored, weight, quantizers().scale_endings).has_value();
+}
+
+bool is_quantized(std::string_view name, DType dtype) {
+  if (is_plain_float(dtype) || info(dtype).bits > 32 || dtype == DType::boolean) return false;
+  const Strings& endings = quantizers().packed_endings;
+  return name.ends_with(".weight") ||
+         std::any_of(endings.begin(), endings.end(), [&](const auto& ending) { return name.ends_with(ending); });
 }
 
 bool is_quantizer_state(std::string_view name) {
-  return std::any_of(std::begin(state_endings), std::end(state_endings),
+  return std::any_of(quantizers().state_endings.begin(), quantizers().state_endings.end(),
                      [&](std::string_view ending) { return name.ends_with(ending); });
 }
 

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/architecture/renames.hpp"
+#include "architecture/renames.hpp"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "ckpt_doctor/architecture/skipped.hpp"
+#include "architecture/skipped.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/formats/json.hpp"
+#include "formats/json.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {

@@ -1,10 +1,10 @@
-#include "ckpt_doctor/architecture/stored_names.hpp"
+#include "architecture/stored_names.hpp"
 
 #include <algorithm>
 #include <functional>
 #include <utility>
 
-#include "ckpt_doctor/io/name_index.hpp"
+#include "base/name_index.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {

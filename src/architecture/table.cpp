@@ -1,4 +1,4 @@
-#include "ckpt_doctor/architecture/table.hpp"
+#include "architecture/table.hpp"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "ckpt_doctor/io/embedded.hpp"
+#include "base/embedded.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -60,7 +60,7 @@ std::optional<Record> find_record(Release release, std::string_view kind, std::s
 
 Record shared_record(std::string_view reference) {
   std::optional<Record> record = find_record(embedded::table("architectures/shared.txt"), reference);
-  if (!record) throw Undecidable(fmt::format("the table lacks the record {}", reference));
+  if (!record) throw BrokenTable(fmt::format("the table lacks the record {}", reference));
   return std::move(*record);
 }
 

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/architecture/value.hpp"
+#include "architecture/value.hpp"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/architecture/table.hpp"
+#include "architecture/table.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {

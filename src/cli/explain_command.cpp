@@ -1,12 +1,10 @@
 #include <istream>
 #include <ostream>
 
-#include "ckpt_doctor/cli/commands.hpp"
-#include "ckpt_doctor/cli/known_names.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/report/log_matching.hpp"
-#include "ckpt_doctor/report/rule_pages.hpp"
-#include "ckpt_doctor/rules/registry.hpp"
+#include "base/error.hpp"
+#include "base/wording.hpp"
+#include "ckpt_doctor/explain.hpp"
+#include "cli/commands.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -25,45 +23,36 @@ std::string read_log(std::istream& in) {
 
 }  // namespace
 
-ExitStatus run_explain(const Invocation& invocation, Surroundings& surroundings) {
-  const std::vector<Rule>& rules = all_rules();
+ExitStatus run_explain(const Invocation& invocation, Environment& environment) {
   if (invocation.format != "text") {
     if (!invocation.operands.empty())
       fail("--format {} prints every rule, and takes no other argument", invocation.format);
-    surroundings.out << (invocation.format == "man" ? rule_reference_as_man(rules) : rule_reference_as_markdown(rules));
+    environment.out << (invocation.format == "man" ? rule_reference_as_man() : rule_reference_as_markdown());
     return no_error_remains;
   }
   std::string text = join(invocation.operands, " ");
   if (text.empty()) {
-    surroundings.out << rule_list(rules)
-                     << "\nckpt-doctor explain RULE shows one. ckpt-doctor explain - reads a pasted error or a log.\n";
-    return no_error_remains;
-  }
-  const auto named = std::find_if(rules.begin(), rules.end(), [&](const Rule& rule) { return rule.name == text; });
-  if (named != rules.end()) {
-    surroundings.out << rule_page(*named);
+    environment.out << rule_list()
+                    << "\nckpt-doctor explain RULE shows one. ckpt-doctor explain - reads a pasted error or a log.\n";
     return no_error_remains;
   }
   const bool is_log = text == "-";
-  if (is_log && surroundings.is_input_terminal) surroundings.err << "Paste the error, then press Ctrl-D.\n";
-  if (is_log) text = read_log(surroundings.in);
-
-  const std::vector<const Rule*> found = rules_behind(text, rules);
-  if (found.empty()) {
-    if (!is_log && text.find_first_of(" \n") == std::string::npos) require_rules({text});
-    surroundings.out
+  if (is_log && environment.is_input_terminal) environment.err << "Paste the error, then press Ctrl-D.\n";
+  if (is_log) text = read_log(environment.in);
+  const Strings names = rules_behind(text);
+  // One word that is no loader's message is a rule's name, or a typo of one.
+  if (!is_log && (is_rule(text) || (names.empty() && text.find_first_of(" \n") == std::string::npos))) {
+    environment.out << rule_page(text);
+    return no_error_remains;
+  }
+  if (names.empty()) {
+    environment.out
         << "No rule lists a message in that text. To examine the folder itself, run: ckpt-doctor check PATH\n";
     return error_remains;
   }
-  Strings names;
-  for (const Rule* rule : found) names.emplace_back(rule->name);
-  surroundings.out << "That error points to " << listing(names, names.size()) << ".\n";
-  for (const Rule* rule : found) {
-    Rule shown = *rule;
-    shown.messages.clear();
-    surroundings.out << "\n" << rule_page(shown);
-  }
-  surroundings.out << "\nIf weights were written, find out which applies with: ckpt-doctor check PATH\n";
+  environment.out << "That error points to " << listing(names, names.size()) << ".\n";
+  for (const std::string& name : names) environment.out << "\n" << rule_page(name, false);
+  environment.out << "\nIf weights were written, find out which applies with: ckpt-doctor check PATH\n";
   return no_error_remains;
 }
 

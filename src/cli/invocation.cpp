@@ -1,13 +1,13 @@
-#include "ckpt_doctor/cli/invocation.hpp"
+#include "cli/invocation.hpp"
 
 #include <boost/program_options.hpp>
 #include <map>
 #include <sstream>
 
-#include "ckpt_doctor/cli/known_names.hpp"
-#include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/io/path.hpp"
-#include "ckpt_doctor/io/wording.hpp"
+#include "base/error.hpp"
+#include "base/known_names.hpp"
+#include "base/path.hpp"
+#include "base/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -41,7 +41,7 @@ po::options_description describe_flags() {
   flags.add_options()                                                                              //
       ("fix", "apply safe repairs; the originals are kept")                                        //
       ("unsafe-fixes", "with --fix: also those that rest on a stated guess")                       //
-      ("keep", one("FILE"), "of rival weight sets, keep the one with this file")                   //
+      ("keep", one("FILE"), "of two sets of weights, keep the one with this file")                 //
       ("keep-tied", "store every name of a tie, for strict load_state_dict")                       //
       ("recursive", "with --fix, undo or clean: also nested checkpoints")                          //
       ("dry-run", "with --fix: show the plan and the space it needs; write nothing")               //
@@ -92,7 +92,7 @@ void take_command(Invocation& invocation) {
     invocation.wants_help = word == "help";
     if (word != "help") invocation.command = word;
     invocation.operands.erase(invocation.operands.begin());
-  } else if (!link_status_of(word).exists() && !has(word, "/")) {
+  } else if (!local_disk().link_status(word).exists() && !has(word, "/")) {
     if (word == "fix" || word == "repair") fail("there is no command '{}'; did you mean 'check --fix'?", word);
     if (nearest(word, commands)) require_known("command or path", word, commands);
   }
@@ -112,10 +112,8 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
   for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output"}) {
     if (given.count(flag) > 0 && !invocation.fix) fail("--{} goes with --fix", flag);
   }
-  if (invocation.staged && invocation.fix)
-    fail("--staged never writes, since a hook's rollback could leave half a repair; run --fix on its own");
-  if (given.count("output") > 0 && (invocation.output.empty() || invocation.operands.size() > 1))
-    fail("--output takes a folder, and goes with one PATH");
+  if (given.count("output") > 0 && invocation.options.output.empty()) fail("--output takes a folder");
+  if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
 }
 
 }  // namespace
@@ -146,42 +144,28 @@ Invocation parse_invocation(const Strings& arguments) {
     for (const std::string_view item : split(joined, ',')) {
       if (!trim(item).empty()) items.emplace_back(trim(item));
     }
-    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{} {}", flag, shell_quote(join(items, ",")));
-    return items;
+    return is_given(flag) ? std::optional(items) : std::nullopt;
   };
   invocation.wants_help = invocation.wants_help || is_given("help");
   invocation.wants_version = is_given("version");
   if (invocation.wants_help || invocation.wants_version) return invocation;
 
   Options& options = invocation.options;
-  require_targets(options.targets = list_of("target"));
-  require_rules(options.select = list_of("select"));
-  require_rules(options.ignore = list_of("ignore"));
-  invocation.has_targets = is_given("target");
-  invocation.has_select = is_given("select");
-  invocation.has_ignore = is_given("ignore");
-  options.keep = text_of("keep");
-  options.keep_tied = is_given("keep-tied");
+  options.targets = list_of("target");
+  options.select = list_of("select");
+  options.ignore = list_of("ignore");
   options.deep = is_given("deep");
+  options.keep = text_of("keep");
+  options.dtype = text_of("dtype");
+  options.keep_tied = is_given("keep-tied");
   options.unsafe_fixes = is_given("unsafe-fixes");
-  options.writes_elsewhere = is_given("output");
-  if (is_given("dtype")) {
-    require_known("dtype", text_of("dtype"), {"float32", "bfloat16", "float16"});
-    options.dtype = dtype_of_torch_name(text_of("dtype"));
-  }
-  for (const char* flag : {"dtype", "output"}) {
-    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{} {}", flag, shell_path(text_of(flag)));
-  }
-  for (const char* flag : {"keep-tied", "unsafe-fixes"}) {
-    if (is_given(flag)) invocation.shaping_flags += fmt::format(" --{}", flag);
-  }
+  options.output = text_of("output");
+  options.recursive = is_given("recursive");
+  options.dry_run = is_given("dry-run");
   invocation.fix = is_given("fix");
-  invocation.dry_run = is_given("dry-run");
-  invocation.recursive = is_given("recursive");
   invocation.strict = is_given("strict");
   invocation.staged = is_given("staged");
   invocation.yes = is_given("yes");
-  invocation.output = text_of("output");
   if (is_given("format")) invocation.format = text_of("format");
   if (is_given("jobs")) invocation.jobs = parse_jobs("--jobs", text_of("jobs"));
   check_combination(invocation, given);

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/engine/accounting.hpp"
+#include "engine/accounting.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -6,9 +6,9 @@
 #include <set>
 #include <tuple>
 
-#include "ckpt_doctor/model/names.hpp"
-#include "ckpt_doctor/values/compare.hpp"
-#include "ckpt_doctor/values/reader.hpp"
+#include "model/names.hpp"
+#include "values/compare.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -102,7 +102,7 @@ std::vector<LeftBehind> find_left_behind(const Checkpoint& repaired) {
   KeptTensors kept(repaired);
   std::vector<const Tensor*> removed;
   std::map<const Tensor*, const std::string*> homes;
-  for (const WeightFile& file : repaired.taken_out) {
+  for (const WeightFile& file : repaired.pending.removed_tensors) {
     for (const Tensor* tensor : file.readable_tensors()) {
       if (kept.is_placeholder(*tensor)) continue;
       removed.push_back(tensor);

@@ -1,11 +1,12 @@
-#include "ckpt_doctor/engine/edits.hpp"
+#include "engine/edits.hpp"
 
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/formats/json_edit.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
+#include "formats/json.hpp"
+#include "formats/json_edit.hpp"
+#include "formats/readers.hpp"
+#include "model/file_names.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 constexpr std::uint64_t largest_shard = 5'000'000'000;
 
 void convert(WeightSet& set) {
-  if (!set.is_pickle() && set.encoding != Encoding::pickle) return;
+  if (!set.is_pickle() && set.format != Format::pickle) return;
   set.is_converted = true;
   for (WeightFile& file : set.files) mark_rewritten(file);
 }
@@ -22,31 +23,31 @@ class Editor {
  public:
   explicit Editor(Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
 
-  void operator()(const edit::SetAside& change) {
+  void operator()(const edit::RemoveSet& change) {
     for (const WeightSet& set : checkpoint_.sets) {
       if (set.id != change.set) continue;
-      if (set.is_configured) (*this)(edit::SetJson{"config.json", "/transformers_weights", std::nullopt});
-      checkpoint_.taken_out.insert(checkpoint_.taken_out.end(), set.files.begin(), set.files.end());
+      if (set.is_configured) (*this)(edit::SetJson{config_name(), "/transformers_weights", std::nullopt});
+      checkpoint_.pending.removed_tensors.insert(checkpoint_.pending.removed_tensors.end(), set.files.begin(),
+                                                 set.files.end());
       for (const std::string& name : set.present_files()) {
-        checkpoint_.set_aside.push_back(name);
-        if (change.is_only_copy && !name.ends_with(".json")) checkpoint_.only_copies.push_back(name);
+        checkpoint_.pending.removed.push_back(name);
+        if (change.is_only_copy && !name.ends_with(".json")) checkpoint_.pending.only_copies.push_back(name);
       }
     }
     std::erase_if(checkpoint_.sets, [&](const WeightSet& set) { return set.id == change.set; });
   }
 
-  void operator()(const edit::SetAsideJson& change) {
-    checkpoint_.set_aside.push_back(change.file);
-    std::erase_if(checkpoint_.json_files, [&](const JsonFile& file) { return file.name == change.file; });
+  void operator()(const edit::RemoveJson& change) {
+    checkpoint_.pending.removed.push_back(change.file);
+    checkpoint_.json_files.erase(change.file);
   }
 
   void operator()(const edit::Rewrite& change) {
-    for (JsonFile& file : checkpoint_.json_files) reencode(file, change.file);
+    change_json(change.file, [](JsonFile& /*file*/) {});
     for (WeightSet& set : checkpoint_.sets) {
-      if (set.index) reencode(set.index->json, change.file);
       for (WeightFile& file : set.files) {
         if (file.name != change.file) continue;
-        if (set.encoding == Encoding::pickle) convert(set);
+        if (set.format == Format::pickle) convert(set);
         mark_rewritten(file);
       }
     }
@@ -81,7 +82,8 @@ class Editor {
       const auto dropped = std::stable_partition(file.tensors.begin(), file.tensors.end(),
                                                  [&](const Tensor& tensor) { return !names.contains(tensor.name); });
       if (dropped == file.tensors.end()) continue;
-      checkpoint_.taken_out.push_back({.name = file.name, .file = file.file, .tensors = {dropped, file.tensors.end()}});
+      checkpoint_.pending.removed_tensors.push_back(
+          {.name = file.name, .file = file.file, .tensors = {dropped, file.tensors.end()}});
       file.tensors.erase(dropped, file.tensors.end());
       mark_rewritten(file);
     }
@@ -92,31 +94,36 @@ class Editor {
     convert(set);
   }
 
-  void operator()(const edit::Duplicate& change) {
+  void operator()(const edit::Put& change) {
     WeightSet& set = set_with(change.set);
-    const auto is_the_copy = [&](const Tensor& tensor) { return tensor.name == change.name; };
-    const auto holds_it = [&](const WeightFile& file) {
-      return std::any_of(file.tensors.begin(), file.tensors.end(), is_the_copy);
-    };
-    if (std::any_of(set.files.begin(), set.files.end(), holds_it)) return;  // two findings may ask for the same one
+    // A new name goes beside a tensor of the same storage, as a tied head does beside its embedding.
+    WeightFile* home = &set.files.back();
     for (WeightFile& file : set.files) {
-      const auto source = std::find_if(file.tensors.begin(), file.tensors.end(),
-                                       [&](const Tensor& tensor) { return tensor.name == change.source; });
-      if (source == file.tensors.end()) continue;
-      Tensor copy = *source;
-      copy.name = change.name;
-      file.tensors.push_back(std::move(copy));
-      mark_rewritten(file);
-      break;
+      const auto is_twin = [&](const Tensor& tensor) { return is_same_view(tensor, change.tensor); };
+      if (std::any_of(file.tensors.begin(), file.tensors.end(), is_twin)) home = &file;
     }
+    (*this)(edit::Drop{change.set, {change.tensor.name}});
+    home->tensors.push_back(change.tensor);
+    mark_rewritten(*home);
     if (set.index) reindex(set);
-    convert(set);
+  }
+
+  void operator()(const edit::CreateFile& change) {
+    if (contains(checkpoint_.entries, change.file))
+      fail("{}: the repair would create {}, which exists", checkpoint_.path(), change.file);
+    if (!change.file.ends_with(".json")) {
+      checkpoint_.pending.created[change.file] = change.text;
+      return;
+    }
+    JsonFile file{.name = change.file, .text = Bytes(change.text), .rewrite = true};
+    parse_json_part(file);
+    checkpoint_.json_files.insert_or_assign(change.file, Lazy(std::move(file)));
   }
 
   void operator()(const edit::RebuildIndex& change) {
     if (change.stale_set) {
       set_with(change.set).index = set_with(*change.stale_set).index;
-      (*this)(edit::SetAside{*change.stale_set});
+      (*this)(edit::RemoveSet{*change.stale_set});
     }
     reindex(set_with(change.set));
   }
@@ -130,19 +137,19 @@ class Editor {
     for (Tensor& tensor : whole.tensors) {
       if (change.dtype && can_cast(tensor.dtype) && !uncast.contains(tensor.name)) tensor.dtype = *change.dtype;
       // PEFT reads no shards.
-      if (filled > 0 && filled + tensor.byte_size() > largest_shard && set.family != Family::adapter) {
+      if (filled > 0 && filled + tensor.byte_size() > largest_shard && set.library != Library::peft) {
         set.files.emplace_back();
         filled = 0;
       }
       filled += tensor.byte_size();
       set.files.back().tensors.push_back(std::move(tensor));
     }
-    WeightName name{set.family, Encoding::safetensors};
+    WeightName name{set.library, Format::safetensors};
     name.shard_count = set.files.size() > 1 ? set.files.size() : 0;
     for (WeightFile& file : set.files) {
       ++name.shard;
       file.name = format_weight_name(name);
-      file.format = FileFormat::safetensors;
+      file.container = Container::safetensors;
       file.metadata = whole.metadata;
       mark_rewritten(file);
     }
@@ -153,9 +160,9 @@ class Editor {
 
   void operator()(const edit::Adopt& change) {
     WeightSet& set = set_with(change.set);
-    set.family = change.family;
+    set.library = change.library;
     set.is_converted = true;
-    if (change.family == Family::adapter) join_shards(set);
+    if (change.library == Library::peft) join_shards(set);
     for (WeightFile& file : set.files) mark_rewritten(file);
   }
 
@@ -173,23 +180,35 @@ class Editor {
     if (change.pointer == "/transformers_weights" && !change.value) {
       for (WeightSet& set : checkpoint_.sets) set.is_configured = false;
     }
-    for (JsonFile& file : checkpoint_.json_files) {
-      if (file.name != change.file) continue;
+    const auto set_member = [&](JsonFile& file) {
       file.text = Bytes(json::with_member(file.text.view(), change.pointer, change.value));
-      json::parse(file);
-      reencode(file, change.file);
-    }
+      parse_json_part(file);
+    };
+    if (!change_json(change.file, set_member))
+      (*this)(edit::CreateFile{change.file, json::with_member("{}\n", change.pointer, change.value)});
   }
 
  private:
-  static void reencode(JsonFile& file, const std::string& wanted_name) {
-    if (file.name != wanted_name) return;
-    file.wrong_encoding.clear();
-    file.rewrite = true;
+  // Marks a JSON file or an index to be written as plain UTF-8, with a change. Returns whether there is one.
+  bool change_json(const std::string& name, const std::function<void(JsonFile&)>& change) {
+    const auto changed = [&](JsonFile file) {
+      change(file);
+      file.wrong_encoding.clear();
+      file.rewrite = true;
+      return file;
+    };
+    for (WeightSet& set : checkpoint_.sets) {
+      if (!set.index || set.index->json.name != name) continue;
+      set.index->json = changed(set.index->json);
+      return true;
+    }
+    const auto found = checkpoint_.json_files.find(name);
+    if (found != checkpoint_.json_files.end()) found->second = Lazy(changed(*found->second));
+    return found != checkpoint_.json_files.end();
   }
 
   void join_shards(WeightSet& set) {
-    for (std::string& name : set.present_files()) checkpoint_.set_aside.push_back(std::move(name));
+    for (std::string& name : set.present_files()) checkpoint_.pending.removed.push_back(std::move(name));
     std::vector<Tensor>& whole = set.files.at(0).tensors;
     for (const WeightFile& file : std::span(set.files).subspan(1))
       whole.insert(whole.end(), file.tensors.begin(), file.tensors.end());
@@ -221,7 +240,7 @@ void mark_rewritten(WeightFile& file) {
 void apply_edit(Checkpoint& checkpoint, const Edit& edit) { std::visit(Editor(checkpoint), edit); }
 
 void reindex(WeightSet& set) {
-  if (!set.index) set.index.emplace().json.name = format_weight_name({set.family, set.encoding, set.variant, true});
+  if (!set.index) set.index.emplace().json.name = format_weight_name({set.library, set.format, set.variant, true});
   Index& index = *set.index;
   std::vector<IndexEntry> entries;
   index.shards.clear();

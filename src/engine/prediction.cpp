@@ -1,6 +1,8 @@
-#include "ckpt_doctor/engine/prediction.hpp"
+#include "engine/prediction.hpp"
 
 #include <algorithm>
+
+#include "engine/pass.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -18,35 +20,25 @@ std::uint64_t hash_of_model(const Context& context) {
 
 }  // namespace
 
-Prediction::Prediction(const Checkpoint& repaired, Options options, const std::vector<Rule>& rules)
-    : options_(std::move(options)), rules_(&rules) {
-  options_.deep = false;
-  const Context context(repaired, options_);
-  for (const Finding& error : errors_of(context))
-    errors_[error.rule].insert(error.tensors.begin(), error.tensors.end());
+Prediction::Prediction(const Checkpoint& repaired, Settings settings, const std::vector<Rule>& rules)
+    : settings_(std::move(settings)), rules_(&rules) {
+  settings_.deep = false;
+  settings_.select.clear();
+  settings_.ignore.clear();
+  const Context context(repaired, settings_);
+  for (const auto& [stage, finding] : run_pass(context, *rules_, Allowed::none).findings) {
+    if (finding.severity == Severity::error)
+      errors_[finding.rule].insert(finding.tensors.begin(), finding.tensors.end());
+  }
   model_hash_ = hash_of_model(context);
 }
 
-std::vector<Finding> Prediction::errors_of(const Context& context) const {
-  std::vector<Finding> errors;
-  for (const Stage stage : {Stage::files, Stage::layout, Stage::tensors, Stage::model}) {
-    const auto blocks = [](const Finding& finding) { return finding.blocks_repair; };
-    if (stage == Stage::model && std::any_of(errors.begin(), errors.end(), blocks)) break;
-    for (const Rule& rule : *rules_) {
-      Findings findings(rule.name, options_);
-      if (rule.stage == stage) rule.check(context, findings);
-      for (Finding& finding : findings.take()) {
-        if (finding.severity == Severity::error) errors.push_back(std::move(finding));
-      }
-    }
-  }
-  return errors;
-}
-
-void Prediction::require_borne_out(Checkpoint written) const {
-  written.store = {};  // this very repair is unfinished
-  const Context context(written, options_);
-  for (const Finding& error : errors_of(context)) {
+void Prediction::require_match(Checkpoint written) const {
+  written.backups = {};  // this very repair is unfinished
+  const Context context(written, settings_);
+  for (const StagedFinding& found : run_pass(context, *rules_, Allowed::none).findings) {
+    const Finding& error = found.finding;
+    if (error.severity != Severity::error) continue;
     const auto known = errors_.find(error.rule);
     const auto is_known = [&](const std::string& tensor) { return known->second.contains(tensor); };
     if (known == errors_.end() || !std::all_of(error.tensors.begin(), error.tensors.end(), is_known))

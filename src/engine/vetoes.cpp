@@ -1,4 +1,4 @@
-#include "ckpt_doctor/engine/vetoes.hpp"
+#include "engine/vetoes.hpp"
 
 #include <set>
 #include <unordered_set>
@@ -13,11 +13,7 @@ bool changes_weights_of(const Edit& edit, const WeightSet& set) {
     return std::any_of(set.files.begin(), set.files.end(),
                        [&](const WeightFile& file) { return file.name == rewrite->file; });
   }
-  const auto names_set = [&](const auto& change) {
-    if constexpr (requires { change.set; }) return change.set == set.id;
-    return false;
-  };
-  return std::visit(names_set, edit);
+  return set_named_by(edit) == set.id;
 }
 
 const WeightSet* set_sharing_files_with(const WeightSet& set, const Checkpoint& checkpoint) {
@@ -56,13 +52,13 @@ std::string name_taken_twice(const Fix& fix, const WeightSet& set) {
 
 }  // namespace
 
-std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Options& options) {
+std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Settings& settings) {
   for (const WeightSet& set : checkpoint.sets) {
-    const auto sets_it_aside = [&](const Edit& edit) {
-      return std::holds_alternative<edit::SetAside>(edit) && changes_weights_of(edit, set);
+    const auto removes_it = [&](const Edit& edit) {
+      return std::holds_alternative<edit::RemoveSet>(edit) && changes_weights_of(edit, set);
     };
-    if (std::any_of(fix.edits.begin(), fix.edits.end(), sets_it_aside) && set.holds_file(options.keep))
-      return fmt::format("--keep names {}", options.keep);
+    if (std::any_of(fix.edits.begin(), fix.edits.end(), removes_it) && set.holds_file(settings.keep))
+      return fmt::format("--keep names {}", settings.keep);
     const auto changes_it = [&](const Edit& edit) { return changes_weights_of(edit, set); };
     if (std::none_of(fix.edits.begin(), fix.edits.end(), changes_it)) continue;
     if (const WeightSet* other = set_sharing_files_with(set, checkpoint))

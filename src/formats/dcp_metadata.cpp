@@ -1,12 +1,12 @@
-#include "ckpt_doctor/formats/dcp_metadata.hpp"
+#include "formats/dcp_metadata.hpp"
 
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ckpt_doctor/formats/torch_tensor.hpp"
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "base/limits.hpp"
+#include "formats/torch_tensor.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor::dcp {
 namespace {

@@ -1,12 +1,12 @@
-#include "ckpt_doctor/formats/identify.hpp"
+#include "formats/identify.hpp"
 
 #include <array>
 
-#include "ckpt_doctor/formats/safetensors.hpp"
-#include "ckpt_doctor/formats/zip.hpp"
-#include "ckpt_doctor/io/cursor.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/io/wording.hpp"
+#include "base/cursor.hpp"
+#include "base/unicode.hpp"
+#include "base/wording.hpp"
+#include "formats/safetensors.hpp"
+#include "formats/zip.hpp"
 
 namespace ckpt_doctor {
 namespace {

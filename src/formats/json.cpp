@@ -1,9 +1,10 @@
-#include "ckpt_doctor/formats/json.hpp"
+#include "formats/json.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/formats/json_stream.hpp"
-#include "ckpt_doctor/formats/python_json.hpp"
+#include "base/embedded.hpp"
+#include "formats/json_stream.hpp"
+#include "formats/python_json.hpp"
 
 namespace ckpt_doctor::json {
 namespace {
@@ -33,6 +34,8 @@ JsonFile parsed(std::string text) {
   parse(file);
   return file;
 }
+
+Json table(std::string_view name) { return Json::parse(embedded::table(name)); }
 
 const Json* find(const Json& root, std::string_view pointer) {
   const Json* value = &root;

@@ -1,10 +1,10 @@
-#include "ckpt_doctor/formats/json_edit.hpp"
+#include "formats/json_edit.hpp"
 
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/formats/python_json.hpp"
+#include "formats/json.hpp"
+#include "formats/python_json.hpp"
 
 namespace ckpt_doctor::json {
 namespace {

@@ -1,9 +1,9 @@
-#include "ckpt_doctor/formats/pickle.hpp"
+#include "formats/pickle.hpp"
 
 #include <memory>
 
-#include "ckpt_doctor/formats/pickle_literals.hpp"
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
+#include "formats/pickle_literals.hpp"
 
 namespace ckpt_doctor::pickle {
 

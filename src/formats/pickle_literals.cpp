@@ -1,11 +1,11 @@
-#include "ckpt_doctor/formats/pickle_literals.hpp"
+#include "formats/pickle_literals.hpp"
 
 #include <boost/locale/utf.hpp>
 #include <charconv>
 #include <iterator>
 
-#include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/io/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace ckpt_doctor::pickle {
 namespace {

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/formats/pickle_opcodes.hpp"
+#include "formats/pickle_opcodes.hpp"
 
 #include <array>
 

@@ -1,6 +1,6 @@
-#include "ckpt_doctor/formats/pickle_value.hpp"
+#include "formats/pickle_value.hpp"
 
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
 
 namespace ckpt_doctor::pickle {
 

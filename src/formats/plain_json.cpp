@@ -1,8 +1,8 @@
-#include "ckpt_doctor/formats/plain_json.hpp"
+#include "formats/plain_json.hpp"
 
 #include <charconv>
 
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
 
 namespace ckpt_doctor::json {
 namespace {

@@ -1,10 +1,10 @@
-#include "ckpt_doctor/formats/python_json.hpp"
+#include "formats/python_json.hpp"
 
 #include <array>
 #include <cmath>
 #include <cstdlib>
 
-#include "ckpt_doctor/io/text.hpp"
+#include "base/text.hpp"
 
 namespace ckpt_doctor::json {
 namespace {
@@ -24,11 +24,17 @@ bool stands_alone(std::string_view text, std::size_t at, std::string_view word) 
          (has("[,: \t\r\n", before) || (before == "-" && word == "Infinity"));
 }
 
+constexpr auto is_in_number = [](char letter) {
+  return (letter >= '0' && letter <= '9') || letter == '.' || letter == 'e' || letter == 'E' || letter == '+' ||
+         letter == '-';
+};
+
 // Python reads 2e308 as infinity, and an integer of any length, where nlohmann refuses both. A malformed number stays
 // so.
 std::optional<std::string> within_range(std::string_view number) {
   constexpr std::size_t most_digits = 308;
-  if (number.size() <= most_digits && number.find_first_of("eE") == std::string_view::npos) return std::nullopt;
+  const auto is_exponent = [](char letter) { return letter == 'e' || letter == 'E'; };
+  if (number.size() <= most_digits && std::none_of(number.begin(), number.end(), is_exponent)) return std::nullopt;
   std::string spelled(number);
   char* end = nullptr;
   const bool overflows = std::isinf(std::strtod(spelled.c_str(), &end)) && end == spelled.c_str() + spelled.size();
@@ -62,7 +68,7 @@ std::optional<std::string> made_strict(std::string_view text) {
         if (stands_alone(text, at, word)) replace(at, number);
       }
     } else if (!is_in_string && text[at] >= '0' && text[at] <= '9') {
-      const std::string_view number = text.substr(at, text.find_first_not_of("0123456789.eE+-", at) - at);
+      const std::string_view number(text.begin() + at, std::find_if_not(text.begin() + at, text.end(), is_in_number));
       if (const auto stand_in = within_range(number)) replace(at, *stand_in);
       at += number.size() - 1;
     }

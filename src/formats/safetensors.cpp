@@ -1,13 +1,13 @@
-#include "ckpt_doctor/formats/safetensors.hpp"
+#include "formats/safetensors.hpp"
 
 #include <fmt/format.h>
 
 #include <tuple>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/cursor.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "base/cursor.hpp"
+#include "base/wording.hpp"
+#include "formats/json.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor::safetensors {
 namespace {

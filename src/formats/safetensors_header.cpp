@@ -1,8 +1,8 @@
 #include <array>
 
-#include "ckpt_doctor/formats/json_stream.hpp"
-#include "ckpt_doctor/formats/safetensors.hpp"
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
+#include "formats/json_stream.hpp"
+#include "formats/safetensors.hpp"
 
 namespace ckpt_doctor::safetensors {
 namespace {

@@ -1,11 +1,11 @@
-#include "ckpt_doctor/formats/shard_index.hpp"
+#include "formats/shard_index.hpp"
 
 #include <map>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/formats/json_edit.hpp"
-#include "ckpt_doctor/formats/json_stream.hpp"
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
+#include "formats/json.hpp"
+#include "formats/json_edit.hpp"
+#include "formats/json_stream.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,12 +1,12 @@
-#include "ckpt_doctor/formats/state_dict.hpp"
+#include "formats/state_dict.hpp"
 
 #include <unordered_set>
 
-#include "ckpt_doctor/formats/torch_tensor.hpp"
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "base/limits.hpp"
+#include "base/unicode.hpp"
+#include "base/wording.hpp"
+#include "formats/torch_tensor.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -78,7 +78,7 @@ class WeightsFinder {
 std::optional<std::string> describe_non_dictionary(const TorchFile& torch) {
   const pickle::Value root = torch.root();
   if (torch.is_torchscript()) return "a TorchScript program";
-  if (torch.format() == FileFormat::bare_pickle) return "a plain pickle that torch.save did not write";
+  if (torch.format() == Container::bare_pickle) return "a plain pickle that torch.save did not write";
   if (root.is_mapping()) return std::nullopt;
   if (!root["_modules"].is_none()) return fmt::format("a whole pickled module ({})", root.class_name());
   return is_pickled_tensor(root) ? "a single tensor without a name" : "an object that is no dictionary of tensors";

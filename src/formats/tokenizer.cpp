@@ -1,8 +1,8 @@
-#include "ckpt_doctor/formats/tokenizer.hpp"
+#include "formats/tokenizer.hpp"
 
 #include <array>
 
-#include "ckpt_doctor/formats/json_stream.hpp"
+#include "formats/json_stream.hpp"
 
 namespace ckpt_doctor {
 namespace {

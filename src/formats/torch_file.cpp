@@ -1,8 +1,8 @@
-#include "ckpt_doctor/formats/torch_file.hpp"
+#include "formats/torch_file.hpp"
 
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "base/limits.hpp"
+#include "base/wording.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -60,7 +60,7 @@ PickleFacts TorchFile::facts() const {
 }
 
 void take_facts(const TorchFile& torch, WeightFile& file) {
-  file.format = torch.format();
+  file.container = torch.format();
   file.pickle = torch.facts();
   if (const auto& defect = torch.defect()) file.defects.push_back(*defect);
 }
@@ -100,7 +100,7 @@ std::string_view TorchFile::load(const Storage& storage) {
 }
 
 void TorchFile::read_zip() {
-  format_ = FileFormat::torch_zip;
+  format_ = Container::torch_zip;
   if (auto entries = zip::read_directory(range_)) {
     read_directory(std::move(*entries));
   } else {
@@ -203,7 +203,7 @@ void TorchFile::read_pickle_stream() {
     try {
       root_ = machine_->run(cursor);
       if (is_legacy_magic(root_)) {
-        format_ = FileFormat::torch_legacy;
+        format_ = Container::torch_legacy;
         root_ = {};
         machine_->run(cursor);  // the format's version
         machine_->run(cursor);  // facts about the saving machine, which torch ignores

@@ -1,10 +1,10 @@
-#include "ckpt_doctor/formats/torch_tensor.hpp"
+#include "formats/torch_tensor.hpp"
 
 #include <array>
 
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "base/limits.hpp"
+#include "base/unicode.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,7 +1,7 @@
-#include "ckpt_doctor/formats/zip.hpp"
+#include "formats/zip.hpp"
 
-#include "ckpt_doctor/io/cursor.hpp"
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/cursor.hpp"
+#include "base/limits.hpp"
 
 namespace ckpt_doctor::zip {
 namespace {

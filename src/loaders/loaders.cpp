@@ -1,10 +1,9 @@
-#include "ckpt_doctor/loaders/loaders.hpp"
+#include "loaders/loaders.hpp"
 
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/embedded.hpp"
+#include "formats/json.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -13,22 +12,22 @@ bool is_of_kind(const WeightSet& set, std::string_view kind) {
   if (kind == "configured") return set.is_configured;
   if (!set.variant.empty() || set.layout == Layout::distributed) return false;
   const Layout layout = kind.ends_with("-index") ? Layout::indexed : Layout::single;
-  return kind.starts_with("pickle") == (set.final_encoding() == Encoding::pickle) &&
+  return kind.starts_with("pickle") == (set.final_format() == Format::pickle) &&
          set.layout == (kind.ends_with("-shards") ? Layout::loose_shards : layout);
 }
 
 Loader read_loader(const Json& entry) {
-  static const std::map<std::string, Family> families{{"transformers", Family::transformers},
-                                                      {"adapter", Family::adapter},
-                                                      {"diffusers", Family::diffusers},
-                                                      {"mistral", Family::mistral}};
   Loader loader;
   loader.id = entry.at("id");
   loader.name = entry.at("name");
   loader.examined = entry.at("examined");
   loader.is_default = json::find_flag(entry, "/default").value_or(false);
-  for (const std::string& family : json::find_strings(entry, "/families"))
-    loader.families.push_back(families.at(family));
+  for (const std::string& id : json::find_strings(entry, "/libraries")) {
+    loader.libraries.push_back(*std::find_if(all_libraries.begin(), all_libraries.end(),
+                                             [&](Library library) { return info(library).id == id; }));
+  }
+  loader.transformers_major = json::find_unsigned(entry, "/transformers_major").value_or(0);
+  loader.other_formats = json::find_strings(entry, "/other_formats");
   loader.reads = json::find_strings(entry, "/reads");
   loader.unpickler = entry.at("unpickler");
   loader.refuses = json::find_strings(entry, "/refuses");
@@ -41,40 +40,40 @@ Loader read_loader(const Json& entry) {
 }  // namespace
 
 const WeightSet* Loader::pick(const Checkpoint& checkpoint) const {
-  for (const Family family : families) {
+  for (const Library library : libraries) {
     for (const std::string& kind : reads) {
       for (const WeightSet& set : checkpoint.sets) {
-        if (set.family == family && is_of_kind(set, kind)) return &set;
+        if (set.library == library && is_of_kind(set, kind)) return &set;
       }
     }
   }
   return nullptr;
 }
 
-bool Loader::globs(std::string_view file, Encoding encoding) const {
+bool Loader::globs(std::string_view file, Format format) const {
   // Python's glob passes over hidden files.
   return !file.starts_with('.') && !contains(skipped_files, file) &&
-         matches_glob(encoding == Encoding::safetensors ? safetensors_glob : pickle_glob, file);
+         matches_glob(format == Format::safetensors ? safetensors_glob : pickle_glob, file);
 }
 
 const std::vector<Loader>& all_loaders() {
   static const std::vector<Loader> loaders = [] {
     std::vector<Loader> read;
-    for (const Json& entry : Json::parse(embedded::table("loaders.json"))) read.push_back(read_loader(entry));
+    for (const Json& entry : json::table("loaders.json")) read.push_back(read_loader(entry));
     return read;
   }();
   return loaders;
 }
 
-const WeightSet* primary_set(const Checkpoint& checkpoint, Family family) {
-  if (family == Family::standalone && checkpoint.lone_file.empty()) return nullptr;
+const WeightSet* primary_set(const Checkpoint& checkpoint, Library library) {
+  if (library == Library::none && checkpoint.lone_file.empty()) return nullptr;
   for (const Loader& loader : all_loaders()) {
-    if (!loader.is_default || !contains(loader.families, family)) continue;
+    if (!loader.is_default || !contains(loader.libraries, library)) continue;
     if (const WeightSet* set = loader.pick(checkpoint)) return set;
   }
-  // The scan lists a family's sets with the default names first, and safetensors before pickles.
+  // The scan lists a library's sets with the default names first, and safetensors before pickles.
   for (const WeightSet& set : checkpoint.sets) {
-    if (set.family != family || set.layout == Layout::distributed) continue;
+    if (set.library != library || set.layout == Layout::distributed) continue;
     if (set.layout != Layout::loose_shards) return &set;
     if (set.variant.empty()) break;
   }

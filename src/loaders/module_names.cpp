@@ -1,6 +1,7 @@
-#include "ckpt_doctor/loaders/module_names.hpp"
+#include "loaders/module_names.hpp"
 
-#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "loaders/name_tables.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -38,6 +39,14 @@ bool may_be_wrapped(std::string_view name) {
     name.remove_prefix(dot + 1);
   }
   return false;
+}
+
+bool is_embedding_or_head(std::string_view name) {
+  std::string_view module = owner_of(name);
+  while (is_one_of(last_segment(module), {"base_layer", "token_adapter", "original_module"})) module = owner_of(module);
+  return is_one_of(last_segment(name), {"weight", "bias"}) &&
+         (is_one_of(last_segment(module), {"lm_head", "embed_out"}) ||
+          name_tables().is_embedding(std::string(module) + ".weight"));
 }
 
 bool is_lora_tensor(std::string_view name) {

@@ -1,10 +1,9 @@
-#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "loaders/name_tables.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/embedded.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "formats/json.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor {
 
@@ -31,13 +30,11 @@ std::optional<std::string> NameTables::unread_format(std::string_view file) cons
 
 const NameTables& name_tables() {
   static const NameTables tables = [] {
-    const Json table = Json::parse(embedded::table("names.json"));
+    const Json table = json::table("names.json");
     NameTables read;
     read.optimizer_state = {json::find_strings(table, "/optimizer_state")};
     read.other_training_state = {json::find_strings(table, "/other_training_state")};
     read.pickle_files = {json::find_strings(table, "/pickle_files")};
-    read.small_json_files = json::find_strings(table, "/small_json_files");
-    read.tokenizer_files = json::find_strings(table, "/tokenizer_files");
     read.skipped_folders = json::find_strings(table, "/skipped_folders");
     read.certain_wrappers = json::find_strings(table, "/certain_wrappers");
     read.possible_wrappers = json::find_strings(table, "/possible_wrappers");
@@ -45,8 +42,6 @@ const NameTables& name_tables() {
     read.embeddings = json::find_strings(table, "/embeddings");
     read.may_hold_infinity = {json::find_strings(table, "/may_hold_infinity")};
     read.may_be_zero = {json::find_strings(table, "/may_be_zero")};
-    read.packing_quantizers = json::find_strings(table, "/packing_quantizers");
-    read.other_tokenizer_files = {json::find_strings(table, "/other_tokenizer_files")};
     read.sine_tables = {json::find_strings(table, "/sine_tables")};
     read.pretraining_parts = {json::find_strings(table, "/pretraining_parts")};
     read.used_only_in_training = {json::find_strings(table, "/used_only_in_training")};

@@ -1,11 +1,10 @@
-#include "ckpt_doctor/loaders/unpicklers.hpp"
+#include "loaders/unpicklers.hpp"
 
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/embedded.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "formats/json.hpp"
+#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -32,7 +31,7 @@ Unpickler read_unpickler(const Json& all, const std::string& name) {
 
 const PickleTables& pickle_tables() {
   static const PickleTables tables = [] {
-    const Json table = Json::parse(embedded::table("pickle.json"));
+    const Json table = json::table("pickle.json");
     PickleTables read{
         {}, {json::find_strings(table, "/runs_code")}, {json::find_strings(table, "/ordinary_in_training_state")}};
     const Json& all = table.at("unpicklers");

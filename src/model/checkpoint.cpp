@@ -1,15 +1,22 @@
-#include "ckpt_doctor/model/checkpoint.hpp"
+#include "model/checkpoint.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace ckpt_doctor {
 
+bool Checkpoint::has(Part part) const {
+  const auto is_of_part = [&](const std::string& name) {
+    const auto file = part_of(name);
+    return file && file->part == part;
+  };
+  return (lone_file.empty() && std::any_of(entries.begin(), entries.end(), is_of_part)) ||
+         (part == Part::chat_template && tokenizer_config().contains("chat_template"));
+}
+
 const JsonFile* Checkpoint::json_file(std::string_view name) const {
-  for (const JsonFile& file : json_files) {
-    if (file.name == name) return &file;
-  }
-  return nullptr;
+  const auto found = json_files.find(name);
+  return found == json_files.end() ? nullptr : &*found->second;
 }
 
 const Json& Checkpoint::json(std::string_view name) const {
@@ -18,36 +25,36 @@ const Json& Checkpoint::json(std::string_view name) const {
   return file != nullptr && file->value && file->value->is_object() ? *file->value : empty;
 }
 
-bool Checkpoint::describes_transformers_model() const {
-  return config().contains("model_type") || config().contains("architectures");
-}
-
-bool Checkpoint::describes_diffusers_model() const { return config().contains("_class_name"); }
-
-bool Checkpoint::describes_peft_adapter() const {
-  const Json& settings = json("adapter_config.json");
-  const auto has_any = [&](std::initializer_list<const char*> keys) {
-    return std::any_of(keys.begin(), keys.end(), [&](const char* key) { return settings.contains(key); });
-  };
-  return json_file("adapter_config.json") != nullptr &&
-         (settings.empty() || has_any({"peft_type", "base_model_name_or_path", "target_modules", "r"}));
+bool Checkpoint::describes(Library library) const {
+  const Json& content = json(config_name(library));
+  // A broken config.json may be anyone's, but few tools besides PEFT write an adapter's.
+  if (content.empty()) return library == Library::peft && has_config(library);
+  const Strings& keys = info(library).config_keys;
+  return std::any_of(keys.begin(), keys.end(), [&](const std::string& key) { return content.contains(key); });
 }
 
 bool Checkpoint::expects_weights() const {
-  return describes_transformers_model() || describes_diffusers_model() || describes_peft_adapter();
+  return describes(Library::transformers) || describes(Library::diffusers) || describes(Library::peft);
 }
 
-std::vector<const WeightSet*> Checkpoint::candidates(Family family) const {
+std::vector<Token> Checkpoint::highest_tokens() const {
+  std::vector<Token> tokens;
+  for (const auto& [name, file] : json_files)
+    tokens.insert(tokens.end(), file->highest_tokens.begin(), file->highest_tokens.end());
+  return tokens;
+}
+
+std::vector<const WeightSet*> Checkpoint::candidates(Library library) const {
   std::vector<const WeightSet*> found;
   for (const WeightSet& set : sets) {
-    if (set.family == family && set.variant.empty() && set.layout != Layout::distributed) found.push_back(&set);
+    if (set.library == library && set.variant.empty() && set.layout != Layout::distributed) found.push_back(&set);
   }
   return found;
 }
 
-const WeightSet* Checkpoint::find(Family family, Encoding encoding, Layout layout) const {
-  for (const WeightSet* set : candidates(family)) {
-    if (set->encoding == encoding && set->layout == layout) return set;
+const WeightSet* Checkpoint::find(Library library, Format format, Layout layout) const {
+  for (const WeightSet* set : candidates(library)) {
+    if (set->format == format && set->layout == layout) return set;
   }
   return nullptr;
 }

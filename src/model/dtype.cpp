@@ -1,4 +1,4 @@
-#include "ckpt_doctor/model/dtype.hpp"
+#include "model/dtype.hpp"
 
 #include <array>
 

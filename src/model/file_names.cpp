@@ -1,28 +1,54 @@
-#include "ckpt_doctor/model/file_names.hpp"
+#include "model/file_names.hpp"
 
 #include <array>
+#include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/embedded.hpp"
+#include "base/limits.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-struct Stem {
-  Family family;
-  Encoding encoding;
-  std::string_view stem;
-  std::string_view extension;
+struct FormatInfo {
+  std::string extension;
+  Strings names;
 };
 
-constexpr std::array<Stem, 7> weight_stems{{
-    {Family::transformers, Encoding::safetensors, "model", ".safetensors"},
-    {Family::transformers, Encoding::pickle, "pytorch_model", ".bin"},
-    {Family::adapter, Encoding::safetensors, "adapter_model", ".safetensors"},
-    {Family::adapter, Encoding::pickle, "adapter_model", ".bin"},
-    {Family::diffusers, Encoding::safetensors, "diffusion_pytorch_model", ".safetensors"},
-    {Family::diffusers, Encoding::pickle, "diffusion_pytorch_model", ".bin"},
-    {Family::mistral, Encoding::safetensors, "consolidated", ".safetensors"},
-}};
+// Each list is in the order of its enum.
+struct FileTable {
+  std::vector<LibraryInfo> libraries;
+  std::vector<FormatInfo> formats;
+  std::vector<std::pair<std::string, PartFile>> parts;
+};
+
+FileTable read_file_table() {
+  const auto all = nlohmann::json::parse(embedded::table("files.json"));
+  FileTable table;
+  for (const char* id : {"transformers", "peft", "diffusers", "mistral"}) {
+    const auto& row = all.at("libraries").at(id);
+    table.libraries.push_back({id, row.at("name"), row.at("config"), row.at("config_keys").get<Strings>(), {}});
+  }
+  for (const char* id : {"safetensors", "pickle"}) {
+    const auto& row = all.at("formats").at(id);
+    table.formats.push_back({row.at("extension"), row.at("names").get<Strings>()});
+    for (LibraryInfo& library : table.libraries)
+      library.stems.push_back(all.at("libraries").at(library.id).at("stems").value(id, ""));
+  }
+  constexpr std::array parts{"config", "pipeline", "tokenizer", "chat_template", "generation", "processor"};
+  constexpr std::array readings{"parsed", "streamed", "unread"};
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    for (std::size_t reading = 0; reading < readings.size(); ++reading) {
+      for (const std::string& name : all.at("parts").at(parts.at(part)).value(readings.at(reading), Strings()))
+        table.parts.emplace_back(name, PartFile{static_cast<Part>(part), static_cast<PartFile::Reading>(reading)});
+    }
+  }
+  return table;
+}
+
+const FileTable& file_table() {
+  static const FileTable table = read_file_table();
+  return table;
+}
 
 bool strip_suffix(std::string_view& text, std::string_view suffix) {
   if (!text.ends_with(suffix)) return false;
@@ -58,27 +84,55 @@ std::optional<WeightName> parse_index(std::string_view rest, std::string_view ex
 
 }  // namespace
 
+const LibraryInfo& info(Library library) { return file_table().libraries.at(static_cast<std::size_t>(library)); }
+
+const std::string& extension_of(Format format) {
+  return file_table().formats.at(static_cast<std::size_t>(format)).extension;
+}
+
+std::optional<Format> format_of_name(std::string_view name) {
+  for (std::size_t format = 0; format < file_table().formats.size(); ++format) {
+    for (const std::string& glob : file_table().formats[format].names) {
+      if (matches_glob(glob, name)) return static_cast<Format>(format);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<PartFile> part_of(std::string_view name) {
+  for (const auto& [glob, file] : file_table().parts) {
+    if (matches_glob(glob, name)) return file;
+  }
+  return std::nullopt;
+}
+
+bool is_unread_part(std::string_view name) {
+  const auto file = part_of(name);
+  return file && file->reading == PartFile::Reading::unread;
+}
+
 std::optional<WeightName> parse_weight_name(std::string_view name) {
-  for (const Stem& known : weight_stems) {
-    if (!name.starts_with(known.stem)) continue;
-    std::string_view rest = name.substr(known.stem.size());
-    const WeightName parsed{known.family, known.encoding};
-    if (strip_suffix(rest, known.extension)) return parse_middle(rest, parsed);
-    if (!strip_suffix(rest, ".json")) continue;
-    if (auto index = parse_index(rest, known.extension, parsed)) return index;
+  for (std::size_t library = 0; library < file_table().libraries.size(); ++library) {
+    for (std::size_t format = 0; format < file_table().formats.size(); ++format) {
+      const std::string& stem = file_table().libraries[library].stems[format];
+      if (stem.empty() || !name.starts_with(stem)) continue;
+      std::string_view rest = name.substr(stem.size());
+      const WeightName parsed{static_cast<Library>(library), static_cast<Format>(format)};
+      if (strip_suffix(rest, extension_of(parsed.format))) return parse_middle(rest, parsed);
+      if (!strip_suffix(rest, ".json")) continue;
+      if (auto index = parse_index(rest, extension_of(parsed.format), parsed)) return index;
+    }
   }
   return std::nullopt;
 }
 
 std::string format_weight_name(const WeightName& name) {
-  const auto* known = std::find_if(weight_stems.begin(), weight_stems.end(), [&](const Stem& stem) {
-    return stem.family == name.family && stem.encoding == name.encoding;
-  });
-  const Stem& stem = known != weight_stems.end() ? *known : weight_stems[0];
+  const Library library = name.library == Library::none ? Library::transformers : name.library;
+  const std::string& stem = info(library).stems.at(static_cast<std::size_t>(name.format));
   const std::string variant = name.variant.empty() ? "" : "." + name.variant;
-  if (name.is_index) return fmt::format("{}{}.index{}.json", stem.stem, stem.extension, variant);
+  if (name.is_index) return fmt::format("{}{}.index{}.json", stem, extension_of(name.format), variant);
   const std::string shard = name.shard_count == 0 ? "" : fmt::format("-{:05}-of-{:05}", name.shard, name.shard_count);
-  return fmt::format("{}{}{}{}", stem.stem, variant, shard, stem.extension);
+  return fmt::format("{}{}{}{}", stem, variant, shard, extension_of(name.format));
 }
 
 }  // namespace ckpt_doctor

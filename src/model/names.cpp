@@ -1,11 +1,12 @@
-#include "ckpt_doctor/model/names.hpp"
+#include "model/names.hpp"
 
 #include <fmt/core.h>
 
+#include <map>
 #include <set>
 #include <unordered_map>
 
-#include "ckpt_doctor/io/wording.hpp"
+#include "base/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -25,7 +26,17 @@ std::string ranges_text(const Numbers& numbers) {
   return "{" + join(ranges, ",") + "}";
 }
 
-std::string pattern_text(const Strings& names, const std::vector<std::size_t>& members) {
+// "model.layers.3" for a tensor of that layer; empty for one outside the layers.
+std::string_view layer_of(std::string_view name) {
+  const auto segments = split(name, '.');
+  for (std::size_t i = 1; i + 1 < segments.size(); ++i) {
+    if (parse_number(segments[i]) && is_one_of(segments[i - 1], {"layers", "layer", "h", "blocks", "block"}))
+      return name.substr(0, static_cast<std::size_t>(segments[i + 1].data() - name.data()) - 1);
+  }
+  return "";
+}
+
+std::string group_text(const Strings& names, const std::vector<std::size_t>& members) {
   const auto segments = split(names[members[0]], '.');
   std::vector<Numbers> numbers(segments.size());
   for (const std::size_t member : members) {
@@ -66,31 +77,57 @@ int likelihood_of_model(std::string_view key) {
   return likelihood;
 }
 
-std::vector<NamePattern> fold_names(const Strings& names, const Strings& labels) {
-  std::vector<NamePattern> patterns;
+std::vector<NameGroup> fold_names(const Strings& names, const Strings& labels) {
+  std::vector<NameGroup> groups;
   std::unordered_map<std::string, std::size_t> places;
   for (std::size_t i = 0; i < names.size(); ++i) {
     std::string key = labels.empty() ? "" : labels[i];
     for (const std::string_view segment : split(names[i], '.'))
       key.append(".").append(parse_number(segment) ? "#" : segment);
-    const auto [place, is_new] = places.try_emplace(std::move(key), patterns.size());
-    if (is_new) patterns.emplace_back();
-    patterns[place->second].members.push_back(i);
+    const auto [place, is_new] = places.try_emplace(std::move(key), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[place->second].members.push_back(i);
   }
-  for (NamePattern& pattern : patterns) pattern.text = pattern_text(names, pattern.members);
-  return patterns;
+  for (NameGroup& group : groups) group.text = group_text(names, group.members);
+  return groups;
 }
 
 std::string summarize_names(const Strings& names, const Strings& labels) {
-  const std::vector<NamePattern> patterns = fold_names(names, labels);
-  if (patterns.empty()) return "";
-  const NamePattern& largest =
-      *std::max_element(patterns.begin(), patterns.end(),
-                        [](const auto& one, const auto& other) { return one.members.size() < other.members.size(); });
+  const std::vector<NameGroup> groups = fold_names(names, labels);
+  if (groups.empty()) return "";
+  const NameGroup& largest = *std::max_element(groups.begin(), groups.end(), [](const auto& one, const auto& other) {
+    return one.members.size() < other.members.size();
+  });
   std::string line = largest.text;
   if (!labels.empty()) line += " " + labels[largest.members[0]];
-  if (patterns.size() > 1) line += ", and " + count_of(patterns.size() - 1, "more pattern");
+  if (groups.size() == 2) {
+    const NameGroup& other = groups[&largest == groups.data() ? 1 : 0];
+    line += (labels.empty() ? " and " : "; ") + other.text + (labels.empty() ? "" : " " + labels[other.members[0]]);
+  } else if (groups.size() > 2) {
+    line += ", and " + count_of(names.size() - largest.members.size(), "other tensor");
+  }
   return line;
+}
+
+std::string summarize_lost(const Strings& names, const TensorLookup& stored) {
+  std::set<std::string_view> started;
+  for (const Tensor* tensor : stored.all()) started.insert(layer_of(tensor->name));
+  std::map<std::string_view, Numbers> lost_layers;  // by the name of their list
+  Strings rest;
+  for (const std::string& name : names) {
+    const std::string_view layer = layer_of(name);
+    if (layer.empty() || started.contains(layer)) {
+      rest.push_back(name);
+    } else {
+      lost_layers[owner_of(layer)].insert(parse_number(last_segment(layer)).value_or(0));
+    }
+  }
+  Strings parts;
+  for (const auto& [list, numbers] : lost_layers)
+    parts.push_back(
+        fmt::format("all of {} {} in {}", numbers.size() == 1 ? "layer" : "layers", ranges_text(numbers), list));
+  if (!rest.empty()) parts.push_back(summarize_names(rest));
+  return join(parts, "; ");
 }
 
 Strings names_of(const std::vector<const Tensor*>& tensors) {

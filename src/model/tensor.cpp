@@ -1,12 +1,20 @@
-#include "ckpt_doctor/model/tensor.hpp"
+#include "model/tensor.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "ckpt_doctor/io/cursor.hpp"
+#include "base/cursor.hpp"
 
 namespace ckpt_doctor {
+
+void for_each_storage(const Tensor& tensor, const std::function<void(const StoragePtr&)>& visit) {
+  for (const Piece& piece : tensor.pieces) {
+    if (piece.storage) visit(piece.storage);
+  }
+  if (!tensor.formula) return;
+  for (const Tensor& input : tensor.formula->inputs) for_each_storage(input, visit);
+}
 
 std::vector<const Tensor*> pointers_to(const std::vector<Tensor>& tensors) {
   std::vector<const Tensor*> pointers;
@@ -70,6 +78,7 @@ bool is_same_view(const Tensor& left, const Tensor& right) {
   };
   return left.dtype == right.dtype && left.stored_dtype == right.stored_dtype && left.shape == right.shape &&
          left.is_negated == right.is_negated && left.is_conjugated == right.is_conjugated &&
+         left.formula == right.formula &&
          std::equal(left.pieces.begin(), left.pieces.end(), right.pieces.begin(), right.pieces.end(), is_same_piece);
 }
 

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/model/weight_file.hpp"
+#include "model/weight_file.hpp"
 
 #include <algorithm>
 #include <unordered_set>

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/model/weight_set.hpp"
+#include "model/weight_set.hpp"
 
 #include <algorithm>
 #include <unordered_set>

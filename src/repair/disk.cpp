@@ -1,4 +1,4 @@
-#include "ckpt_doctor/repair/disk.hpp"
+#include "repair/disk.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -9,7 +9,9 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "ckpt_doctor/io/error.hpp"
+#include "base/error.hpp"
+#include "source/local_disk.hpp"
+#include "source/local_file.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -38,7 +40,9 @@ class SystemFile final : public OutputFile {
 #ifdef __linux__
   // Any failure leads to ordinary reads and writes, which say more exactly what is wrong.
   bool copy(std::uint64_t offset, const File& source, std::uint64_t source_offset, std::uint64_t size) override {
-    const auto input = source.descriptor();
+    const auto* local = dynamic_cast<const LocalFile*>(&source);
+    if (local == nullptr) return false;
+    const auto input = local->descriptor();
     auto from = static_cast<off_t>(source_offset);
     auto to = static_cast<off_t>(offset);
     while (size > 0) {

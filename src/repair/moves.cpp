@@ -1,10 +1,12 @@
-#include "ckpt_doctor/repair/moves.hpp"
+#include "repair/moves.hpp"
 
 #include <set>
 
-#include "ckpt_doctor/io/checksum.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
+#include "base/checksum.hpp"
+#include "base/reading.hpp"
+#include "base/wording.hpp"
+#include "model/file_names.hpp"
+#include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -87,7 +89,7 @@ class Mover {
       const FileStatus kept = link_status_of(repair_.original(file->name));
       if (!kept.exists() && here.exists() && !vacated.contains(file->name)) continue;
       if (!kept.exists() || kept.size != file->size) {
-        fail("{}: the original {} is no longer whole in {}, so nothing was changed", session_.store.folder(),
+        fail("{}: the original {} is no longer whole in {}, so nothing was changed", session_.backups.folder(),
              file->name, repair_.originals());
       }
       if (here.exists() && !vacated.contains(file->name) && !here.is_same_file(kept)) conflict(file->name);
@@ -110,11 +112,11 @@ class Mover {
 
  private:
   [[nodiscard]] std::string in_folder(const RecordedFile& file) const {
-    return join_path(session_.store.folder(), file.name);
+    return join_path(session_.backups.folder(), file.name);
   }
 
   void require_no_link_above(const std::string& name) const {
-    const std::string obstacle = obstacle_above(session_.store.folder(), name);
+    const std::string obstacle = obstacle_above(local_disk(), session_.backups.folder(), name);
     if (!obstacle.empty()) fail("{} is a link, and nothing is moved through one; use --output DIR", obstacle);
   }
 
@@ -128,7 +130,7 @@ class Mover {
 
   // A weight file that has been saved since the repair began.
   [[nodiscard]] std::optional<std::string> later_save() const {
-    for (const std::string& name : list_folder(session_.store.folder())) {
+    for (const std::string& name : list_folder(session_.backups.folder())) {
       if (parse_weight_name(name) && !contains(journal_.entries, name) && !has_arrived(name)) return name;
     }
     for (const RecordedFile& file : journal_.untouched) {
@@ -151,7 +153,7 @@ class Mover {
 
   // An original that is a link keeps no values: they are in the file that it leads to.
   void require_link_target(const Move& returning) const {
-    const auto text = link_target(returning.from);
+    const auto text = link_target_of(returning.from);
     if (!text) return;
     const std::string target = text->starts_with('/') ? *text : join_path(parent_of(returning.to), *text);
     const auto is_target = [&](const RecordedFile& file) {
@@ -170,13 +172,13 @@ class Mover {
     fail(
         "{}: the repair took its values from {}, which is gone or has changed, so undoing it would delete their "
         "only copy. Nothing was changed",
-        session_.store.folder(), source);
+        session_.backups.folder(), source);
   }
 
   [[nodiscard]] bool has_arrived(const std::string& name) const {
     const FileStatus staged = link_status_of(repair_.new_file(name));
     return names(journal_.written, name) &&
-           (!staged.exists() || staged.is_same_file(link_status_of(join_path(session_.store.folder(), name))));
+           (!staged.exists() || staged.is_same_file(link_status_of(join_path(session_.backups.folder(), name))));
   }
 
   [[nodiscard]] bool has_changed(const RecordedFile& file) const { return differs(file, status_of(in_folder(file))); }
@@ -232,7 +234,7 @@ class Mover {
         "{}: {} is not the file that the repair recorded; was the model saved again? Nothing was changed. The "
         "originals are in {}. "
         "To keep the folder as it is now and delete them, run: ckpt-doctor clean {}",
-        session_.store.folder(), name, repair_.originals(), shell_path(session_.store.folder()));
+        session_.backups.folder(), name, repair_.originals(), shell_path(session_.backups.folder()));
   }
 
   Session& session_;
@@ -246,7 +248,7 @@ class Mover {
 bool is_as_written(const std::string& path, const RecordedFile& file) {
   const FileStatus status = link_status_of(path);
   if (status.type != FileType::regular || status.size != file.size) return false;
-  return (file.size > largest_always_read && file.looks_like(status)) || crc32_of(*File::open(path)) == file.crc;
+  return (file.size > largest_always_read && file.looks_like(status)) || crc32_of(*local_disk().open(path)) == file.crc;
 }
 
 void move_forward(Session& session, const RepairFolder& repair, const Journal& journal) {

@@ -1,16 +1,18 @@
-#include "ckpt_doctor/repair/output_folder.hpp"
+#include "repair/output_folder.hpp"
 
 #include <set>
 
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/signals.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
-#include "ckpt_doctor/repair/preconditions.hpp"
-#include "ckpt_doctor/repair/try_to.hpp"
-#include "ckpt_doctor/repair/writer.hpp"
-#include "ckpt_doctor/scan/scan.hpp"
-#include "ckpt_doctor/store/store.hpp"
+#include "base/interrupts.hpp"
+#include "base/limits.hpp"
+#include "base/reading.hpp"
+#include "loaders/name_tables.hpp"
+#include "model/file_names.hpp"
+#include "repair/preconditions.hpp"
+#include "repair/try_to.hpp"
+#include "repair/writer.hpp"
+#include "scan/backup_folder.hpp"
+#include "scan/scan.hpp"
+#include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -19,7 +21,7 @@ constexpr std::string_view partial_folder = ".ckpt-doctor-partial";
 
 // Loaders start from these files, so they come last.
 bool starts_a_load(const std::string& name) {
-  return is_one_of(name, {"config.json", "adapter_config.json", "model_index.json", "modules.json"});
+  return is_one_of(name, {config_name(), config_name(Library::peft), pipeline_index_name, module_list_name});
 }
 
 void make_folders(Disk& disk, const std::string& path) {
@@ -70,7 +72,7 @@ void OutputFolder::add(Plan plan, const Strings& training_state, const Strings& 
 void OutputFolder::leave_out(const std::string& folder) { left_out_.push_back(relative(folder)); }
 
 Strings OutputFolder::add_untouched_files() {
-  if (known_status(root_).type == FileType::folder) {
+  if (known_status(local_disk(), root_).type == FileType::folder) {
     add_untouched("", 0);
     add_files_behind_links();
   } else {
@@ -87,15 +89,16 @@ void OutputFolder::add_parts_of_model() {
       if (name.ends_with(".json")) names.insert(name);
     }
     for (const std::string& name : source.lone_file.empty() ? source.entries : Strings()) {
-      if (name_tables().other_tokenizer_files.match(name)) names.insert(name);
+      if (is_unread_part(name)) names.insert(name);
     }
     for (const std::string& name : names) {
       const std::string path = join_path(source.folder, name);
-      if (stays_inside(name) && !contains(left_out_, name) && known_status(path).type == FileType::regular)
-        plan_.outputs.push_back(copy_of(name, File::open(path)));
+      if (stays_inside(name) && !contains(left_out_, name) &&
+          known_status(local_disk(), path).type == FileType::regular)
+        plan_.outputs.push_back(copy_of(name, local_disk().open(path)));
     }
   }
-  if (plan_.outputs.empty()) plan_.outputs.push_back(copy_of(std::string(base_name(root_)), File::open(root_)));
+  if (plan_.outputs.empty()) plan_.outputs.push_back(copy_of(std::string(base_name(root_)), local_disk().open(root_)));
 }
 
 void OutputFolder::add_untouched(const std::string& subfolder, std::uint64_t depth) {
@@ -106,10 +109,10 @@ void OutputFolder::add_untouched(const std::string& subfolder, std::uint64_t dep
     const std::string name = join_path(subfolder, entry);
     const std::string path = join_path(root_, name);
     if (contains(left_out_, name) || contains(name_tables().skipped_folders, entry)) continue;
-    const bool is_link = known_status(path, link_status_of).type == FileType::link;
-    const FileType type = known_status(path).type;
+    const bool is_link = known_link_status(local_disk(), path).type == FileType::link;
+    const FileType type = known_status(local_disk(), path).type;
     if (type == FileType::regular) {
-      plan_.outputs.push_back(copy_of(name, File::open(path)));
+      plan_.outputs.push_back(copy_of(name, local_disk().open(path)));
     } else if (type == FileType::folder && (!is_link || contains(components_, name))) {
       add_untouched(name, depth + 1);
     } else {
@@ -124,9 +127,10 @@ void OutputFolder::add_files_behind_links() {
     for (const auto& [file, status] : source.listing) {
       const std::string name = join_path(relative(source.folder), file);
       const auto is_it = [&](const Output& output) { return output.name == name; };
-      if (status.type == FileType::regular && !contains(left_out_, name) && !obstacle_above(root_, name).empty() &&
+      if (status.type == FileType::regular && !contains(left_out_, name) &&
+          !obstacle_above(local_disk(), root_, name).empty() &&
           std::none_of(plan_.outputs.begin(), plan_.outputs.end(), is_it)) {
-        plan_.outputs.push_back(copy_of(name, File::open(join_path(root_, name))));
+        plan_.outputs.push_back(copy_of(name, local_disk().open(join_path(root_, name))));
         std::erase_if(uncopied_, [&](const std::string& link) { return name.starts_with(link + "/"); });
       }
     }
@@ -197,7 +201,7 @@ void OutputFolder::write_into(Disk& disk, const std::string& partial) {
     if (place.starts_with(above))
       source.entries.push_back(place.substr(above.size(), place.find('/', above.size()) - above.size()));
     require_unchanged(source);
-    source.verify(scan_checkpoint(FileTree(), join_path(partial, relative(source.folder)), source.lone_file));
+    source.verify(scan_checkpoint(local_disk(), join_path(partial, relative(source.folder)), source.lone_file));
   }
   for (const std::string& folder : folders) disk.sync_folder(folder);
 }

@@ -1,13 +1,14 @@
-#include "ckpt_doctor/repair/plan.hpp"
+#include "repair/plan.hpp"
 
 #include <set>
 
-#include "ckpt_doctor/engine/edits.hpp"
-#include "ckpt_doctor/formats/safetensors.hpp"
-#include "ckpt_doctor/formats/shard_index.hpp"
-#include "ckpt_doctor/loaders/loaders.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
-#include "ckpt_doctor/values/crc_check.hpp"
+#include "engine/edits.hpp"
+#include "formats/safetensors.hpp"
+#include "formats/shard_index.hpp"
+#include "loaders/loaders.hpp"
+#include "model/file_names.hpp"
+#include "source/local_disk.hpp"
+#include "values/crc_check.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -23,9 +24,9 @@ int leaving_rank(const std::string& name) {
   const auto parsed = parse_weight_name(name);
   if (!parsed) return name.ends_with(".json") ? 0 : 1;
   const bool is_single = !parsed->is_index && parsed->shard_count == 0;
-  const int place = parsed->family == Family::diffusers ? (parsed->is_index ? 2 : 1 - int{is_single})
-                                                        : int{parsed->is_index} + 2 * int{is_single};
-  return (parsed->encoding == Encoding::pickle ? 2 : 5) + place;
+  const int place = parsed->library == Library::diffusers ? (parsed->is_index ? 2 : 1 - int{is_single})
+                                                          : int{parsed->is_index} + 2 * int{is_single};
+  return (parsed->format == Format::pickle ? 2 : 5) + place;
 }
 
 int arriving_rank(const std::string& name) {
@@ -39,15 +40,16 @@ class Planner {
       : checkpoint_(checkpoint), writes_elsewhere_(writes_elsewhere) {}
 
   Plan make() {
-    removed_.insert(checkpoint_.set_aside.begin(), checkpoint_.set_aside.end());
-    plan_.only_copies = checkpoint_.only_copies;
+    removed_.insert(checkpoint_.pending.removed.begin(), checkpoint_.pending.removed.end());
+    plan_.only_copies = checkpoint_.pending.only_copies;
     plan_.lone_file = checkpoint_.lone_file;
     for (WeightSet& set : checkpoint_.sets) {
       if (set.layout != Layout::distributed) add_set(set);
     }
-    for (const JsonFile& file : checkpoint_.json_files) {
-      if (file.rewrite) add_json(file, std::string(file.text.view()));
+    for (const auto& [name, file] : checkpoint_.json_files) {
+      if (file->rewrite) add_json(*file, std::string(file->text.view()));
     }
+    for (auto& [name, text] : checkpoint_.pending.created) plan_.outputs.push_back({name, std::move(text)});
     for (const Output& output : plan_.outputs) {
       if (!writes_elsewhere_ && !removed_.contains(output.name) &&
           link_status_of(join_path(checkpoint_.folder, output.name)).exists()) {
@@ -80,7 +82,7 @@ class Planner {
 
     // A wrong total_size is no reason for a repair, but the model's index is left exact by one.
     const bool is_inexact = set.index && set.index->total_size != set.byte_size() && set.is_intact() &&
-                            primary_set(checkpoint_, set.family) == &set;
+                            primary_set(checkpoint_, set.library) == &set;
     if (set.index && (set.index->json.rewrite || set.is_converted || lost_a_shard || is_inexact)) {
       // An index that only needed another encoding may be beside a broken set, and must keep saying what is lost.
       if (set.is_intact()) reindex(set);
@@ -96,15 +98,15 @@ class Planner {
 
   // Gives the files the safetensors names, numbered without a gap.
   void name_afresh(WeightSet& set) {
-    if (set.family == Family::standalone) {
+    if (set.library == Library::none) {
       std::string& name = set.files.at(0).name;
-      name = writes_elsewhere_ ? format_weight_name({checkpoint_.lone_family})
+      name = writes_elsewhere_ ? format_weight_name({checkpoint_.lone_library})
                                : name.substr(0, name.rfind('.')) + ".safetensors";
       if (!plan_.lone_file.empty()) plan_.lone_file = name;
       return;
     }
     if (set.is_configured) return;  // config.json holds the name
-    WeightName name{set.family, Encoding::safetensors, set.variant};
+    WeightName name{set.library, Format::safetensors, set.variant};
     name.shard_count = set.index ? set.files.size() : 0;
     for (WeightFile& file : set.files) {
       if (file.file) removed_.insert(file.name);

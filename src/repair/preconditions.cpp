@@ -1,21 +1,23 @@
-#include "ckpt_doctor/repair/preconditions.hpp"
+#include "repair/preconditions.hpp"
 
 #include <set>
 
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/store/journal.hpp"
-#include "ckpt_doctor/store/store.hpp"
+#include "base/reading.hpp"
+#include "base/wording.hpp"
+#include "repair/journal.hpp"
+#include "scan/backup_folder.hpp"
+#include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-// The names that are in only one of two listings, leaving out the store's own folder.
+// The names that are in only one of two listings, leaving out the backup folder's own folder.
 Strings changed_entries(const Strings& before, const Strings& after) {
   const std::set<std::string> one(before.begin(), before.end());
   const std::set<std::string> other(after.begin(), after.end());
   Strings changed;
   std::set_symmetric_difference(one.begin(), one.end(), other.begin(), other.end(), std::back_inserter(changed));
-  std::erase(changed, store_path.substr(0, store_path.find('/')));
+  std::erase(changed, backup_path.substr(0, backup_path.find('/')));
   return changed;
 }
 
@@ -42,7 +44,7 @@ void require_movable(const Plan& plan) {
   Strings names = plan.written();
   names.insert(names.end(), plan.removed.begin(), plan.removed.end());
   for (const std::string& name : names) {
-    if (!is_movable_name(name) || !obstacle_above(plan.folder, name).empty()) {
+    if (!is_movable_name(name) || !obstacle_above(local_disk(), plan.folder, name).empty()) {
       fail("{}: {} is hidden, behind a link or outside the folder, so it is not moved; use --output DIR", plan.folder,
            name);
     }

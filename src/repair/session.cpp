@@ -1,12 +1,14 @@
-#include "ckpt_doctor/repair/session.hpp"
+#include "repair/session.hpp"
 
 #include <array>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
 
-#include "ckpt_doctor/repair/try_to.hpp"
-#include "ckpt_doctor/store/journal.hpp"
+#include "base/reading.hpp"
+#include "repair/journal.hpp"
+#include "repair/try_to.hpp"
+#include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -41,15 +43,14 @@ bool is_cache_snapshot(const std::string& folder) {
   return false;
 }
 
-Session::Session(Disk& target, const std::string& folder) : disk(target), store(folder) {
+Session::Session(Disk& target, const std::string& folder) : disk(target), backups(local_disk(), folder) {
   stop_if_interrupted();
   if (is_cache_snapshot(folder))
     fail("{} is in a Hugging Face cache, which is never changed in place; use --output DIR", folder);
-  const std::string obstacle = obstacle_above(folder, std::string(store_path) + "/");
+  const std::string obstacle = obstacle_above(local_disk(), folder, std::string(backup_path) + "/");
   if (!obstacle.empty())
     fail("{} is a link or a file, and originals are never moved through one; remove it or use --output DIR", obstacle);
-  if (::access(folder.c_str(), W_OK) != 0)
-    fail("{} is read-only; use --output DIR to repair into another folder", folder);
+  if (!is_writable(folder)) fail("{} is read-only; use --output DIR to repair into another folder", folder);
   const Disk::Locking locking = disk.lock(folder, lock_);
   if (locking == Disk::Locking::busy)
     fail("{}: another ckpt-doctor is changing this folder; wait for it to finish", folder);
@@ -59,7 +60,7 @@ Session::Session(Disk& target, const std::string& folder) : disk(target), store(
   if (!last) return;
   for (const std::string& part : {last->originals(), last->new_files()}) {
     if (link_status_of(part).exists() && link_status_of(part).type != FileType::folder)
-      fail("{} is not a folder, so the store cannot be trusted", part);
+      fail("{} is not a folder, so the backup folder cannot be trusted", part);
   }
   if (last->is_done()) return;
   require_abandoned(*last, locking);
@@ -71,8 +72,8 @@ Session::~Session() { restore_time(); }
 
 // The time is a courtesy, and must neither fail a repair nor mask the failure that may be unwinding.
 void Session::restore_time() {
-  if (status_of(store.folder()).modified_ns != folder_modified_ns_)
-    try_to([&] { disk.set_modified(store.folder(), folder_modified_ns_); });
+  if (status_of(backups.folder()).modified_ns != folder_modified_ns_)
+    try_to([&] { disk.set_modified(backups.folder(), folder_modified_ns_); });
 }
 
 // Cluster file systems may lock per node only, or not at all.
@@ -82,24 +83,24 @@ void Session::require_abandoned(const RepairFolder& repair, Disk::Locking lockin
   if (owner->host != host_name()) {
     if (time_since_activity(repair) > patience_with_other_hosts) return;
     fail("{}: a repair on {} was at work less than {} minutes ago. Wait, or if it has stopped, delete {}",
-         store.folder(), owner->host, patience_with_other_hosts.count(), repair.owner());
+         backups.folder(), owner->host, patience_with_other_hosts.count(), repair.owner());
   }
   const auto process = static_cast<pid_t>(owner->process);
   if (locking == Disk::Locking::unsupported && process > 0 && process != ::getpid() &&
       (::kill(process, 0) == 0 || errno == EPERM)) {
-    fail("{}: process {} is repairing this folder. Wait, or if it has stopped, delete {}", store.folder(), process,
+    fail("{}: process {} is repairing this folder. Wait, or if it has stopped, delete {}", backups.folder(), process,
          repair.owner());
   }
 }
 
 std::optional<RepairFolder> Session::last_repair() const {
-  const std::vector<RepairFolder> repairs = store.repairs();
+  const std::vector<RepairFolder> repairs = backups.repairs();
   return repairs.empty() ? std::nullopt : std::optional(repairs.back());
 }
 
-void Session::make_store() {
-  std::string path = store.folder();
-  for (const std::string_view part : split(store_path, '/')) {
+void Session::make_backup_folder() {
+  std::string path = backups.folder();
+  for (const std::string_view part : split(backup_path, '/')) {
     const std::string parent = std::exchange(path, join_path(path, part));
     if (!disk.make_folder(path)) continue;
     restore_time();
@@ -114,20 +115,20 @@ void Session::make_store() {
 
 RepairFolder Session::begin_repair() {
   const auto last = last_repair();
-  if (last && !last->is_done()) fail("{}: an earlier repair is unfinished; run the command again", store.folder());
-  RepairFolder repair = store.repair_numbered(last ? last->number + 1 : 1);
+  if (last && !last->is_done()) fail("{}: an earlier repair is unfinished; run the command again", backups.folder());
+  RepairFolder repair = backups.repair_numbered(last ? last->number + 1 : 1);
   const FileStatus occupant = link_status_of(repair.path);
   if (repair.number == 0 || (occupant.exists() && occupant.type != FileType::folder))
-    fail("{} holds something that no repair made, so it cannot be trusted; use --output DIR", store.path());
+    fail("{} holds something that no repair made, so it cannot be trusted; use --output DIR", backups.path());
   bool is_made = false;
   try {
-    make_store();
+    make_backup_folder();
     // Making a folder is atomic on every file system, so of two repairs that the lock let through, one stops here.
     is_made = disk.make_folder(repair.path);
-    if (!is_made) fail("{}: another ckpt-doctor has just begun to change this folder", store.folder());
+    if (!is_made) fail("{}: another ckpt-doctor has just begun to change this folder", backups.folder());
     sign(repair);
   } catch (const Error&) {
-    try_to([&] { is_made && !has_lost(repair) ? discard(repair) : remove_store_if_empty(); });
+    try_to([&] { is_made && !has_lost(repair) ? discard(repair) : remove_backup_folder_if_empty(); });
     throw;
   }
   return repair;
@@ -160,23 +161,23 @@ void Session::discard(const RepairFolder& repair) {
   }
   disk.remove(repair.originals());  // fails unless it is empty
   disk.remove_tree(repair.path);
-  disk.sync_folder(store.path());
-  remove_store_if_empty();
+  disk.sync_folder(backups.path());
+  remove_backup_folder_if_empty();
 }
 
 std::string Session::retire(const RepairFolder& repair) {
-  std::string path = join_path(store.path(), fmt::format("{}{}", Store::discarded_prefix, repair.number));
+  std::string path = join_path(backups.path(), fmt::format("{}{}", BackupFolder::discarded_prefix, repair.number));
   while (link_status_of(path).error == 0) path += '+';
   disk.move(repair.path, path);
-  disk.sync_folder(store.path());
+  disk.sync_folder(backups.path());
   return path;
 }
 
-void Session::remove_store_if_empty() {
-  std::string path = store.path();
+void Session::remove_backup_folder_if_empty() {
+  std::string path = backups.path();
   if (link_status_of(path).exists() && list_folder(path) == Strings{".gitignore"})
     disk.remove(join_path(path, ".gitignore"));
-  for (std::size_t level = 0; level < split(store_path, '/').size(); ++level, path = parent_of(path)) {
+  for (std::size_t level = 0; level < split(backup_path, '/').size(); ++level, path = parent_of(path)) {
     if (!link_status_of(path).exists()) continue;
     if (!list_folder(path).empty()) return;
     disk.remove(path);

@@ -1,14 +1,15 @@
-#include "ckpt_doctor/repair/transaction.hpp"
+#include "repair/transaction.hpp"
 
 #include <set>
 
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/repair/moves.hpp"
-#include "ckpt_doctor/repair/preconditions.hpp"
-#include "ckpt_doctor/repair/try_to.hpp"
-#include "ckpt_doctor/repair/writer.hpp"
-#include "ckpt_doctor/scan/overlay_tree.hpp"
-#include "ckpt_doctor/scan/scan.hpp"
+#include "base/wording.hpp"
+#include "repair/moves.hpp"
+#include "repair/preconditions.hpp"
+#include "repair/try_to.hpp"
+#include "repair/writer.hpp"
+#include "scan/scan.hpp"
+#include "source/local_disk.hpp"
+#include "source/overlay.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -30,21 +31,21 @@ std::set<std::string> paths_read_for(const Plan& plan) {
   std::set<std::string> paths;
   for (const Output& output : plan.outputs) {
     for (const Tensor& tensor : output.tensors) {
-      for (const Piece& piece : tensor.pieces) {
-        if (piece.storage) paths.insert(piece.storage->file->path());
-      }
+      for_each_storage(tensor, [&](const StoragePtr& storage) { paths.insert(storage->file->path()); });
     }
   }
   return paths;
 }
 
 void verify_staged_files(const RepairFolder& repair, const Plan& plan) {
+  std::set<std::string> leaving;
+  for (const std::string& name : plan.removed) leaving.insert(join_path(plan.folder, name));
   std::map<std::string, std::string> staged;
-  for (const Output& output : plan.outputs) staged[output.name] = repair.new_file(output.name);
-  plan.verify(scan_checkpoint(OverlayTree(plan.folder, plan.removed, staged), plan.folder, plan.lone_file));
+  for (const Output& output : plan.outputs) staged[join_path(plan.folder, output.name)] = repair.new_file(output.name);
+  plan.verify(scan_checkpoint(Overlay(local_disk(), leaving, local_disk(), staged), plan.folder, plan.lone_file));
 }
 
-// Writes the new files into the store, and then the journal that allows moving them.
+// Writes the new files into the backup folder, and then the journal that allows moving them.
 Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) {
   Disk& disk = session.disk;
   disk.make_folder(repair.new_files());
@@ -82,7 +83,7 @@ Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) 
   read_journal(draft);  // nothing moves unless `undo` will be able to read this
   disk.sync_folder(repair.new_files());
   disk.sync_folder(repair.path);
-  disk.sync_folder(session.store.path());
+  disk.sync_folder(session.backups.path());
   disk.move(draft, repair.journal());
   disk.sync_folder(repair.path);
   return journal;
@@ -136,7 +137,7 @@ std::optional<Changes> undo_repair(Disk& disk, const std::string& folder) {
   Session session(disk, folder);
   const auto repair = session.last_repair();
   if (!repair) {
-    session.remove_store_if_empty();
+    session.remove_backup_folder_if_empty();
     return std::nullopt;
   }
   Changes changes;

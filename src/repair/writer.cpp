@@ -1,11 +1,11 @@
-#include "ckpt_doctor/repair/writer.hpp"
+#include "repair/writer.hpp"
 
 #include <cstring>
 
-#include "ckpt_doctor/io/checksum.hpp"
-#include "ckpt_doctor/io/signals.hpp"
-#include "ckpt_doctor/values/blocks.hpp"
-#include "ckpt_doctor/values/crc_check.hpp"
+#include "base/checksum.hpp"
+#include "base/interrupts.hpp"
+#include "values/blocks.hpp"
+#include "values/crc_check.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -32,7 +32,7 @@ class FileWriter {
 
   // Returns the file's CRC-32.
   std::uint32_t verify() {
-    const FilePtr written = File::open(path_);
+    const FilePtr written = local_disk().open(path_);
     if (written->size() != output_.size() || written->peek(0, output_.text.size()) != output_.text) mismatch();
     std::vector<std::uint32_t> crcs(slices_.size());
     for_each_slice(slices_, "verifying " + output_.name, [&](std::size_t place) {
@@ -69,10 +69,9 @@ class FileWriter {
     const Tensor& tensor = output_.tensors[slice.item];
     const std::uint64_t start = starts_[slice.item];
     const std::uint64_t size = slice.end - slice.begin;
-    const Piece& piece = tensor.pieces.at(0);
-    const bool is_copied = size >= smallest_kernel_copy && tensor.is_verbatim() &&
-                           file_->copy(start + slice.begin, *piece.storage->file,
-                                       piece.storage->offset + piece.offset + slice.begin, size);
+    const Piece* piece = size >= smallest_kernel_copy && tensor.is_verbatim() ? tensor.pieces.data() : nullptr;
+    const bool is_copied = piece != nullptr && file_->copy(start + slice.begin, *piece->storage->file,
+                                                           piece->storage->offset + piece->offset + slice.begin, size);
     if (!is_copied) {
       for_each_block(tensor, slice, [&](std::uint64_t offset, std::span<const char> block) {
         file_->write(start + offset, block);

@@ -1,17 +1,17 @@
-#include "ckpt_doctor/report/inspection.hpp"
+#include "report/inspection.hpp"
 
 #include <array>
 
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/loaders/loaders.hpp"
-#include "ckpt_doctor/model/names.hpp"
-#include "ckpt_doctor/report/json_output.hpp"
+#include "base/unicode.hpp"
+#include "base/wording.hpp"
+#include "loaders/loaders.hpp"
+#include "model/names.hpp"
+#include "report/json_output.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-std::string_view format_name(FileFormat format) {
+std::string_view format_name(Container format) {
   constexpr std::array names{"unknown", "safetensors", "torch zip", "legacy torch", "pickle"};
   return names.at(static_cast<std::size_t>(format));
 }
@@ -61,13 +61,13 @@ void add_tensor_table(std::vector<const Tensor*> tensors, Strings& lines) {
   Strings labels;
   for (const Tensor* tensor : tensors)
     labels.push_back(fmt::format("{} {}", info(tensor->dtype).name, shape_text(tensor->shape)));
-  const std::vector<NamePattern> patterns = fold_names(names_of(tensors), labels);
+  const std::vector<NameGroup> groups = fold_names(names_of(tensors), labels);
   std::size_t width = 0;
-  for (const NamePattern& pattern : patterns) width = std::max(width, std::min<std::size_t>(pattern.text.size(), 80));
-  for (const NamePattern& pattern : patterns) {
-    const std::uint64_t size = pattern.members.size() * tensors[pattern.members[0]]->byte_size();
+  for (const NameGroup& group : groups) width = std::max(width, std::min<std::size_t>(group.text.size(), 80));
+  for (const NameGroup& group : groups) {
+    const std::uint64_t size = group.members.size() * tensors[group.members[0]]->byte_size();
     lines.push_back(
-        fmt::format("    {:<{}}  {:<22} {:>10}", pattern.text, width, labels[pattern.members[0]], human_size(size)));
+        fmt::format("    {:<{}}  {:<22} {:>10}", group.text, width, labels[group.members[0]], human_size(size)));
   }
 }
 
@@ -87,7 +87,7 @@ void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines)
         file.file && (set.files.size() <= 8 || &file == &set.files.front() || &file == &set.files.back());
     if (is_listed)
       lines.push_back(
-          fmt::format("    file: {} ({}, {})", file.name, format_name(file.format), human_size(file.file->size())));
+          fmt::format("    file: {} ({}, {})", file.name, format_name(file.container), human_size(file.file->size())));
     if (!is_listed && set.files.size() > 8 && &file == &set.files[1]) lines.emplace_back("    ...");
     for (const std::string& problem : problems) lines.push_back(fmt::format("    problem: {} {}", file.name, problem));
   }
@@ -97,10 +97,10 @@ void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines)
     aliases.push_back(alias);
     owners.push_back(owner);
   }
-  for (const NamePattern& pattern : fold_names(aliases)) {
+  for (const NameGroup& group : fold_names(aliases)) {
     Strings own;
-    for (const std::size_t member : pattern.members) own.push_back(owners[member]);
-    lines.push_back(fmt::format("    alias: {} is {}", pattern.text, summarize_names(own)));
+    for (const std::size_t member : group.members) own.push_back(owners[member]);
+    lines.push_back(fmt::format("    alias: {} is {}", group.text, summarize_names(own)));
   }
   add_tensor_table(tensors, lines);
 }
@@ -111,7 +111,7 @@ JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
   JsonOutput tensors = JsonOutput::array();
   for (const WeightFile& file : set.files) {
     files.push_back({{"name", file.name},
-                     {"format", format_name(file.format)},
+                     {"format", format_name(file.container)},
                      {"bytes", file.file ? file.file->size() : 0},
                      {"metadata", file.metadata ? JsonOutput(*file.metadata) : JsonOutput()},
                      {"problems", problems_of(set, file)}});
@@ -141,11 +141,11 @@ std::string inspection_as_text(const std::vector<Checkpoint>& checkpoints) {
     lines.push_back(checkpoint.path());
     if (!checkpoint.components.empty()) lines.push_back("  components: " + listing(checkpoint.components, 10));
     if (checkpoint.sets.empty() && checkpoint.components.empty())
-      lines.emplace_back("  no weights that this tool reads");
+      lines.emplace_back("  no weights that ckpt-doctor reads");
     for (const WeightSet& set : checkpoint.sets) add_set(checkpoint, set, lines);
-    if (!checkpoint.training_state.empty())
-      lines.push_back("  training state: " + listing(checkpoint.training_state, 10));
-    for (const auto& [name, format] : checkpoint.unchecked)
+    if (!checkpoint.training.names.empty())
+      lines.push_back("  training state: " + listing(checkpoint.training.names, 10));
+    for (const auto& [name, format] : checkpoint.unread_files)
       lines.push_back(fmt::format("  not read: {} ({})", name, format));
   }
   for (std::string& line : lines) line = printable(line);
@@ -159,8 +159,8 @@ std::string inspection_as_json(const std::vector<Checkpoint>& checkpoints) {
     for (const WeightSet& set : checkpoint.sets) sets.push_back(set_as_json(checkpoint, set));
     list.push_back({{"path", checkpoint.path()},
                     {"sets", sets},
-                    {"training_state", checkpoint.training_state},
-                    {"not_read", checkpoint.unchecked}});
+                    {"training_state", checkpoint.training.names},
+                    {"not_read", checkpoint.unread_files}});
   }
   return dumped({{"version", 1}, {"checkpoints", list}});
 }

@@ -1,4 +1,6 @@
-#include "ckpt_doctor/report/log_matching.hpp"
+#include "ckpt_doctor/explain.hpp"
+#include "engine/rule.hpp"
+#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -32,10 +34,10 @@ bool occurs_in(std::string_view message, std::string_view log) {
 
 }  // namespace
 
-std::vector<const Rule*> rules_behind(std::string_view log, const std::vector<Rule>& rules) {
+Strings rules_behind(std::string_view log) {
   const std::string line = on_one_line(log);
   std::vector<std::pair<std::size_t, const Rule*>> matches;
-  for (const Rule& rule : rules) {
+  for (const Rule& rule : all_rules()) {
     std::size_t longest = rule.recognises != nullptr && rule.recognises(log) ? line.size() : 0;
     for (const std::string_view message : rule.messages) {
       if (occurs_in(message, line)) longest = std::max(longest, message.size());
@@ -44,9 +46,9 @@ std::vector<const Rule*> rules_behind(std::string_view log, const std::vector<Ru
   }
   std::stable_sort(matches.begin(), matches.end(),
                    [](const auto& left, const auto& right) { return left.first > right.first; });
-  std::vector<const Rule*> found;
+  Strings found;
   found.reserve(matches.size());
-  for (const auto& [length, rule] : matches) found.push_back(rule);
+  for (const auto& [length, rule] : matches) found.emplace_back(rule->name);
   return found;
 }
 

@@ -1,49 +1,89 @@
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/report/json_output.hpp"
-#include "ckpt_doctor/report/report.hpp"
+#include "base/unicode.hpp"
+#include "engine/rule.hpp"
+#include "report/commands.hpp"
+#include "report/json_output.hpp"
+#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
 JsonOutput text_or_null(const std::string& text) { return text.empty() ? JsonOutput() : JsonOutput(text); }
 
-std::string full_help(const Outcome& outcome, const Finding& finding) {
-  Strings lines = is_fixed(finding) ? Strings() : choice_commands(outcome, finding);
+Strings choice_commands(const Commands& commands, const ReportedFinding& finding) {
+  Strings lines = commands.compare(finding);
+  for (std::string& command : commands.choose(finding)) lines.push_back(std::move(command));
+  return lines;
+}
+
+std::string full_help(const Commands& commands, const ReportedFinding& finding) {
+  Strings lines = choice_commands(commands, finding);
   if (!finding.help.empty()) lines.insert(lines.begin(), finding.help);
   return join(lines, "\n");
 }
 
-JsonOutput finding_as_json(const Outcome& outcome, const Finding& finding) {
+JsonOutput checkpoint_as_json(const CheckpointReport& checkpoint) {
+  const Changes& changes = checkpoint.changes;
+  JsonOutput plan;
+  if (changes.needed_space)
+    plan = {{"write", changes.written}, {"remove", changes.removed}, {"bytes", *changes.needed_space}};
+  JsonOutput left_behind = JsonOutput::array();
+  for (const auto& [file, names] : changes.left_behind) left_behind.push_back({{"file", file}, {"names", names}});
+  JsonOutput checked = JsonOutput::array();
+  for (const Aspect aspect : checkpoint.coverage.checked) checked.push_back(name_of(aspect));
+  JsonOutput unchecked = JsonOutput::array();
+  for (const auto& [what, why] : checkpoint.coverage.unchecked)
+    unchecked.push_back({{"what", name_of(what)}, {"why", why}});
+  return {{"path", checkpoint.location.path},
+          {"verdict", name_of(checkpoint.verdict())},
+          {"checked", checked},
+          {"unchecked", unchecked},
+          {"written", changes.needed_space ? Strings() : changes.written},
+          {"removed", changes.needed_space ? Strings() : changes.removed},
+          {"left_behind", left_behind},
+          {"originals", text_or_null(changes.originals)},
+          {"output", text_or_null(changes.destination)},
+          {"plan", plan},
+          {"failure", text_or_null(checkpoint.failure)},
+          {"sound_sibling", text_or_null(checkpoint.advice.usable_sibling)},
+          {"remarks", checkpoint.remarks}};
+}
+
+JsonOutput finding_as_json(const Commands& commands, const ReportedFinding& finding) {
   JsonOutput fix;
   if (finding.fix && finding.severity != Severity::note) {
     fix = {{"safety", finding.fix->is_safe() ? "safe" : "unsafe"},
            {"summary", finding.fix->summary},
-           {"assumes", text_or_null(finding.fix->assumption())},
-           {"applied", finding.fix->is_applied}};
+           {"assumes", text_or_null(assumption_of(*finding.fix))},
+           {"applied", finding.is_fixed()}};
   }
-  return {{"rule", finding.rule},       {"severity", name_of(finding.severity)},
-          {"checkpoint", outcome.path}, {"file", finding.file},
-          {"tensors", finding.tensors}, {"message", finding.message},
-          {"details", finding.details}, {"help", full_help(outcome, finding)},
-          {"choices", finding.choices}, {"fix", fix}};
+  return {{"rule", finding.rule},
+          {"severity", name_of(finding.severity)},
+          {"checkpoint", commands.checkpoint.location.path},
+          {"file", finding.file},
+          {"tensors", finding.tensors},
+          {"message", finding.message},
+          {"details", finding.details},
+          {"help", full_help(commands, finding)},
+          {"choices", finding.choices},
+          {"fix", fix}};
 }
 
 // The finding in full, for formats that have one text for it.
-std::string whole_message(const Outcome& outcome, const Finding& finding) {
+std::string whole_message(const Commands& commands, const ReportedFinding& finding) {
   Strings lines{finding.message};
   lines.insert(lines.end(), finding.details.begin(), finding.details.end());
-  if (finding.fix && finding.fix->is_planned)
-    lines.push_back(fmt::format("fix: {}; run {}", finding.fix->summary, outcome.fix_command));
+  if (finding.has_fix(ReportedFix::State::planned))
+    lines.push_back(fmt::format("fix: {}; run {}", finding.fix->summary, commands.fix()));
   if (finding.fix && !finding.fix->is_safe())
-    lines.push_back(fmt::format("unsafe fix: {}; assumes {}", finding.fix->summary, finding.fix->assumption()));
+    lines.push_back(fmt::format("unsafe fix: {}; assumes {}", finding.fix->summary, assumption_of(*finding.fix)));
   if (!finding.help.empty()) lines.push_back("help: " + finding.help);
-  for (std::string& command : choice_commands(outcome, finding)) lines.push_back(std::move(command));
+  for (std::string& command : choice_commands(commands, finding)) lines.push_back(std::move(command));
   for (std::string& line : lines) line = printable(line);
   return join(lines, "\n");
 }
 
-std::string location_of(const Outcome& outcome, const Finding& finding) {
-  std::string path = join_path(outcome.folder, finding.file == "." ? "" : finding.file);
+std::string location_of(const Commands& commands, const ReportedFinding& finding) {
+  std::string path = join_path(commands.checkpoint.location.folder, finding.file == "." ? "" : finding.file);
   while (path.starts_with("./")) path.erase(0, 2);
   return path;
 }
@@ -57,49 +97,36 @@ std::string uri_of(const std::string& path) {
 
 }  // namespace
 
-std::string json_report(const std::vector<Outcome>& outcomes) {
+std::string json_report(const Report& report) {
   JsonOutput checkpoints = JsonOutput::array();
   JsonOutput findings = JsonOutput::array();
-  for (const Outcome& outcome : outcomes) {
-    JsonOutput plan;
-    if (outcome.is_dry_run)
-      plan = {{"write", outcome.written}, {"remove", outcome.removed}, {"bytes", outcome.needed_space}};
-    JsonOutput left_behind = JsonOutput::array();
-    for (const auto& [file, names] : outcome.left_behind) left_behind.push_back({{"file", file}, {"names", names}});
-    checkpoints.push_back({{"path", outcome.path},
-                           {"verdict", name_of(outcome.verdict)},
-                           {"written", outcome.is_dry_run ? Strings() : outcome.written},
-                           {"removed", outcome.is_dry_run ? Strings() : outcome.removed},
-                           {"left_behind", left_behind},
-                           {"originals", text_or_null(outcome.originals)},
-                           {"output", text_or_null(outcome.destination)},
-                           {"plan", plan},
-                           {"failure", text_or_null(outcome.failure)},
-                           {"sound_sibling", text_or_null(outcome.sound_sibling)},
-                           {"remarks", outcome.remarks}});
-    for (const Finding& finding : outcome.findings) findings.push_back(finding_as_json(outcome, finding));
+  for (const CheckpointReport& checkpoint : report.checkpoints) {
+    const Commands commands{report.options, checkpoint};
+    checkpoints.push_back(checkpoint_as_json(checkpoint));
+    for (const ReportedFinding& finding : checkpoint.findings) findings.push_back(finding_as_json(commands, finding));
   }
   return dumped({{"version", 1}, {"checkpoints", checkpoints}, {"findings", findings}});
 }
 
-std::string sarif_report(const std::vector<Outcome>& outcomes, const std::vector<Rule>& rules) {
+std::string sarif_report(const Report& report) {
   JsonOutput descriptors = JsonOutput::array();
-  for (const Rule& rule : rules) {
+  for (const Rule& rule : all_rules()) {
     descriptors.push_back({{"id", rule.name},
                            {"shortDescription", {{"text", rule.summary}}},
                            {"fullDescription", {{"text", rule.explanation}}},
                            {"help", {{"text", trim(fmt::format("{} {}", rule.cause, rule.repair))}}}});
   }
   JsonOutput results = JsonOutput::array();
-  for (const Outcome& outcome : outcomes) {
-    for (const Finding& finding : outcome.findings) {
-      if (is_fixed(finding)) continue;
+  for (const CheckpointReport& checkpoint : report.checkpoints) {
+    const Commands commands{report.options, checkpoint};
+    for (const ReportedFinding& finding : checkpoint.findings) {
+      if (finding.is_fixed()) continue;
       // GitHub's code scanning wants a region, even for a binary file.
-      const JsonOutput place{{"artifactLocation", {{"uri", uri_of(location_of(outcome, finding))}}},
+      const JsonOutput place{{"artifactLocation", {{"uri", uri_of(location_of(commands, finding))}}},
                              {"region", {{"startLine", 1}}}};
       results.push_back({{"ruleId", finding.rule},
                          {"level", name_of(finding.severity)},
-                         {"message", {{"text", whole_message(outcome, finding)}}},
+                         {"message", {{"text", whole_message(commands, finding)}}},
                          {"locations", JsonOutput::array({{{"physicalLocation", place}}})}});
     }
   }
@@ -110,17 +137,18 @@ std::string sarif_report(const std::vector<Outcome>& outcomes, const std::vector
                  {"runs", JsonOutput::array({run})}});
 }
 
-std::string github_report(const std::vector<Outcome>& outcomes) {
+std::string github_report(const Report& report) {
   const auto is_special_in_text = [](char letter) { return letter == '%' || letter == '\n' || letter == '\r'; };
   const auto is_special_in_property = [](char letter) { return letter == '%' || letter == ':' || letter == ','; };
   std::string text;
-  for (const Outcome& outcome : outcomes) {
-    for (const Finding& finding : outcome.findings) {
-      if (is_fixed(finding)) continue;
+  for (const CheckpointReport& checkpoint : report.checkpoints) {
+    const Commands commands{report.options, checkpoint};
+    for (const ReportedFinding& finding : checkpoint.findings) {
+      if (finding.is_fixed()) continue;
       text += fmt::format("::{} file={},title={}::{}\n",
                           finding.severity == Severity::note ? "notice" : name_of(finding.severity),
-                          percent_encoded(printable(location_of(outcome, finding)), is_special_in_property),
-                          finding.rule, percent_encoded(whole_message(outcome, finding), is_special_in_text));
+                          percent_encoded(printable(location_of(commands, finding)), is_special_in_property),
+                          finding.rule, percent_encoded(whole_message(commands, finding), is_special_in_text));
     }
   }
   return text;

@@ -1,12 +1,13 @@
-#include "ckpt_doctor/report/rule_pages.hpp"
+#include "ckpt_doctor/explain.hpp"
+#include "engine/rule.hpp"
+#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-std::vector<const Rule*> by_name(const std::vector<Rule>& rules) {
+std::vector<const Rule*> by_name() {
   std::vector<const Rule*> sorted;
-  sorted.reserve(rules.size());
-  for (const Rule& rule : rules) sorted.push_back(&rule);
+  for (const Rule& rule : all_rules()) sorted.push_back(&rule);
   std::sort(sorted.begin(), sorted.end(), [](const Rule* left, const Rule* right) { return left->name < right->name; });
   return sorted;
 }
@@ -50,29 +51,33 @@ std::string as_roff(std::string_view text) {
 
 }  // namespace
 
-std::string rule_page(const Rule& rule) {
+bool is_rule(const std::string& name) { return contains(rule_names(), name); }
+
+std::string rule_page(const std::string& name, bool lists_messages) {
+  const Rule& rule = rule_named(name);
   std::string page = fmt::format("{}: {}\n\n{}\nCause, and how to avoid it\n{}", rule.name, rule.summary,
                                  wrapped(rule.explanation, "  "), wrapped(rule.cause, "  "));
   if (!rule.repair.empty()) page += "\nRepair\n" + wrapped(rule.repair, "  ");
-  if (!rule.messages.empty()) page += "\nErrors that point here\n";
+  if (!lists_messages || rule.messages.empty()) return page;
+  page += "\nErrors that point here\n";
   for (const std::string_view message : rule.messages) page += "  " + shown_message(message) + "\n";
   return page;
 }
 
-std::string rule_list(const std::vector<Rule>& rules) {
+std::string rule_list() {
   std::string list;
-  for (const Rule* rule : by_name(rules)) list += fmt::format("{:<27}{}\n", rule->name, rule->summary);
+  for (const Rule* rule : by_name()) list += fmt::format("{:<27}{}\n", rule->name, rule->summary);
   return list;
 }
 
-std::string rule_reference_as_markdown(const std::vector<Rule>& rules) {
+std::string rule_reference_as_markdown() {
   std::string page =
       "# Rules\n\n`./dev docs` generates this page from the rules. `ckpt-doctor explain RULE` prints any entry.\n\n| "
       "Rule | Finds | Has a fix |\n|---|---|---|\n";
-  for (const Rule* rule : by_name(rules))
+  for (const Rule* rule : by_name())
     page +=
         fmt::format("| [{0}](#{0}) | {1} | {2} |\n", rule->name, rule->summary, rule->repair.empty() ? "no" : "yes");
-  for (const Rule* rule : by_name(rules)) {
+  for (const Rule* rule : by_name()) {
     page +=
         fmt::format("\n## {}\n\n{} {}\n\n**Cause.** {}\n", rule->name, rule->summary, rule->explanation, rule->cause);
     if (!rule->repair.empty()) page += fmt::format("\n**Repair.** {}\n", rule->repair);
@@ -84,11 +89,11 @@ std::string rule_reference_as_markdown(const std::vector<Rule>& rules) {
   return page;
 }
 
-std::string rule_reference_as_man(const std::vector<Rule>& rules) {
+std::string rule_reference_as_man() {
   std::string page =
       ".\\\" Generated from the rules by ./dev docs.\n.TH CKPT\\-DOCTOR\\-RULES 7 \"\" \"ckpt\\-doctor\"\n.SH NAME\n"
       "ckpt\\-doctor\\-rules \\- the faults that ckpt\\-doctor finds\n.SH RULES\n";
-  for (const Rule* rule : by_name(rules)) {
+  for (const Rule* rule : by_name()) {
     page += ".SS " + as_roff(rule->name) + as_roff(rule->summary) + as_roff(rule->explanation) + ".TP\n.B Cause\n" +
             as_roff(rule->cause);
     if (!rule->repair.empty()) page += ".TP\n.B Repair\n" + as_roff(rule->repair);

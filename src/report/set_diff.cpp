@@ -1,11 +1,11 @@
-#include "ckpt_doctor/report/set_diff.hpp"
+#include "report/set_diff.hpp"
 
 #include <cmath>
 
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/model/names.hpp"
-#include "ckpt_doctor/report/json_output.hpp"
+#include "base/unicode.hpp"
+#include "base/wording.hpp"
+#include "model/names.hpp"
+#include "report/json_output.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -57,32 +57,32 @@ SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
 
 std::string SetDiff::as_text(const std::string& left_name, const std::string& right_name) const {
   Strings lines;
-  for (const NamePattern& pattern : fold_names(only_left_))
-    lines.push_back(fmt::format("{}: only in {}", pattern.text, left_name));
-  for (const NamePattern& pattern : fold_names(only_right_))
-    lines.push_back(fmt::format("{}: only in {}", pattern.text, right_name));
+  for (const NameGroup& group : fold_names(only_left_))
+    lines.push_back(fmt::format("{}: only in {}", group.text, left_name));
+  for (const NameGroup& group : fold_names(only_right_))
+    lines.push_back(fmt::format("{}: only in {}", group.text, right_name));
   Strings names;
   Strings labels;
   for (const Change& change : changes_) {
     names.push_back(change.pair.first->name);
     labels.push_back(change_label(change.pair));
   }
-  for (const NamePattern& pattern : fold_names(names, labels)) {
+  for (const NameGroup& group : fold_names(names, labels)) {
     Difference total;
     std::uint64_t elements = 0;
-    for (const std::size_t member : pattern.members) {
+    for (const std::size_t member : group.members) {
       const Difference own = changes_[member].values.value_or(Difference{});
       total = {total.count + own.count, std::max(total.largest, own.largest)};
       elements += changes_[member].pair.first->element_count();
     }
-    Strings parts{labels[pattern.members[0]]};
-    if (changes_[pattern.members[0]].values) {
+    Strings parts{labels[group.members[0]]};
+    if (changes_[group.members[0]].values) {
       parts.push_back(total.count == 0 ? "the same values"
                                        : fmt::format("largest difference {:.3g}, in {} of {}", total.largest,
                                                      with_commas(total.count), count_of(elements, "value")));
     }
     std::erase(parts, "");
-    lines.push_back(pattern.text + ": " + join(parts, ", "));
+    lines.push_back(group.text + ": " + join(parts, ", "));
   }
   lines.push_back(is_equal() ? fmt::format("Equal: {}, bit for bit.", count_of(equal_count_, "tensor"))
                              : fmt::format("Different: {} changed, {} equal, {} on one side only.",

@@ -1,31 +1,38 @@
+#include <fmt/format.h>
+
 #include <array>
 #include <set>
 
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/model/names.hpp"
-#include "ckpt_doctor/report/report.hpp"
+#include "base/unicode.hpp"
+#include "base/wording.hpp"
+#include "model/names.hpp"
+#include "report/commands.hpp"
+#include "report/summary.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
 class TextReport {
  public:
-  explicit TextReport(bool has_colour) : has_colour_(has_colour) {}
+  TextReport(const Report& report, bool has_colour) : report_(report), has_colour_(has_colour) {}
 
-  std::string render(const std::vector<Outcome>& outcomes) {
-    for (const Outcome& outcome : outcomes) {
-      const bool needs_heading = outcomes.size() > 1 && !outcome.findings.empty();
+  std::string render() {
+    const std::vector<CheckpointReport>& checkpoints = report_.checkpoints;
+    for (const CheckpointReport& checkpoint : checkpoints) {
+      const Commands commands{report_.options, checkpoint};
+      const bool needs_heading = checkpoints.size() > 1 && !checkpoint.findings.empty();
       if (needs_heading && !text_.empty() && !text_.ends_with("\n\n")) text_ += '\n';
-      if (needs_heading) text_ += styled("1;4", outcome.path) + "\n";
-      for (const Finding& finding : outcome.findings) add_finding(outcome, finding);
-      for (const std::string& remark : outcome.remarks) line(remark);
-      add_left_behind(outcome);
-      add_changes(outcome);
-      add_verdict(outcome);
-      if (needs_heading && &outcome != &outcomes.back()) text_ += '\n';
+      if (needs_heading) text_ += styled("1;4", checkpoint.location.path) + "\n";
+      told_fixes_.clear();
+      for (const ReportedFinding& finding : checkpoint.findings) add_finding(commands, finding);
+      for (const std::string& remark : checkpoint.remarks) line(remark);
+      add_left_behind(checkpoint.changes);
+      add_changes(commands);
+      add_verdict(checkpoint);
+      add_next_step(commands);
+      if (needs_heading && &checkpoint != &checkpoints.back()) text_ += '\n';
     }
-    if (outcomes.size() > 1) add_totals(outcomes);
+    if (checkpoints.size() > 1) text_ += '\n' + totals_sentence(report_) + '\n';
     return std::move(text_);
   }
 
@@ -40,159 +47,109 @@ class TextReport {
   }
 
   // One fix may cure several findings, and is told once, unless it says more than before.
-  bool is_news(const Outcome& outcome, const Fix& fix) {
-    const std::string key = outcome.path + ": " + fix.summary;
-    const auto next = told_fixes_.lower_bound(key);
-    return (next == told_fixes_.end() || !next->starts_with(key)) && told_fixes_.insert(key).second;
+  bool is_news(const ReportedFix& fix) {
+    const auto next = told_fixes_.lower_bound(fix.summary);
+    return (next == told_fixes_.end() || !next->starts_with(fix.summary)) && told_fixes_.insert(fix.summary).second;
   }
 
-  void add_finding(const Outcome& outcome, const Finding& finding) {
+  void add_finding(const Commands& commands, const ReportedFinding& finding) {
     constexpr std::array colours{"1;34", "1;33", "1;31"};
-    const std::string_view colour = is_fixed(finding) ? "1;32" : colours.at(static_cast<std::size_t>(finding.severity));
-    text_ +=
-        styled(colour, fmt::format("{}[{}]", is_fixed(finding) ? "fixed" : name_of(finding.severity), finding.rule));
+    const bool is_fixed = finding.is_fixed();
+    const std::string_view colour = is_fixed ? "1;32" : colours.at(static_cast<std::size_t>(finding.severity));
+    text_ += styled(colour, fmt::format("{}[{}]", is_fixed ? "fixed" : name_of(finding.severity), finding.rule));
     text_ += styled("1", ": " + finding.message) + "\n";
-    for (const std::string& detail : is_fixed(finding) ? Strings() : finding.details) line("  " + detail);
-    if (finding.fix && finding.severity != Severity::note && is_news(outcome, *finding.fix)) {
-      labelled(finding.fix->is_safe() || is_fixed(finding) ? "fix:" : "unsafe fix:", finding.fix->summary);
-      if (!finding.fix->is_safe()) labelled("assumes:", finding.fix->assumption());
+    for (const std::string& detail : is_fixed ? Strings() : finding.details) line("  " + detail);
+    if (finding.fix && finding.severity != Severity::note && is_news(*finding.fix)) {
+      labelled(finding.fix->is_safe() || is_fixed ? "fix:" : "unsafe fix:", finding.fix->summary);
+      if (!finding.fix->is_safe()) labelled("assumes:", assumption_of(*finding.fix));
     }
     if (!finding.help.empty()) labelled("help:", finding.help);
-    if (!is_fixed(finding)) {
-      for (const std::string& command : choice_commands(outcome, finding))
-        labelled(command.starts_with("ckpt-doctor diff ") ? "compare:" : "choose:", command);
-    }
+    for (const std::string& command : commands.compare(finding)) labelled("compare:", command);
+    for (const std::string& command : commands.choose(finding)) labelled("choose:", command);
     text_ += '\n';
   }
 
-  void add_changes(const Outcome& outcome) {
-    const std::string written = listing(folded_files(outcome.written), 6);
-    const std::string removed = listing(folded_files(outcome.removed), 6);
-    if (outcome.is_dry_run) {
+  void add_changes(const Commands& commands) {
+    const Changes& changes = commands.checkpoint.changes;
+    const std::string written = listing(folded_files(changes.written), 6);
+    const std::string removed = listing(folded_files(changes.removed), 6);
+    if (changes.needed_space) {
       if (!written.empty()) line("Would write " + written + ".");
-      if (!removed.empty()) line((outcome.writes_elsewhere ? "Would leave out " : "Would set aside ") + removed + ".");
-      line(fmt::format("The repair needs {} of free space. Nothing was changed.", human_size(outcome.needed_space)));
-      return;
+      if (!removed.empty())
+        line(report_.options.output.empty() ? "Would move " + removed + " to the backup folder."
+                                            : "Would leave out " + removed + ".");
+      return line(
+          fmt::format("The repair needs {} of free space. Nothing was changed.", human_size(*changes.needed_space)));
     }
-    if (!outcome.destination.empty()) {
+    if (!changes.destination.empty()) {
       line(fmt::format("Wrote {} {}, and left the source as it was.", written.empty() ? "a copy to" : written + " into",
-                       outcome.destination));
+                       changes.destination));
     } else if (!written.empty()) {
       line("Wrote " + written + ".");
     }
-    if (!removed.empty() && outcome.destination.empty()) line("Set aside " + removed + ".");
-    if (!outcome.originals.empty()) {
-      line(fmt::format("The originals are in {}, which `git clean -X` would delete.", outcome.originals));
+    if (!removed.empty() && changes.destination.empty()) line("Moved " + removed + " to the backup folder.");
+    if (!changes.originals.empty()) {
+      line(fmt::format("The originals are in {}, which `git clean -X` would delete.", changes.originals));
       line(fmt::format("  Restore them: ckpt-doctor undo {0}    Delete them: ckpt-doctor clean {0}",
-                       shell_path(outcome.folder)));
+                       shell_path(commands.checkpoint.location.folder)));
     }
-    const Strings uploads = upload_commands(outcome);
-    if (!uploads.empty()) line("An upload does not delete files from the Hub. To remove those set aside:");
+    const Strings uploads = commands.upload();
+    if (!uploads.empty())
+      line("If the old files are on the Hub, a plain upload leaves them there. To delete them as you upload:");
     for (const std::string& command : uploads) line("  " + command);
   }
 
-  void add_left_behind(const Outcome& outcome) {
+  void add_left_behind(const Changes& changes) {
     Strings files;
     Strings names;
-    for (const LeftBehind& left : outcome.left_behind) {
+    for (const LeftBehind& left : changes.left_behind) {
       files.push_back(left.file == "." ? "the rank files" : left.file);
       names.insert(names.end(), left.names.begin(), left.names.end());
     }
     if (names.empty()) return;
-    const std::string what = names.size() <= 4
-                                 ? listing(names)
-                                 : fmt::format("{} ({} in all)", summarize_names(names), with_commas(names.size()));
-    line(fmt::format("{} in {}: {}.", outcome.is_dry_run ? "Would leave behind" : "Left behind",
-                     listing(folded_files(files)), what));
+    line(fmt::format("{} in {}: {}.", changes.needed_space ? "Would leave behind" : "Left behind",
+                     listing(folded_files(files)), names.size() <= 4 ? listing(names) : summarize_names(names)));
   }
 
-  static std::string tally(const Outcome& outcome) {
-    Strings parts;
-    for (const Severity severity : {Severity::error, Severity::warning}) {
-      const auto count = std::count_if(outcome.findings.begin(), outcome.findings.end(), [&](const Finding& finding) {
-        return finding.severity == severity && !is_fixed(finding);
-      });
-      if (count > 0) parts.push_back(count_of(static_cast<std::uint64_t>(count), name_of(severity)));
-    }
-    return listing(parts);
+  void add_verdict(const CheckpointReport& checkpoint) {
+    const bool is_good = checkpoint.verdict() == Verdict::healthy || checkpoint.verdict() == Verdict::repaired;
+    text_ += styled("1", checkpoint.location.path + ":") + " " +
+             styled(is_good ? "32" : "33", verdict_sentence(checkpoint)) + "\n";
+    for (const std::string& sentence : coverage_sentences(checkpoint)) line("  " + sentence);
+    if (!checkpoint.advice.usable_sibling.empty())
+      line("The newest checkpoint that shows no damage is " + checkpoint.advice.usable_sibling + ".");
   }
 
-  static bool any_open(const Outcome& outcome, bool (*test)(const Finding&)) {
-    return std::any_of(outcome.findings.begin(), outcome.findings.end(), [&](const Finding& finding) {
-      return finding.severity != Severity::note && !is_fixed(finding) && test(finding);
-    });
-  }
-
-  static std::string verdict_text(const Outcome& outcome) {
-    if (!outcome.unsound_components.empty())
-      return fmt::format("{}, because of {}.", name_of(outcome.verdict), listing(outcome.unsound_components));
-    const std::string open = tally(outcome);
-    const std::string rest = open.empty() ? "." : ", with " + open + ".";
-    switch (outcome.verdict) {
-      case Verdict::healthy:
-        if (outcome.is_partial) return "no error found by the selected rules" + rest;
-        return (any_unchecked(outcome) ? "no fault found in what could be checked" : "healthy") + rest;
-      case Verdict::repaired:
-        return (outcome.destination.empty() ? "repaired" : "repaired into " + outcome.destination) + rest;
-      case Verdict::repairable:
-        return open + (any_open(outcome, [](const Finding& finding) { return !finding.fix; }) ? ", partly repairable."
-                                                                                              : ", repairable.");
-      case Verdict::needs_choice:
-        return open.empty() ? "the repair needs your choice." : open + ". The repair needs your choice.";
-      case Verdict::damaged:
-        break;
-    }
-    return "damaged" + rest +
-           (outcome.is_blocked && any_open(outcome, [](const Finding& finding) { return finding.fix.has_value(); })
-                ? " No fix is applied while weights are lost, unreadable or ambiguous."
-                : "");
-  }
-
-  static bool any_unchecked(const Outcome& outcome) {
-    return std::any_of(outcome.findings.begin(), outcome.findings.end(), [](const Finding& finding) {
-      return is_one_of(finding.rule, {"unchecked-format", "lfs-pointer", "unknown-architecture"});
-    });
-  }
-
-  void add_verdict(const Outcome& outcome) {
-    const bool is_sound = outcome.verdict == Verdict::healthy || outcome.verdict == Verdict::repaired;
-    text_ += styled("1", outcome.path + ":") + " " + styled(is_sound ? "32" : "33", verdict_text(outcome)) + "\n";
-    if (!outcome.sound_sibling.empty()) line("The newest sound checkpoint is " + outcome.sound_sibling + ".");
-    if (!outcome.failure.empty()) return;
-    if (!outcome.unsound_components.empty() && outcome.verdict != Verdict::repairable) return;
-    const bool has_planned =
-        any_open(outcome, [](const Finding& finding) { return finding.fix && finding.fix->is_planned; });
-    const bool is_safe_elsewhere =
-        outcome.verdict != Verdict::damaged && outcome.lacks_output &&
-        any_open(outcome, [](const Finding& finding) { return finding.fix && finding.fix->is_safe_elsewhere; });
-    if (has_planned || is_safe_elsewhere || outcome.verdict == Verdict::repairable) {
-      text_ += "Run: " + styled("1", outcome.fix_command) + "\n";
-    } else if (outcome.verdict != Verdict::damaged &&
-               any_open(outcome, [](const Finding& finding) { return finding.fix && !finding.fix->is_safe(); })) {
-      text_ +=
-          "If what the unsafe fix assumes is true, run: " + styled("1", outcome.fix_command + " --unsafe-fixes") + "\n";
-    } else if (const Finding* cause = outcome.verdict == Verdict::damaged ? cause_of_damage(outcome) : nullptr) {
-      line("More on the cause: ckpt-doctor explain " + cause->rule);
+  void add_next_step(const Commands& commands) {
+    const CheckpointReport& checkpoint = commands.checkpoint;
+    const Verdict verdict = checkpoint.verdict();
+    if (!checkpoint.failure.empty() || (!faulty_components(checkpoint).empty() && verdict != Verdict::repairable))
+      return;
+    const bool has_planned = any_open(
+        checkpoint, [](const ReportedFinding& finding) { return finding.has_fix(ReportedFix::State::planned); });
+    const bool is_safe_elsewhere = verdict != Verdict::damaged && checkpoint.advice.needs_output &&
+                                   any_open(checkpoint, [](const ReportedFinding& finding) {
+                                     return finding.fix && finding.fix->is_safe_elsewhere;
+                                   });
+    if (has_planned || is_safe_elsewhere || verdict == Verdict::repairable) {
+      text_ += "Run: " + styled("1", commands.fix()) + "\n";
+    } else if (verdict == Verdict::damaged) {
+      add_cause_of_damage(checkpoint);
+    } else if (any_open(checkpoint,
+                        [](const ReportedFinding& finding) { return finding.fix && !finding.fix->is_safe(); })) {
+      text_ += "If what the unsafe fix assumes is true, run: " + styled("1", commands.fix() + " --unsafe-fixes") + "\n";
     }
   }
 
   // The first error that neither a fix nor a choice would cure.
-  static const Finding* cause_of_damage(const Outcome& outcome) {
-    for (const Finding& finding : outcome.findings) {
-      if (finding.severity == Severity::error && !finding.fix && finding.choices.empty()) return &finding;
+  void add_cause_of_damage(const CheckpointReport& checkpoint) {
+    for (const ReportedFinding& finding : checkpoint.findings) {
+      if (finding.severity == Severity::error && !finding.is_curable)
+        return line("More on the cause: ckpt-doctor explain " + finding.rule);
     }
-    return nullptr;
   }
 
-  void add_totals(const std::vector<Outcome>& outcomes) {
-    std::map<Verdict, std::uint64_t> counts;
-    for (const Outcome& outcome : outcomes) ++counts[outcome.verdict];
-    Strings parts;
-    for (const auto& [verdict, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
-    text_ += '\n';
-    line(fmt::format("{}: {}.", count_of(outcomes.size(), "checkpoint"), join(parts, ", ")));
-  }
-
+  const Report& report_;
   bool has_colour_;
   std::string text_;
   std::set<std::string> told_fixes_;
@@ -200,8 +157,6 @@ class TextReport {
 
 }  // namespace
 
-std::string text_report(const std::vector<Outcome>& outcomes, bool has_colour) {
-  return TextReport(has_colour).render(outcomes);
-}
+std::string text_report(const Report& report, bool has_colour) { return TextReport(report, has_colour).render(); }
 
 }  // namespace ckpt_doctor

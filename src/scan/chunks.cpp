@@ -1,8 +1,8 @@
-#include "ckpt_doctor/scan/chunks.hpp"
+#include "scan/chunks.hpp"
 
-#include "ckpt_doctor/formats/torch_tensor.hpp"
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/wording.hpp"
+#include "base/limits.hpp"
+#include "base/wording.hpp"
+#include "formats/torch_tensor.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,13 +1,13 @@
 #include <set>
 
-#include "ckpt_doctor/formats/dcp_metadata.hpp"
-#include "ckpt_doctor/formats/identify.hpp"
-#include "ckpt_doctor/formats/torch_tensor.hpp"
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/parallel.hpp"
-#include "ckpt_doctor/scan/chunks.hpp"
-#include "ckpt_doctor/scan/distributed.hpp"
-#include "ckpt_doctor/scan/rank_safetensors.hpp"
+#include "base/limits.hpp"
+#include "base/parallel.hpp"
+#include "formats/dcp_metadata.hpp"
+#include "formats/identify.hpp"
+#include "formats/torch_tensor.hpp"
+#include "scan/chunks.hpp"
+#include "scan/distributed.hpp"
+#include "scan/rank_safetensors.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -36,7 +36,7 @@ class DcpAssembler {
       distribution.refusal = defect->message;
       distribution.advice =
           "check that all its files are whole and from one save; torch.distributed.checkpoint.format_utils can read "
-          "what this tool cannot";
+          "what ckpt-doctor cannot";
     }
     for (RankData& rank : ranks_) {
       if (rank.file.pickle) assembly_.pickles.push_back(std::move(rank.file));
@@ -45,6 +45,11 @@ class DcpAssembler {
   }
 
  private:
+  [[noreturn]] void blame(const std::string& file, const Defect& defect) {
+    assembly_.distribution.broken_file = file;
+    malformed("{} {}", file, defect.message);
+  }
+
   void read_manifest() {
     WeightFile& file = assembly_.pickles.emplace_back(reader_.open(join_path(subfolder_, ".metadata")));
     if (file.defect(Defect::Kind::absent) != nullptr) {
@@ -54,12 +59,12 @@ class DcpAssembler {
         malformed("it was saved without collectives, with one metadata file for each rank");
       return assembly_.distribution.missing_files.push_back(name);
     }
-    if (!file.file) malformed("{} {}", file.name, file.defects[0].message);
+    if (!file.file) blame(file.name, file.defects[0]);
     const TorchFile torch(file.file);
     take_facts(torch, file);
     const auto defect =
         torch.defect() ? torch.defect() : defect_while([&] { manifest_ = dcp::read_manifest(torch.root()); });
-    if (defect) malformed("{} {}", file.name, defect->message);
+    if (defect) blame(file.name, *defect);
     assembly_.distribution.left_behind = manifest_.other_keys;
     if (!manifest_.rival_dictionaries.empty()) {
       assembly_.distribution.guesses.push_back(fmt::format("the weights wanted are those under `{}`, not under `{}`",
@@ -102,7 +107,7 @@ class DcpAssembler {
       ranks_[file].safetensors_chunks.reset();
     });
     for (std::size_t file = 0; file < ranks_.size(); ++file) {
-      if (const auto& defect = defects[file]) malformed("{} {}", ranks_[file].file.name, defect->message);
+      if (const auto& defect = defects[file]) blame(ranks_[file].file.name, *defect);
     }
     for (std::size_t tensor = 0; tensor < chunks.size(); ++tensor) {
       const dcp::StoredTensor& stored = manifest_.tensors[tensor];

@@ -1,18 +1,18 @@
-#include "ckpt_doctor/scan/discover.hpp"
+#include "scan/discover.hpp"
 
 #include <set>
 
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
-#include "ckpt_doctor/scan/scan.hpp"
+#include "base/limits.hpp"
+#include "loaders/name_tables.hpp"
+#include "model/file_names.hpp"
+#include "scan/scan.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
 // What the scan has already read, or reported, as part of this checkpoint: files, and subfolders of ranks or shards.
 std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
-  std::set<std::string> claimed(checkpoint.training_state.begin(), checkpoint.training_state.end());
+  std::set<std::string> claimed(checkpoint.training.names.begin(), checkpoint.training.names.end());
   for (const auto& [name, status] : checkpoint.listing) {
     if (status.type != FileType::folder) claimed.insert(name);
   }
@@ -27,23 +27,23 @@ std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
 
 class Walker {
  public:
-  Walker(const FileTree& tree, const Discovery& discovery) : tree_(tree), discovery_(discovery) {}
+  Walker(const Source& source, const Discovery& discovery) : source_(source), discovery_(discovery) {}
 
   void walk(const std::string& folder, Placement placement, std::uint64_t depth) {
     Strings entries;
     const auto failure = defect_while([&] {
       limits::folder_depth.enforce(depth);
-      entries = tree_.list(folder);
+      entries = source_.list(folder);
     });
     if (failure) return take_unreadable(folder, *failure, placement);
     if (depth > 0 && is_virtual_environment(entries)) return;
 
     std::set<std::string> claimed;
     Strings components;
-    const auto staged = tree_.staged_facts(folder);
+    const auto staged = source_.staged_facts(folder);
     if (std::any_of(entries.begin(), entries.end(), suggests_checkpoint) ||
         (staged && !staged->removed_weights.empty())) {
-      Checkpoint checkpoint = scan_checkpoint(tree_, folder);
+      Checkpoint checkpoint = scan_checkpoint(source_, folder);
       claimed = claimed_entries(checkpoint);
       components = checkpoint.components;
       if (is_checkpoint(checkpoint)) discovery_.take(std::move(checkpoint), placement);
@@ -60,10 +60,10 @@ class Walker {
     FileType type = FileType::absent;
     bool leads_to_folder = false;
     const auto failure = defect_while([&] {
-      type = tree_.type_of(path);
+      type = known_link_status(source_, path).type;
       // Following one link only rules out a loop.
-      leads_to_folder =
-          type == FileType::link && is_component && !is_behind_link_ && known_status(path).type == FileType::folder;
+      leads_to_folder = type == FileType::link && is_component && !is_behind_link_ &&
+                        known_status(source_, path).type == FileType::folder;
     });
     if ((!failure && type != FileType::folder && !leads_to_folder) || discovery_.is_excluded(path)) return;
     if (failure) return take_unreadable(path, *failure, placement);
@@ -80,22 +80,19 @@ class Walker {
     discovery_.take(std::move(unlisted), placement);
   }
 
-  const FileTree& tree_;
+  const Source& source_;
   const Discovery& discovery_;
   bool is_behind_link_ = false;
 };
 
 }  // namespace
 
-void discover(const FileTree& tree, const std::string& path, const Discovery& discovery) {
-  const FileStatus status = status_of(path);
-  if (status.type == FileType::folder) return Walker(tree, discovery).walk(path, Placement::named, 0);
-  if (!link_status_of(path).exists() || status.type == FileType::inaccessible)
-    fail("{}: {}", path, system_message(status.error));
+void discover(const Source& source, const std::string& path, const Discovery& discovery) {
+  if (source.status(path).type == FileType::folder) return Walker(source, discovery).walk(path, Placement::named, 0);
   const std::string name(base_name(path));
   const bool is_part_of_folder = parse_weight_name(name) || name.ends_with(".json") || name.ends_with(".distcp") ||
                                  name.ends_with("_states.pt") || is_one_of(name, {"latest", ".metadata"});
-  Checkpoint checkpoint = scan_checkpoint(tree, parent_of(path), is_part_of_folder ? "" : name);
+  Checkpoint checkpoint = scan_checkpoint(source, parent_of(path), is_part_of_folder ? "" : name);
   if (is_checkpoint(checkpoint)) discovery.take(std::move(checkpoint), Placement::named);
 }
 

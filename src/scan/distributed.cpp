@@ -1,14 +1,14 @@
-#include "ckpt_doctor/scan/distributed.hpp"
+#include "scan/distributed.hpp"
 
 #include <cerrno>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ckpt_doctor/io/parallel.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/scan/peft_run.hpp"
-#include "ckpt_doctor/scan/rank_safetensors.hpp"
+#include "base/parallel.hpp"
+#include "loaders/module_names.hpp"
+#include "loaders/name_tables.hpp"
+#include "scan/peft_run.hpp"
+#include "scan/rank_safetensors.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -51,8 +51,9 @@ class DistributedScan {
   void read_latest() {
     if (!contains(checkpoint_.entries, "latest") || reader_.type_of("latest") == FileType::folder) return;
     const WeightFile latest = reader_.open("latest");
-    const auto defect = latest.file ? defect_while([&] { checkpoint_.latest_tag = trim(latest.file->peek(0, 256)); })
-                                    : latest.defects.at(0);
+    const auto defect = latest.file
+                            ? defect_while([&] { checkpoint_.training.latest_tag = trim(latest.file->peek(0, 256)); })
+                            : latest.defects.at(0);
     // A special file or a loop of links under that name is not DeepSpeed's.
     const FileStatus& status = checkpoint_.listing.at("latest");
     if (defect && status.type != FileType::special && status.error != ELOOP) reader_.note_defect("latest", *defect);
@@ -61,13 +62,13 @@ class DistributedScan {
   // A folder without `latest` or a config only happens to contain others, which are then checkpoints of their own.
   [[nodiscard]] Strings find_tags() const {
     Strings tags;
-    if (checkpoint_.latest_tag.empty() && !checkpoint_.expects_weights()) return tags;
+    if (checkpoint_.training.latest_tag.empty() && !checkpoint_.expects_weights()) return tags;
     for (const std::string& name : checkpoint_.entries) {
-      const bool is_latest = name == checkpoint_.latest_tag;
+      const bool is_latest = name == checkpoint_.training.latest_tag;
       if (name.starts_with('.') || (reader_.type_of(name) != FileType::folder && !is_latest)) continue;
       const bool is_step = is_latest || name.starts_with("global_step");
       const Strings names = is_step ? reader_.list(name) : reader_.try_to_list(name).value_or(Strings());
-      if (holds_zero_files(names) && (is_latest || !contains(names, "config.json"))) tags.push_back(name);
+      if (holds_zero_files(names) && (is_latest || !contains(names, config_name()))) tags.push_back(name);
     }
     return tags;
   }
@@ -75,7 +76,7 @@ class DistributedScan {
   void scan_zero() {
     if (holds_zero_files(checkpoint_.entries)) return add(assemble_zero(reader_, ""));
     Strings tags = find_tags();
-    const std::string& latest = checkpoint_.latest_tag;
+    const std::string& latest = checkpoint_.training.latest_tag;
     if (tags.empty() && !latest.starts_with("global_step") && latest != "pytorch_model") return;
     const std::string chosen = latest.empty() ? tags.back() : latest;
     Assembly assembly;
@@ -84,6 +85,7 @@ class DistributedScan {
     } else {
       assembly.distribution.kind = "DeepSpeed ZeRO";
       assembly.distribution.missing_files = {chosen + "/"};
+      assembly.distribution.is_folder_absent = true;
     }
     for (const std::string& tag : tags) claim(tag, tag != chosen);
     std::erase(tags, chosen);
@@ -106,14 +108,14 @@ class DistributedScan {
 
   void scan_rank_safetensors() {
     const auto is_rank_file = [](const WeightSet& set) {
-      return set.family == Family::standalone && matches_glob("shard-#-*", set.name()) &&
+      return set.library == Library::none && matches_glob("shard-#-*", set.name()) &&
              (has_chunk_origins(set.files.at(0)) || !set.is_intact());
     };
     std::vector<WeightFile> files;
     for (const WeightSet& set : checkpoint_.sets) {
       if (!is_rank_file(set)) continue;
       files.push_back(set.files[0]);
-      checkpoint_.training_state.push_back(set.name());
+      checkpoint_.training.names.push_back(set.name());
     }
     std::erase_if(checkpoint_.sets, [&](const WeightSet& set) { return is_rank_file(set) && set.is_intact(); });
     if (!files.empty()) add(assemble_rank_safetensors(files));
@@ -121,8 +123,8 @@ class DistributedScan {
 
   // Counts a subfolder as this checkpoint's training state. Pickles in it that nothing else reads are still judged.
   void claim(const std::string& subfolder, bool reads_pickles) {
-    checkpoint_.training_state.push_back(subfolder);
-    checkpoint_.optimizer_state.push_back(subfolder);
+    checkpoint_.training.names.push_back(subfolder);
+    checkpoint_.training.optimizer_names.push_back(subfolder);
     if (!reads_pickles) return;
     Strings names = reader_.list(subfolder);
     std::erase_if(
@@ -139,11 +141,11 @@ class DistributedScan {
 
     WeightSet set;
     set.layout = Layout::distributed;
-    set.family = checkpoint_.describes_diffusers_model() ? Family::diffusers : Family::transformers;
+    set.library = checkpoint_.describes(Library::diffusers) ? Library::diffusers : Library::transformers;
     note_float32_minority(assembly);
     if (is_peft_run(assembly, checkpoint_)) {
-      set.family = Family::adapter;
-      keep_adapter(assembly, checkpoint_);
+      set.library = Library::peft;
+      keep_adapter(assembly, checkpoint_, reader_.source());
     }
     WeightFile& whole = set.files.emplace_back();
     whole.name = distribution.folder.empty() ? distribution.tag : distribution.folder;

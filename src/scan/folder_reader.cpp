@@ -1,49 +1,18 @@
-#include "ckpt_doctor/scan/folder_reader.hpp"
+#include "scan/folder_reader.hpp"
 
 #include <functional>
 
-#include "ckpt_doctor/formats/identify.hpp"
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/formats/safetensors.hpp"
-#include "ckpt_doctor/formats/shard_index.hpp"
-#include "ckpt_doctor/formats/state_dict.hpp"
-#include "ckpt_doctor/formats/tokenizer.hpp"
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/parallel.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
+#include "base/limits.hpp"
+#include "base/parallel.hpp"
+#include "base/unicode.hpp"
+#include "formats/identify.hpp"
+#include "formats/readers.hpp"
+#include "formats/shard_index.hpp"
+#include "formats/state_dict.hpp"
+#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor {
 namespace {
-
-// Loaders choose the parser by the name, so the right content under the other format's name fails to load.
-void note_wrong_name(WeightFile& file, std::string_view content) {
-  const bool is_plain = !file.pickle || (file.pickle->opaque.empty() && file.pickle->nested_under.empty());
-  const std::string message = fmt::format("is {} under the wrong name", content);
-  file.defects.push_back({Defect::Kind::malformed, message, {}, is_plain});
-}
-
-void parse_weights(WeightFile& file) {
-  const std::string start = file.file->peek(0, identifying_size);
-  const Content content = identify(start);
-  const bool is_named_safetensors = file.name.ends_with(".safetensors");
-  if (content == Content::other) {
-    const auto stub = identify_stub(start, file.file->size(), false);
-    // A pickle of protocol 0 is text, and may run code like any other.
-    if (!is_named_safetensors) read_state_dict(file);
-    if (stub && !(file.pickle && file.defects.empty())) file.defects = {*stub};
-    if (file.pickle && file.pickle->globals.empty() && !file.defects.empty()) file.pickle.reset();
-    if (stub || !is_named_safetensors) return;
-  }
-  if (content == Content::zip || content == Content::pickle) {
-    read_state_dict(file);
-    if (is_named_safetensors) note_wrong_name(file, "a torch pickle");
-    return;
-  }
-  file.format = FileFormat::safetensors;
-  safetensors::read(file);
-  if (file.name.ends_with(".bin")) note_wrong_name(file, "a safetensors file");
-}
 
 // Whether the file turned out to be a pickle, or to be broken where a pickle is expected.
 bool parse_other_pickle(WeightFile& file, std::string_view start, bool is_promised) {
@@ -58,7 +27,8 @@ bool parse_other_pickle(WeightFile& file, std::string_view start, bool is_promis
   return is_promised;
 }
 
-JsonFile read_json(WeightFile opened, const limits::Limit& size_limit, const std::function<void(JsonFile&)>& parse) {
+JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
+                   const std::function<void(JsonFile&)>& parse) {
   JsonFile json;
   json.name = opened.name;
   json.file = opened.file;
@@ -89,15 +59,16 @@ void FolderReader::note_defect(const std::string& name, Defect defect) {
 
 FileType FolderReader::type_of(const std::string& name) {
   FileType type = FileType::inaccessible;
-  if (auto defect = defect_while([&] { type = tree_.type_of(join_path(checkpoint_.folder, name)); }))
+  if (auto defect = defect_while([&] { type = known_link_status(source_, join_path(checkpoint_.folder, name)).type; }))
     note_defect(name, std::move(*defect));
   return type;
 }
 
 Strings FolderReader::list_or_throw(const std::string& subfolder) const {
   const std::string path = join_path(checkpoint_.folder, subfolder);
-  const FileType type = subfolder.empty() ? FileType::folder : tree_.type_of(path);
-  return (type == FileType::link ? known_status(path).type : type) == FileType::folder ? tree_.list(path) : Strings();
+  const FileType type = subfolder.empty() ? FileType::folder : known_link_status(source_, path).type;
+  return (type == FileType::link ? known_status(source_, path).type : type) == FileType::folder ? source_.list(path)
+                                                                                                : Strings();
 }
 
 Strings FolderReader::list(const std::string& subfolder) {
@@ -121,28 +92,29 @@ WeightFile FolderReader::open(const std::string& name) {
   }
   const std::string path = join_path(checkpoint_.folder, name);
   FileType type = FileType::inaccessible;
-  const auto failure = defect_while([&] { type = tree_.type_of(path); });
-  const FileStatus status = status_of(path);
+  const auto failure = defect_while([&] { type = known_link_status(source_, path).type; });
+  const FileStatus status = source_.status(path);
   if (failure) {
     file.defects.push_back(*failure);
   } else if (type == FileType::absent) {
     file.defects.push_back({Defect::Kind::absent, "is absent"});
   } else if (type == FileType::link && !status.exists()) {
-    file.defects.push_back({Defect::Kind::unreadable,
-                            fmt::format("is a link to {}, which does not exist", link_target(path).value_or("?"))});
-  } else if (auto defect = defect_while([&] { file.file = File::open(tree_.source_of(path)); })) {
+    file.defects.push_back({Defect::Kind::unreadable, fmt::format("is a link to {}, which does not exist",
+                                                                  source_.link_target(path).value_or("?"))});
+    file.defects.back().help = "download the file again; copy a cache snapshot with cp -L";
+  } else if (auto defect = defect_while([&] { file.file = source_.open(path); })) {
     file.defects.push_back(std::move(*defect));
   }
   const std::lock_guard lock(mutex_);
   checkpoint_.listing[name] = status;
-  if (auto digest = file.file ? tree_.digest_of(path) : std::nullopt) checkpoint_.digests[name] = std::move(*digest);
+  if (auto digest = file.file ? source_.digest_of(path) : std::nullopt) checkpoint_.digests[name] = std::move(*digest);
   return file;
 }
 
 WeightFile FolderReader::read_weights(const std::string& name) {
   WeightFile file = open(name);
   if (!file.file) return file;
-  if (auto defect = defect_while([&] { parse_weights(file); })) {
+  if (auto defect = defect_while([&] { read_weight_file(file); })) {
     file.tensors.clear();
     file.defects = {std::move(*defect)};
   }
@@ -165,12 +137,13 @@ std::optional<WeightFile> FolderReader::read_other_pickle(const std::string& nam
   if (is_pickle) return file;
 
   const bool is_binary = name.ends_with(".bin");
-  if (is_binary || name_tables().other_tokenizer_files.match(name) || name_tables().unread_format(name)) {
+  if (is_binary || is_unread_part(name) || name_tables().unread_format(name)) {
     if (parse_lfs_pointer(start)) note_defect(name, identify_stub(start, file.file->size(), false).value());
     if (const Defect* defect = file.defect(Defect::Kind::unreadable)) note_defect(name, *defect);
   }
   const std::lock_guard lock(mutex_);
-  if (const auto format = is_binary ? identify_other_tool(start) : std::nullopt) checkpoint_.unchecked[name] = *format;
+  if (const auto format = is_binary ? identify_other_tool(start) : std::nullopt)
+    checkpoint_.unread_files[name] = *format;
   // Logs and the like may grow during a repair without putting it in doubt.
   checkpoint_.listing.erase(name);
   checkpoint_.digests.erase(name);
@@ -187,14 +160,11 @@ std::vector<WeightFile> FolderReader::read_other_pickles(const Strings& names) {
   return pickles;
 }
 
-JsonFile FolderReader::read_config(const std::string& name) {
-  return read_json(open(name), limits::config_size, json::parse);
-}
-
-JsonFile FolderReader::read_tokenizer(const std::string& name, std::vector<Token>& tokens) {
-  return read_json(open(name), limits::json_size, [&](JsonFile& json) {
-    tokens = parse_tokenizer(json);
-    if (json.wrong_encoding.empty()) json.text = {};
+Lazy<JsonFile> FolderReader::open_json(const std::string& name) {
+  const auto part = part_of(name);
+  const bool is_large = part && part->reading == PartFile::Reading::streamed;
+  return Lazy<JsonFile>([opened = open(name), is_large] {
+    return read_json(opened, is_large ? limits::json_size : limits::config_size, parse_json_part);
   });
 }
 

@@ -1,13 +1,14 @@
-#include "ckpt_doctor/scan/peft_run.hpp"
+#include "scan/peft_run.hpp"
 
 #include <algorithm>
 #include <set>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/model/names.hpp"
+#include "base/wording.hpp"
+#include "formats/json.hpp"
+#include "loaders/module_names.hpp"
+#include "loaders/name_tables.hpp"
+#include "model/names.hpp"
+#include "scan/adalora.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -41,13 +42,12 @@ std::string without_segments(std::string name, const std::string& segments) {
   return start == std::string::npos ? name : name.erase(start, segments.size() + 1);
 }
 
-// The vocabulary of the base model, when base_model_name_or_path is a folder on this machine.
-std::optional<std::uint64_t> base_vocabulary(const Json& settings) {
+// The vocabulary of the base model, when base_model_name_or_path is a folder of the same source.
+std::optional<std::uint64_t> base_vocabulary(const Source& source, const Json& settings) {
   Checkpoint base;
   base.folder = json::find_string(settings, "/base_model_name_or_path").value_or("");
   if (base.folder.empty()) return std::nullopt;
-  const FileTree disk;
-  const JsonFile config = FolderReader(disk, base).read_config("config.json");
+  const JsonFile config = *FolderReader(source, base).open_json(config_name());
   if (!config.value) return std::nullopt;
   const auto nested = json::find_unsigned(*config.value, "/text_config/vocab_size");
   return nested ? nested : json::find_unsigned(*config.value, "/vocab_size");
@@ -56,8 +56,8 @@ std::optional<std::uint64_t> base_vocabulary(const Json& settings) {
 // Picks the adapter out of a wrapped model's whole state dict.
 class AdapterPicker {
  public:
-  AdapterPicker(Assembly& assembly, const Checkpoint& checkpoint)
-      : assembly_(assembly), checkpoint_(checkpoint), settings_(checkpoint.json("adapter_config.json")) {
+  AdapterPicker(Assembly& assembly, const Checkpoint& checkpoint, const Source& source)
+      : assembly_(assembly), source_(source), checkpoint_(checkpoint), settings_(checkpoint.adapter_config()) {
     for (const std::string& name : assembly.trainable) trainable_.insert(without_training_wrappers(name));
     for (const Tensor& tensor : assembly.tensors) {
       if (!adapter_of(tensor.name).empty()) adapters_.emplace(adapter_of(tensor.name));
@@ -87,6 +87,7 @@ class AdapterPicker {
       }
     }
     assembly_.tensors = std::move(kept);
+    prune();
     std::erase_if(distribution.absent_tensors, [&](const std::string& name) {
       const bool is_of_base = adapter_of(name) != adapter_ && !is_saved_embedding(name);
       if (is_of_base) distribution.left_behind.push_back(name);
@@ -101,15 +102,22 @@ class AdapterPicker {
     assembly_.distribution.advice = "load it into the same PEFT model, and call save_pretrained";
   }
 
+  void prune() {
+    const Json* ranks = json::find(settings_, "/rank_pattern");
+    if (ranks == nullptr || json::find_string(settings_, "/peft_type") != "ADALORA") return;
+    try {
+      refuse(prune_ranks(assembly_.tensors, *ranks));
+    } catch (const std::runtime_error& error) {
+      refuse(fmt::format("its singular values cannot be read: {}", error.what()));
+    }
+  }
+
   [[nodiscard]] std::string obstacle() const {
     const std::string type = json::find_string(settings_, "/peft_type").value_or("LORA");
     if (!name_tables().adapter_types.contains(type) || adapters_.empty())
       return fmt::format("it holds the whole model, and only PEFT knows which tensors make up a {} adapter", type);
     if (adapters_.size() > 1 && !adapters_.contains("default"))
       return fmt::format("it holds the adapters {}", listing({adapters_.begin(), adapters_.end()}));
-    const Json* ranks = json::find(settings_, "/rank_pattern");
-    if (type == "ADALORA" && ranks != nullptr && !ranks->empty())
-      return "PEFT prunes this AdaLoRA's matrices as it saves them";
     for (const Tensor& tensor : assembly_.tensors) {
       if (tensor.name.starts_with("prompt_encoder.") && !ends_with_segments(tensor.name, "embedding.weight"))
         return "PEFT saves the output of this prompt encoder, which has to be computed";
@@ -130,7 +138,7 @@ class AdapterPicker {
     if (are_embeddings_targets_ || rows == 0) return;
     if (const auto resized = were_embeddings_resized(rows)) {
       are_embeddings_resized_ = *resized;
-    } else if (!checkpoint_.highest_tokens.empty()) {
+    } else if (!checkpoint_.highest_tokens().empty()) {
       assembly_.distribution.guesses.push_back(
           fmt::format("the base model's embeddings have {} too, and were not resized for the tokenizer here",
                       count_of(rows, "row")));
@@ -138,9 +146,9 @@ class AdapterPicker {
   }
 
   [[nodiscard]] std::optional<bool> were_embeddings_resized(std::uint64_t rows) const {
-    if (const auto vocabulary = base_vocabulary(settings_)) return vocabulary != rows;
+    if (const auto vocabulary = base_vocabulary(source_, settings_)) return vocabulary != rows;
     // Under ZeRO-3, PEFT's own save has the right names even where it has no values.
-    const WeightSet* own = checkpoint_.find(Family::adapter, Encoding::safetensors, Layout::single);
+    const WeightSet* own = checkpoint_.find(Library::peft, Format::safetensors, Layout::single);
     if (own == nullptr || own->tensors().empty()) return std::nullopt;
     const auto saved = own->tensors();
     return std::any_of(saved.begin(), saved.end(), [&](const Tensor* tensor) {
@@ -199,6 +207,7 @@ class AdapterPicker {
   }
 
   Assembly& assembly_;
+  const Source& source_;
   const Checkpoint& checkpoint_;
   const Json& settings_;
   std::set<std::string> trainable_;
@@ -223,23 +232,15 @@ bool is_adapter_parameter(std::string_view name) {
          (segments[0] == "prompt_encoder" && ends_with_segments(bare, "embedding.weight"));
 }
 
-bool is_embedding_or_head(std::string_view name) {
-  std::string_view module = owner_of(name);
-  while (is_one_of(last_segment(module), {"base_layer", "token_adapter", "original_module"})) module = owner_of(module);
-  return is_one_of(last_segment(name), {"weight", "bias"}) &&
-         (is_one_of(last_segment(module), {"lm_head", "embed_out"}) ||
-          name_tables().is_embedding(std::string(module) + ".weight"));
-}
-
 bool is_peft_run(const Assembly& assembly, const Checkpoint& checkpoint) {
-  const bool has_config = checkpoint.describes_peft_adapter();
+  const bool has_config = checkpoint.describes(Library::peft);
   return std::any_of(assembly.tensors.begin(), assembly.tensors.end(), [&](const Tensor& tensor) {
     return is_adapter_parameter(tensor.name) ||
            (has_config && (has(tensor.name, "base_model.") || tensor.name == "prompt_embeddings"));
   });
 }
 
-void keep_adapter(Assembly& assembly, const Checkpoint& checkpoint) {
+void keep_adapter(Assembly& assembly, const Checkpoint& checkpoint, const Source& source) {
   Distribution& distribution = assembly.distribution;
   for (Tensor& tensor : assembly.tensors) tensor.name = without_training_wrappers(tensor.name);
   for (Strings* names : {&distribution.absent_tensors, &distribution.kept_in_float32}) {
@@ -247,7 +248,7 @@ void keep_adapter(Assembly& assembly, const Checkpoint& checkpoint) {
   }
   // Trainer's sharded FSDP save has already been through get_peft_model_state_dict.
   if (!assembly.trainable.empty() || std::any_of(assembly.tensors.begin(), assembly.tensors.end(), shows_whole_model))
-    AdapterPicker(assembly, checkpoint).pick();
+    AdapterPicker(assembly, checkpoint, source).pick();
 }
 
 }  // namespace ckpt_doctor

@@ -1,11 +1,11 @@
-#include "ckpt_doctor/scan/rank_safetensors.hpp"
+#include "scan/rank_safetensors.hpp"
 
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/scan/distributed.hpp"
+#include "base/limits.hpp"
+#include "formats/json.hpp"
+#include "scan/distributed.hpp"
 
 namespace ckpt_doctor {
 namespace {

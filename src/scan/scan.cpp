@@ -1,17 +1,18 @@
-#include "ckpt_doctor/scan/scan.hpp"
+#include "scan/scan.hpp"
 
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ckpt_doctor/formats/identify.hpp"
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/parallel.hpp"
-#include "ckpt_doctor/loaders/name_tables.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
-#include "ckpt_doctor/scan/distributed.hpp"
-#include "ckpt_doctor/scan/weight_sets.hpp"
-#include "ckpt_doctor/store/store.hpp"
+#include "base/parallel.hpp"
+#include "formats/identify.hpp"
+#include "formats/json.hpp"
+#include "formats/readers.hpp"
+#include "loaders/name_tables.hpp"
+#include "model/file_names.hpp"
+#include "scan/backup_folder.hpp"
+#include "scan/distributed.hpp"
+#include "scan/weight_sets.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -29,11 +30,9 @@ Strings files_among(const Checkpoint& checkpoint, FolderReader& reader) {
   return files;
 }
 
-// Reads, on several threads, all that can be told apart by name. JSON goes first, as an index takes the longest.
+// Reads, on several threads, the weights that can be told by name. An index goes first, as it takes the longest.
 LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoint& checkpoint) {
   LooseFiles loose;
-  std::map<std::string, JsonFile> json_files;
-  std::map<std::string, std::vector<Token>> tokens;
   std::vector<std::function<void()>> jobs;
   for (const std::string& name : files) {
     const auto parsed = parse_weight_name(name);
@@ -41,17 +40,11 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
       jobs.emplace(jobs.begin(), [&, &index = loose.indexes[name]] { index = reader.read_index(name); });
     } else if (parsed || (name.ends_with(".safetensors") && !name_tables().is_training_state(name))) {
       jobs.emplace_back([&, &file = loose.weights[name]] { file = reader.read_weights(name); });
-    } else if (contains(name_tables().small_json_files, name)) {
-      jobs.emplace_back([&, &file = json_files[name]] { file = reader.read_config(name); });
-    } else if (contains(name_tables().tokenizer_files, name)) {
-      jobs.emplace(jobs.begin(),
-                   [&, &file = json_files[name], &found = tokens[name]] { file = reader.read_tokenizer(name, found); });
+    } else if (part_of(name) && !is_unread_part(name)) {
+      checkpoint.json_files.emplace(name, reader.open_json(name));
     }
   }
   parallel_for(jobs.size(), [&](std::size_t job) { jobs[job](); });
-  for (auto& [name, file] : json_files) checkpoint.json_files.push_back(std::move(file));
-  for (const auto& [name, found] : tokens)
-    checkpoint.highest_tokens.insert(checkpoint.highest_tokens.end(), found.begin(), found.end());
   return loose;
 }
 
@@ -59,7 +52,7 @@ void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& ch
   Strings unread;
   for (const std::string& name : files) {
     if (checkpoint.listing.contains(name)) continue;
-    if (const auto format = name_tables().unread_format(name)) checkpoint.unchecked[name] = *format;
+    if (const auto format = name_tables().unread_format(name)) checkpoint.unread_files[name] = *format;
     unread.push_back(name);
   }
   for (WeightFile& file : reader.read_other_pickles(unread)) checkpoint.other_pickles.push_back(std::move(file));
@@ -74,7 +67,7 @@ void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
     if (!names.empty()) names.insert(names.begin(), name);
     for (const std::string& file : names) {
       const auto format = name_tables().unread_format(file);
-      if (format && format != "NumPy") checkpoint.unchecked.try_emplace(name + "/", *format);
+      if (format && format != "NumPy") checkpoint.unread_files.try_emplace(name + "/", *format);
     }
   }
 }
@@ -85,20 +78,20 @@ void note_training_state(Checkpoint& checkpoint) {
     const auto holds_it = [&](const WeightSet& set) { return set.holds_file(name); };
     if (!name_tables().is_training_state(name) || std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), holds_it))
       continue;
-    if (!contains(checkpoint.training_state, name)) checkpoint.training_state.push_back(name);
-    if (name_tables().optimizer_state.match(name) && !contains(checkpoint.optimizer_state, name))
-      checkpoint.optimizer_state.push_back(name);
+    if (!contains(checkpoint.training.names, name)) checkpoint.training.names.push_back(name);
+    if (name_tables().optimizer_state.match(name) && !contains(checkpoint.training.optimizer_names, name))
+      checkpoint.training.optimizer_names.push_back(name);
   }
 }
 
 // A diffusers pipeline and a sentence-transformers model both keep their parts in subfolders.
 void note_components(Checkpoint& checkpoint, FolderReader& reader) {
-  for (const auto& item : checkpoint.json("model_index.json").items()) {
+  for (const auto& item : checkpoint.json(pipeline_index_name).items()) {
     const bool is_component =
         item.value().is_array() && item.value().size() == 2 && json::find_string(item.value(), "/1");
     if (is_component && !item.key().starts_with('_')) checkpoint.components.push_back(item.key());
   }
-  const JsonFile* modules = checkpoint.json_file("modules.json");
+  const JsonFile* modules = checkpoint.json_file(module_list_name);
   if (modules != nullptr && modules->value && modules->value->is_array()) {
     for (const Json& module : *modules->value) {
       const std::string path = json::find_string(module, "/path").value_or("");
@@ -116,37 +109,42 @@ void note_components(Checkpoint& checkpoint, FolderReader& reader) {
 // and so is another tool's format, but neither is a state dict.
 std::optional<std::string> format_out_of_scope(const WeightFile& file) {
   if (file.defects.empty() && !file.opaque().empty() && file.opaque()[0].name.empty()) return file.opaque()[0].what;
-  if (file.defects.empty() || !file.file || !file.name.ends_with(".bin")) return std::nullopt;
+  if (file.defects.empty() || !file.file || file.defect(Defect::Kind::unreadable) != nullptr) return std::nullopt;
   std::optional<std::string> format;
-  defect_while([&] { format = identify_other_tool(file.file->peek(0, identifying_size)); });
+  defect_while([&] {
+    const std::string start = file.file->peek(0, identifying_size);
+    if (file.name.ends_with(".bin")) format = identify_other_tool(start);
+    const bool is_unknown = !format_of_name(file.name) && !format_of_content(file) && identify(start) == Content::other;
+    if (is_unknown && !identify_stub(start, file.file->size(), false)) format = "an unknown format";
+  });
   return format;
 }
 
-Family family_of_config(FolderReader& reader, const Checkpoint& checkpoint) {
-  Checkpoint described;
-  for (const char* name : {"config.json", "adapter_config.json"}) {
-    if (contains(checkpoint.entries, name)) described.json_files.push_back(reader.read_config(name));
+// The configs beside a lone file are no part of its checkpoint, so they get one of their own.
+Library library_described(const Source& source, const Checkpoint& lone) {
+  Checkpoint around;
+  around.folder = lone.folder;
+  FolderReader reader(source, around);
+  for (const Library library : {Library::transformers, Library::diffusers, Library::peft}) {
+    const std::string& name = config_name(library);
+    if (contains(lone.entries, name) && !around.has_config(library))
+      around.json_files.emplace(name, reader.open_json(name));
+    if (around.describes(library)) return library;
   }
-  if (described.describes_transformers_model()) return Family::transformers;
-  if (described.describes_diffusers_model()) return Family::diffusers;
-  return described.describes_peft_adapter() ? Family::adapter : Family::transformers;
+  return Library::transformers;
 }
 
-void read_lone_weights(const FileTree& tree, FolderReader& reader, Checkpoint& checkpoint) {
+void read_lone_weights(FolderReader& reader, Checkpoint& checkpoint) {
   WeightFile file = reader.read_weights(checkpoint.lone_file);
   if (auto format = format_out_of_scope(file)) {
-    checkpoint.unchecked[file.name] = std::move(*format);
+    checkpoint.unread_files[file.name] = std::move(*format);
     if (file.defects.empty()) checkpoint.other_pickles.push_back(std::move(file));
     return;
   }
   LooseFiles loose;
   loose.weights[checkpoint.lone_file] = std::move(file);
   checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
-  // A reader of its own, because the configs beside the file are no part of this checkpoint.
-  Checkpoint surroundings;
-  surroundings.folder = checkpoint.folder;
-  FolderReader config_reader(tree, surroundings);
-  checkpoint.lone_family = family_of_config(config_reader, checkpoint);
+  checkpoint.lone_library = library_described(reader.source(), checkpoint);
 }
 
 // What was parsed from a mapping that the file could not back is not the file's content.
@@ -163,15 +161,15 @@ void distrust_failed_mappings(Checkpoint& checkpoint) {
 
 }  // namespace
 
-Checkpoint scan_checkpoint(const FileTree& tree, const std::string& folder, const std::string& lone_file) {
+Checkpoint scan_checkpoint(const Source& source, const std::string& folder, const std::string& lone_file) {
   Checkpoint checkpoint;
   checkpoint.folder = folder;
   checkpoint.lone_file = lone_file;
-  checkpoint.staged = tree.staged_facts(folder);
-  if (const auto defect = defect_while([&] { checkpoint.entries = tree.list(folder); }))
+  checkpoint.staged = source.staged_facts(folder);
+  if (const auto defect = defect_while([&] { checkpoint.entries = source.list(folder); }))
     checkpoint.listing_error = defect->message;
-  checkpoint.store = Store(folder).summary();
-  FolderReader reader(tree, checkpoint);
+  checkpoint.backups = BackupFolder(source, folder).summary();
+  FolderReader reader(source, checkpoint);
   if (lone_file.empty()) {
     const Strings files = files_among(checkpoint, reader);
     LooseFiles loose = read_known_files(files, reader, checkpoint);
@@ -182,11 +180,11 @@ Checkpoint scan_checkpoint(const FileTree& tree, const std::string& folder, cons
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
   } else if (const auto format = name_tables().unread_format(lone_file)) {
-    checkpoint.unchecked[lone_file] = *format;
+    checkpoint.unread_files[lone_file] = *format;
   } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {
     read_other_files({lone_file}, reader, checkpoint);
   } else {
-    read_lone_weights(tree, reader, checkpoint);
+    read_lone_weights(reader, checkpoint);
   }
   distrust_failed_mappings(checkpoint);
   // A file that was read after all speaks for itself.
@@ -197,13 +195,17 @@ Checkpoint scan_checkpoint(const FileTree& tree, const std::string& folder, cons
 }
 
 bool is_checkpoint(const Checkpoint& checkpoint) {
-  const JsonFile* config = checkpoint.json_file("config.json");
-  const bool is_broken =
-      config != nullptr && !config->parses() && checkpoint.json_file("generation_config.json") != nullptr;
-  return !checkpoint.sets.empty() || !checkpoint.other_pickles.empty() || !checkpoint.unchecked.empty() ||
-         checkpoint.expects_weights() || is_broken || checkpoint.json_file("model_index.json") != nullptr ||
-         checkpoint.store.has_unfinished_repair || !checkpoint.listing_error.empty() ||
+  const JsonFile* config = checkpoint.json_file(config_name());
+  const bool is_broken = config != nullptr && !config->parses() && checkpoint.has(Part::generation);
+  return !checkpoint.sets.empty() || !checkpoint.other_pickles.empty() || !checkpoint.unread_files.empty() ||
+         checkpoint.expects_weights() || is_broken || checkpoint.json_files.contains(pipeline_index_name) ||
+         checkpoint.backups.has_unfinished_repair || !checkpoint.listing_error.empty() ||
          !checkpoint.other_defects.empty() || (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
+}
+
+bool has_components(const Source& source, const std::string& folder) {
+  return source.status(join_path(folder, pipeline_index_name)).exists() ||
+         source.status(join_path(folder, module_list_name)).exists();
 }
 
 bool suggests_checkpoint(std::string_view name) {
@@ -211,7 +213,7 @@ bool suggests_checkpoint(std::string_view name) {
   return !is_mac_companion(name) &&
          (parse_weight_name(name) || name.ends_with(".safetensors") || names.pickle_files.match(name) ||
           names.is_training_state(name) || names.unread_format(name) || name.starts_with("global_step") ||
-          is_one_of(name, {"config.json", "adapter_config.json", "model_index.json", "model.bin", ".cache"}));
+          is_one_of(name, {config_name(), config_name(Library::peft), pipeline_index_name, "model.bin", ".cache"}));
 }
 
 }  // namespace ckpt_doctor

@@ -1,24 +1,23 @@
-#include "ckpt_doctor/scan/weight_sets.hpp"
+#include "scan/weight_sets.hpp"
 
 #include <set>
 #include <tuple>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/model/file_names.hpp"
+#include "formats/json.hpp"
+#include "formats/readers.hpp"
+#include "model/file_names.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
 // What the shards of one save have in common.
-auto series_of(const WeightName& name) {
-  return std::tuple(name.family, name.encoding, name.variant, name.shard_count);
-}
+auto series_of(const WeightName& name) { return std::tuple(name.library, name.format, name.variant, name.shard_count); }
 
 WeightSet empty_set(const std::string& file_name, Layout layout) {
   const WeightName parsed = parse_weight_name(file_name).value_or(WeightName{});
   WeightSet set;
-  set.family = parsed.family;
-  set.encoding = has(file_name, ".safetensors") ? Encoding::safetensors : Encoding::pickle;
+  set.library = parsed.library;
+  set.format = format_of_name(file_name).value_or(Format::pickle);  // transformers gives any other name to torch
   set.variant = parsed.variant;
   set.layout = layout;
   return set;
@@ -52,12 +51,12 @@ class SetGrouper {
       if (configured != (set.index ? set.index->json.name : set.files.at(0).name)) continue;
       set.is_configured = true;
       // Under a name of its own it competes with nothing, like a variant.
-      if (set.family != Family::transformers) set.variant = "configured";
-      set.family = Family::transformers;
+      if (set.library != Library::transformers) set.variant = "configured";
+      set.library = Library::transformers;
     }
     std::stable_sort(sets_.begin(), sets_.end(), [](const WeightSet& left, const WeightSet& right) {
-      return std::tie(left.family, left.variant, left.encoding, left.layout) <
-             std::tie(right.family, right.variant, right.encoding, right.layout);
+      return std::tie(left.library, left.variant, left.format, left.layout) <
+             std::tie(right.library, right.variant, right.format, right.layout);
     });
     return std::move(sets_);
   }
@@ -79,7 +78,9 @@ class SetGrouper {
 
   void add_single(const std::string& name) {
     sets_.push_back(empty_set(name, Layout::single));
-    sets_.back().files.push_back(take(name));
+    const WeightFile& file = sets_.back().files.emplace_back(take(name));
+    if (const auto format = format_of_name(name) ? std::nullopt : format_of_content(file))
+      sets_.back().format = *format;
   }
 
   void add_indexed(const std::string& name, Index index) {

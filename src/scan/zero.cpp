@@ -2,13 +2,13 @@
 #include <set>
 #include <unordered_map>
 
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/parallel.hpp"
-#include "ckpt_doctor/io/wording.hpp"
-#include "ckpt_doctor/loaders/module_names.hpp"
-#include "ckpt_doctor/scan/distributed.hpp"
-#include "ckpt_doctor/scan/peft_run.hpp"
-#include "ckpt_doctor/scan/zero_partitions.hpp"
+#include "base/limits.hpp"
+#include "base/parallel.hpp"
+#include "base/wording.hpp"
+#include "loaders/module_names.hpp"
+#include "scan/distributed.hpp"
+#include "scan/peft_run.hpp"
+#include "scan/zero_partitions.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -147,9 +147,10 @@ class ZeroAssembler {
   }
 
   void require_intact(const WeightFile& file) {
-    if (!file.defects.empty())
-      refuse(fmt::format("{} {}", file.name, file.defects[0].message),
-             "copy that file again from the node that wrote it");
+    if (file.defects.empty() || !distribution().refusal.empty()) return;
+    refuse(fmt::format("{} {}", file.name, file.defects[0].message),
+           "copy that file again from the node that wrote it");
+    distribution().broken_file = file.name;
   }
 
   static std::string model_file_name(std::int64_t stage, std::uint64_t rank) {

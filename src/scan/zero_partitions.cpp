@@ -1,6 +1,6 @@
-#include "ckpt_doctor/scan/zero_partitions.hpp"
+#include "scan/zero_partitions.hpp"
 
-#include "ckpt_doctor/io/wording.hpp"
+#include "base/wording.hpp"
 
 namespace ckpt_doctor::zero {
 namespace {

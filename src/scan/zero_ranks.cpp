@@ -1,10 +1,10 @@
-#include "ckpt_doctor/scan/zero_ranks.hpp"
+#include "scan/zero_ranks.hpp"
 
 #include <functional>
 #include <unordered_map>
 
-#include "ckpt_doctor/formats/torch_tensor.hpp"
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
+#include "formats/torch_tensor.hpp"
 
 namespace ckpt_doctor::zero {
 namespace {

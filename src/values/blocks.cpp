@@ -1,8 +1,8 @@
-#include "ckpt_doctor/values/blocks.hpp"
+#include "values/blocks.hpp"
 
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/parallel.hpp"
-#include "ckpt_doctor/values/reader.hpp"
+#include "base/limits.hpp"
+#include "base/parallel.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor {
 namespace {

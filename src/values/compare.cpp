@@ -1,12 +1,12 @@
-#include "ckpt_doctor/values/compare.hpp"
+#include "values/compare.hpp"
 
 #include <atomic>
 #include <cmath>
 #include <cstring>
 
-#include "ckpt_doctor/values/blocks.hpp"
-#include "ckpt_doctor/values/cast.hpp"
-#include "ckpt_doctor/values/reader.hpp"
+#include "values/blocks.hpp"
+#include "values/cast.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor {
 namespace {

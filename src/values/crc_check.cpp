@@ -1,9 +1,9 @@
-#include "ckpt_doctor/values/crc_check.hpp"
+#include "values/crc_check.hpp"
 
 #include <unordered_set>
 
-#include "ckpt_doctor/io/checksum.hpp"
-#include "ckpt_doctor/values/blocks.hpp"
+#include "base/checksum.hpp"
+#include "values/blocks.hpp"
 
 namespace ckpt_doctor {
 
@@ -11,9 +11,9 @@ std::vector<StoragePtr> storages_with_crc(const std::vector<const Tensor*>& tens
   std::vector<StoragePtr> storages;
   std::unordered_set<const Storage*> seen;
   for (const Tensor* tensor : tensors) {
-    for (const Piece& piece : tensor->pieces) {
-      if (piece.storage->crc && seen.insert(piece.storage.get()).second) storages.push_back(piece.storage);
-    }
+    for_each_storage(*tensor, [&](const StoragePtr& storage) {
+      if (storage->crc && seen.insert(storage.get()).second) storages.push_back(storage);
+    });
   }
   return storages;
 }

@@ -1,12 +1,12 @@
-#include "ckpt_doctor/values/difference.hpp"
+#include "values/difference.hpp"
 
 #include <cmath>
 #include <cstring>
 #include <limits>
 
-#include "ckpt_doctor/values/blocks.hpp"
-#include "ckpt_doctor/values/cast.hpp"
-#include "ckpt_doctor/values/reader.hpp"
+#include "values/blocks.hpp"
+#include "values/cast.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/values/gather.hpp"
+#include "values/gather.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -74,7 +74,9 @@ class BlockCopier {
     }
     if (size > staging_size) return copy_halves(axes, outermost, from, to);
     staging_.resize(std::max<std::size_t>(staging_.size(), size));
-    stage(reads, run, from, staging_.data());
+    requests_.clear();
+    request(reads, run, from, staging_.data());
+    storage_.read(requests_);
     copy_in_memory(staged, unit_, staging_.data(), to);
   }
 
@@ -88,17 +90,18 @@ class BlockCopier {
     copy(axes, from + half * whole.from_step, to + half * whole.to_step);
   }
 
-  void stage(std::span<const Axis> reads, std::uint64_t run, std::uint64_t from, char* to) const {
-    if (reads.empty()) return storage_.read(from, {to, run});
+  void request(std::span<const Axis> reads, std::uint64_t run, std::uint64_t from, char* to) {
+    if (reads.empty()) return requests_.push_back({from, {to, run}});
     const Axis& axis = reads.back();
     for (std::uint64_t i = 0; i < axis.extent; ++i) {
-      stage(reads.first(reads.size() - 1), run, from + i * axis.from_step, to + i * axis.to_step);
+      request(reads.first(reads.size() - 1), run, from + i * axis.from_step, to + i * axis.to_step);
     }
   }
 
   const Storage& storage_;
   std::uint64_t unit_;
   std::vector<char> staging_;
+  std::vector<ReadRequest> requests_;
 };
 
 }  // namespace

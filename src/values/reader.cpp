@@ -1,11 +1,11 @@
-#include "ckpt_doctor/values/reader.hpp"
+#include "values/reader.hpp"
 
 #include <algorithm>
 #include <vector>
 
-#include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/values/cast.hpp"
-#include "ckpt_doctor/values/gather.hpp"
+#include "base/error.hpp"
+#include "values/cast.hpp"
+#include "values/gather.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -47,6 +47,7 @@ void apply_pending_operations(const Tensor& tensor, std::span<char> values) {
 
 void read_stored(const Tensor& tensor, std::uint64_t first, std::span<char> into) {
   const std::uint64_t unit = unit_size(tensor.stored_dtype);
+  if (tensor.formula) return tensor.formula->compute(tensor.formula->inputs, first * unit, into);
   const std::uint64_t end = first + into.size() / unit;
   for (const Piece& piece : tensor.pieces) {
     const std::uint64_t low = std::max(first, piece.first);
@@ -79,8 +80,12 @@ void read_values(const Tensor& tensor, std::uint64_t offset, std::span<char> int
     const std::span<char> stored(buffer.data(), step * stored_unit);
     read_stored(tensor, offset / unit + done, stored);
     if (!cast_floats(tensor.stored_dtype, stored, tensor.dtype, into.subspan(done * unit, step * unit))) {
+      std::string path;
+      for_each_storage(tensor, [&](const StoragePtr& storage) {
+        if (path.empty()) path = storage->file->path();
+      });
       throw DataFault(
-          DataFault::Kind::overflow, tensor.pieces[0].storage->file->path(),
+          DataFault::Kind::overflow, path,
           fmt::format("holds a value of {} that is too large for {}", tensor.name, info(tensor.dtype).torch_name));
     }
     done += step;

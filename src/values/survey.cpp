@@ -1,13 +1,15 @@
-#include "ckpt_doctor/values/survey.hpp"
+#include "values/survey.hpp"
+
+#include <fmt/format.h>
 
 #include <cmath>
 #include <unordered_set>
 
-#include "ckpt_doctor/io/checksum.hpp"
-#include "ckpt_doctor/io/parallel.hpp"
-#include "ckpt_doctor/values/blocks.hpp"
-#include "ckpt_doctor/values/crc_check.hpp"
-#include "ckpt_doctor/values/triage.hpp"
+#include "base/checksum.hpp"
+#include "base/parallel.hpp"
+#include "values/blocks.hpp"
+#include "values/crc_check.hpp"
+#include "values/triage.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -66,7 +68,8 @@ class SliceSurveyor {
   ZeroRun longest_run_;
 };
 
-void merge_into(TensorSurvey& whole, const TensorSurvey& later) {
+void merge_into(TensorSurvey& whole, const TensorSurvey& later, std::uint64_t later_size) {
+  if (later.crc) whole.crc = whole.crc ? crc32_joined(*whole.crc, *later.crc, later_size) : later.crc;
   if (whole.nan_count + whole.infinity_count == 0) whole.first_non_finite = later.first_non_finite;
   whole.nan_count += later.nan_count;
   whole.infinity_count += later.infinity_count;
@@ -85,27 +88,50 @@ bool is_whole_storage_with_crc(const Tensor& tensor) {
 
 class Surveyor {
  public:
-  explicit Surveyor(const std::vector<SurveyRequest>& requests) : requests_(requests), results_(requests.size()) {
+  Surveyor(const std::vector<SurveyRequest>& requests, const std::function<bool(const Tensor&)>& wants_crc,
+           KnownValues& known)
+      : requests_(requests), known_(known) {
+    std::unordered_set<std::string> planned;
     for (const SurveyRequest& request : requests) {
       first_tensors_.push_back(tensors_.size());
-      for (const Tensor& tensor : request.file->tensors) tensors_.push_back(&tensor);
+      for (const Tensor& tensor : request.file->tensors) {
+        std::string key = view_key(tensor);
+        const bool is_new = !known.tensors.contains(key) && planned.insert(std::move(key)).second;
+        if (!is_new && !is_hashed_by_tensors(request)) continue;
+        tensors_.push_back(&tensor);
+        has_crc_.push_back(is_whole_storage_with_crc(tensor) || wants_crc(tensor));
+      }
     }
     first_tensors_.push_back(tensors_.size());
     slices_ = cut_into_slices(tensors_);
     findings_.resize(slices_.size());
-    crcs_.resize(slices_.size());
   }
 
-  std::vector<FileSurvey> run() {
+  void read() {
     hash_files();
     for_each_slice(slices_, "reading values", [&](std::size_t place) {
       if (!findings_[place]) survey_slice(place, nullptr);
     });
-    for (std::size_t file = 0; file < requests_.size(); ++file) collect(file);
-    return std::move(results_);
+    std::vector<TensorSurvey> wholes(tensors_.size());
+    for (std::size_t place = 0; place < slices_.size(); ++place) {
+      const Slice& slice = slices_[place];
+      merge_into(wholes[slice.item], findings_[place].value_or(TensorSurvey{}), slice.end - slice.begin);
+    }
+    for (std::size_t item = 0; item < tensors_.size(); ++item)
+      known_.tensors[view_key(*tensors_[item])] = std::move(wholes[item]);
   }
 
  private:
+  [[nodiscard]] bool needs_hash(const SurveyRequest& request) const {
+    return request.wants_sha256 && !known_.sha256.contains(request.file->file);
+  }
+
+  [[nodiscard]] bool is_hashed_by_tensors(const SurveyRequest& request) const {
+    const WeightFile& file = *request.file;
+    return needs_hash(request) && file.container == Container::safetensors && !file.rewrite && file.defects.empty() &&
+           !file.tensors.empty();
+  }
+
   [[nodiscard]] std::size_t first_slice(std::size_t file) const {
     const auto is_earlier = [&](const Slice& slice) { return slice.item < first_tensors_[file]; };
     return static_cast<std::size_t>(std::partition_point(slices_.begin(), slices_.end(), is_earlier) - slices_.begin());
@@ -113,15 +139,16 @@ class Surveyor {
 
   void survey_slice(std::size_t place, Sha256* hash) {
     const Tensor& tensor = *tensors_[slices_[place].item];
-    const bool wants_crc = is_whole_storage_with_crc(tensor);
+    std::optional<std::uint32_t> crc;
+    if (has_crc_[slices_[place].item]) crc = 0;
     SliceSurveyor surveyor(tensor.dtype, slices_[place]);
     for_each_block(tensor, slices_[place], [&](std::uint64_t offset, std::span<const char> block) {
       surveyor.take(offset, block);
-      if (wants_crc) crcs_[place] = crc32_of({block.data(), block.size()}, crcs_[place]);
+      if (crc) crc = crc32_of({block.data(), block.size()}, *crc);
       if (hash != nullptr) hash->add({block.data(), block.size()});
       return true;
     });
-    findings_[place] = surveyor.finish();
+    findings_[place].emplace(surveyor.finish()).crc = crc;
   }
 
   // A hash cannot be split, so each such file takes one thread, which surveys its values on the way.
@@ -129,15 +156,16 @@ class Surveyor {
     std::vector<std::size_t> hashed;
     std::uint64_t total = 0;
     for (std::size_t file = 0; file < requests_.size(); ++file) {
-      if (!requests_[file].wants_sha256) continue;
+      if (!needs_hash(requests_[file])) continue;
       hashed.push_back(file);
       total += requests_[file].file->file->size();
     }
+    Strings digests(hashed.size());
     Progress progress("checking SHA-256", total);
     parallel_for(hashed.size(), [&](std::size_t i) {
       const WeightFile& file = *requests_[hashed[i]].file;
-      if (file.format != FileFormat::safetensors || file.rewrite || !file.defects.empty() || file.tensors.empty()) {
-        results_[hashed[i]].sha256 = sha256_of(*file.file);
+      if (!is_hashed_by_tensors(requests_[hashed[i]])) {
+        digests[i] = sha256_of(*file.file);
         return progress.advance(file.file->size());
       }
       Sha256 hash;
@@ -146,49 +174,58 @@ class Surveyor {
         survey_slice(place, &hash);
         progress.advance(slices_[place].end - slices_[place].begin);
       }
-      results_[hashed[i]].sha256 = hash.finish();
+      digests[i] = hash.finish();
     });
-  }
-
-  void collect(std::size_t file) {
-    const WeightFile& source = *requests_[file].file;
-    FileSurvey& result = results_[file];
-    result.tensors.resize(source.tensors.size());
-    std::vector<std::uint32_t> crcs(source.tensors.size());
-    for (std::size_t place = first_slice(file), end = first_slice(file + 1); place < end; ++place) {
-      const std::size_t own = slices_[place].item - first_tensors_[file];
-      merge_into(result.tensors[own], findings_[place].value_or(TensorSurvey{}));
-      if (is_whole_storage_with_crc(source.tensors[own]))
-        crcs[own] = crc32_joined(crcs[own], crcs_[place], slices_[place].end - slices_[place].begin);
-    }
-    std::unordered_set<const Storage*> checked;
-    std::vector<const Tensor*> views;
-    for (std::size_t own = 0; own < source.tensors.size(); ++own) {
-      const Tensor& tensor = source.tensors[own];
-      if (!is_whole_storage_with_crc(tensor)) {
-        views.push_back(&tensor);
-      } else if (const StoragePtr& storage = tensor.pieces[0].storage;
-                 checked.insert(storage.get()).second && storage->crc != crcs[own]) {
-        result.failing_crc.push_back(storage);
-      }
-    }
-    std::vector<StoragePtr> unchecked = storages_with_crc(views);
-    std::erase_if(unchecked, [&](const StoragePtr& storage) { return checked.contains(storage.get()); });
-    if (source.pickle && source.pickle->own_bytes) unchecked.push_back(source.pickle->own_bytes);
-    for (StoragePtr& storage : failing_crc(unchecked)) result.failing_crc.push_back(std::move(storage));
+    for (std::size_t i = 0; i < hashed.size(); ++i) known_.sha256[requests_[hashed[i]].file->file] = digests[i];
   }
 
   const std::vector<SurveyRequest>& requests_;
-  std::vector<FileSurvey> results_;
-  std::vector<const Tensor*> tensors_;
+  KnownValues& known_;
+  std::vector<const Tensor*> tensors_;  // those to read
+  std::vector<bool> has_crc_;
   std::vector<std::size_t> first_tensors_;  // of each file, and one past the last
   std::vector<Slice> slices_;
   std::vector<std::optional<TensorSurvey>> findings_;
-  std::vector<std::uint32_t> crcs_;
 };
+
+FileSurvey collect(const SurveyRequest& request, KnownValues& known) {
+  const WeightFile& file = *request.file;
+  FileSurvey result;
+  if (request.wants_sha256) result.sha256 = known.sha256.at(file.file);
+  for (const Tensor& tensor : file.tensors) {
+    const TensorSurvey& survey = result.tensors.emplace_back(known.tensors.at(view_key(tensor)));
+    if (is_whole_storage_with_crc(tensor) && survey.crc)
+      known.has_its_crc[tensor.pieces[0].storage] = tensor.pieces[0].storage->crc == survey.crc;
+  }
+  std::vector<StoragePtr> storages = storages_with_crc(pointers_to(file.tensors));
+  if (file.pickle && file.pickle->own_bytes) storages.push_back(file.pickle->own_bytes);
+  std::vector<StoragePtr> unread = storages;
+  std::erase_if(unread, [&](const StoragePtr& storage) { return known.has_its_crc.contains(storage); });
+  for (const StoragePtr& storage : failing_crc(unread)) known.has_its_crc[storage] = false;
+  for (const StoragePtr& storage : storages) {
+    if (!known.has_its_crc.try_emplace(storage, true).first->second) result.failing_crc.push_back(storage);
+  }
+  return result;
+}
 
 }  // namespace
 
-std::vector<FileSurvey> survey_files(const std::vector<SurveyRequest>& requests) { return Surveyor(requests).run(); }
+std::string view_key(const Tensor& tensor) {
+  std::string key =
+      fmt::format("{} {} {} {} {} {}", info(tensor.dtype).name, info(tensor.stored_dtype).name,
+                  shape_text(tensor.shape), tensor.is_negated, tensor.is_conjugated, fmt::ptr(tensor.formula.get()));
+  for (const Piece& piece : tensor.pieces)
+    key += fmt::format(" {} {} {} {}", fmt::ptr(piece.storage.get()), piece.offset, piece.first,
+                       piece.box ? shape_text(piece.box->strides) : "");
+  return key;
+}
+
+std::vector<FileSurvey> survey_files(const std::vector<SurveyRequest>& requests,
+                                     const std::function<bool(const Tensor&)>& wants_crc, KnownValues& known) {
+  Surveyor(requests, wants_crc, known).read();
+  std::vector<FileSurvey> results;
+  for (const SurveyRequest& request : requests) results.push_back(collect(request, known));
+  return results;
+}
 
 }  // namespace ckpt_doctor

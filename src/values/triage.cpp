@@ -1,4 +1,4 @@
-#include "ckpt_doctor/values/triage.hpp"
+#include "values/triage.hpp"
 
 #include <cstring>
 

@@ -5,8 +5,8 @@
 namespace ckpt_doctor::architecture::examples {
 namespace {
 
-class AuditInEachVersion : public testing::TestWithParam<Version> {};
-INSTANTIATE_TEST_SUITE_P(Architecture, AuditInEachVersion, testing::ValuesIn(both_versions));
+class AuditInEachVersion : public ::testing::TestWithParam<Version> {};
+INSTANTIATE_TEST_SUITE_P(Architecture, AuditInEachVersion, ::testing::ValuesIn(both_versions));
 
 TEST_P(AuditInEachVersion, TakesEveryTensorOfAHealthyModel) {
   for (const Model& model : {llama(), mixtral(), llava()}) {

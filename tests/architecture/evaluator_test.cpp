@@ -1,38 +1,42 @@
-#include "ckpt_doctor/architecture/evaluator.hpp"
+#include "architecture/evaluator.hpp"
 
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <nlohmann/json.hpp>
+
+#include "support/files.hpp"
+#include "support/state_dict.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
 
-class ArchitectureExpression : public testing::Test {
+const nlohmann::json& expressions() {
+  static const auto all =
+      nlohmann::json::parse(read_whole_file(CKPT_DOCTOR_SOURCE "/tests/architecture/expressions.json"));
+  return all;
+}
+
+class ArchitectureExpression : public ::testing::Test {
  protected:
+  std::deque<std::string> texts;  // which the parser points into
+
   Value value_of(std::string_view text) { return evaluator_.evaluate(parser_.parse(text), config_); }
 
  private:
-  nlohmann::json json_ = {{"n_embd", 24}, {"sizes", {3, 1, 2}}};
+  nlohmann::json json_ = expressions().at("config");
   ExpressionParser parser_;
   Evaluator evaluator_{Release::v5_27, parser_};
   Config& config_ = evaluator_.load("GPT2Config", json_);
 };
 
-TEST_F(ArchitectureExpression, ComputesAsPythonDoes) {
-  for (const char* truth : {
-           "(== [(// -7 2) (% -7 2) (// 7.5 -2) (** 2 10) (/ 1 4)] [-4 1 -4.0 1024 0.25])",
-           "(== [(round 2.5) (round 3.5) (int -1.5) (ceil 1.1) (floor -1.1)] [2 4 -1 2 -2])",
-           "(== (slice sizes null null -1) [2 1 3])",
-           "(== (slice sizes -2 9 null) [1 2])",
-           "(== [(get sizes -1) (min sizes) (max sizes) (sum sizes) (len sizes)] [2 1 3 6 3])",
-           "(== (sorted (unique (* sizes 2))) [1 2 3])",
-           "(== (map $0 3 (sum (map $1 $0 (get sizes $1)))) [0 3 4])",
-           "(== (fold $0 $1 3 1 (* $1 (get sizes $0))) 6)",
-           "(== (split (strip (lower \" Gated-GELU \")) \"-\") [\"gated\" \"gelu\"])",
-           "(== [(or null 5) (and 0 5) (listed 4)] [5 0 [4]])",
-           "(not (has (without (merge (dict \"a\" 1) raw) [\"sizes\"]) \"sizes\"))",
-       }) {
-    EXPECT_EQ(value_of(truth).integer(), 1) << truth;
+// tests/generator/test_expressions.py has Python compute the same values.
+TEST_F(ArchitectureExpression, GivesTheValuesThatPythonDoes) {
+  for (const nlohmann::json& one : expressions().at("cases")) {
+    const std::string table = one.at("table");
+    const std::string value = testing::replaced(one.at("value").dump(), ",", " ");
+    EXPECT_EQ(value_of(texts.emplace_back("(== " + table + " " + value + ")")).integer(), 1) << table;
+    EXPECT_EQ(value_of(texts.emplace_back("(== " + table + " [" + value + "])")).integer(), 0) << table;
   }
 }
 

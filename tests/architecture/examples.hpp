@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ckpt_doctor/architecture/audit.hpp"
+#include "architecture/audit.hpp"
 
 // Small models written out from their papers' layouts, independently of the table.
 namespace ckpt_doctor::architecture::examples {

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/architecture/stored_names.hpp"
+#include "architecture/stored_names.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,12 +1,14 @@
-#include "ckpt_doctor/architecture/table.hpp"
+#include "architecture/table.hpp"
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/architecture/audit.hpp"
-#include "ckpt_doctor/io/embedded.hpp"
+#include "architecture/audit.hpp"
+#include "architecture/comparison.hpp"
+#include "base/embedded.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -36,16 +38,32 @@ TEST(ArchitectureTable, EveryFileIsSortedAndEachRecordIsFound) {
   }
 }
 
-TEST(ArchitectureTable, EveryEntryParses) {
-  for (const auto& [file, version] : {std::pair("architectures/transformers4.txt", Version::transformers4),
-                                      std::pair("architectures/transformers5.txt", Version::transformers5)}) {
-    for (const std::string_view header : headers_in(file)) {
-      if (!header.starts_with("class ")) continue;
-      const nlohmann::json config = {{"architectures", {header.substr(6)}}, {"num_hidden_layers", 1}};
-      const Audit result = audit(config, {}, version);
-      EXPECT_FALSE(matches_glob("the table has a *", result.undecided)) << header << ": " << result.undecided;
-      EXPECT_FALSE(matches_glob("the table lacks *", result.undecided)) << header << ": " << result.undecided;
+TEST(ArchitectureTable, EveryEntryParsesAndNearlyAllListTensorsForATerseConfig) {
+  for (const auto& [file, release] :
+       {std::pair("transformers4.39", Release::v4_39), std::pair("transformers4", Release::v4_57),
+        std::pair("transformers5.17", Release::v5_17), std::pair("transformers5", Release::v5_27)}) {
+    // Few layers and experts keep this quick.
+    const nlohmann::json small{
+        {"num_hidden_layers", 1}, {"num_experts", 2}, {"n_routed_experts", 2}, {"num_local_experts", 2}};
+    nlohmann::json config = small;
+    config["text_config"] = small;
+    AuditInput input{config, {}, StoredNames({})};
+    std::size_t known = 0;
+    std::size_t listed = 0;
+    for (const std::string_view header : headers_in(fmt::format("architectures/{}.txt", file))) {
+      if (!header.starts_with("class ") ||
+          find_record(release, "class", header.substr(6)).value().at(0)[0] == "unknown")
+        continue;
+      ++known;
+      try {
+        listed += compare(input, release, header.substr(6)).missing.empty() ? 0U : 1U;
+      } catch (const BrokenTable& error) {
+        ADD_FAILURE() << file << ", " << header << ": " << error.what();
+      } catch (const Undecidable&) {
+        continue;  // some classes have no default for a size
+      }
     }
+    EXPECT_GT(listed, known * 95 / 100) << file << " knows " << known;
   }
 }
 

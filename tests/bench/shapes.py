@@ -1,13 +1,12 @@
 """Configs and tensor shapes of the benchmark's models, and checkpoints of them as headers over sparse files."""
 
 import json
-import math
-import struct
 from pathlib import Path
 from typing import Any
 
+from header import Shapes, write_header
+
 Config = dict[str, Any]
-Shapes = dict[str, list[int]]
 
 
 def llama(layers: int, hidden: int, inner: int, key_heads: int, vocabulary: int) -> Config:
@@ -60,21 +59,13 @@ def write_config(folder: Path, config: Config) -> None:
 def write_sparse(folder: Path, config: Config, shard_count: int) -> None:
     write_config(folder, config)
     tensors = list(shapes_of(config).items())
-    weight_map, total = {}, 0
+    weight_map: dict[str, str] = {}
+    total = 0
     for shard in range(shard_count):
         file_name = f"model-{shard + 1:05}-of-{shard_count:05}.safetensors"
-        header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-        end = 0
         first, last = (len(tensors) * place // shard_count for place in (shard, shard + 1))
-        for name, shape in sorted(tensors[first:last]):
-            begin, end = end, end + 2 * math.prod(shape)
-            header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [begin, end]}
-            weight_map[name] = file_name
-        text = json.dumps(header, separators=(",", ":")).encode()
-        text += b" " * (-len(text) % 8)
-        with open(folder / file_name, "wb") as file:
-            file.write(struct.pack("<Q", len(text)) + text)
-            file.truncate(8 + len(text) + end)
-        total += end
+        shapes = dict(sorted(tensors[first:last]))
+        total += write_header(folder / file_name, shapes)
+        weight_map |= dict.fromkeys(shapes, file_name)
     index = {"metadata": {"total_size": total}, "weight_map": weight_map}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2, sort_keys=True))

@@ -1,9 +1,9 @@
 #include <filesystem>
 #include <sstream>
 
-#include "ckpt_doctor/io/process.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/io/wording.hpp"
+#include "base/unicode.hpp"
+#include "base/wording.hpp"
+#include "source/process.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -18,10 +18,8 @@ class Advice : public FolderTest {
   [[nodiscard]] std::string report_at(std::int64_t now_ns) const {
     std::istringstream in;
     std::ostringstream out;
-    Disk disk;
-    Surroundings surroundings{in, out, out, disk};
-    surroundings.now_ns = [&] { return now_ns; };
-    run({model}, surroundings);
+    Environment environment{in, out, out, {.now_ns = now_ns}};
+    run({model}, environment);
     return out.str();
   }
 };

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

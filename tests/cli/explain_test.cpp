@@ -1,5 +1,5 @@
-#include "ckpt_doctor/engine/rule.hpp"
-#include "ckpt_doctor/rules/registry.hpp"
+#include "engine/rule.hpp"
+#include "rules/registry.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

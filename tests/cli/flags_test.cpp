@@ -71,7 +71,8 @@ TEST_F(Flags, SelectAndIgnoreTakeListsAndRepeat) {
 
 TEST_F(Flags, ASelectionIsNotCalledHealthy) {
   start_from("tensors/wrapper-prefix-stacked");
-  EXPECT_EQ(run_tool({model, "--select", "trailing-bytes"}).out, model + ": no error found by the selected rules.\n");
+  EXPECT_THAT(run_tool({model, "--select", "trailing-bytes"}).out,
+              AllOf(HasSubstr("nothing was checked in full"), HasSubstr("some rules are turned off")));
 }
 
 TEST_F(Flags, LeavingARuleOutDoesNotWorsenTheVerdict) {

@@ -107,7 +107,7 @@ TEST_F(Output, ALinkedComponentIsCheckedAndRepairedIntoTheCopyOnly) {
 
   const Result result = check({"--fix", "--output", workspace.path("copy")});
   EXPECT_EQ(result.status, 0) << result.err;
-  EXPECT_THAT(result.out, HasSubstr("or to nothing: data."));
+  EXPECT_THAT(result.out, HasSubstr("are not copied: data."));
   EXPECT_EQ(load_saved(workspace.path("copy/text_encoder")), load_saved(fixture_path("pickle/sharded/want")));
   EXPECT_TRUE(snapshot(elsewhere) == before);
 }

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/io/checksum.hpp"
+#include "base/checksum.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -10,7 +10,7 @@ TEST_F(Paths, EachGetsItsOwnVerdictOnce) {
   start_from("healthy/sharded");
   const std::string broken = workspace.copy("files/empty-file", "broken");
   EXPECT_EQ(outline({broken, model + "/", in_model("config.json")}), "healthy damaged error[malformed-file]");
-  EXPECT_THAT(run_tool({model, broken}).out, HasSubstr("2 checkpoints: 1 healthy, 1 damaged."));
+  EXPECT_THAT(run_tool({model, broken}).out, HasSubstr("2 checkpoints: 1 with no error found, 1 damaged."));
 }
 
 TEST_F(Paths, OneDamagedPathDoesNotStopAnothersRepair) {

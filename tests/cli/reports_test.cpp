@@ -1,7 +1,7 @@
 #include <sstream>
 
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/repair/disk.hpp"
+#include "base/unicode.hpp"
+#include "repair/disk.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -14,9 +14,9 @@ class Reports : public FolderTest {
   [[nodiscard]] std::string on_terminal(const std::map<std::string, std::string>& variables) const {
     std::stringstream text;
     Disk disk;
-    Surroundings surroundings{text, text, text, disk, true, true};
-    surroundings.variable = [&](const char* name) { return variables.contains(name) ? variables.at(name) : ""; };
-    run({model}, surroundings);
+    Environment environment{text, text, text, {.now_ns = 0, .disk = &disk}, true, true};
+    environment.variable = [&](const char* name) { return variables.contains(name) ? variables.at(name) : ""; };
+    run({model}, environment);
     return text.str();
   }
 };
@@ -37,7 +37,7 @@ TEST_F(Reports, JsonKeepsItsPromisedFields) {
                                 {"/findings/0/message", "model.safetensors hides the 2 shards beside it"},
                                 {"/findings/0/help", ""},
                                 {"/findings/0/fix/safety", "safe"},
-                                {"/findings/0/fix/summary", "set model.safetensors aside"},
+                                {"/findings/0/fix/summary", "move model.safetensors to the backup folder"},
                                 {"/findings/0/fix/applied", true}};
   for (const auto& field : promised.items()) EXPECT_EQ(fields.at(field.key()), field.value()) << field.key();
 }

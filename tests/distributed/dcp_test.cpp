@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/scan/chunks.hpp"
+#include "base/limits.hpp"
 #include "distributed/dcp_save.hpp"
+#include "scan/chunks.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

@@ -90,6 +90,21 @@ TEST_F(PeftRun, WhatPeftComputesAsItSavesIsRefused) {
   expect_refusal();
 }
 
+TEST_F(PeftRun, APrunedAdaLoraKeepsTheRanksThatItsPatternNames) {
+  const auto matrices = [](const std::string& adapter, const Array& e, const Array& a, const Array& b) {
+    return prefixed("base_model.model.q_proj.",
+                    {{"lora_E" + adapter, e}, {"lora_A" + adapter, a}, {"lora_B" + adapter, b}});
+  };
+  const auto floats = [](const Shape& shape, const std::vector<float>& values) {
+    return Array{DType::f32, shape, raw_bytes(values)};
+  };
+  configure(R"({"peft_type": "ADALORA", "rank_pattern": {"q_proj.lora_E": [false, true]}})");
+  save_zero(matrices(".default", floats({2, 1}, {0, 9}), floats({2, 2}, {1, 2, 3, 4}), floats({2, 2}, {5, 6, 7, 8})),
+            base());
+  expect_repair();
+  EXPECT_EQ(adapter(), matrices("", floats({1, 1}, {9}), floats({1, 2}, {3, 4}), floats({2, 1}, {6, 8})));
+}
+
 TEST_F(PeftRun, FrozenEmbeddingsAreKeptOnlyIfTheyWereResized) {
   const std::string embedding = "base_model.model.embed_tokens.weight";
   for (const int vocabulary : {1, 2}) {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
 #include "distributed/zero_save.hpp"
 #include "support/folder_test.hpp"
 

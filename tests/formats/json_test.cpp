@@ -1,11 +1,11 @@
-#include "ckpt_doctor/formats/json.hpp"
+#include "formats/json.hpp"
 
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/formats/json_edit.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
+#include "base/unicode.hpp"
+#include "formats/json_edit.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

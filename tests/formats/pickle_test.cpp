@@ -1,8 +1,8 @@
-#include "ckpt_doctor/formats/pickle.hpp"
+#include "formats/pickle.hpp"
 
 #include <gmock/gmock.h>
 
-#include "ckpt_doctor/io/unicode.hpp"
+#include "base/unicode.hpp"
 #include "support/torch_save.hpp"
 
 namespace ckpt_doctor::testing {

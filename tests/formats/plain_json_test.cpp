@@ -1,12 +1,12 @@
-#include "ckpt_doctor/formats/plain_json.hpp"
+#include "formats/plain_json.hpp"
 
 #include <gtest/gtest.h>
 
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/formats/json_stream.hpp"
+#include "formats/json.hpp"
+#include "formats/json_stream.hpp"
 
 namespace ckpt_doctor::json {
 namespace {

@@ -1,8 +1,8 @@
-#include "ckpt_doctor/formats/safetensors.hpp"
+#include "formats/safetensors.hpp"
 
 #include <gtest/gtest.h>
 
-#include "ckpt_doctor/io/error.hpp"
+#include "base/error.hpp"
 #include "support/state_dict.hpp"
 #include "support/workspace.hpp"
 
@@ -13,7 +13,7 @@ bool is_valid_safetensors(const std::string& bytes) {
   const Workspace workspace;
   put_file(workspace.path("file"), bytes);
   WeightFile file;
-  file.file = File::open(workspace.path("file"));
+  file.file = local_disk().open(workspace.path("file"));
   try {
     safetensors::read(file);
   } catch (const FormatError&) {

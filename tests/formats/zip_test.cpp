@@ -1,9 +1,9 @@
-#include "ckpt_doctor/formats/zip.hpp"
+#include "formats/zip.hpp"
 
 #include <gtest/gtest.h>
 
-#include "ckpt_doctor/formats/torch_file.hpp"
-#include "ckpt_doctor/io/checksum.hpp"
+#include "base/checksum.hpp"
+#include "formats/torch_file.hpp"
 #include "support/torch_save.hpp"
 #include "support/workspace.hpp"
 
@@ -16,7 +16,7 @@ class Zip : public ::testing::Test {
   zip::Range stored(const std::string& archive) {
     const std::string path = workspace_.path(std::to_string(++count_));
     put_file(path, "before" + archive + "after");
-    return {File::open(path), 6, archive.size()};
+    return {local_disk().open(path), 6, archive.size()};
   }
 
  private:

@@ -1,6 +1,6 @@
 #include "fuzz/archive.hpp"
 
-#include "ckpt_doctor/formats/zip.hpp"
+#include "formats/zip.hpp"
 
 namespace ckpt_doctor::fuzz {
 
@@ -15,7 +15,7 @@ std::string torch_archive(const std::string& pickle, const std::vector<std::stri
 }
 
 std::vector<ZipEntry> records_of(const std::string& path) {
-  const FilePtr file = File::open(path);
+  const FilePtr file = local_disk().open(path);
   const zip::Range archive{file, 0, file->size()};
   std::vector<ZipEntry> records;
   for (const zip::Entry& entry : zip::read_directory(archive).value_or(std::vector<zip::Entry>())) {

@@ -1,15 +1,15 @@
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/formats/json_edit.hpp"
-#include "ckpt_doctor/formats/safetensors.hpp"
-#include "ckpt_doctor/formats/shard_index.hpp"
-#include "ckpt_doctor/formats/tokenizer.hpp"
-#include "ckpt_doctor/formats/zip.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/scan/folder_reader.hpp"
-#include "ckpt_doctor/values/reader.hpp"
+#include "base/unicode.hpp"
+#include "formats/json.hpp"
+#include "formats/json_edit.hpp"
+#include "formats/safetensors.hpp"
+#include "formats/shard_index.hpp"
+#include "formats/tokenizer.hpp"
+#include "formats/zip.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/targets.hpp"
+#include "scan/folder_reader.hpp"
 #include "support/workspace.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor::fuzz {
 namespace {
@@ -25,7 +25,7 @@ std::string scratch_file(const std::string& name, std::string_view bytes) {
 WeightFile weights_in(const std::string& name, std::string_view bytes) {
   Checkpoint checkpoint;
   checkpoint.folder = parent_of(scratch_file(name, bytes));
-  return FolderReader(FileTree(), checkpoint).read_weights(name);
+  return FolderReader(local_disk(), checkpoint).read_weights(name);
 }
 
 void read_both_ends(const Tensor& tensor) {
@@ -83,7 +83,7 @@ void run_pickle(std::string_view input) {
 }
 
 void run_zip(std::string_view input) {
-  const zip::Range archive{File::open(scratch_file("archive.zip", input)), 0, input.size()};
+  const zip::Range archive{local_disk().open(scratch_file("archive.zip", input)), 0, input.size()};
   try {
     for (const zip::Entry& entry : zip::read_directory(archive).value_or(std::vector<zip::Entry>())) {
       const Storage storage = zip::locate(archive, entry);

@@ -1,11 +1,11 @@
 #include <filesystem>
 
-#include "ckpt_doctor/store/journal.hpp"
-#include "ckpt_doctor/store/store.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/recipe.hpp"
 #include "fuzz/repair_promises.hpp"
 #include "fuzz/targets.hpp"
+#include "repair/journal.hpp"
+#include "scan/backup_folder.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::fuzz {
@@ -51,7 +51,7 @@ bool holds_content(const std::string& folder, std::string_view bytes) {
 void obey_journal(std::string_view journal, Strings command) {
   const Workspace workspace;
   const std::string folder = workspace.path("model");
-  const RepairFolder repair = Store(folder).repair_numbered(1);
+  const RepairFolder repair = BackupFolder(local_disk(), folder).repair_numbered(1);
   plant(workspace.path("neighbour"), "neighbour");
   plant(join_path(folder, "notes.txt"), "notes");
   plant(join_path(folder, "old-2.bin"), "second");

@@ -2,9 +2,9 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "ckpt_doctor/io/path.hpp"
-#include "ckpt_doctor/io/whole_file.hpp"
+#include "base/path.hpp"
 #include "fuzz/targets.hpp"
+#include "support/files.hpp"
 
 // Under the name fuzz_TARGET this fuzzes that target, after writing its seeds to $CKPT_DOCTOR_SEEDS if that is set.
 // Under any other name it lists the targets.

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "ckpt_doctor/formats/safetensors.hpp"
-#include "ckpt_doctor/io/cursor.hpp"
+#include "base/cursor.hpp"
+#include "formats/safetensors.hpp"
 #include "support/state_dict.hpp"
 
 namespace ckpt_doctor::fuzz {

@@ -3,8 +3,8 @@
 #include <array>
 #include <filesystem>
 
-#include "ckpt_doctor/io/whole_file.hpp"
 #include "fixtures/cases.hpp"
+#include "support/files.hpp"
 
 namespace ckpt_doctor::fuzz {
 namespace {

@@ -1,13 +1,13 @@
 #include "fuzz/repair_promises.hpp"
 
-#include "ckpt_doctor/formats/json.hpp"
-#include "ckpt_doctor/io/checksum.hpp"
-#include "ckpt_doctor/io/limits.hpp"
-#include "ckpt_doctor/io/unicode.hpp"
-#include "ckpt_doctor/loaders/loaders.hpp"
-#include "ckpt_doctor/scan/scan.hpp"
-#include "ckpt_doctor/values/reader.hpp"
+#include "base/checksum.hpp"
+#include "base/limits.hpp"
+#include "base/unicode.hpp"
+#include "formats/json.hpp"
 #include "fuzz/targets.hpp"
+#include "loaders/loaders.hpp"
+#include "scan/scan.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor::fuzz {
 namespace {
@@ -22,8 +22,8 @@ Strings with(Strings flags, const Strings& more) {
 
 // The CRC of each tensor that transformers would load.
 std::map<std::string, std::uint32_t> loaded_values(const std::string& folder) {
-  const Checkpoint checkpoint = scan_checkpoint(FileTree(), folder);
-  const WeightSet* model = primary_set(checkpoint, Family::transformers);
+  const Checkpoint checkpoint = scan_checkpoint(local_disk(), folder);
+  const WeightSet* model = primary_set(checkpoint, Library::transformers);
   std::map<std::string, std::uint32_t> crcs;
   if (model == nullptr || !model->is_intact() || model->byte_size() > limits::mebibyte) return crcs;
   for (const Tensor* tensor : model->tensors()) {

@@ -3,10 +3,10 @@
 #include <array>
 #include <filesystem>
 
-#include "ckpt_doctor/formats/zip.hpp"
-#include "ckpt_doctor/store/journal.hpp"
+#include "formats/zip.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/recipe.hpp"
+#include "repair/journal.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::fuzz {

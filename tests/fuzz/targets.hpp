@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "ckpt_doctor/io/text.hpp"
+#include "base/text.hpp"
 #include "fuzz/mutations.hpp"
 
 namespace ckpt_doctor::fuzz {

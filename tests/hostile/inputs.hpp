@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "ckpt_doctor/model/tensor.hpp"
 #include "fuzz/archive.hpp"
+#include "model/tensor.hpp"
 
 // Pieces of files that no library would write.
 namespace ckpt_doctor::hostile {

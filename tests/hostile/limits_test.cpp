@@ -1,12 +1,12 @@
-#include "ckpt_doctor/io/limits.hpp"
+#include "base/limits.hpp"
 
 #include <gmock/gmock.h>
 
 #include <filesystem>
 #include <fstream>
 
-#include "ckpt_doctor/formats/json_edit.hpp"
-#include "ckpt_doctor/io/wording.hpp"
+#include "base/wording.hpp"
+#include "formats/json_edit.hpp"
 #include "hostile/inputs.hpp"
 #include "support/workspace.hpp"
 

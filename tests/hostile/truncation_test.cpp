@@ -2,11 +2,11 @@
 
 #include <filesystem>
 
-#include "ckpt_doctor/formats/torch_file.hpp"
-#include "ckpt_doctor/scan/folder_reader.hpp"
-#include "ckpt_doctor/store/journal.hpp"
+#include "formats/torch_file.hpp"
 #include "fuzz/targets.hpp"
 #include "hostile/inputs.hpp"
+#include "repair/journal.hpp"
+#include "scan/folder_reader.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::hostile {
@@ -32,9 +32,8 @@ class Truncation : public ::testing::Test {
   }
 
   testing::Workspace workspace;
-  FileTree tree;
   Checkpoint checkpoint{workspace.path()};
-  FolderReader reader{tree, checkpoint};
+  FolderReader reader{local_disk(), checkpoint};
 };
 
 TEST_F(Truncation, Safetensors) {
@@ -55,7 +54,7 @@ TEST_F(Truncation, LegacyTorchFile) {
 
 TEST_F(Truncation, Config) {
   cut("config.json", trim(fixture("pickle/sharded/model/config.json")),
-      [&] { return reader.read_config("config.json").parses(); });
+      [&] { return reader.open_json("config.json")->parses(); });
 }
 
 TEST_F(Truncation, Index) {
@@ -64,15 +63,14 @@ TEST_F(Truncation, Index) {
 }
 
 TEST_F(Truncation, Tokenizer) {
-  std::vector<Token> tokens;
   cut("tokenizer.json", trim(fixture("model/token-past-embedding/model/tokenizer.json")),
-      [&] { return reader.read_tokenizer("tokenizer.json", tokens).parses(); });
+      [&] { return reader.open_json("tokenizer.json")->parses(); });
 }
 
 TEST_F(Truncation, DistributedMetadata) {
   cut(
       ".metadata", fixture("distributed/dcp-rank-missing/model/pytorch_model_fsdp_0/.metadata"),
-      [&] { return !TorchFile(File::open(workspace.path(".metadata"))).defect(); }, is_optimised ? 1 : 101);
+      [&] { return !TorchFile(local_disk().open(workspace.path(".metadata"))).defect(); }, is_optimised ? 1 : 101);
 }
 
 TEST_F(Truncation, Journal) {

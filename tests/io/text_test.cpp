@@ -1,4 +1,4 @@
-#include "ckpt_doctor/io/text.hpp"
+#include "base/text.hpp"
 
 #include <gtest/gtest.h>
 

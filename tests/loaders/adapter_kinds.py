@@ -27,6 +27,7 @@ KINDS = {
     "trainable-tokens": lambda: lora(trainable_token_indices=[3, 5]),
     "trainable-tokens-tied": lambda: lora(trainable_token_indices=[3, 5]),
     "adalora": lambda: peft.AdaLoraConfig(init_r=3, target_r=2, target_modules=ATTENTION, total_step=10),
+    "adalora-pruned": lambda: peft.AdaLoraConfig(init_r=3, target_r=1, target_modules=ATTENTION, total_step=10),
     "ia3": lambda: peft.IA3Config(task_type="CAUSAL_LM"),
     "loha": lambda: peft.LoHaConfig(r=2, target_modules=ATTENTION),
     "lokr": lambda: peft.LoKrConfig(r=2, target_modules=ATTENTION),
@@ -60,7 +61,18 @@ def build(kind, base_folder):
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data.normal_()
+    if kind == "adalora-pruned":
+        prune(model)
     return model
+
+
+def prune(model):
+    """The last step of AdaLoRA's own schedule, which masks the least important ranks."""
+    tokens = torch.arange(8).unsqueeze(0)
+    model(input_ids=tokens, labels=tokens).loss.backward()
+    for step in (9, 10):
+        model.base_model.update_and_allocate(step)
+    model.zero_grad()
 
 
 def state_as_peft_saves(model):

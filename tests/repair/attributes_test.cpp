@@ -1,12 +1,12 @@
 // Modes and times of files and folders.
-#include "ckpt_doctor/io/process.hpp"
 #include "repair/child_process.hpp"
+#include "source/process.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
 
 TEST(ReadOnlyFolder, IsRepairedOnlyElsewhere) {
-  Subject subject;
+  RepairCase subject;
   const std::string output = subject.workspace.path("out");
   set_mode(subject.folder, 0555);
   EXPECT_EXIT((drop_privileges(subject), exit_as(subject.fix())), ExitedWithCode(2), "read-only; use --output");
@@ -18,7 +18,7 @@ TEST(ReadOnlyFolder, IsRepairedOnlyElsewhere) {
 }
 
 TEST(ReadOnlyFolder, RefusesUndoAndCleanAndStaysRepaired) {
-  Subject subject;
+  RepairCase subject;
   ASSERT_TRUE(ended(subject.fix(), 0));
   set_mode(subject.folder, 0555);
   EXPECT_EXIT((drop_privileges(subject), exit_as(subject.undo())), ExitedWithCode(2), "read-only");
@@ -28,7 +28,7 @@ TEST(ReadOnlyFolder, RefusesUndoAndCleanAndStaysRepaired) {
 }
 
 TEST(Attributes, EachFileKeepsTheModeOfItsSource) {
-  Subject subject;
+  RepairCase subject;
   set_mode(subject.path("pytorch_model-00001-of-00002.bin"), 0400);
   set_mode(subject.path("pytorch_model-00002-of-00002.bin"), 0666);
   set_mode(subject.path("pytorch_model.bin.index.json"), 0640);
@@ -39,7 +39,7 @@ TEST(Attributes, EachFileKeepsTheModeOfItsSource) {
 }
 
 TEST(Attributes, TheFolderKeepsItsTimeThroughEveryCommandOfTheRealProgram) {
-  const Subject subject;
+  const RepairCase subject;
   for (const Strings& words : {Strings{CKPT_DOCTOR_BINARY, "check", subject.folder, "--fix"},
                                Strings{CKPT_DOCTOR_BINARY, "undo", subject.folder},
                                Strings{CKPT_DOCTOR_BINARY, "check", subject.folder, "--fix"},
@@ -47,14 +47,14 @@ TEST(Attributes, TheFolderKeepsItsTimeThroughEveryCommandOfTheRealProgram) {
     EXPECT_EQ(run_program(words, {}), 0);
     EXPECT_EQ(subject.modified_ns(), long_ago_ns) << words[1];
   }
-  EXPECT_FALSE(subject.has_store());
+  EXPECT_FALSE(subject.has_backups());
 }
 
 TEST(Attributes, TheFolderGetsItsTimeBackAfterAKill) {
   for (const auto& [action, part] :
        {std::pair(Action::write, "new/"), std::pair(Action::rename, "new/"), std::pair(Action::sync_file, "1/done")}) {
     for (const bool undoes : {true, false}) {
-      Subject subject;
+      RepairCase subject;
       subject.kill_fix_at(action, part);
       EXPECT_TRUE(ended(undoes ? subject.undo() : subject.fix(), 0));
       EXPECT_EQ(subject.modified_ns(), long_ago_ns) << part;

@@ -19,7 +19,7 @@ using ::testing::ExitedWithCode;
 }
 
 // Root may read and write anything, so a child of root becomes an ordinary user who owns the workspace.
-inline void drop_privileges(const Subject& subject) {
+inline void drop_privileges(const RepairCase& subject) {
   constexpr uid_t nobody = 65534;
   if (::geteuid() != 0) return;
   for (const auto& [name, entry] : image_of(subject.workspace.path())) {

@@ -10,9 +10,9 @@ class Clean : public ::testing::Test {
   void SetUp() override { ASSERT_TRUE(ended(subject.fix(), 0)); }
   Result answer(const std::string& text) { return run_tool(subject.disk, {"clean", subject.folder}, text); }
   void break_model() const { write_whole_file(subject.path("model-00002-of-00002.safetensors"), ""); }
-  [[nodiscard]] std::size_t kept_count() const { return list_folder(subject.in_store("1/originals")).size(); }
+  [[nodiscard]] std::size_t kept_count() const { return list_folder(subject.in_backup("1/originals")).size(); }
 
-  Subject subject;
+  RepairCase subject;
 };
 
 // A user who answers "y", after something has happened.
@@ -38,7 +38,7 @@ TEST_F(Clean, ListsTheOriginalsAndDeletesThemOnlyOnYes) {
   EXPECT_TRUE(ended(answer(""), 2, "--yes"));
   EXPECT_EQ(kept_count(), 3U);
   EXPECT_TRUE(ended(answer("Y\n"), 0, "deleted 3 files"));
-  EXPECT_FALSE(subject.has_store());
+  EXPECT_FALSE(subject.has_backups());
   EXPECT_TRUE(same(subject.files(), repaired));
   EXPECT_TRUE(ended(answer(""), 0, "no originals"));
 }
@@ -60,8 +60,8 @@ TEST_F(Clean, RefusesIfTheModelBreaksWhileItAsks) {
   SlowAnswer slow([&] { break_model(); });
   std::istream in(&slow);
   std::ostringstream out;
-  Surroundings surroundings{in, out, out, subject.disk};
-  EXPECT_EQ(run({"clean", subject.folder}, surroundings), could_not_work) << out.str();
+  Environment environment{in, out, out, {.now_ns = 0, .disk = &subject.disk}};
+  EXPECT_EQ(run({"clean", subject.folder}, environment), could_not_work) << out.str();
   EXPECT_EQ(kept_count(), 3U);
 }
 
@@ -72,7 +72,7 @@ TEST_F(Clean, LeavesOtherFilesInTheCache) {
 }
 
 TEST(CleanAfter, AChoiceMarksOnlyTheWeightsThatLost) {
-  Subject subject("layout/stray-kept-by-choice", {"--keep", "model.safetensors"});
+  RepairCase subject("layout/stray-kept-by-choice", {"--keep", "model.safetensors"});
   ASSERT_TRUE(ended(subject.fix(), 0));
   const Result result = subject.clean();
   EXPECT_TRUE(ended(result, 0, "00001-of-00002.safetensors  (its values exist nowhere else)"));
@@ -80,14 +80,14 @@ TEST(CleanAfter, AChoiceMarksOnlyTheWeightsThatLost) {
 }
 
 TEST(CleanAfter, AKillAmidTheMovesRefuses) {
-  Subject subject;
+  RepairCase subject;
   subject.kill_fix_at(Action::rename, "new/model-00002");
   EXPECT_TRUE(ended(subject.clean(), 1, "may need its originals"));
   EXPECT_TRUE(ended(subject.undo(), 0));
 }
 
 TEST(CleanAfter, ARepairOfAPipelinesOwnIndexDeletesIt) {
-  Subject subject("healthy/pipeline");
+  RepairCase subject("healthy/pipeline");
   write_whole_file(subject.path("model_index.json"), "\xEF\xBB\xBF" + subject.original.at("model_index.json"));
   ASSERT_TRUE(ended(subject.fix(), 0));
   EXPECT_TRUE(ended(subject.clean(), 0, "deleted 1 file"));

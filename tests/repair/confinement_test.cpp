@@ -1,17 +1,17 @@
 // Nothing in a checkpoint can make a command write outside it.
 #include <filesystem>
 
-#include "ckpt_doctor/store/journal.hpp"
-#include "ckpt_doctor/store/store.hpp"
+#include "repair/journal.hpp"
 #include "repair/subject.hpp"
+#include "scan/backup_folder.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
 
 // A subject whose every change is checked, beside a folder that must stay as it is.
-class Confined : public Subject {
+class Confined : public RepairCase {
  public:
-  explicit Confined(const std::string& fixture = "pickle/sharded") : Subject(fixture) {
+  explicit Confined(const std::string& fixture = "pickle/sharded") : RepairCase(fixture) {
     disk.make_folder(outside);
     write_whole_file(outside + "/victim", "precious");
     disk.before = [this](const Step& step) {
@@ -51,8 +51,8 @@ class Confined : public Subject {
   }
 
   void plant(const std::string& journal) const {
-    std::filesystem::create_directories(in_store("1/originals"));
-    write_whole_file(in_store("1/journal.json"), journal);
+    std::filesystem::create_directories(in_backup("1/originals"));
+    write_whole_file(in_backup("1/journal.json"), journal);
   }
 };
 
@@ -111,7 +111,7 @@ TEST(Confinement, APlantedJournalCannotNameAFileOutsideOrHidden) {
     Confined subject;
     const RecordedFile file = RecordedFile::of("NAME", status_of(subject.outside + "/victim"));
     subject.plant(format_journal({{file}, {file}}));
-    subject.replace_text(join_path(store_path, "1/journal.json"), "NAME",
+    subject.replace_text(join_path(backup_path, "1/journal.json"), "NAME",
                          *name != '\0' ? name : subject.outside + "/victim");
     EXPECT_TRUE(ended(subject.undo(), 2, "cannot use the journal")) << name;
     EXPECT_TRUE(ended(subject.run_every_command(), 2, "cannot use the journal"));
@@ -138,8 +138,8 @@ TEST(Confinement, APlantedJournalCannotBringInALinkAndThenWriteThroughIt) {
   journal.removed = {{"door/planted", 4}, {"door", subject.outside.size()}};
   journal.entries = list_folder(subject.folder);
   subject.plant(format_journal(journal));
-  std::filesystem::create_symlink(subject.outside, subject.in_store("1/originals/door"));
-  write_whole_file(subject.in_store("1/originals/door%2Fplanted"), "evil");
+  std::filesystem::create_symlink(subject.outside, subject.in_backup("1/originals/door"));
+  write_whole_file(subject.in_backup("1/originals/door%2Fplanted"), "evil");
   EXPECT_TRUE(ended(subject.undo(), 2, "is a link"));
   EXPECT_EQ(list_folder(subject.outside), Strings{"victim"});
 }
@@ -150,15 +150,15 @@ TEST(Confinement, ADamagedOrLaterJournalIsRefused) {
                                            std::pair("\"file\"", "\"%\""), std::pair("}", "")}) {
     Confined subject;
     subject.plant(sound);
-    subject.replace_text(join_path(store_path, "1/journal.json"), old_text, new_text);
+    subject.replace_text(join_path(backup_path, "1/journal.json"), old_text, new_text);
     EXPECT_TRUE(ended(subject.undo(), 2, "cannot use the journal")) << new_text;
   }
 }
 
 TEST(Confinement, APlantedNumberCannotHideARepairFromUndo) {
   Confined subject;
-  std::filesystem::create_directories(subject.in_store("18446744073709551615"));
-  write_whole_file(subject.in_store("18446744073709551615/done"), "");
+  std::filesystem::create_directories(subject.in_backup("18446744073709551615"));
+  write_whole_file(subject.in_backup("18446744073709551615/done"), "");
   EXPECT_TRUE(ended(subject.fix(), 2, "cannot be trusted"));
 }
 
@@ -170,7 +170,7 @@ TEST(Confinement, NoPartOfTheStoreIsFollowedAsALink) {
       SCOPED_TRACE(part);
       Confined subject;
       subject.kill_fix_at(is_finished ? Action::sync_file : Action::rename, is_finished ? "1/done" : "new/model-00002");
-      const std::string place = resolved_path(subject.in_store(part));
+      const std::string place = resolved_path(subject.in_backup(part));
       if (!status_of(place).exists()) write_whole_file(place, "");
       subject.link_out(place);
       subject.run_every_command();
@@ -181,8 +181,8 @@ TEST(Confinement, NoPartOfTheStoreIsFollowedAsALink) {
 TEST(Confinement, ALinkInPlaceOfTheStoreIsNamed) {
   for (const char* part : {"../..", "..", ".", "1"}) {
     Confined subject;
-    std::filesystem::create_directories(subject.in_store("1"));
-    subject.link_out(resolved_path(subject.in_store(part)));
+    std::filesystem::create_directories(subject.in_backup("1"));
+    subject.link_out(resolved_path(subject.in_backup(part)));
     EXPECT_TRUE(ended(subject.run_every_command(), 2, "use --output DIR")) << part;
   }
 }
@@ -190,12 +190,12 @@ TEST(Confinement, ALinkInPlaceOfTheStoreIsNamed) {
 TEST(Confinement, TheStoresSizeLeavesOutWhatALinkLeadsTo) {
   Confined subject;
   ASSERT_TRUE(ended(subject.fix(), 0));
-  subject.link_out(subject.in_store("1/originals"));
-  EXPECT_EQ(Store(subject.folder).summary().size, 0U);
+  subject.link_out(subject.in_backup("1/originals"));
+  EXPECT_EQ(BackupFolder(local_disk(), subject.folder).summary().size, 0U);
 }
 
 TEST(Confinement, ASnapshotInTheHubsCacheIsNotChanged) {
-  Subject subject;
+  RepairCase subject;
   const std::string cached = subject.workspace.copy("pickle/sharded", "snapshots/main");
   subject.disk.make_folder(subject.workspace.path("blobs"));
   EXPECT_TRUE(ended(run_tool({"check", cached, "--fix"}), 2, "Hugging Face cache"));

@@ -1,6 +1,6 @@
 #include "repair/crash_recorder.hpp"
 
-#include "ckpt_doctor/io/whole_file.hpp"
+#include "support/files.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

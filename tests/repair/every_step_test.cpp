@@ -1,8 +1,8 @@
 // A failure, a kill and a power cut at every step of a repair, an undo, a clean and --output.
-#include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/store/store.hpp"
+#include "base/error.hpp"
 #include "repair/crash_recorder.hpp"
 #include "repair/subject.hpp"
+#include "scan/backup_folder.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -66,9 +66,10 @@ class EveryStep : public ::testing::TestWithParam<Scenario> {
     const Files files = subject.files();
     const Files loaded = loaded_from(files);
     EXPECT_TRUE(loaded.empty() || loaded == loaded_from(subject.original) || loaded == loaded_from(repaired));
-    EXPECT_TRUE(files == subject.original || files == repaired || Store(subject.folder).summary().has_begun_moving);
+    EXPECT_TRUE(files == subject.original || files == repaired ||
+                BackupFolder(local_disk(), subject.folder).summary().has_begun_moving);
 
-    const bool has_repair = !Store(subject.folder).repairs().empty();
+    const bool has_repair = !BackupFolder(local_disk(), subject.folder).repairs().empty();
     EXPECT_TRUE(ended(subject.undo(disk), has_repair ? 0 : 2));
     EXPECT_TRUE(same(subject.files(), subject.original));
 
@@ -77,7 +78,7 @@ class EveryStep : public ::testing::TestWithParam<Scenario> {
     EXPECT_TRUE(same(subject.files(), repaired));
     EXPECT_TRUE(ended(subject.undo(disk), 0));
     EXPECT_TRUE(same(subject.files(), subject.original));
-    EXPECT_FALSE(subject.has_store());
+    EXPECT_FALSE(subject.has_backups());
   }
 
   void crash_each_step(const Command& command, const Files& wanted) {
@@ -90,7 +91,7 @@ class EveryStep : public ::testing::TestWithParam<Scenario> {
     for (const auto& [key, state] : recorder.states()) expect_recovery(state);
   }
 
-  Subject subject{GetParam().fixture};
+  RepairCase subject{GetParam().fixture};
   Image unrepaired;
   Files repaired;
   std::set<std::string> recovered;
@@ -105,7 +106,7 @@ TEST_P(EveryStep, OfARepairMayFailOrBeCutOff) {
     EXPECT_TRUE(same(subject.files(), result.status == 0 ? repaired : subject.original));
     if (step.action == Action::set_modified) return;
     EXPECT_TRUE(ended(result, 2));
-    EXPECT_FALSE(subject.has_store());
+    EXPECT_FALSE(subject.has_backups());
     EXPECT_EQ(subject.modified_ns(), long_ago_ns);
   });
 }
@@ -129,11 +130,11 @@ INSTANTIATE_TEST_SUITE_P(
                       Scenario{"SameNamesByHardLink", "tensors/duplicate-prefix-doubled", true, {false}},
                       Scenario{
                           "HiddenPickleByPlainRename", "tensors/zero-size-beside-whole-pickle", false, {false, false}},
-                      Scenario{"OnlySetAside", "layout/stray-hides-broken-shards"}),
+                      Scenario{"OnlyRemoveSet", "layout/stray-hides-broken-shards"}),
     [](const auto& instance) { return instance.param.name; });
 
 TEST(EveryStepOfClean, LeavesEachRemainingRepairWhole) {
-  Subject subject("files/metadata-absent");
+  RepairCase subject("files/metadata-absent");
   const Files between = subject.repair_twice();
   const std::vector<Files> history{subject.files(), between, subject.original};
   const Image start = image_of(subject.folder);
@@ -156,10 +157,10 @@ TEST(EveryStepOfClean, LeavesEachRemainingRepairWhole) {
     EXPECT_TRUE(ended(subject.fix(), 0));
     EXPECT_TRUE(ended(subject.clean(), 0));
     EXPECT_TRUE(same(subject.files(), history[0]));
-    EXPECT_FALSE(link_status_of(subject.in_store("")).exists());
+    EXPECT_FALSE(link_status_of(subject.in_backup("")).exists());
 
     restore(state, subject.folder);
-    const std::size_t remaining = Store(subject.folder).repairs().size();
+    const std::size_t remaining = BackupFolder(local_disk(), subject.folder).repairs().size();
     for (std::size_t undone = 1; undone <= remaining; ++undone) {
       EXPECT_TRUE(ended(subject.undo(), 0));
       EXPECT_TRUE(same(subject.files(), history.at(undone)));
@@ -179,12 +180,12 @@ class EveryStepOfOutput : public ::testing::Test {
 
   void TearDown() override {
     EXPECT_TRUE(same(subject.files(), subject.original));
-    EXPECT_FALSE(subject.has_store());
+    EXPECT_FALSE(subject.has_backups());
   }
 
   Result fix(Disk& disk) const { return subject.fix(disk, {"--output", output}); }
 
-  Subject subject;
+  RepairCase subject;
   std::string parent = subject.workspace.path("elsewhere");
   std::string output = parent + "/repaired";
   Files wanted;

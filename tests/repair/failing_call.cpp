@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "ckpt_doctor/io/path.hpp"
+#include "base/path.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -27,7 +27,7 @@ FailingCall::~FailingCall() { std::erase(failing_calls(), this); }
 
 bool FailingCall::strikes(const std::string& call, int descriptor) {
   return !failing_calls().empty() &&
-         strikes(call, link_target("/proc/self/fd/" + std::to_string(descriptor)).value_or(""));
+         strikes(call, link_target_of("/proc/self/fd/" + std::to_string(descriptor)).value_or(""));
 }
 
 bool FailingCall::strikes(const std::string& call, const std::string& path) {

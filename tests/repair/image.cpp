@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "ckpt_doctor/io/whole_file.hpp"
-#include "ckpt_doctor/repair/disk.hpp"
+#include "repair/disk.hpp"
+#include "support/files.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

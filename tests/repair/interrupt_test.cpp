@@ -12,7 +12,7 @@ void raise_at(WatchedDisk& disk, Action action, const std::string& part, int sig
 
 TEST(Interrupt, WhileWritingChangesNothing) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    Subject subject;
+    RepairCase subject;
     raise_at(subject.disk, Action::write, "model-00001", signal);
     EXPECT_TRUE(ended(subject.fix(), 2, "interrupted; nothing was changed"));
     expect_untouched(subject);
@@ -20,14 +20,14 @@ TEST(Interrupt, WhileWritingChangesNothing) {
 }
 
 TEST(Interrupt, WhileWritingElsewhereLeavesNoOutput) {
-  Subject subject;
+  RepairCase subject;
   raise_at(subject.disk, Action::write, "model-00001", SIGINT);
   EXPECT_TRUE(ended(subject.fix(subject.disk, {"--output", subject.workspace.path("out")}), 2, "interrupted"));
   EXPECT_EQ(list_folder(subject.workspace.path()), Strings{"model"});
 }
 
 TEST(Interrupt, WhileMovingFinishesThatRepairAndBeginsNoOther) {
-  Subject subject;
+  RepairCase subject;
   const std::string next = subject.workspace.copy("pickle/sharded", "next");
   raise_at(subject.disk, Action::rename, "model/pytorch_model-00002", SIGINT);
   EXPECT_TRUE(ended(subject.fix(subject.disk, {next}), 2, "interrupted"));
@@ -36,7 +36,7 @@ TEST(Interrupt, WhileMovingFinishesThatRepairAndBeginsNoOther) {
 }
 
 TEST(Interrupt, LetsAnUndoFinish) {
-  Subject subject;
+  RepairCase subject;
   ASSERT_TRUE(ended(subject.fix(), 0));
   raise_at(subject.disk, Action::rename, "originals/", SIGINT);
   EXPECT_TRUE(ended(subject.undo(), 0));

@@ -1,14 +1,14 @@
 // Another repair, or a training job, changes the same folder.
 #include <csignal>
 
-#include "ckpt_doctor/store/journal.hpp"
+#include "repair/journal.hpp"
 #include "repair/subject.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
 
-void give_to_another_host(const Subject& subject) {
-  write_whole_file(subject.in_store("1/owner.json"), format_owner({"another-host", 1, long_ago_ns}));
+void give_to_another_host(const RepairCase& subject) {
+  write_whole_file(subject.in_backup("1/owner.json"), format_owner({"another-host", 1, long_ago_ns}));
 }
 
 // Writes other values of the same size, as a later training step would.
@@ -19,7 +19,7 @@ void save_again(const std::string& path) {
   Disk().set_modified(path, long_ago_ns + 1'000'000'000);
 }
 
-void expect_both_refuse(Subject& subject) {
+void expect_both_refuse(RepairCase& subject) {
   const Files saved = subject.files();
   const std::int64_t saved_ns = subject.modified_ns();
   EXPECT_TRUE(ended(subject.fix(), 2, "saved again"));
@@ -30,7 +30,7 @@ void expect_both_refuse(Subject& subject) {
 
 TEST(TwoRepairs, TheLockStopsEveryOtherCommand) {
   for (const Action action : {Action::sync_file, Action::rename}) {
-    Subject subject;
+    RepairCase subject;
     Strings errors;
     WatchedDisk first;
     first.at(action, "new/", [&] { errors = {subject.fix().err, subject.undo().err}; });
@@ -42,7 +42,7 @@ TEST(TwoRepairs, TheLockStopsEveryOtherCommand) {
 }
 
 TEST(TwoRepairs, WithoutLocksALivingProcessIsLeftAlone) {
-  const Subject subject;
+  const RepairCase subject;
   WatchedDisk first({.locking = Disk::Locking::unsupported});
   const auto second = [&] {
     WatchedDisk disk({.locking = Disk::Locking::unsupported});
@@ -58,7 +58,7 @@ TEST(TwoRepairs, WithoutLocksALivingProcessIsLeftAlone) {
 }
 
 TEST(TwoRepairs, WithoutLocksADeadProcessIsSucceeded) {
-  const Subject subject;
+  const RepairCase subject;
   const auto die_midway = [&] {
     WatchedDisk disk({.locking = Disk::Locking::unsupported});
     disk.at(Action::rename, "new/", [] { ::kill(::getpid(), SIGKILL); });
@@ -71,29 +71,29 @@ TEST(TwoRepairs, WithoutLocksADeadProcessIsSucceeded) {
 }
 
 TEST(TwoRepairs, AnotherNodeIsLeftAloneUntilItFallsSilent) {
-  Subject subject;
+  RepairCase subject;
   subject.kill_fix_at(Action::sync_file, "new/");
   give_to_another_host(subject);
   EXPECT_TRUE(ended(subject.fix(), 2, "a repair on another-host"));
   EXPECT_TRUE(ended(subject.undo(), 2, "a repair on another-host"));
   EXPECT_TRUE(ended(subject.clean(), 2, "a repair on another-host"));
-  backdate(subject.in_store(""));
+  backdate(subject.in_backup(""));
   EXPECT_TRUE(ended(subject.fix(), 0));
 }
 
 TEST(TwoRepairs, OfTwoThatBeginTogetherOneStops) {
-  Subject subject;
+  RepairCase subject;
   subject.disk.at(Action::make_folder, "ckpt-doctor/1", [&] {
-    Disk().make_folder(subject.in_store("1"));
+    Disk().make_folder(subject.in_backup("1"));
     give_to_another_host(subject);
   });
   EXPECT_TRUE(ended(subject.fix(), 2, "has just begun"));
-  EXPECT_EQ(list_folder(subject.in_store("1")), Strings{"owner.json"});
+  EXPECT_EQ(list_folder(subject.in_backup("1")), Strings{"owner.json"});
 }
 
 TEST(TwoRepairs, OneThatWasGivenUpForDeadLeavesItsSuccessorsFilesAlone) {
-  Subject subject;
-  const std::string partial = subject.in_store("1/new/model-00001-of-00002.safetensors");
+  RepairCase subject;
+  const std::string partial = subject.in_backup("1/new/model-00001-of-00002.safetensors");
   subject.disk.at(Action::sync_file, "new/", [&] {
     give_to_another_host(subject);
     write_whole_file(partial, "half written");
@@ -104,7 +104,7 @@ TEST(TwoRepairs, OneThatWasGivenUpForDeadLeavesItsSuccessorsFilesAlone) {
 }
 
 TEST(TwoRepairs, DoNotShareAnOutputFolder) {
-  Subject subject;
+  RepairCase subject;
   const Strings flags{"--output", subject.workspace.path("out")};
   Result second;
   WatchedDisk first;
@@ -117,18 +117,18 @@ TEST(TwoRepairs, DoNotShareAnOutputFolder) {
 TEST(SaveInProgress, StopsTheRepairAndIsKept) {
   for (const char* moment : {"new/", "journal.json"}) {
     for (const char* name : {"pytorch_model-00001-of-00002.bin", "config.json", "model.safetensors"}) {
-      Subject subject;
+      RepairCase subject;
       subject.disk.at(Action::sync_file, moment, [&] { write_whole_file(subject.path(name), "saved"); });
       EXPECT_TRUE(ended(subject.fix(), 2, name));
       subject.original[name] = "saved";
       EXPECT_TRUE(same(subject.files(), subject.original));
-      EXPECT_FALSE(subject.has_store());
+      EXPECT_FALSE(subject.has_backups());
     }
   }
 }
 
 TEST(SaveInProgress, StopsARepairElsewhere) {
-  Subject subject;
+  RepairCase subject;
   subject.disk.at(Action::sync_file, "", [&] { save_again(subject.path("pytorch_model-00001-of-00002.bin")); });
   EXPECT_TRUE(ended(subject.fix(subject.disk, {"--output", subject.workspace.path("out")}), 2, "save in progress"));
   EXPECT_EQ(list_folder(subject.workspace.path()), Strings{"model"});
@@ -138,7 +138,7 @@ TEST(SaveAfterInterruptedRepair, IsNeitherReplacedNorHidden) {
   for (const char* name :
        {"pytorch_model-00001-of-00002.bin", "model.safetensors", "model-00001-of-00002.safetensors"}) {
     SCOPED_TRACE(name);
-    Subject subject;
+    RepairCase subject;
     subject.kill_fix_at(Action::rename, "new/");
     write_whole_file(subject.path(name), "saved");
     expect_both_refuse(subject);
@@ -146,7 +146,7 @@ TEST(SaveAfterInterruptedRepair, IsNeitherReplacedNorHidden) {
 }
 
 TEST(SaveAfterInterruptedRepair, IsKeptByCleanWithItsOwnTime) {
-  Subject subject;
+  RepairCase subject;
   subject.kill_fix_at(Action::rename, "new/");
   const Files saved = snapshot(fixture_path("healthy/sharded/model"));
   for (const auto& [name, bytes] : saved) write_whole_file(subject.path(name), bytes);
@@ -159,7 +159,7 @@ TEST(SaveAfterInterruptedRepair, IsKeptByCleanWithItsOwnTime) {
 TEST(SaveAfterFinishedRepair, PreventsTheUndo) {
   for (const char* fixture : {"pickle/sharded", "layout/stray-identical", "layout/missing-index"}) {
     SCOPED_TRACE(fixture);
-    Subject subject(fixture);
+    RepairCase subject(fixture);
     ASSERT_TRUE(ended(subject.fix(), 0));
     save_again(subject.path("model-00001-of-00002.safetensors"));
     const Files saved = subject.files();
@@ -171,7 +171,7 @@ TEST(SaveAfterFinishedRepair, PreventsTheUndo) {
 
 TEST(SaveAfterFinishedRepair, MakesCleanMarkTheOriginalsAsOnlyCopies) {
   for (const char* fixture : {"pickle/sharded", "layout/stray-identical"}) {
-    Subject subject(fixture);
+    RepairCase subject(fixture);
     ASSERT_TRUE(ended(subject.fix(), 0));
     EXPECT_FALSE(has(run_tool({"clean", subject.folder}, "n\n").out, "nowhere else")) << fixture;
     save_again(subject.path("model-00001-of-00002.safetensors"));

@@ -3,16 +3,16 @@
 #include <filesystem>
 #include <iostream>
 
-#include "ckpt_doctor/io/signals.hpp"
-#include "ckpt_doctor/scan/scan.hpp"
+#include "base/interrupts.hpp"
 #include "repair/child_process.hpp"
+#include "scan/scan.hpp"
 #include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
 
 // Cuts a file once the scan has opened it, which is when it asks for the digest.
-class ShrinkingTree final : public FileTree {
+class ShrinkingDisk final : public LocalDisk {
  public:
   [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override {
     if (path.ends_with("model.safetensors")) std::filesystem::resize_file(path, 4096);
@@ -21,11 +21,10 @@ class ShrinkingTree final : public FileTree {
 };
 
 TEST(Reading, AFileThatShrinksWhileMappedIsADefectOfThatFileAlone) {
-  const Subject subject("healthy/sharded");
+  const RepairCase subject("healthy/sharded");
   put_file(subject.path("model.safetensors"), safetensors_of({}, R"({"notes":")" + std::string(200'000, 'x') + "\"}"));
   const auto scan = [&] {
-    install_signal_handlers();
-    const Checkpoint checkpoint = scan_checkpoint(ShrinkingTree(), subject.folder);
+    const Checkpoint checkpoint = scan_checkpoint(ShrinkingDisk(), subject.folder);
     std::cerr << checkpoint.sets.at(0).files.at(0).defects.at(0).message;
     ::_exit(checkpoint.sets.at(1).is_intact() ? 0 : 1);
   };
@@ -33,7 +32,7 @@ TEST(Reading, AFileThatShrinksWhileMappedIsADefectOfThatFileAlone) {
 }
 
 TEST(Reading, RunningOutOfDescriptorsIsNoDamage) {
-  const Subject subject("healthy/sharded");
+  const RepairCase subject("healthy/sharded");
   const auto check_with_none_left = [&] {
     const rlimit none{3, 3};
     ::setrlimit(RLIMIT_NOFILE, &none);
@@ -43,7 +42,7 @@ TEST(Reading, RunningOutOfDescriptorsIsNoDamage) {
 }
 
 TEST(Reading, AFileThatShrinksDuringTheRepairStopsIt) {
-  Subject subject;
+  RepairCase subject;
   subject.enlarge();
   subject.disk.at(Action::create, "new/",
                   [&] { std::filesystem::resize_file(subject.path("model.safetensors"), 999); });
@@ -53,7 +52,7 @@ TEST(Reading, AFileThatShrinksDuringTheRepairStopsIt) {
 }
 
 TEST(Reading, AnUnreadableShardIsAFindingAndPreventsTheRepair) {
-  Subject subject;
+  RepairCase subject;
   set_mode(subject.path("pytorch_model-00002-of-00002.bin"), 0);
   EXPECT_EXIT((drop_privileges(subject), exit_as(subject.fix())), ExitedWithCode(1), "unreadable-file");
   set_mode(subject.path("pytorch_model-00002-of-00002.bin"), 0644);
@@ -61,7 +60,7 @@ TEST(Reading, AnUnreadableShardIsAFindingAndPreventsTheRepair) {
 }
 
 TEST(Reading, ACrcMismatchThatOnlyTheRepairSeesIsAFinding) {
-  Subject subject("values/bit-flipped-in-archive");
+  RepairCase subject("values/bit-flipped-in-archive");
   EXPECT_FALSE(has(subject.check().out, "checksum-mismatch"));
   EXPECT_TRUE(ended(subject.fix(), 1, "checksum-mismatch"));
   EXPECT_TRUE(ended(subject.fix(subject.disk, {"--output", subject.workspace.path("out")}), 1, "checksum-mismatch"));

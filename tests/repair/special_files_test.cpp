@@ -19,7 +19,7 @@ void make_special(const std::string& kind, const std::string& path) {
 TEST(SpecialFiles, InPlaceOfAModelsFileAreReported) {
   for (const char* kind : {"fifo", "loop", "device"}) {
     for (const char* name : {"config.json", "pytorch_model.bin.index.json", "pytorch_model-00001-of-00002.bin"}) {
-      Subject subject;
+      RepairCase subject;
       make_special(kind, subject.path(name));
       EXPECT_TRUE(ended(subject.check(), 1, "unreadable-file")) << kind << " as " << name;
     }
@@ -28,14 +28,14 @@ TEST(SpecialFiles, InPlaceOfAModelsFileAreReported) {
 
 TEST(SpecialFiles, ElsewhereDoNotStopARepair) {
   for (const char* kind : {"fifo", "loop", "device"}) {
-    Subject subject;
+    RepairCase subject;
     for (const char* name : {"latest", ".metadata", ".ckpt-doctor.toml", "notes"})
       make_special(kind, subject.path(name));
     std::filesystem::create_symlink(".", subject.path("again"));
     EXPECT_TRUE(ended(subject.fix(subject.disk, {"--output", subject.workspace.path("out")}), 0)) << kind;
     EXPECT_TRUE(ended(subject.fix(), 0, "repaired")) << kind;
-    make_special(kind, subject.in_store("1/owner.json"));
-    make_special(kind, subject.in_store("1/journal.json"));
+    make_special(kind, subject.in_backup("1/owner.json"));
+    make_special(kind, subject.in_backup("1/journal.json"));
     EXPECT_TRUE(ended(subject.undo(), 2, "not a regular file")) << kind;
   }
 }

@@ -2,29 +2,31 @@
 
 #include <sys/stat.h>
 
-#include "ckpt_doctor/store/store.hpp"
 #include "repair/image.hpp"
+#include "scan/backup_folder.hpp"
 
 namespace ckpt_doctor::testing {
 
-Subject::Subject(const std::string& fixture, Strings flags)
+RepairCase::RepairCase(const std::string& fixture, Strings flags)
     : folder(workspace.copy(fixture)), flags_(std::move(flags)) {
   start_here();
 }
 
-std::string Subject::in_store(const std::string& name) const { return join_path(Store(folder).path(), name); }
+std::string RepairCase::in_backup(const std::string& name) const {
+  return join_path(BackupFolder(local_disk(), folder).path(), name);
+}
 
-void Subject::start_here() {
+void RepairCase::start_here() {
   backdate(folder);
   original = files();
 }
 
-void Subject::damage_config() {
+void RepairCase::damage_config() {
   write_whole_file(path("config.json"), "\xEF\xBB\xBF" + original.at("config.json"));
   start_here();
 }
 
-Files Subject::repair_twice() {
+Files RepairCase::repair_twice() {
   damage_config();
   EXPECT_TRUE(ended(fix(disk, {"--ignore", "missing-format-metadata"}), 0));
   Files between = files();
@@ -32,7 +34,7 @@ Files Subject::repair_twice() {
   return between;
 }
 
-void Subject::enlarge() {
+void RepairCase::enlarge() {
   std::string values(3 << 20, '\0');
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<char>(i % 251);
   std::string header = R"({"weight":{"dtype":"U8","shape":[3145728],"data_offsets":[0,3145728]}})";
@@ -44,14 +46,14 @@ void Subject::enlarge() {
   start_here();
 }
 
-Result Subject::fix(Disk& target, const Strings& more) const {
+Result RepairCase::fix(Disk& target, const Strings& more) const {
   Strings arguments{"check", folder, "--fix", "--jobs", "1"};
   arguments.insert(arguments.end(), flags_.begin(), flags_.end());
   arguments.insert(arguments.end(), more.begin(), more.end());
   return run_tool(target, arguments);
 }
 
-void Subject::kill_fix_at(Action action, const std::string& part) const {
+void RepairCase::kill_fix_at(Action action, const std::string& part) const {
   Image image;
   WatchedDisk watched;
   watched.at(action, part, [&] { image = image_of(folder); });
@@ -60,9 +62,9 @@ void Subject::kill_fix_at(Action action, const std::string& part) const {
   restore(image, folder);
 }
 
-void expect_untouched(const Subject& subject) {
+void expect_untouched(const RepairCase& subject) {
   EXPECT_TRUE(same(subject.files(), subject.original));
-  EXPECT_FALSE(subject.has_store());
+  EXPECT_FALSE(subject.has_backups());
   EXPECT_EQ(subject.modified_ns(), long_ago_ns);
 }
 

@@ -15,9 +15,9 @@ using Files = std::map<std::string, std::string>;
 inline constexpr std::int64_t long_ago_ns = 1'500'000'000'000'000'000;
 
 // A copy of a fixture to repair. The folder and its files were last modified long ago.
-class Subject {
+class RepairCase {
  public:
-  explicit Subject(const std::string& fixture = "pickle/sharded", Strings flags = {});
+  explicit RepairCase(const std::string& fixture = "pickle/sharded", Strings flags = {});
 
   Workspace workspace;
   std::string folder;
@@ -25,9 +25,9 @@ class Subject {
   WatchedDisk disk;  // for the commands that are given no other
 
   [[nodiscard]] std::string path(const std::string& name) const { return join_path(folder, name); }
-  [[nodiscard]] std::string in_store(const std::string& name) const;
+  [[nodiscard]] std::string in_backup(const std::string& name) const;
   [[nodiscard]] Files files() const { return snapshot(folder); }
-  [[nodiscard]] bool has_store() const { return link_status_of(path(".cache")).exists(); }
+  [[nodiscard]] bool has_backups() const { return link_status_of(path(".cache")).exists(); }
   [[nodiscard]] std::int64_t modified_ns() const { return status_of(folder).modified_ns; }
 
   // Takes the folder as it is now for the original.
@@ -57,8 +57,8 @@ class Subject {
   Strings flags_;
 };
 
-// The files and the time of the folder are as at the start, and there is no store.
-void expect_untouched(const Subject& subject);
+// The files and the time of the folder are as at the start, and there is no backup folder.
+void expect_untouched(const RepairCase& subject);
 
 void set_mode(const std::string& path, unsigned mode);
 

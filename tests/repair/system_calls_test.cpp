@@ -14,7 +14,7 @@ namespace {
 TEST(SystemCalls, AQuotaMayStrikeAsLateAsSyncOrClose) {
   for (const char* call : {"fsync", "close"}) {
     for (const char* file : {"new/model-00002", "journal.json.draft"}) {
-      const Subject subject;
+      const RepairCase subject;
       Disk disk;
       const FailingCall quota(call, EDQUOT, file);
       EXPECT_TRUE(ended(subject.fix(disk), 2, "quota")) << call << " of " << file;
@@ -24,7 +24,7 @@ TEST(SystemCalls, AQuotaMayStrikeAsLateAsSyncOrClose) {
 }
 
 TEST(SystemCalls, ARepairDoesWithoutThoseThatAFileSystemLacks) {
-  Subject subject;
+  RepairCase subject;
   subject.enlarge();
   ASSERT_TRUE(ended(subject.fix(), 0));
   const Files wanted = subject.files();
@@ -41,7 +41,7 @@ TEST(SystemCalls, ARepairDoesWithoutThoseThatAFileSystemLacks) {
 }
 
 TEST(SystemCalls, AnErrorAtAnyReadOfADeepCheckIsAFinding) {
-  const Subject subject;
+  const RepairCase subject;
   int successes = 0;
   for (;; ++successes) {
     const FailingCall error("pread", EIO, "00002-of-00002.bin", successes);
@@ -53,7 +53,7 @@ TEST(SystemCalls, AnErrorAtAnyReadOfADeepCheckIsAFinding) {
 }
 
 TEST(SystemCalls, AnErrorAtAnyReadOfARepairChangesNothing) {
-  Subject subject;
+  RepairCase subject;
   int successes = 0;
   for (;; ++successes) {
     Result result;
@@ -71,7 +71,7 @@ TEST(SystemCalls, AnErrorAtAnyReadOfARepairChangesNothing) {
 
 TEST(SystemCalls, AFailedStatIsNeverTakenForAnAbsentOrEmptyFile) {
   for (const char* call : {"stat", "lstat", "fstat"}) {
-    Subject subject;
+    RepairCase subject;
     const FailingCall failure(call, ESTALE, "00002-of-00002");
     const Result result = subject.check();
     EXPECT_TRUE(ended(result, 1, "error[unreadable-file]")) << call;
@@ -80,7 +80,7 @@ TEST(SystemCalls, AFailedStatIsNeverTakenForAnAbsentOrEmptyFile) {
 }
 
 TEST(SystemCalls, ASubfolderThatCannotBeLookedAtIsReported) {
-  Subject subject("healthy/sharded");
+  RepairCase subject("healthy/sharded");
   static_cast<void>(subject.workspace.copy("pickle/sharded", "runs/step-1"));
   const FailingCall failure("lstat", EIO, "step-1");
   EXPECT_TRUE(ended(run_tool({subject.workspace.path("runs")}), 1, "unreadable-file"));
@@ -89,7 +89,7 @@ TEST(SystemCalls, ASubfolderThatCannotBeLookedAtIsReported) {
 TEST(SystemCalls, AFailedStatAtAnyPointLeavesNoIncompleteCopy) {
   for (const char* call : {"stat", "lstat"}) {
     for (int successes = 0;; ++successes) {
-      Subject subject("healthy/sharded");
+      RepairCase subject("healthy/sharded");
       put_file(subject.path("README.md"), "A model.");
       const std::string copy = subject.workspace.path("copy");
       std::optional<FailingCall> failure(std::in_place, call, EIO, "model/README.md", successes);

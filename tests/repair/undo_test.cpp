@@ -1,13 +1,14 @@
 #include <filesystem>
 
-#include "ckpt_doctor/store/journal.hpp"
+#include "repair/journal.hpp"
 #include "repair/subject.hpp"
+#include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
 
 TEST(Undo, TakesBackStackedRepairsInTurn) {
-  Subject subject("files/metadata-absent");
+  RepairCase subject("files/metadata-absent");
   const Files between = subject.repair_twice();
   EXPECT_TRUE(ended(subject.undo(), 0, "1 earlier repair can still be undone"));
   EXPECT_TRUE(same(subject.files(), between));
@@ -17,7 +18,7 @@ TEST(Undo, TakesBackStackedRepairsInTurn) {
 }
 
 TEST(Undo, ReachesANestedCheckpointOnlyWhenAsked) {
-  Subject subject;
+  RepairCase subject;
   ASSERT_TRUE(ended(subject.fix(), 0));
   EXPECT_TRUE(ended(run_tool(subject.disk, {"undo", subject.workspace.path()}), 2, "need --recursive"));
   EXPECT_TRUE(ended(run_tool(subject.disk, {"undo", subject.workspace.path(), "--recursive"}), 0));
@@ -26,7 +27,7 @@ TEST(Undo, ReachesANestedCheckpointOnlyWhenAsked) {
 
 TEST(Undo, WorksInACopyWithOtherFileTimes) {
   for (const char* fixture : {"pickle/sharded", "layout/stray-identical", "layout/missing-index"}) {
-    Subject subject(fixture);
+    RepairCase subject(fixture);
     ASSERT_TRUE(ended(subject.fix(), 0));
     const std::string copy = subject.workspace.path("copy");
     std::filesystem::copy(subject.folder, copy, std::filesystem::copy_options::recursive);
@@ -39,7 +40,7 @@ TEST(Undo, WorksInACopyWithOtherFileTimes) {
 TEST(Undo, KeepsConsolidatedWeightsOnceTheRankFilesAreGone) {
   for (const auto& [fixture, ranks] : {std::pair("distributed/zero1-2rank-bf16opt", "global_step1"),
                                        std::pair("distributed/dcp-3rank-tied-bf16", "pytorch_model_fsdp_0")}) {
-    Subject subject(fixture);
+    RepairCase subject(fixture);
     ASSERT_TRUE(ended(subject.fix(), 0));
     subject.disk.move(subject.path(ranks), subject.workspace.path("ranks"));
     EXPECT_TRUE(ended(subject.undo(), 2, "only copy"));
@@ -51,7 +52,7 @@ TEST(Undo, KeepsConsolidatedWeightsOnceTheRankFilesAreGone) {
 }
 
 // A repaired subject whose last shard was a link to a file beside the folder.
-class RepairedLink : public Subject {
+class RepairedLink : public RepairCase {
  public:
   RepairedLink() {
     const std::string shard = path("pytorch_model-00002-of-00002.bin");
@@ -82,7 +83,7 @@ TEST(Undo, KeepsTheRepairWhenALinkedOriginalLeadsToALaterSave) {
 
 TEST(Undo, FollowsALinkedOriginalWhoseTargetTheJournalDoesNotRecord) {
   RepairedLink subject;
-  const std::string path = subject.in_store("1/journal.json");
+  const std::string path = subject.in_backup("1/journal.json");
   Journal journal = read_journal(path);
   journal.link_targets.clear();
   write_whole_file(path, format_journal(journal));
@@ -90,7 +91,7 @@ TEST(Undo, FollowsALinkedOriginalWhoseTargetTheJournalDoesNotRecord) {
 }
 
 TEST(Undo, RestoresALinkTogetherWithTheOriginalThatItLeadsTo) {
-  Subject subject("healthy/sharded");
+  RepairCase subject("healthy/sharded");
   subject.damage_config();
   std::filesystem::rename(subject.path("config.json"), subject.path("generation_config.json"));
   std::filesystem::create_symlink("generation_config.json", subject.path("config.json"));
@@ -101,10 +102,10 @@ TEST(Undo, RestoresALinkTogetherWithTheOriginalThatItLeadsTo) {
 }
 
 TEST(Undo, KeepsTheRepairWhenAnOriginalIsLostOrCutShort) {
-  Subject subject;
+  RepairCase subject;
   ASSERT_TRUE(ended(subject.fix(), 0));
   const Files repaired = subject.files();
-  const std::string kept = subject.in_store("1/originals/pytorch_model-00002-of-00002.bin");
+  const std::string kept = subject.in_backup("1/originals/pytorch_model-00002-of-00002.bin");
   write_whole_file(kept, "short");
   EXPECT_TRUE(ended(subject.undo(), 2, "no longer whole"));
   subject.disk.remove(kept);
@@ -113,26 +114,26 @@ TEST(Undo, KeepsTheRepairWhenAnOriginalIsLostOrCutShort) {
 }
 
 TEST(Undo, LeavesAStrangeFileAmongTheOriginalsToClean) {
-  Subject subject;
+  RepairCase subject;
   ASSERT_TRUE(ended(subject.fix(), 0));
-  write_whole_file(subject.in_store("1/originals/.DS_Store"), "a file browser was here");
+  write_whole_file(subject.in_backup("1/originals/.DS_Store"), "a file browser was here");
   EXPECT_TRUE(ended(subject.undo(), 0));
   EXPECT_TRUE(same(subject.files(), subject.original));
-  EXPECT_TRUE(status_of(subject.in_store("discarded-1/originals/.DS_Store")).exists());
+  EXPECT_TRUE(status_of(subject.in_backup("discarded-1/originals/.DS_Store")).exists());
   EXPECT_TRUE(ended(subject.fix(), 0));
 }
 
 TEST(Undo, NeverDeletesOriginalsThatLostTheirJournal) {
-  Subject subject;
+  RepairCase subject;
   subject.kill_fix_at(Action::rename, "new/");
-  subject.disk.remove(subject.in_store("1/journal.json"));
+  subject.disk.remove(subject.in_backup("1/journal.json"));
   EXPECT_TRUE(ended(subject.undo(), 2, "lost its journal"));
   EXPECT_TRUE(ended(subject.fix(), 2, "lost its journal"));
-  EXPECT_EQ(list_folder(subject.in_store("1/originals")).size(), 3U);
+  EXPECT_EQ(list_folder(subject.in_backup("1/originals")).size(), 3U);
 }
 
 TEST(Undo, RestoresANameThatIsNotUtf8) {
-  Subject subject("pickle/protocol-4");
+  RepairCase subject("pickle/protocol-4");
   const std::string lone = subject.path("caf\xE9 100%.bin");
   subject.disk.move(subject.path("pytorch_model.bin"), lone);
   subject.start_here();
@@ -142,11 +143,11 @@ TEST(Undo, RestoresANameThatIsNotUtf8) {
   EXPECT_TRUE(same(subject.files(), subject.original));
 }
 
-// The folders in journal-v1/ are never regenerated: users have such stores, and every release must undo them.
-// Each keeps its store in store/, where git does not ignore it.
+// The folders in journal-v1/ are never regenerated: users have such backup folders, and every release must undo them.
+// Each keeps its backup folder in store/, where git does not ignore it.
 TEST(Undo, ReadsEveryVersion1Journal) {
   for (const char* state : {"finished", "interrupted"}) {
-    Subject subject;
+    RepairCase subject;
     subject.disk.remove_tree(subject.folder);
     std::filesystem::copy(join_path(CKPT_DOCTOR_SOURCE "/tests/repair/journal-v1", state), subject.folder,
                           std::filesystem::copy_options::recursive);
@@ -154,25 +155,42 @@ TEST(Undo, ReadsEveryVersion1Journal) {
     ASSERT_EQ(wanted.size(), 3U);
     for (const char* name : {"config.json", "generation_config.json"})
       wanted[name] = read_whole_file(subject.path(name));
-    std::filesystem::create_directories(parent_of(subject.in_store("")));
-    subject.disk.move(subject.path("store"), subject.in_store(""));
+    std::filesystem::create_directories(parent_of(subject.in_backup("")));
+    subject.disk.move(subject.path("store"), subject.in_backup(""));
     backdate(subject.folder);
 
     EXPECT_TRUE(ended(subject.undo(), 0, "undid the last repair")) << state;
     EXPECT_TRUE(same(subject.files(), wanted));
-    EXPECT_FALSE(subject.has_store());
+    EXPECT_FALSE(subject.has_backups());
+  }
+}
+
+// Commit 7f29cf6 repaired these fixtures. Its backup folder is kept as 1/, beside the files that it wrote.
+TEST(Undo, TakesBackRepairsOfTheFirstRelease) {
+  for (const char* fixture : {"layout/stray-from-accelerate", "distributed/dcp-2rank-torch213-hfwriter"}) {
+    RepairCase subject(fixture);
+    const Files repaired =
+        snapshot(join_path(CKPT_DOCTOR_SOURCE "/tests/repair/journal-v1/7f29cf6", base_name(fixture)));
+    for (const auto& [name, bytes] : repaired) {
+      if (name.starts_with("1/originals/")) subject.disk.remove(subject.path(std::string(base_name(name))));
+    }
+    for (const auto& [name, bytes] : repaired)
+      put_file(name.starts_with("1/") ? subject.in_backup(name) : subject.path(name), bytes);
+    EXPECT_TRUE(ended(subject.check(), 0)) << fixture;
+    EXPECT_TRUE(ended(subject.undo(), 0, "undid the last repair")) << fixture;
+    EXPECT_TRUE(same(subject.files(), subject.original));
   }
 }
 
 TEST(InterruptedRepair, IsCompletedWithoutItsEmptyFolders) {
-  Subject subject;
+  RepairCase subject;
   subject.kill_fix_at(Action::rename, "model/pytorch_model");
-  subject.disk.remove(subject.in_store("1/originals"));
+  subject.disk.remove(subject.in_backup("1/originals"));
   EXPECT_TRUE(ended(subject.fix(), 0, "Completed a repair"));
 }
 
 TEST(InterruptedRepair, IsNotCopiedToAnOutputFolder) {
-  Subject subject;
+  RepairCase subject;
   subject.kill_fix_at(Action::rename, "new/model-00002");
   EXPECT_TRUE(ended(subject.fix(subject.disk, {"--output", subject.workspace.path("out")}), 1, "interrupted-repair"));
   EXPECT_EQ(list_folder(subject.workspace.path()), Strings{"model"});

@@ -2,13 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ckpt_doctor/engine/diagnose.hpp"
-#include "ckpt_doctor/engine/prediction.hpp"
-#include "ckpt_doctor/repair/output_folder.hpp"
-#include "ckpt_doctor/repair/transaction.hpp"
-#include "ckpt_doctor/rules/registry.hpp"
-#include "ckpt_doctor/scan/scan.hpp"
+#include "engine/diagnose.hpp"
+#include "engine/prediction.hpp"
+#include "repair/output_folder.hpp"
 #include "repair/subject.hpp"
+#include "repair/transaction.hpp"
+#include "rules/registry.hpp"
+#include "scan/scan.hpp"
 #include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {
@@ -17,11 +17,11 @@ namespace {
 using Mistake = std::function<void(Plan&)>;
 
 // The subject's repair, as a planner with this mistake would make it.
-Plan mistaken_plan(const Subject& subject, const Mistake& mistake) {
-  Checkpoint repaired = diagnose(scan_checkpoint(FileTree(), subject.folder), {}, all_rules()).repaired.value();
+Plan mistaken_plan(const RepairCase& subject, const Mistake& mistake) {
+  Checkpoint repaired = diagnose(scan_checkpoint(local_disk(), subject.folder), {}, all_rules()).repaired.value();
   const Prediction prediction(repaired, {}, all_rules());
   Plan plan = make_plan(std::move(repaired), false);
-  plan.verify = [prediction](Checkpoint written) { prediction.require_borne_out(std::move(written)); };
+  plan.verify = [prediction](Checkpoint written) { prediction.require_match(std::move(written)); };
   mistake(plan);
   return plan;
 }
@@ -39,7 +39,7 @@ const std::map<std::string, Mistake>& mistakes() {
 
 TEST(Verification, FilesThatDoNotBearThePlanOutCancelTheRepair) {
   for (const auto& [complaint, mistake] : mistakes()) {
-    Subject subject;
+    RepairCase subject;
     const Plan plan = mistaken_plan(subject, mistake);
     EXPECT_THAT([&] { commit_repair(subject.disk, plan); },
                 ::testing::ThrowsMessage<Error>(::testing::HasSubstr(complaint)));
@@ -49,7 +49,7 @@ TEST(Verification, FilesThatDoNotBearThePlanOutCancelTheRepair) {
 
 TEST(Verification, TheyCancelACopyToo) {
   for (const auto& [complaint, mistake] : mistakes()) {
-    Subject subject;
+    RepairCase subject;
     OutputFolder copy(subject.folder, subject.workspace.path("copy"));
     copy.add(mistaken_plan(subject, mistake), {}, {});
     copy.add_untouched_files();
@@ -59,16 +59,16 @@ TEST(Verification, TheyCancelACopyToo) {
 }
 
 TEST(Verification, TheCommandReadsItsStagedFilesAgain) {
-  Subject subject;
+  RepairCase subject;
   // After the writer has read its own output back, and before anything moves.
   subject.disk.at(Action::sync_file, "new/",
-                  [&] { put_file(subject.in_store("1/new/model.safetensors.index.json"), "{"); });
+                  [&] { put_file(subject.in_backup("1/new/model.safetensors.index.json"), "{"); });
   EXPECT_TRUE(ended(subject.fix(), 2, "did not predict"));
   expect_untouched(subject);
 }
 
 TEST(Verification, WithoutLocksASecondCopyLeavesTheFirstAlone) {
-  Subject subject;
+  RepairCase subject;
   const Strings flags{"--output", subject.workspace.path("copy")};
   WatchedDisk first({.locking = Disk::Locking::unsupported});
   WatchedDisk second({.locking = Disk::Locking::unsupported});

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "ckpt_doctor/repair/disk.hpp"
+#include "repair/disk.hpp"
 
 namespace ckpt_doctor::testing {
 

@@ -1,6 +1,6 @@
 #include <sys/resource.h>
 
-#include "ckpt_doctor/io/signals.hpp"
+#include "base/interrupts.hpp"
 #include "repair/child_process.hpp"
 
 namespace ckpt_doctor::testing {
@@ -8,7 +8,7 @@ namespace {
 
 TEST(Writing, OutputThatReadsBackWrongIsNeverMovedIn) {
   for (const bool is_in_header : {true, false}) {
-    Subject subject;
+    RepairCase subject;
     subject.disk.after = [&](const Step& step) {
       if (step.action != Action::write || !step.path.ends_with(".safetensors")) return;
       std::string bytes = read_whole_file(step.path);
@@ -21,25 +21,24 @@ TEST(Writing, OutputThatReadsBackWrongIsNeverMovedIn) {
 }
 
 TEST(Writing, AJournalThatReadsBackWrongMovesNothing) {
-  Subject subject;
+  RepairCase subject;
   subject.disk.at(Action::sync_file, "journal",
-                  [&] { write_whole_file(subject.in_store("1/journal.json.draft"), "{"); });
+                  [&] { write_whole_file(subject.in_backup("1/journal.json.draft"), "{"); });
   EXPECT_TRUE(ended(subject.fix(), 2, "cannot use the journal"));
   expect_untouched(subject);
 }
 
 TEST(Writing, TooLittleSpaceIsFoundBeforehand) {
-  const Subject subject;
+  const RepairCase subject;
   WatchedDisk disk({.free_space = 1000});
   disk.before = [](const Step& step) { ADD_FAILURE() << "changed " << step.path; };
   EXPECT_TRUE(ended(subject.fix(disk), 2, "is free"));
 }
 
 TEST(Writing, AFileSizeLimitFailsTheRealDiskLikeAnyOtherError) {
-  Subject subject;
+  RepairCase subject;
   subject.enlarge();
   const auto fix_under_limit = [&] {
-    install_signal_handlers();
     const rlimit limit{1 << 20, 1 << 20};
     ::setrlimit(RLIMIT_FSIZE, &limit);
     Disk disk;
@@ -51,7 +50,7 @@ TEST(Writing, AFileSizeLimitFailsTheRealDiskLikeAnyOtherError) {
 
 TEST(Writing, NoKindOfMoveReplacesAFile) {
   for (const Abilities& abilities : {Abilities{}, Abilities{false}, Abilities{false, false}}) {
-    const Subject subject;
+    const RepairCase subject;
     EXPECT_ANY_THROW(WatchedDisk(abilities).move(subject.path("generation_config.json"), subject.path("config.json")));
     expect_untouched(subject);
   }

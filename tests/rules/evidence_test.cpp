@@ -134,7 +134,7 @@ TEST_F(Evidence, KeepDoesNotMakeAConversionBesideOptimizerStateSafe) {
   }
 }
 
-TEST_F(Evidence, ACutFileIsNotSetAsideForShardsThatMayBeItsBase) {
+TEST_F(Evidence, ACutFileIsNotRemoveSetForShardsThatMayBeItsBase) {
   put_llama_config();
   put_in_shards(llama());
   const std::string tuned = safetensors_of(retrained(llama()));

@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 
-#include "ckpt_doctor/engine/diagnose.hpp"
-#include "ckpt_doctor/rules/registry.hpp"
-#include "ckpt_doctor/scan/scan.hpp"
+#include "engine/diagnose.hpp"
+#include "rules/registry.hpp"
+#include "scan/scan.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -24,7 +24,7 @@ TEST_F(FileRules, APipeIsReportedAndNeverOpened) {
   EXPECT_EQ(outline(), "damaged error[unreadable-file]");
 }
 
-TEST_F(FileRules, AnUnreadableRivalIsNeverSetAsideUnasked) {
+TEST_F(FileRules, AnUnreadableRivalIsNeverRemoveSetUnasked) {
   start_from("healthy/sharded");
   std::filesystem::create_symlink("absent", in_model("model.safetensors"));
   expect_refusal();
@@ -74,16 +74,16 @@ TEST_F(FileRules, KeptOriginalsAreNotedUntilCleaned) {
 }
 
 TEST_F(FileRules, AHalfMovedFolderHasOnlyThatFault) {
-  Checkpoint checkpoint = scan_checkpoint(FileTree(), fixture_path("layout/missing-shard/model"));
-  checkpoint.store = {.has_unfinished_repair = true, .has_begun_moving = true};
+  Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path("layout/missing-shard/model"));
+  checkpoint.backups = {.has_unfinished_repair = true, .has_begun_moving = true};
   const Diagnosis diagnosis = diagnose(checkpoint, {}, all_rules());
   ASSERT_EQ(diagnosis.findings.size(), 1U);
   EXPECT_EQ(diagnosis.findings[0].rule, "interrupted-repair");
-  EXPECT_EQ(diagnosis.verdict, Verdict::repairable);
+  EXPECT_EQ(CheckpointReport{.findings = diagnosis.findings}.verdict(), Verdict::repairable);
 }
 
 TEST_F(FileRules, AStagedFileOutsideLfsIsAnError) {
-  Checkpoint checkpoint = scan_checkpoint(FileTree(), fixture_path("healthy/tied-without-flag/model"));
+  Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path("healthy/tied-without-flag/model"));
   checkpoint.staged = StagedFacts{{}, {"model.safetensors"}};
   const Diagnosis diagnosis = diagnose(checkpoint, {}, all_rules());
   ASSERT_EQ(diagnosis.findings.size(), 1U);

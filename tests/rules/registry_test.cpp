@@ -1,9 +1,12 @@
-#include "ckpt_doctor/rules/registry.hpp"
+#include "rules/registry.hpp"
 
 #include <set>
 
-#include "ckpt_doctor/engine/rule.hpp"
+#include "engine/diagnose.hpp"
+#include "engine/pass.hpp"
+#include "engine/rule.hpp"
 #include "fixtures/cases.hpp"
+#include "scan/scan.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -23,25 +26,64 @@ TEST(Registry, EveryRuleIsUniquelyNamedAndDocumented) {
   }
 }
 
-TEST(Registry, EveryRuleHasAFixtureOrANamedTest) {
-  // These need a link, a repository or an earlier run, which a committed folder cannot hold.
-  const std::map<std::string_view, std::pair<std::string, std::string>> tests{
-      {"cast-overflow", {"distributed/zero_test.cpp", "RefusesACastThatOverflows"}},
-      {"interrupted-repair", {"rules/files_test.cpp", "AHalfMovedFolderHasOnlyThatFault"}},
-      {"kept-originals", {"rules/files_test.cpp", "KeptOriginalsAreNotedUntilCleaned"}},
-      {"not-in-lfs", {"rules/files_test.cpp", "AStagedFileOutsideLfsIsAnError"}},
-      {"stale-consolidation", {"distributed/zero_test.cpp", "FollowsLatestAsItMovesOn"}},
-      {"unreadable-file", {"rules/files_test.cpp", "ADanglingLinkIsUnreadable"}}};
-  Strings in_fixtures;
-  for (const std::string& name : fixture_names()) {
-    for (const std::string& rule : case_of(name).at("rules").get<Strings>()) in_fixtures.push_back(rule);
+// Runs every rule on folders, and gathers which report a fault, and which offer a fix of their own.
+class RuleCensus : public FolderTest {
+ protected:
+  void take(const Checkpoint& checkpoint, Settings settings = {}) {
+    settings.deep = true;
+    for (const auto& [stage, finding] : run_pass(Context(checkpoint, settings), all_rules(), Allowed::none).findings) {
+      reporting.insert(finding.rule);
+      if (finding.fix) fixing.insert(finding.rule);
+    }
   }
+
+  // For the faults that need a link, a repository or an earlier run, which a committed folder cannot hold.
+  void take_changed(const std::string& fixture, const std::function<void()>& change, const Settings& settings = {}) {
+    model = workspace.copy(fixture, std::to_string(++copies_));
+    change();
+    const Checkpoint checkpoint = scan_checkpoint(local_disk(), model);
+    take(diagnose(checkpoint, settings, all_rules()).repaired.value_or(checkpoint), settings);
+    take(checkpoint, settings);
+  }
+
+  std::set<std::string, std::less<>> reporting;
+  std::set<std::string, std::less<>> fixing;
+
+ private:
+  int copies_ = 0;
+};
+
+TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
+  for (const std::string& name : fixture_names()) {
+    Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path(name + "/model"));
+    take(checkpoint, {.targets = {"transformers4"}});
+    if (!checkpoint.sets.empty() && checkpoint.sets[0].is_intact())
+      take(checkpoint, {.keep = checkpoint.sets[0].name()});
+  }
+  Checkpoint staged = scan_checkpoint(local_disk(), fixture_path("healthy/sharded/model"));
+  staged.staged = StagedFacts{{}, {"model-00001-of-00002.safetensors"}};
+  take(staged);
+  take_changed("healthy/sharded", [&] { std::filesystem::create_symlink("nowhere", in_model("model.safetensors")); });
+  take_changed("healthy/sharded", [&] { put(join_path(backup_path, "1/journal.json"), "{}"); });
+  take_changed("pickle/sharded", [&] { expect_repair(); });
+  take_changed("healthy/tied-without-flag",
+               [&] { std::filesystem::rename(in_model("model.safetensors"), in_model("mine.safetensors")); });
+  take_changed("distributed/zero1-2rank-bf16opt", [&] {
+    expect_repair();
+    std::filesystem::copy(in_model("global_step1"), in_model("global_step2"));
+    put("latest", "global_step2");
+  });
+  const auto enlarge_last_value = [&] {
+    const std::string name = "shard-00001-model-00001-of-00001.safetensors";
+    std::string bytes = read_whole_file(in_model(name));
+    put(name, bytes.replace(bytes.size() - 4, 4, raw_bytes<float>({1e30F})));
+  };
+  take_changed("distributed/dcp-2rank-torch213-hfwriter", enlarge_last_value, {.dtype = DType::f16});
+
   for (const Rule& rule : all_rules()) {
-    if (contains(in_fixtures, rule.name)) continue;
-    ASSERT_TRUE(tests.contains(rule.name)) << rule.name << " has no fixture";
-    const auto& [file, test] = tests.at(rule.name);
-    const std::string source = read_whole_file(CKPT_DOCTOR_SOURCE "/tests/" + file);
-    EXPECT_TRUE(has(source, test) && has(source, rule.name)) << file << " has no test of " << rule.name;
+    EXPECT_TRUE(reporting.contains(rule.name)) << rule.name << " fires on no fixture; add one";
+    EXPECT_EQ(fixing.contains(rule.name), !rule.repair.empty())
+        << rule.name << ": its `repair` text and its fixtures disagree";
   }
 }
 

@@ -7,8 +7,8 @@ using Rivals = FolderTest;
 
 TEST_F(Rivals, TargetsThatLoadOppositeSetsAreNamed) {
   start_from("layout/stray-from-earlier-save");
-  EXPECT_THAT(check().out, Not(HasSubstr("opposite sets")));
-  EXPECT_THAT(check({"--target", "vllm"}).out, HasSubstr("opposite sets"));
+  EXPECT_THAT(check().out, Not(HasSubstr("must work disagree")));
+  EXPECT_THAT(check({"--target", "vllm"}).out, HasSubstr("must work disagree"));
 }
 
 TEST_F(Rivals, OneDifferentValueMakesItAChoice) {
@@ -28,7 +28,7 @@ TEST_F(Rivals, KeepCannotChooseABrokenSet) {
   expect_refusal({"--keep", "model.safetensors"});
 }
 
-TEST_F(Rivals, TheSetThatKeepNamesIsNeverSetAside) {
+TEST_F(Rivals, TheSetThatKeepNamesIsNeverRemoveSet) {
   start_from("healthy/sharded");
   StateDict emptied = llama();
   for (auto& [name, array] : emptied) array = {DType::f32, {0}, ""};

@@ -22,7 +22,7 @@ TEST_F(Targets, AStaleIndexFailsOnlyLoadersThatStartFromIt) {
 TEST_F(Targets, OppositeWishesAboutAVariantAreSaidAndNotSettled) {
   put("model.fp16.safetensors", safetensors_of(llama()));
   EXPECT_EQ(outline(), "healthy");
-  EXPECT_THAT(check({"--target", "vllm"}).out, HasSubstr("opposite repairs"));
+  EXPECT_THAT(check({"--target", "vllm"}).out, HasSubstr("keep two folders"));
   expect_refusal({"--target", "vllm", "--unsafe-fixes"});
 }
 

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ckpt_doctor/io/checksum.hpp"
-#include "ckpt_doctor/io/error.hpp"
-#include "ckpt_doctor/io/whole_file.hpp"
+#include "base/checksum.hpp"
+#include "base/error.hpp"
+#include "support/files.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

@@ -6,8 +6,8 @@
 #include <random>
 #include <string>
 
-#include "ckpt_doctor/io/text.hpp"
-#include "ckpt_doctor/model/tensor.hpp"
+#include "base/text.hpp"
+#include "model/tensor.hpp"
 
 // Tensors in memory, and safetensors files of them. Nothing here uses the product's readers or writers, so the two
 // check each other.

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "ckpt_doctor/io/checksum.hpp"
+#include "base/checksum.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "ckpt_doctor/model/checkpoint.hpp"
+#include "model/checkpoint.hpp"
 
 namespace ckpt_doctor::testing {
 
@@ -22,7 +22,7 @@ std::map<std::string, std::string> snapshot(const std::string& folder) {
   std::map<std::string, std::string> files;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     const std::string name = entry.path().lexically_relative(folder).string();
-    if (status_of(entry.path()).type == FileType::regular && !has(name, store_path))
+    if (status_of(entry.path()).type == FileType::regular && !has(name, backup_path))
       files[name] = read_whole_file(entry.path());
   }
   return files;
@@ -41,8 +41,8 @@ Result run_tool(Disk& disk, const Strings& arguments, const std::string& input) 
   std::istringstream in(input);
   std::ostringstream out;
   std::ostringstream err;
-  Surroundings surroundings{in, out, err, disk};
-  const int status = run(arguments, surroundings);
+  Environment environment{in, out, err, {.now_ns = 0, .disk = &disk}};
+  const int status = run(arguments, environment);
   return {status, out.str(), err.str()};
 }
 

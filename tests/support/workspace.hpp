@@ -4,9 +4,10 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "ckpt_doctor/cli/run.hpp"
-#include "ckpt_doctor/io/temporary_folder.hpp"
-#include "ckpt_doctor/io/whole_file.hpp"
+#include "cli/run.hpp"
+#include "repair/disk.hpp"
+#include "source/temporary_folder.hpp"
+#include "support/files.hpp"
 
 namespace ckpt_doctor::testing {
 
@@ -25,7 +26,7 @@ class Workspace {
   TemporaryFolder folder_;
 };
 
-// The bytes of every file below a folder, by relative path, leaving out the store.
+// The bytes of every file below a folder, by relative path, leaving out the backup folder.
 std::map<std::string, std::string> snapshot(const std::string& folder);
 
 struct Result {

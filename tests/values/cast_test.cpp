@@ -1,4 +1,4 @@
-#include "ckpt_doctor/values/cast.hpp"
+#include "values/cast.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "ckpt_doctor/values/reader.hpp"
+#include "values/reader.hpp"
 
 #include <gtest/gtest.h>
 
@@ -12,7 +12,8 @@ class StridedViews : public ::testing::Test {
  protected:
   void SetUp() override {
     put_file(workspace_.path("storage"), bytes_);
-    storage_ = std::make_shared<const Storage>(Storage{File::open(workspace_.path("storage")), 0, bytes_.size()});
+    storage_ =
+        std::make_shared<const Storage>(Storage{local_disk().open(workspace_.path("storage")), 0, bytes_.size()});
   }
 
   // Reads the view whole and in a random window, and compares both with fetching one element at a time.

@@ -22,7 +22,7 @@ import reference
 import transformers
 from encode import row
 from entry import Entry, make_entry
-from table import classes_by_type, write_table
+from table import classes_by_type, outdated_classes, write_table
 
 TABLE = Path(__file__).resolve().parent.parent / "architectures"
 FILES = {
@@ -63,7 +63,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--cache", type=Path, help="keep each class's entry in this folder, and reuse it")
     parser.add_argument("--redo", metavar="REGEX", help="derive these classes again although they are cached")
-    parser.add_argument("--only", metavar="REGEX", help="report on these classes and leave the table alone")
+    parser.add_argument("--only", metavar="REGEX", help="derive these classes, and fail if the table has other entries")
     return parser.parse_args()
 
 
@@ -101,6 +101,8 @@ def main() -> None:
         TABLE.mkdir(exist_ok=True)
         untraced = [Entry(name, [row("unknown", "untraced")]) for name in exported - types.keys()]
         write_table(TABLE / FILES[version], entries + untraced)
+    elif outdated := outdated_classes(TABLE / FILES[version], entries):
+        sys.exit(f"the table has other entries for {', '.join(outdated)}")
 
 
 if __name__ == "__main__":

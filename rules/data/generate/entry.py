@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-import signal
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,15 +23,10 @@ from tracer import Tracer
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from verify import Verifier
 
-SECONDS_PER_CLASS = 40
 SAMPLES_CHECKED_ON_DISK = 3
 # With more of its lines corrected than this, the trace has misread the class and the rest is suspect too.
 MOST_CORRECTED = 0.5
 _catalog = ConfigCatalog()
-
-
-class OutOfTimeError(BaseException):
-    """Not an Exception, so that it passes the handlers around constructors."""
 
 
 @dataclass
@@ -46,21 +40,14 @@ class Entry:
     remarks: list[str] = field(default_factory=list)
 
 
-def _out_of_time(*_: object) -> None:
-    raise OutOfTimeError
-
-
 def make_entry(name: str, model_type: str | None) -> Entry:
+    """The result depends only on the installed libraries: the tracer counts its steps, and the name seeds the samples."""
     entry = Entry(name)
-    signal.signal(signal.SIGPROF, _out_of_time)
-    signal.setitimer(signal.ITIMER_PROF, SECONDS_PER_CLASS)
     try:
         _fill(entry, model_type)
-    except (Exception, OutOfTimeError) as error:
+    except Exception as error:
         entry.rows = [row("unknown", type(error).__name__)]
         entry.remarks.insert(0, f"unknown: {error!r}"[:300])
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
     return entry
 
 

@@ -28,6 +28,10 @@ class Sample:
     tied: list[list[str]]  # Groups of names for one tensor, the one that is saved first.
 
 
+def _empty_table(positions: int, width: int) -> Any:
+    return torch.empty(1, positions, width)
+
+
 def skip_needless_work() -> None:
     """Names and shapes depend neither on initial values nor on log messages, which take most of the time."""
     base: Any = transformers.PreTrainedModel
@@ -42,6 +46,9 @@ def skip_needless_work() -> None:
         embedding = getattr(module, f"{name}SinusoidalPositionalEmbedding")
         if isinstance(vars(embedding).get("_init_weight"), staticmethod):
             embedding._init_weight = staticmethod(lambda weight: weight)
+    # So does VideoMAE, in every version. Its table is no parameter.
+    videomae: Any = importlib.import_module("transformers.models.videomae.modeling_videomae")
+    videomae.get_sinusoid_encoding_table = _empty_table
     # Constructors read dropout rates out of this, which a tensor without values cannot give.
     torch.linspace = functools.partial(torch.linspace, device="cpu")
 

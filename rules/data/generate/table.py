@@ -80,6 +80,12 @@ def _auto_rows(model_type: str, auto_classes: set[str]) -> list[str]:
     return rows
 
 
+def outdated_classes(path: Path, entries: list[Entry]) -> list[str]:
+    """Shared records are named by their content, so equal rows mean equal entries."""
+    records = _read(path)
+    return [entry.name for entry in entries if records.get(f"class {entry.name}") != entry.rows]
+
+
 def write_table(path: Path, entries: list[Entry]) -> None:
     """Replaces one version's file, and keeps in the shared file what any version refers to."""
     shared = _read(path.with_name(SHARED_FILE))

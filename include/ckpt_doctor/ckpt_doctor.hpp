@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/options.hpp"
+#include "ckpt_doctor/report.hpp"
+
+namespace ckpt_doctor {
+
+// The library's entry points. None prints or exits. Each throws Error when it cannot begin its job, as for an unknown
+// rule or a path that does not exist.
+
+// Reports on every checkpoint at or below the subject's paths, with the fixes that `repair` would apply.
+Report check(const Subject& subject, const Options& options = {}, const Runtime& runtime = {});
+// The same, and applies them. The subject must be on the local disk.
+Report repair(const Subject& subject, const Options& options = {}, const Runtime& runtime = {});
+
+// The folders at a path that hold the originals of repairs: its own, its components', and with `recursive` nested ones.
+std::vector<std::string> folders_with_backups(const std::string& path, bool recursive);
+
+struct Undone {
+  Changes changes;                  // that the repair had made
+  std::size_t earlier_repairs = 0;  // that can still be undone
+};
+
+// Takes back a folder's last repair, finished or not. Nothing when there is none.
+std::optional<Undone> undo(const std::string& folder, const Runtime& runtime = {});
+
+struct KeptFile {
+  std::string path;
+  std::uint64_t size = 0;
+  bool is_only_copy = false;  // or cannot be shown not to be
+
+  bool operator==(const KeptFile&) const = default;
+};
+
+struct Backups {
+  std::vector<KeptFile> files;
+  std::string reason_to_keep;  // a fault for which the model may need them; empty when there is none
+
+  bool operator==(const Backups&) const = default;
+};
+
+Backups backups_of(const std::string& folder, const Runtime& runtime = {});
+// Deletes a folder's backups, if they are still those `approved` and there is no reason to keep them.
+void clean(const std::string& folder, const Backups& approved, const Runtime& runtime = {});
+
+enum class Notation { text, json };
+
+// What checkpoints hold, without judging it: files, tensors, aliases, and what each loader would read.
+std::string inspect(const Subject& subject, Notation notation, const Runtime& runtime = {});
+
+struct Diff {
+  bool is_equal = false;
+  std::string description;
+};
+
+// Compares the weights at the subject's two paths.
+Diff diff(const Subject& subject, Notation notation, const Runtime& runtime = {});
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt_doctor/source.hpp"
+
+namespace ckpt_doctor {
+
+// What to check: folders or files, and where they are.
+struct Subject {
+  std::vector<std::string> paths{"."};
+  const Source* source = &local_disk();
+  bool staged = false;  // what git is about to commit, in place of the work tree
+};
+
+// Each field means what the flag of that name does.
+struct Options {
+  // A list that is given, even an empty one, replaces that of .ckpt-doctor.toml.
+  std::optional<std::vector<std::string>> targets;
+  std::optional<std::vector<std::string>> select;
+  std::optional<std::vector<std::string>> ignore;
+  bool deep = false;
+
+  // These shape the repair, and so the fixes that a check proposes.
+  std::string keep;
+  std::string dtype;
+  bool keep_tied = false;
+  bool unsafe_fixes = false;
+
+  // For `repair` only.
+  std::string output;
+  bool recursive = false;
+  bool dry_run = false;
+};
+
+class Disk;
+
+// How a call runs. None of it changes a finding.
+struct Runtime {
+  unsigned jobs = 0;  // threads; 0 for one for each core
+  // Follows long work, in bytes. Calls about one step never overlap, and its last has `done` equal to `total`.
+  std::function<void(std::string_view step, std::uint64_t done, std::uint64_t total)> on_progress;
+
+  // Tests replace these two.
+  std::optional<std::int64_t> now_ns;  // since 1970
+  Disk* disk = nullptr;                // makes every change
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,154 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt_doctor/options.hpp"
+
+namespace ckpt_doctor {
+
+enum class Severity { note, warning, error };
+
+// In the order of gravity.
+enum class Verdict { healthy, repairable, repaired, needs_choice, damaged };
+
+// A side of a checkpoint that can be checked.
+enum class Aspect {
+  files,
+  layout,
+  architecture,
+  quantization,
+  values,
+  tokenizer,
+  chat_template,
+  generation,
+  processor,
+  base,
+  training_state
+};
+
+// As JSON spells them.
+std::string_view name_of(Severity severity);
+std::string_view name_of(Verdict verdict);
+std::string_view name_of(Aspect aspect);
+
+// What a rule says of one fault.
+struct Problem {
+  std::string rule;
+  Severity severity = Severity::error;
+  std::string file;     // relative to the checkpoint's folder
+  std::string message;  // one line that stands on its own
+  std::vector<std::string> details;
+  std::vector<std::string> tensors;
+  std::string help;
+  std::vector<std::string> choices;    // the files that --keep could name to settle it
+  bool are_choices_comparable = true;  // they name the same tensors, so `diff` helps to choose
+  // Weights are lost, unreadable or ambiguous: while this stands, nothing in the checkpoint is changed.
+  bool blocks_repair = false;
+};
+
+struct ReportedFix {
+  enum class State {
+    offered,    // it is unsafe, or waits for another finding to be settled
+    planned,    // a repair with these options applies it
+    resumable,  // an earlier repair began it
+    applied
+  };
+  State state = State::offered;
+  std::string summary;
+  std::string guess;               // what an unsafe fix takes for granted; empty for a safe one
+  bool is_safe_elsewhere = false;  // with --output, it needs no guess
+
+  [[nodiscard]] bool is_safe() const { return guess.empty(); }
+};
+
+struct ReportedFinding : Problem {
+  std::optional<ReportedFix> fix;
+  bool is_curable = false;  // it goes away with all fixes, the unsafe ones included, or with one of its choices
+
+  [[nodiscard]] bool has_fix(ReportedFix::State state) const { return fix && fix->state == state; }
+  [[nodiscard]] bool is_fixed() const { return has_fix(ReportedFix::State::applied); }
+};
+
+struct Unchecked {
+  Aspect what = Aspect::files;
+  std::string why;
+};
+
+// An aspect that the checkpoint has is in exactly one list. One that was checked only in part counts as unchecked.
+struct Coverage {
+  std::vector<Aspect> checked;
+  std::vector<Unchecked> unchecked;
+};
+
+// What a source file holds and the repaired model does not.
+struct LeftBehind {
+  std::string file;
+  std::vector<std::string> names;  // of tensors, or the other keys of a training dictionary
+};
+
+// What a repair did to a folder, or under `dry_run` would do.
+struct Changes {
+  std::vector<std::string> written;
+  std::vector<std::string> removed;  // and not written again; with `output`, only left out of the copy
+  std::string originals;             // the folder that keeps the replaced files; empty when there are none
+  std::vector<LeftBehind> left_behind;
+  std::string destination;                    // `output`, once it is written
+  std::optional<std::uint64_t> needed_space;  // set when the changes are only planned
+};
+
+struct Location {
+  std::string path;  // the folder, or the one file of it that was asked for
+  std::string folder;
+  std::string below_root;     // the folder, relative to the path that was named
+  std::string in_repository;  // where an upload of the folder belongs; empty at the top
+};
+
+// What the next command depends on.
+struct Advice {
+  bool holds_kept_file = false;
+  bool needs_output = false;   // the checkpoint cannot be repaired in place
+  std::string usable_sibling;  // of a damaged checkpoint: the newest one that is not
+};
+
+// A subfolder that a pipeline names.
+struct Component {
+  std::string name;
+  std::optional<Verdict> verdict;  // nothing for one that is no checkpoint
+};
+
+struct CheckpointReport {
+  Location location;
+  std::vector<ReportedFinding> findings;          // root causes first
+  std::vector<ReportedFinding> ignored_blockers;  // left out by the options, and still in the way of a repair
+  bool is_blocked = false;                        // weights stay lost, unreadable or ambiguous, so no fix is planned
+  std::vector<Component> components;
+  Coverage coverage;
+  std::vector<std::string> remarks;
+  Changes changes;
+  std::string failure;  // why a repair could not be carried out
+  Advice advice;
+
+  [[nodiscard]] Verdict own_verdict() const;  // leaving out the components
+  [[nodiscard]] Verdict verdict() const;
+};
+
+struct Report {
+  Options options;
+  std::vector<CheckpointReport> checkpoints;
+  std::vector<std::string> failures;  // what could not be done, failed repairs included
+
+  // Whether a finding of at least this severity was not fixed.
+  [[nodiscard]] bool has_open(Severity severity) const;
+};
+
+// Strings from files are escaped in every format, so that they cannot steer a terminal or forge an annotation.
+std::string text_report(const Report& report, bool has_colour = false);
+std::string json_report(const Report& report);
+std::string sarif_report(const Report& report);
+std::string github_report(const Report& report);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckpt_doctor/error.hpp"
+
+namespace ckpt_doctor {
+
+enum class FileType { absent, regular, folder, link, special, inaccessible };
+
+struct FileStatus {
+  FileType type = FileType::absent;
+  std::uint64_t size = 0;
+  std::int64_t modified_ns = 0;
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  unsigned mode = 0;  // permission bits
+  int error = 0;      // errno, when absent or inaccessible
+
+  [[nodiscard]] bool exists() const { return type != FileType::absent; }
+  [[nodiscard]] bool is_same_file(const FileStatus& other) const {
+    return exists() && other.exists() && device == other.device && inode == other.inode;
+  }
+  bool operator==(const FileStatus&) const = default;
+};
+
+// Bytes that stay valid while any copy of this lives: a mapped range of a file, or text made in memory.
+class Bytes {
+ public:
+  Bytes() = default;
+  explicit Bytes(std::string text);
+  Bytes(std::shared_ptr<const void> owner, std::string_view view) : owner_(std::move(owner)), view_(view) {}
+
+  [[nodiscard]] std::string_view view() const { return view_; }
+
+ private:
+  std::shared_ptr<const void> owner_;
+  std::string_view view_;
+};
+
+struct ReadRequest {
+  std::uint64_t offset = 0;
+  std::span<char> into;
+};
+
+// A regular file as it was when it was opened. Every member is called from several threads, and throws ReadError.
+class File {
+ public:
+  File(std::string path, FileStatus status) : path_(std::move(path)), status_(status) {}
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  virtual ~File() = default;
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] const FileStatus& status() const { return status_; }
+  [[nodiscard]] std::uint64_t size() const { return status_.size; }
+
+  // Fills every buffer whole, in any order. A slow source can fetch the ranges together.
+  virtual void read_ranges(std::span<const ReadRequest> requests) const = 0;
+  // A range for a parser. It is a copy, unless the source can map it.
+  [[nodiscard]] virtual Bytes map(std::uint64_t offset, std::uint64_t count) const;
+  // Throws if a mapped range has read as zeros, because the file could no longer supply it.
+  virtual void require_mappings_whole() const {}
+
+  void read(std::uint64_t offset, std::span<char> into) const;
+  // Up to `count` bytes: fewer at the end of the file.
+  [[nodiscard]] std::string peek(std::uint64_t offset, std::uint64_t count) const;
+
+ private:
+  std::string path_;
+  FileStatus status_;
+};
+
+using FilePtr = std::shared_ptr<const File>;
+
+struct KnownDigest {
+  std::string sha256;
+  std::string origin;            // "its Git LFS pointer"
+  bool may_be_outdated = false;  // the file was written after the digest was taken
+};
+
+// What a commit does to a folder.
+struct StagedFacts {
+  std::vector<std::string> removed_weights;
+  std::vector<std::string> outside_lfs;
+};
+
+// Where files come from. A check reads nothing except through one. Every member is called from several threads.
+class Source {
+ public:
+  Source() = default;
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  // The names in a folder, with "rank_2" before "rank_10". Throws ReadError.
+  [[nodiscard]] virtual std::vector<std::string> list(const std::string& folder) const = 0;
+  // Follows links. A failed look-up is `inaccessible`, never `absent`.
+  [[nodiscard]] virtual FileStatus status(const std::string& path) const = 0;
+  // Throws ReadError.
+  [[nodiscard]] virtual FilePtr open(const std::string& path) const = 0;
+
+  // These three need no override in a source without links or a current folder.
+  [[nodiscard]] virtual FileStatus link_status(const std::string& path) const { return status(path); }
+  [[nodiscard]] virtual std::optional<std::string> link_target(const std::string& /*path*/) const { return {}; }
+  [[nodiscard]] virtual std::string resolved(const std::string& path) const { return path; }
+
+  // The SHA-256 that a file is known to have.
+  [[nodiscard]] virtual std::optional<KnownDigest> digest_of(const std::string& /*path*/) const { return {}; }
+  // Nothing, unless the source is a commit in the making.
+  [[nodiscard]] virtual std::optional<StagedFacts> staged_facts(const std::string& /*folder*/) const { return {}; }
+};
+
+// This machine's file systems.
+const Source& local_disk();
+
+}  // namespace ckpt_doctor

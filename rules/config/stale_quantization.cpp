@@ -1,0 +1,42 @@
+#include <nlohmann/json.hpp>
+
+#include "architecture/quantization.hpp"
+#include "engine/audits.hpp"
+#include "formats/json.hpp"
+#include "rules/config/checks.hpp"
+
+namespace ckpt_doctor::rules::config_mismatch {
+namespace {
+
+bool looks_quantized(const Tensor& tensor) {
+  const bool is_buffer = tensor.dtype == DType::i64 || tensor.dtype == DType::boolean;
+  return (!is_plain_float(tensor.dtype) && !is_buffer) || has(last_segment(tensor.name), "_scale") ||
+         architecture::is_quantizer_state(tensor.name);
+}
+
+}  // namespace
+
+void check_quantization(const Context& context, const WeightSet& model, Findings& findings) {
+  const Json* settings = json::find(context.checkpoint.config(), "/quantization_config");
+  if (settings == nullptr) return;
+  const bool is_old_bitsandbytes =
+      json::find_flag(*settings, "/load_in_4bit") == true || json::find_flag(*settings, "/load_in_8bit") == true;
+  const std::string method =
+      json::find_string(*settings, "/quant_method").value_or(is_old_bitsandbytes ? "bitsandbytes" : "");
+  // compressed-tensors may describe sparsity alone.
+  if (!architecture::stores_packed_weights(method) ||
+      (method == "compressed-tensors" && json::find_string(*settings, "/quantization_status") != "compressed"))
+    return;
+  const auto& tensors = context.tensors(model).all();
+  if (std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return looks_quantized(*tensor); }))
+    return;
+  Finding& finding =
+      findings.add(Severity::error, config_name(),
+                   "config.json says that the model is quantized with {}, and every weight is a plain float", method);
+  finding.blocks_repair = false;
+  finding.fix = Fix{"remove quantization_config", {edit::SetJson{config_name(), "/quantization_config", std::nullopt}}};
+  if (!is_complete(audit_of(context, model)))
+    finding.fix->assume("the weights are whole floats, and not packed into a float type");
+}
+
+}  // namespace ckpt_doctor::rules::config_mismatch

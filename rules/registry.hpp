@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/rule.hpp"
+
+namespace ckpt_doctor {
+
+// Every rule, in the order in which they run.
+const std::vector<Rule>& all_rules();
+
+Strings rule_names();
+// Throws Error for an unknown name, with the nearest spelling.
+const Rule& rule_named(const std::string& name);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,127 @@
+#include "api/advice.hpp"
+
+#include <chrono>
+#include <map>
+
+#include "repair/session.hpp"
+#include "rules/registry.hpp"
+#include "scan/scan.hpp"
+#include "source/local_disk.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+bool is_numbered_checkpoint(std::string_view name) {
+  return matches_glob("*checkpoint*#", name) || matches_glob("*step*#", name) || matches_glob("*epoch*#", name);
+}
+
+bool is_usable(Verdict verdict) { return verdict != Verdict::damaged && verdict != Verdict::needs_choice; }
+
+std::string newest_usable_child(const Source& source, const std::string& parent, const Settings& settings,
+                                std::span<const CheckpointReport> reports) {
+  Strings names;
+  defect_while([&] { names = source.list(parent); });
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    std::string path = path_below(parent, *name);
+    if (!is_numbered_checkpoint(*name) || source.link_status(path).type != FileType::folder) continue;
+    const auto known = std::find_if(reports.begin(), reports.end(),
+                                    [&](const CheckpointReport& one) { return one.location.path == path; });
+    if (known != reports.end() && !is_usable(known->verdict())) continue;
+    Checkpoint child = scan_checkpoint(source, path);
+    if (!child.expects_weights() || child.sets.empty()) continue;
+    if (known != reports.end()) return path;
+    Diagnosis diagnosis = diagnose(std::move(child), settings, all_rules());
+    const CheckpointReport report{.findings = std::move(diagnosis.findings),
+                                  .ignored_blockers = std::move(diagnosis.ignored_blockers)};
+    if (is_usable(report.verdict())) return path;
+  }
+  return "";
+}
+
+void add_gap(Coverage& coverage, Unchecked gap) {
+  std::erase(coverage.checked, gap.what);
+  const auto place = std::find_if(coverage.unchecked.begin(), coverage.unchecked.end(),
+                                  [&](const Unchecked& one) { return one.what >= gap.what; });
+  if (place == coverage.unchecked.end() || place->what != gap.what) coverage.unchecked.insert(place, std::move(gap));
+}
+
+void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport> later) {
+  std::map<Aspect, Strings> gaps;
+  Strings unread;
+  for (Component& component : pipeline.components) {
+    const std::string path = path_below(pipeline.location.folder, component.name);
+    const auto part = std::find_if(later.begin(), later.end(),
+                                   [&](const CheckpointReport& one) { return one.location.path == path; });
+    if (part == later.end()) {
+      unread.push_back(component.name);
+      continue;
+    }
+    component.verdict = part->verdict();
+    for (const Unchecked& gap : part->coverage.unchecked) gaps[gap.what].push_back(component.name);
+  }
+  if (!unread.empty()) add_gap(pipeline.coverage, {Aspect::files, "those in " + listing(unread) + " were not read"});
+  for (const auto& [aspect, names] : gaps) add_gap(pipeline.coverage, {aspect, "see " + listing(names)});
+}
+
+}  // namespace
+
+bool needs_output(const Checkpoint& checkpoint) {
+  const bool is_lone_pickle =
+      !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
+  return is_lone_pickle || is_cache_snapshot(checkpoint.folder) || !is_writable(checkpoint.folder);
+}
+
+std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& settings) {
+  for (const WeightSet& set : checkpoint.sets) {
+    if (set.is_configured && !set.holds_file(settings.keep)) return set.name();
+  }
+  return "";
+}
+
+void note_recent_writes(const Source& source, CheckpointReport& report, std::int64_t now_ns) {
+  constexpr std::int64_t recent_ns = std::chrono::nanoseconds(std::chrono::minutes(5)).count();
+  for (const ReportedFinding& finding : report.findings) {
+    if (finding.severity != Severity::error || finding.is_fixed() || !rule_named(finding.rule).shows_during_save)
+      continue;
+    // Another machine's clock may be ahead.
+    const FileStatus status = source.status(join_path(report.location.folder, finding.file));
+    if (status.error != 0 || status.modified_ns < now_ns - recent_ns || status.modified_ns > now_ns + recent_ns)
+      continue;
+    report.remarks.push_back(fmt::format(
+        "{} was written in the last 5 minutes. A save or a copy may be in progress; check again when it has ended.",
+        finding.file == "." ? report.location.path : finding.file));
+    return;
+  }
+}
+
+void locate_in_repository(const Source& source, CheckpointReport& report, const std::string& root) {
+  Location& location = report.location;
+  if (location.folder != root) location.below_root = location.folder.substr(root == "." ? 0 : with_slash(root).size());
+  location.in_repository = location.below_root;
+  if (report.changes.removed.empty()) return;
+  // The folder that was named may itself be a component, whose files belong below the pipeline's.
+  const std::string own = is_one_of(base_name(root), {".", ".."}) ? source.resolved(root) : root;
+  if (has_components(source, parent_of(own)) &&
+      contains(scan_checkpoint(source, parent_of(own)).components, base_name(own)))
+    location.in_repository = join_path(base_name(own), location.below_root);
+}
+
+void note_usable_siblings(const Source& source, Settings settings, std::span<CheckpointReport> reports) {
+  settings.keep.clear();
+  std::map<std::string, std::string> by_parent;
+  for (CheckpointReport& report : reports) {
+    if (report.own_verdict() != Verdict::damaged) continue;
+    const std::string& folder = report.location.folder;
+    const std::string parent = is_numbered_checkpoint(base_name(folder)) ? parent_of(folder) : folder;
+    const auto [sibling, is_new] = by_parent.try_emplace(parent);
+    if (is_new) sibling->second = newest_usable_child(source, parent, settings, reports);
+    report.advice.usable_sibling = sibling->second;
+  }
+}
+
+void judge_pipelines(std::span<CheckpointReport> reports) {
+  // From the end, so that a pipeline within a pipeline is judged first.
+  for (std::size_t place = reports.size(); place-- > 0;) judge_pipeline(reports[place], reports.subspan(place + 1));
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+
+#include "ckpt_doctor/report.hpp"
+#include "engine/diagnose.hpp"
+
+namespace ckpt_doctor {
+
+// What a report tells the user beyond the findings.
+
+// Whether only --output can repair a checkpoint on the local disk.
+bool needs_output(const Checkpoint& checkpoint);
+
+// The file that config.json has transformers load in place of the set that --keep names, or "".
+std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& settings);
+
+// Remarks on a damaged checkpoint whose faulty files were written in the last minutes.
+void note_recent_writes(const Source& source, CheckpointReport& report, std::int64_t now_ns);
+
+// Works out where the checkpoint lies below the folder that was named, and in the repository that it belongs to.
+void locate_in_repository(const Source& source, CheckpointReport& report, const std::string& root);
+
+// Points each damaged checkpoint to the newest usable one of the numbered checkpoints inside its folder, or beside it
+// if it is one of them.
+void note_usable_siblings(const Source& source, Settings settings, std::span<CheckpointReport> reports);
+
+// Gives each pipeline the verdicts and the gaps of its components, which follow it in the list.
+void judge_pipelines(std::span<CheckpointReport> reports);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ckpt_doctor/options.hpp"
+#include "engine/settings.hpp"
+
+namespace ckpt_doctor {
+
+// What applies to one path: the nearest .ckpt-doctor.toml at or above it, overridden by the options.
+struct PathSettings {
+  Settings settings;
+  std::string root;  // the file's folder, to which `excluded` is relative
+  Strings excluded;
+
+  [[nodiscard]] bool excludes(const std::string& resolved_path) const;
+};
+
+// Throws Error for an option that is not valid, and for such a file, with its line.
+PathSettings settings_for(const Source& source, const std::string& path, const Options& options);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/tensor.hpp"
+
+namespace ckpt_doctor::architecture {
+
+enum class Version { transformers4, transformers5 };
+
+struct StoredTensor {
+  std::string_view name;
+  std::span<const std::uint64_t> shape;
+  bool is_plain_float;  // F16, BF16, F32 or F64
+};
+
+struct Missing {
+  std::string name;  // spelled as it would stand on disk
+  Shape shape;       // empty also when the table does not know it
+};
+
+struct Misshapen {
+  std::size_t stored;  // index into the input
+  Shape expected;
+  // Per axis: the JSON pointer of the config field, such as "/text_config/vocab_size", when the axis is exactly that
+  // field, else "". The field may be absent from the file and have its default.
+  std::vector<std::string> axis_fields;
+};
+
+struct Unexpected {
+  std::size_t stored;
+  bool skipped_by_loader;  // old buffers, ignore patterns, multi-token-prediction layers
+};
+
+struct Tie {
+  std::string source;              // the name save_pretrained keeps, in the checkpoint's own spelling
+  std::string alias;               // such as the head
+  bool active;                     // this version ties them under this config
+  std::vector<std::string> flags;  // JSON pointers of the config flags that decide it; empty when unconditional
+};
+
+// A body that lacks the base model's prefix, stored beside a head. Only version 5 takes that.
+struct BareBody {
+  std::string prefix;                // "model."
+  std::vector<std::string> modules;  // the first segments of the body's names
+  std::vector<std::size_t> heads;    // the stored tensors that are known to lie outside it
+};
+
+struct Audit {
+  std::string undecided;      // non-empty: why the table cannot judge; the lists are then empty
+  bool is_oversized = false;  // undecided, because the config describes more tensors than any checkpoint holds
+  std::string class_name;
+  std::vector<Missing> missing;  // an active tie with either name stored is not missing
+  std::vector<Misshapen> misshapen;
+  std::vector<Unexpected> unexpected;
+  std::vector<Tie> ties;                // every tie the class can make, active or not, stored or not
+  std::size_t matched = 0;              // stored tensors that the model takes
+  std::vector<std::size_t> unverified;  // of those, the ones whose shape the table could not confirm
+  bool has_packed_weights = false;      // some weight is stored in a quantized form
+  bool relies_on_tied_layers = false;   // some layer has its tensors from another, only while tie_word_embeddings holds
+  std::optional<BareBody> bare_body;
+
+  // The unexpected tensors that no loader skips on purpose.
+  [[nodiscard]] std::size_t unexpected_count() const;
+};
+
+// Predicts the missing, unexpected and mismatched keys of from_pretrained, for config["architectures"][0] or, without
+// one, for the class of the model type that fits best. A config that makes no sense gives an undecided audit.
+Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version);
+
+// Whether some version of transformers has this model class, even if the table cannot judge it.
+bool is_known_class(std::string_view class_name);
+bool is_known_class(std::string_view class_name, Version version);
+
+// The classes that the auto mappings give a model type, those that generate first.
+std::vector<std::string> classes_of(std::string_view model_type);
+
+// Globs of the names that transformers keeps in float32 when it loads the class in bfloat16, or in float16.
+std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_float16);
+
+// The default of tie_word_embeddings for a model type; nullopt when unknown or when the versions disagree.
+std::optional<bool> ties_by_default(std::string_view model_type);
+
+}  // namespace ckpt_doctor::architecture

@@ -1,0 +1,62 @@
+#include "base/checksum.hpp"
+
+#include <fmt/core.h>
+#include <libdeflate.h>
+#include <zlib.h>
+
+// The older interface links a few kilobytes of OpenSSL; EVP would link all of it and read its config at start-up.
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+
+#include <array>
+#include <functional>
+
+namespace ckpt_doctor {
+namespace {
+
+void for_each_block(const File& file, const std::function<void(std::string_view)>& take) {
+  std::string block;
+  for (std::uint64_t offset = 0; offset < file.size(); offset += block.size()) {
+    block.resize(std::min<std::uint64_t>(file.size() - offset, 262144));
+    file.read(offset, block);
+    take(block);
+  }
+}
+
+}  // namespace
+
+std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far) {
+  return bytes.empty() ? so_far : libdeflate_crc32(so_far, bytes.data(), bytes.size());
+}
+
+std::uint32_t crc32_joined(std::uint32_t first, std::uint32_t second, std::uint64_t second_size) {
+  return static_cast<std::uint32_t>(crc32_combine(first, second, static_cast<z_off_t>(second_size)));
+}
+
+std::uint32_t crc32_of(const File& file) {
+  std::uint32_t crc = 0;
+  for_each_block(file, [&](std::string_view block) { crc = crc32_of(block, crc); });
+  return crc;
+}
+
+Sha256::Sha256() : state_(std::make_shared<SHA256_CTX>()) { SHA256_Init(static_cast<SHA256_CTX*>(state_.get())); }
+
+void Sha256::add(std::string_view bytes) {
+  SHA256_Update(static_cast<SHA256_CTX*>(state_.get()), bytes.data(), bytes.size());
+}
+
+std::string Sha256::finish() {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256_Final(digest.data(), static_cast<SHA256_CTX*>(state_.get()));
+  std::string hexadecimal;
+  for (const unsigned char byte : digest) hexadecimal += fmt::format("{:02x}", byte);
+  return hexadecimal;
+}
+
+std::string sha256_of(const File& file) {
+  Sha256 hash;
+  for_each_block(file, [&](std::string_view block) { hash.add(block); });
+  return hash.finish();
+}
+
+}  // namespace ckpt_doctor

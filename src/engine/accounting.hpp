@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/report.hpp"
+#include "model/checkpoint.hpp"
+
+namespace ckpt_doctor {
+
+// Accounts for every tensor that a repair does not write: it has the same bytes as one that stays, or holds no values,
+// or is listed here. May read the files that the repair removes in full. Throws ReadError and DataFault.
+std::vector<LeftBehind> find_left_behind(const Checkpoint& repaired);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,119 @@
+#include "engine/audits.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/parallel.hpp"
+#include "engine/cache.hpp"
+#include "formats/json.hpp"
+#include "formats/json_edit.hpp"
+#include "loaders/name_tables.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+// The table has PyTorch's names and shapes. A header that names Flax or TensorFlow is believed unless those fit.
+Audit unless_of_another_framework(Audit audit, const WeightSet& set) {
+  if (audit.missing.empty() || set.files.empty() || !set.files[0].declares_other_framework()) return audit;
+  Audit none;
+  none.class_name = audit.class_name;
+  none.undecided = fmt::format("they are laid out for {}", set.files[0].metadata.value().at("format"));
+  return none;
+}
+
+// sentence-transformers pools the output of the base model, whichever class the config names.
+bool is_loaded_without_head(const Checkpoint& checkpoint) {
+  const JsonFile* modules = checkpoint.json_file(module_list_name);
+  return modules != nullptr && modules->value && json::find_string(*modules->value, "/0/path") == "" &&
+         json::find_string(*modules->value, "/0/type").value_or("").ends_with(".Transformer") &&
+         json::find_string(*modules->value, "/1/type").value_or("").ends_with(".Pooling");
+}
+
+Audit run_audit(const Context& context, const Json& config, const WeightSet& set, const Strings* names,
+                Version version) {
+  if (set.library != Library::transformers || !context.checkpoint.describes(Library::transformers)) {
+    Audit none;
+    none.undecided = "no config.json names a transformers model";
+    return none;
+  }
+  const std::vector<const Tensor*>& all = context.tensors(set).all();
+  std::vector<architecture::StoredTensor> stored;
+  stored.reserve(all.size());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const std::string& name = names != nullptr ? (*names)[i] : all[i]->name;
+    if (names == nullptr || !name.empty()) stored.push_back({name, all[i]->shape, is_plain_float(all[i]->dtype)});
+  }
+  const auto real_class = class_behind_wrapper(config);
+  if (!real_class) {
+    Audit audit = architecture::audit(config, stored, version);
+    if (audit.missing.empty() || !is_loaded_without_head(context.checkpoint))
+      return unless_of_another_framework(std::move(audit), set);
+  }
+  Json unwrapped = config;
+  unwrapped.erase("architectures");
+  if (real_class && !real_class->empty()) unwrapped["architectures"] = Json::array({*real_class});
+  return architecture::audit(unwrapped, stored, version);
+}
+
+}  // namespace
+
+std::string_view name_of(Version version) {
+  return version == Version::transformers4 ? "transformers 4" : "transformers 5";
+}
+
+std::optional<std::string> class_behind_wrapper(const Json& config) {
+  const std::string name = json::find_string(config, "/architectures/0").value_or("");
+  if (contains(name_tables().wrapper_classes, name) || name.starts_with("PeftModel")) return "";
+  // FSDP2 subclasses the model under this name.
+  constexpr std::string_view prefix = "FSDP";
+  const bool is_subclass = name.starts_with(prefix) && architecture::is_known_class(name.substr(prefix.size()));
+  return is_subclass ? std::optional(name.substr(prefix.size())) : std::nullopt;
+}
+
+Version writer_version(const Context& context) {
+  const std::string version = json::find_string(context.checkpoint.config(), "/transformers_version").value_or("");
+  return parse_number(first_segment(version)).value_or(0) >= 5 ? Version::transformers5 : Version::transformers4;
+}
+
+Version other_version(const Context& context) {
+  return writer_version(context) == Version::transformers4 ? Version::transformers5 : Version::transformers4;
+}
+
+bool must_work(const Context& context, Version version) {
+  const auto is_named = [&](const Loader& loader) {
+    return loader.transformers_major == (version == Version::transformers4 ? 4 : 5) &&
+           contains(context.settings.targets, loader.id);
+  };
+  return version == writer_version(context) || std::any_of(all_loaders().begin(), all_loaders().end(), is_named);
+}
+
+const Audit& audit_of(const Context& context, const WeightSet& set, std::optional<Version> version) {
+  auto& audits = context.cache().audits;
+  if (!audits.contains(set.id)) {
+    static_cast<void>(context.tensors(set));  // built here, so that the threads only read it
+    std::array<Audit, 2> both;
+    parallel_for(both.size(), [&](std::size_t i) {
+      both.at(i) = run_audit(context, context.checkpoint.config(), set, nullptr, static_cast<Version>(i));
+    });
+    audits[set.id] = std::move(both);
+  }
+  return audits.at(set.id).at(static_cast<std::size_t>(version ? *version : writer_version(context)));
+}
+
+Audit audit_renamed(const Context& context, const WeightSet& set, const Strings& names,
+                    std::optional<Version> version) {
+  return run_audit(context, context.checkpoint.config(), set, &names, version.value_or(writer_version(context)));
+}
+
+Audit audit_by_model_type(const Context& context, const WeightSet& set, const Strings& names) {
+  Json config = context.checkpoint.config();
+  config.erase("architectures");
+  return run_audit(context, config, set, &names, writer_version(context));
+}
+
+Audit audit_with(const Context& context, const WeightSet& set, const edit::SetJson& change) {
+  const std::string_view text = context.checkpoint.json_file(change.file)->text.view();
+  const JsonFile changed = json::parsed(json::with_member(text, change.pointer, change.value));
+  return run_audit(context, *changed.value, set, nullptr, writer_version(context));
+}
+
+}  // namespace ckpt_doctor

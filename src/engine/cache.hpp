@@ -1,0 +1,24 @@
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "architecture/audit.hpp"
+#include "model/names.hpp"
+#include "values/survey.hpp"
+
+namespace ckpt_doctor {
+
+// What a Context has worked out. Sets are named by their ids.
+struct Cache {
+  std::map<int, TensorLookup> lookups;
+  std::map<int, std::array<architecture::Audit, 2>> audits;  // by version
+  std::map<std::pair<int, int>, bool> agreements;
+  std::optional<std::map<const WeightFile*, FileSurvey>> surveys;
+
+  // These go by where the values lie, so no edit outdates them.
+  KnownValues values;
+  std::map<std::pair<std::string, std::string>, bool> differences;
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,63 @@
+#include "engine/coverage.hpp"
+
+#include "architecture/quantization.hpp"
+#include "loaders/name_tables.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+std::vector<Aspect> aspects_of(const Checkpoint& checkpoint) {
+  const auto any_set = [&](auto test) { return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), test); };
+  const auto is_adapter = [](const WeightSet& set) { return set.library == Library::peft; };
+  const auto is_quantized = [](const WeightSet& set) {
+    const auto tensors = set.tensors();
+    return std::any_of(tensors.begin(), tensors.end(),
+                       [](const Tensor* tensor) { return architecture::is_quantized(tensor->name, tensor->dtype); });
+  };
+  const auto may_be_weights = [](const WeightFile& file) {
+    return !has(file.name, "/") && !name_tables().is_training_state(file.name);
+  };
+  const bool has_other_weights =
+      !checkpoint.unread_files.empty() ||
+      std::any_of(checkpoint.other_pickles.begin(), checkpoint.other_pickles.end(), may_be_weights);
+  const bool has_only_other_weights = checkpoint.sets.empty() && has_other_weights;
+
+  const std::pair<Aspect, bool> candidates[] = {
+      {Aspect::files, true},
+      {Aspect::layout, !checkpoint.sets.empty() || checkpoint.expects_weights() || !checkpoint.components.empty()},
+      {Aspect::architecture, any_set(std::not_fn(is_adapter)) || has_only_other_weights},
+      {Aspect::quantization, architecture::declares_quantization(checkpoint.config()) || any_set(is_quantized)},
+      {Aspect::values, !checkpoint.sets.empty() || has_other_weights},
+      {Aspect::tokenizer, checkpoint.has(Part::tokenizer)},
+      {Aspect::chat_template, checkpoint.has(Part::chat_template)},
+      {Aspect::generation, checkpoint.has(Part::generation)},
+      {Aspect::processor, checkpoint.has(Part::processor)},
+      {Aspect::base, any_set(is_adapter)},
+      {Aspect::training_state, !checkpoint.training.names.empty()},
+  };
+  std::vector<Aspect> aspects;
+  for (const auto& [aspect, applies] : candidates) {
+    if (applies) aspects.push_back(aspect);
+  }
+  return aspects;
+}
+
+}  // namespace
+
+Coverage coverage_of(const Checkpoint& checkpoint, const std::vector<Rule>& rules, const std::vector<Unchecked>& gaps) {
+  Coverage coverage;
+  for (const Aspect aspect : aspects_of(checkpoint)) {
+    // The earliest gap is the deepest: a file that is not read is not read under --deep either.
+    const auto gap = std::find_if(gaps.begin(), gaps.end(), [&](const Unchecked& one) { return one.what == aspect; });
+    if (gap != gaps.end()) {
+      coverage.unchecked.push_back(*gap);
+    } else if (std::none_of(rules.begin(), rules.end(), [&](const Rule& rule) { return aspect_of(rule) == aspect; })) {
+      coverage.unchecked.push_back({aspect, "no rule covers that"});
+    } else {
+      coverage.checked.push_back(aspect);
+    }
+  }
+  return coverage;
+}
+
+}  // namespace ckpt_doctor

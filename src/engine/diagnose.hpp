@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/rule.hpp"
+
+namespace ckpt_doctor {
+
+struct Diagnosis {
+  std::vector<ReportedFinding> findings;  // root causes first
+  std::vector<ReportedFinding> ignored_blockers;
+  Coverage coverage;
+  bool is_blocked = false;  // weights stay lost, unreadable or ambiguous, so nothing may be changed
+  // The model with every allowed fix applied. Nothing when there is none, or while a finding blocks the repair.
+  std::optional<Checkpoint> repaired;
+};
+
+// Runs the rules, applies their fixes in memory, and runs them again until nothing changes. So a fault that another
+// hides is found, a mere consequence is not reported, and "repairable" is known rather than hoped.
+Diagnosis diagnose(Checkpoint checkpoint, const Settings& settings, const std::vector<Rule>& rules);
+
+// A finding that nothing was seen to cure, as the report shows it.
+ReportedFinding as_reported(const Finding& finding);
+
+}  // namespace ckpt_doctor

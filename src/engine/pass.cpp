@@ -1,0 +1,95 @@
+#include "engine/pass.hpp"
+
+#include "engine/vetoes.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+bool is_about_ignored_tensors(const Finding& finding, const Settings& settings) {
+  const auto is_ignored = [&](const std::string& tensor) { return settings.ignores(finding.rule, tensor); };
+  return !finding.tensors.empty() && std::all_of(finding.tensors.begin(), finding.tensors.end(), is_ignored);
+}
+
+void add_to_pass(const Context& context, Stage stage, Finding finding, Pass& pass) {
+  if (const std::string veto = finding.fix ? veto_of(*finding.fix, context.checkpoint, context.settings) : "";
+      !veto.empty()) {
+    finding.details.push_back(fmt::format("There is no fix while {}.", veto));
+    finding.help.clear();
+    finding.fix.reset();
+  }
+  if (context.settings.reports(finding.rule) && !is_about_ignored_tensors(finding, context.settings)) {
+    pass.findings.push_back({stage, std::move(finding)});
+  } else if (finding.blocks_repair && stage <= Stage::layout) {
+    pass.ignored_blockers.push_back(std::move(finding));
+  }
+}
+
+std::optional<DataFault> run_rule(const Context& context, const Rule& rule, Pass& pass) {
+  Findings findings(rule.name, context.settings);
+  try {
+    rule.check(context, findings);
+  } catch (const DataFault& fault) {
+    return fault;
+  } catch (const ReadError& error) {
+    return DataFault(DataFault::Kind::unreadable, error.path(), defect_of(error).message);
+  }
+  for (Finding& finding : findings.found) add_to_pass(context, rule.stage, std::move(finding), pass);
+  pass.gaps.insert(pass.gaps.end(), findings.gaps.begin(), findings.gaps.end());
+  return std::nullopt;
+}
+
+// Why a stage's rules cannot run; empty when they can.
+std::string obstacle_to(Stage stage, const Context& context, const Pass& pass) {
+  const auto hides_others = [](const StagedFinding& one) { return one.finding.hides_others; };
+  if (std::any_of(pass.findings.begin(), pass.findings.end(), hides_others) ||
+      (stage == Stage::model && pass.is_blocked()))
+    return "skipped while weights are lost, unreadable or ambiguous";
+  return stage == Stage::values && !context.settings.deep ? "only --deep reads them all" : "";
+}
+
+void run_stage(const Context& context, const std::vector<Rule>& rules, Stage stage, Pass& pass) {
+  std::string obstacle = obstacle_to(stage, context, pass);
+  for (const Rule& rule : rules) {
+    if (rule.stage != stage) continue;
+    const bool is_wanted = context.settings.reports(rule.name);
+    if (!obstacle.empty() || !is_wanted)
+      pass.gaps.push_back({aspect_of(rule), obstacle.empty() ? "some rules are turned off" : obstacle});
+    // A rule that is turned off still guards the repair, if it is about lost or ambiguous weights.
+    if (!obstacle.empty() || (!is_wanted && stage > Stage::layout)) continue;
+    const auto fault = run_rule(context, rule, pass);
+    if (!fault) continue;
+    Finding finding = finding_of(*fault, context.checkpoint.folder, rules);
+    pass.gaps.push_back({aspect_of(rule), finding.file + " could not be read"});
+    if (stage == Stage::values) obstacle = pass.gaps.back().why;  // each rule would read up to the same fault
+    std::erase_if(pass.findings, [&](const StagedFinding& old) {
+      return old.finding.rule == finding.rule && old.finding.file == finding.file;
+    });
+    add_to_pass(context, stage, std::move(finding), pass);
+  }
+}
+
+}  // namespace
+
+bool is_applicable(const Finding& finding, Allowed allowed) {
+  if (!finding.fix || finding.fix->edits.empty() || finding.severity == Severity::note) return false;
+  return allowed == Allowed::all || (allowed == Allowed::safe && finding.fix->is_safe());
+}
+
+bool Pass::is_blocked() const {
+  return !ignored_blockers.empty() || std::any_of(findings.begin(), findings.end(),
+                                                  [](const StagedFinding& one) { return one.finding.blocks_repair; });
+}
+
+Pass run_pass(const Context& context, const std::vector<Rule>& rules, Allowed allowed) {
+  Pass pass;
+  const auto any = [&](auto test) { return std::any_of(pass.findings.begin(), pass.findings.end(), test); };
+  for (const Stage stage : {Stage::files, Stage::layout, Stage::tensors, Stage::model, Stage::values}) {
+    run_stage(context, rules, stage, pass);
+    if (any([](const StagedFinding& one) { return one.finding.hides_others; }))
+      std::erase_if(pass.findings, [](const StagedFinding& one) { return !one.finding.hides_others; });
+    if (any([&](const StagedFinding& one) { return is_applicable(one.finding, allowed); })) break;
+  }
+  return pass;
+}
+
+}  // namespace ckpt_doctor

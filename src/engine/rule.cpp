@@ -1,0 +1,76 @@
+#include "engine/rule.hpp"
+
+#include <array>
+
+#include "engine/comparisons.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+Check on_weights_of(Library library, SetCheck check) {
+  return [=](const Context& context, Findings& findings) {
+    const WeightSet* set = primary_set(context.checkpoint, library);
+    if (set != nullptr && set->is_intact()) check(context, *set, findings);
+  };
+}
+
+}  // namespace
+
+Finding& Findings::add_formatted(Severity severity, const std::string& file, std::string message) {
+  Finding& finding = found.emplace_back();
+  finding.rule = rule_;
+  finding.severity = severity;
+  finding.file = file;
+  finding.message = std::move(message);
+  finding.blocks_repair = severity == Severity::error;
+  return finding;
+}
+
+Check on_model(SetCheck check) { return on_weights_of(Library::transformers, check); }
+
+Check on_adapter(SetCheck check) { return on_weights_of(Library::peft, check); }
+
+Check on_primary_sets(SetCheck check) {
+  return [=](const Context& context, Findings& findings) {
+    for (const WeightSet* set : context.primary_sets()) {
+      if (set->is_intact()) check(context, *set, findings);
+    }
+  };
+}
+
+Check on_values(ValueCheck check) {
+  return [=](const Context& context, Findings& findings) {
+    const auto& surveys = surveys_of(context);
+    if (surveys.empty()) findings.unchecked(Aspect::values, "no weight file could be read whole");
+    for (const WeightSet& set : context.checkpoint.sets) {
+      for (const WeightFile& file : set.files) {
+        if (surveys.contains(&file)) {
+          check(context, set, file, surveys.at(&file), findings);
+        } else if (!surveys.empty() && set.layout != Layout::distributed) {
+          findings.unchecked(Aspect::values, "some weight files could not be read whole");
+        }
+      }
+    }
+  };
+}
+
+Aspect aspect_of(const Rule& rule) {
+  constexpr std::array by_stage{Aspect::files, Aspect::layout, Aspect::layout, Aspect::architecture, Aspect::values};
+  return rule.aspect.value_or(by_stage.at(static_cast<std::size_t>(rule.stage)));
+}
+
+Finding finding_of(const DataFault& fault, const std::string& folder, const std::vector<Rule>& rules) {
+  const std::string prefix = with_slash(folder);
+  Finding finding;
+  for (const Rule& rule : rules) {
+    if (!rule.reports || rule.reports->kind != fault.kind()) continue;
+    finding.rule = rule.name;
+    finding.help = rule.reports->help;
+  }
+  finding.file = fault.path().substr(fault.path().starts_with(prefix) ? prefix.size() : 0);
+  finding.message = fmt::format("{} {}", finding.file, fault.what());
+  finding.blocks_repair = true;
+  return finding;
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "engine/context.hpp"
+#include "model/finding.hpp"
+
+namespace ckpt_doctor {
+
+// Collects what one rule finds, and what it could not check.
+class Findings {
+ public:
+  Findings(std::string_view rule, const Settings& settings) : rule_(rule), settings_(settings) {}
+
+  // An error blocks the checkpoint's repair until it is fixed, unless the rule clears `blocks_repair`.
+  template <typename... Args>
+  Finding& add(Severity severity, const std::string& file, fmt::format_string<Args...> message, Args&&... args) {
+    return add_formatted(severity, file, fmt::format(message, std::forward<Args>(args)...));
+  }
+
+  // Keeps the report from calling an aspect checked. `why` is a clause: "only --deep reads them all".
+  void unchecked(Aspect what, std::string why) { gaps.push_back({what, std::move(why)}); }
+
+  // Whether the config file exempts a tensor from this rule.
+  [[nodiscard]] bool ignores(std::string_view tensor) const { return settings_.ignores(rule_, tensor); }
+
+  std::deque<Finding> found;
+  std::vector<Unchecked> gaps;
+
+ private:
+  Finding& add_formatted(Severity severity, const std::string& file, std::string message);
+
+  std::string_view rule_;
+  const Settings& settings_;
+};
+
+// Rules run stage by stage. All rules of a stage see the same state, so that one's fix hides nothing from another.
+enum class Stage {
+  files,    // can each file be read?
+  layout,   // which files are the model?
+  tensors,  // are its names and storage fit for loading?
+  model,    // is it what the config describes? Skipped while weights are lost or ambiguous.
+  values    // under --deep
+};
+
+struct FileSurvey;
+
+// A rule's check takes the whole checkpoint, or asks through one of the functions below for just what it needs. It is
+// then called for each such thing that is there and can be read.
+using Check = std::function<void(const Context&, Findings&)>;
+using SetCheck = void (*)(const Context&, const WeightSet&, Findings&);
+using ValueCheck = void (*)(const Context&, const WeightSet&, const WeightFile&, const FileSurvey&, Findings&);
+
+Check on_model(SetCheck check);         // the weights that transformers loads
+Check on_adapter(SetCheck check);       // those that PEFT loads
+Check on_primary_sets(SetCheck check);  // those of any library, or of a file that was named
+Check on_values(ValueCheck check);      // each weight file, with what its values hold
+
+// A fault that shows only when values are read, and that the reader throws.
+struct ThrownFault {
+  DataFault::Kind kind;
+  std::string_view help;
+};
+
+// One rule's whole story. `explain`, the manual's reference and SARIF are generated from these fields.
+struct Rule {
+  std::string_view name;
+  Stage stage = Stage::files;
+  std::optional<Aspect> aspect;  // that it helps to check, if not the usual one of its stage
+  std::string_view summary;
+  std::string_view explanation;            // what is wrong, and what loaders do with it
+  std::string_view cause;                  // on the training side, and how to save properly
+  std::string_view repair;                 // empty for a rule that never offers a fix
+  std::vector<std::string_view> messages;  // parts of the errors that loaders and savers print; `*` is a gap
+  Check check;
+  bool (*recognises)(std::string_view log) = nullptr;  // for what `messages` cannot express
+  bool shows_during_save = false;                      // a save or a copy that is still running looks the same
+  std::optional<ThrownFault> reports;
+};
+
+Aspect aspect_of(const Rule& rule);
+
+// The finding for a thrown fault, under the rule that reports its kind.
+Finding finding_of(const DataFault& fault, const std::string& folder, const std::vector<Rule>& rules);
+
+}  // namespace ckpt_doctor

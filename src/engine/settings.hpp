@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/text.hpp"
+#include "model/dtype.hpp"
+
+namespace ckpt_doctor {
+
+struct TensorIgnore {
+  std::string pattern;
+  Strings rules;
+};
+
+// The options and .ckpt-doctor.toml together, as far as they change findings and fixes.
+struct Settings {
+  Strings targets;  // loader ids, besides the default ones
+  Strings select;   // empty for all rules
+  Strings ignore;
+  std::vector<TensorIgnore> tensor_ignores;
+  std::string keep;
+  bool keep_tied = false;
+  std::optional<DType> dtype;
+  bool deep = false;
+  bool unsafe_fixes = false;
+  bool writes_elsewhere = false;  // --output: the folder itself stays as it is
+
+  [[nodiscard]] bool reports(std::string_view rule) const {
+    return (select.empty() || contains(select, rule)) && !contains(ignore, rule);
+  }
+
+  [[nodiscard]] bool ignores(std::string_view rule, std::string_view tensor) const {
+    return std::any_of(tensor_ignores.begin(), tensor_ignores.end(), [&](const TensorIgnore& entry) {
+      return contains(entry.rules, rule) && matches_glob(entry.pattern, tensor);
+    });
+  }
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/settings.hpp"
+#include "model/checkpoint.hpp"
+#include "model/finding.hpp"
+
+namespace ckpt_doctor {
+
+// Why a fix must not be applied, whichever rule offers it; empty when it may be.
+std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Settings& settings);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "formats/pickle_value.hpp"
+#include "model/tensor.hpp"
+
+// The .metadata pickle of a PyTorch distributed checkpoint.
+namespace ckpt_doctor::dcp {
+
+struct StoredChunk {
+  Shape origin;
+  Shape extent;
+  std::uint32_t file = 0;  // into Manifest::files
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+struct StoredTensor {
+  std::string key;   // as saved: "model.lm_head.weight"
+  std::string name;  // within the model's state dict: "lm_head.weight"
+  DType dtype = DType::f32;
+  Shape shape;
+  std::vector<StoredChunk> chunks;  // those that are not empty
+};
+
+struct Manifest {
+  std::vector<StoredTensor> tensors;  // the model's only: none of an optimizer
+  Strings files;                      // those that hold them
+  std::string dictionary;             // the key under which they were saved; empty at the top
+  Strings rival_dictionaries;         // others that could be a model
+  Strings other_keys;                 // of the tensors in all other dictionaries but the optimizer's
+};
+
+// Throws FormatError.
+Manifest read_manifest(pickle::Value metadata);
+
+}  // namespace ckpt_doctor::dcp

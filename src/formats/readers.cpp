@@ -1,0 +1,77 @@
+#include "formats/readers.hpp"
+
+#include <array>
+
+#include "formats/identify.hpp"
+#include "formats/json.hpp"
+#include "formats/safetensors.hpp"
+#include "formats/state_dict.hpp"
+#include "formats/tokenizer.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+struct WeightReader {
+  Format format;
+  std::string_view what;
+  bool (*recognises)(Content);
+  void (*read)(WeightFile&);
+};
+
+void read_safetensors(WeightFile& file) {
+  file.container = Container::safetensors;
+  safetensors::read(file);
+}
+
+constexpr std::array<WeightReader, 2> weight_readers{{
+    {Format::safetensors, "a safetensors file", [](Content content) { return content == Content::safetensors; },
+     read_safetensors},
+    {Format::pickle, "a torch pickle",
+     [](Content content) { return content == Content::zip || content == Content::pickle; }, read_state_dict},
+}};
+
+// Loaders choose the parser by the extension, so the right content under another format's fails to load.
+void note_wrong_name(WeightFile& file, const WeightReader& used) {
+  const auto is_promised = [&](const WeightReader& other) {
+    return &other != &used && file.name.ends_with(extension_of(other.format));
+  };
+  if (std::none_of(weight_readers.begin(), weight_readers.end(), is_promised)) return;
+  const bool is_plain = !file.pickle || (file.pickle->opaque.empty() && file.pickle->nested_under.empty());
+  file.defects.push_back({Defect::Kind::malformed, fmt::format("is {} under the wrong name", used.what), {}, is_plain});
+}
+
+void read_without_signature(WeightFile& file, std::string_view start) {
+  const auto stub = identify_stub(start, file.file->size(), false);
+  if (!file.name.ends_with(extension_of(Format::safetensors))) {
+    read_state_dict(file);  // a pickle of protocol 0 is text, and may run code like any other
+  } else if (!stub) {
+    read_safetensors(file);  // for its account of what is wrong
+  }
+  if (stub && !(file.pickle && file.defects.empty())) file.defects = {*stub};
+  if (file.pickle && file.pickle->globals.empty() && !file.defects.empty()) file.pickle.reset();
+}
+
+}  // namespace
+
+void read_weight_file(WeightFile& file) {
+  const std::string start = file.file->peek(0, identifying_size);
+  for (const WeightReader& reader : weight_readers) {
+    if (!reader.recognises(identify(start))) continue;
+    reader.read(file);
+    return note_wrong_name(file, reader);
+  }
+  read_without_signature(file, start);
+}
+
+std::optional<Format> format_of_content(const WeightFile& file) {
+  if (file.pickle) return Format::pickle;
+  return file.container == Container::safetensors ? std::optional(Format::safetensors) : std::nullopt;
+}
+
+void parse_json_part(JsonFile& file) {
+  const auto part = part_of(file.name);
+  if (!part || part->reading != PartFile::Reading::streamed) return json::parse(file);
+  file.highest_tokens = parse_tokenizer(file);
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "model/file_names.hpp"
+#include "model/json_file.hpp"
+
+namespace ckpt_doctor {
+
+// Fills in an open file's tensors and defects, with the reader that its content calls for. Throws FormatError and
+// ReadError.
+void read_weight_file(WeightFile& file);
+
+// The format that a file's content turned out to have.
+std::optional<Format> format_of_content(const WeightFile& file);
+
+// Parses a file's text as its name asks: into a tree, or for a large tokenizer file as a stream. Throws FormatError.
+void parse_json_part(JsonFile& file);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/storage.hpp"
+
+// Finds the entries of a zip archive as ranges of its file. General zip libraries hand out streams, not ranges, and
+// are stricter than torch's reader in ways that would hide a pickle that torch loads.
+namespace ckpt_doctor::zip {
+
+inline constexpr std::string_view entry_signature = "PK\x03\x04";
+
+// A zip archive may be one range of a file, as in a PyTorch distributed checkpoint.
+struct Range {
+  FilePtr file;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  [[nodiscard]] std::string peek(std::uint64_t position, std::uint64_t count) const;
+};
+
+struct Entry {
+  std::string name;
+  std::uint64_t header_offset = 0;
+  std::uint64_t stored_size = 0;
+  std::uint64_t size = 0;
+  std::uint32_t crc = 0;
+  std::uint16_t method = 0;
+  bool is_encrypted = false;
+};
+
+struct LocalHeader {
+  std::string name;
+  std::uint64_t data_offset = 0;
+  bool is_stored = false;
+};
+
+// Nothing when the archive has no end record, as when it is cut short. All three throw FormatError.
+std::optional<std::vector<Entry>> read_directory(const Range& archive);
+LocalHeader read_local_header(const Range& archive, std::uint64_t offset);
+Storage locate(const Range& archive, const Entry& entry);
+
+}  // namespace ckpt_doctor::zip

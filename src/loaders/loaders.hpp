@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/checkpoint.hpp"
+
+namespace ckpt_doctor {
+
+// A program that loads checkpoints, from rules/data/loaders.json.
+struct Loader {
+  std::string id;  // for --target
+  std::string name;
+  std::string examined;  // which version, and whether it was run or only read
+  bool is_default = false;
+  std::vector<Library> libraries;
+  std::uint64_t transformers_major = 0;  // 4 or 5 for transformers itself
+  Strings other_formats;                 // that it loads, and ckpt-doctor does not read
+  Strings reads;                         // kinds of set, of which it takes the first that exists
+  std::string unpickler;
+  Strings refuses;  // traits that make it fail or load wrong values
+  // Without an index it reads every file that one of these matches, as one model.
+  std::string safetensors_glob;
+  std::string pickle_glob;
+  Strings skipped_files;
+
+  // The set that it would open; null when it finds none.
+  [[nodiscard]] const WeightSet* pick(const Checkpoint& checkpoint) const;
+  [[nodiscard]] bool globs(std::string_view file, Format format) const;
+};
+
+const std::vector<Loader>& all_loaders();
+
+// The set that a library loads, or else the variant that it would load on request.
+const WeightSet* primary_set(const Checkpoint& checkpoint, Library library);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/text.hpp"
+
+namespace ckpt_doctor {
+
+struct Globs {
+  Strings patterns;
+  [[nodiscard]] bool match(std::string_view text) const;
+};
+
+// The conventional names of files, modules and tensors, from rules/data/names.json.
+struct NameTables {
+  Globs optimizer_state;
+  Globs other_training_state;
+  Globs pickle_files;
+  Strings skipped_folders;
+  std::vector<std::pair<std::string, std::string>> unread_formats;
+  Strings certain_wrappers;   // segments that no model uses for a module of its own
+  Strings possible_wrappers;  // segments that some do
+  Strings wrapper_classes;
+  Strings embeddings;
+  Globs may_hold_infinity;
+  Globs may_be_zero;  // matrices that start at zero, or have reserved rows that do
+  Globs sine_tables;
+  Globs used_only_in_training;
+  Globs pretraining_parts;  // that published checkpoints keep, though the class in their config has no use for them
+  Strings layer_kinds;      // as `layer_types` names them, one to a layer
+  std::map<std::string, std::string> adapter_types;  // by peft_type, how the names of its own attributes begin
+
+  [[nodiscard]] bool is_training_state(std::string_view file) const;
+  [[nodiscard]] bool is_embedding(std::string_view tensor) const;
+  [[nodiscard]] std::optional<std::string> unread_format(std::string_view file) const;
+};
+
+const NameTables& name_tables();
+
+inline bool is_virtual_environment(const Strings& entries) {
+  return contains(entries, "pyvenv.cfg") || contains(entries, "conda-meta");
+}
+
+}  // namespace ckpt_doctor

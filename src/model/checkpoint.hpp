@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/lazy.hpp"
+#include "base/path.hpp"
+#include "model/json_file.hpp"
+#include "model/weight_set.hpp"
+
+namespace ckpt_doctor {
+
+// Where repairs keep their journals and the originals, below the checkpoint. huggingface_hub never uploads it.
+inline constexpr std::string_view backup_path = ".cache/huggingface/ckpt-doctor";
+
+struct BackupSummary {
+  bool has_unfinished_repair = false;
+  bool has_begun_moving = false;  // that repair has a journal, so the folder may be half changed
+  std::uint64_t size = 0;
+};
+
+struct TrainingState {
+  Strings names;            // of files and folders
+  Strings optimizer_names;  // those of them that a resumed run matches with the weights
+  std::string latest_tag;   // DeepSpeed's
+};
+
+// What edits have done beyond changing the sets and JSON files that remain.
+struct PendingChanges {
+  Strings removed;                          // files that leave the folder
+  Strings only_copies;                      // those of them whose values the model does not hold
+  std::vector<WeightFile> removed_tensors;  // by the file that held them
+  std::map<std::string, std::string> created;
+};
+
+// A folder as the scan found it. Edits change a copy in memory.
+struct Checkpoint {
+  std::string folder;
+  std::string lone_file;                         // set when only this file of the folder was asked for
+  Library lone_library = Library::transformers;  // whose file name that file's repair gets under --output
+
+  // The folder.
+  Strings entries;
+  std::string listing_error;
+  std::map<std::string, FileStatus> listing;  // each file that was looked at, to notice a change during a repair
+  std::map<std::string, KnownDigest> digests;
+  std::map<std::string, std::string> unread_files;  // or folders, each with its format
+  std::map<std::string, Defect> other_defects;      // of subfolders, and of files that are not parsed
+  std::optional<StagedFacts> staged;
+  BackupSummary backups;
+
+  // The model's parts.
+  std::vector<WeightSet> sets;  // every candidate for its weights
+  std::map<std::string, Lazy<JsonFile>, std::less<>> json_files;
+  TrainingState training;
+  std::vector<WeightFile> other_pickles;  // training state and the like: judged for safety, never changed
+  Strings components;                     // the subfolders that a pipeline names
+  Strings absent_components;
+
+  PendingChanges pending;
+
+  [[nodiscard]] std::string path() const { return path_below(folder, lone_file); }
+
+  [[nodiscard]] bool has(Part part) const;
+  [[nodiscard]] bool has_config(Library library) const { return json_files.contains(config_name(library)); }
+  // Whether that config is the library's own. Other tools use the same file names.
+  [[nodiscard]] bool describes(Library library) const;
+  // Whether a config says that weights belong in this folder.
+  [[nodiscard]] bool expects_weights() const;
+  [[nodiscard]] bool is_of_another_library() const {
+    return has_config(Library::transformers) && !describes(Library::transformers);
+  }
+
+  // These parse a file on first use.
+  [[nodiscard]] const JsonFile* json_file(std::string_view name) const;
+  [[nodiscard]] const Json& json(std::string_view name) const;  // an empty object when it is absent or broken
+  [[nodiscard]] const Json& config() const { return json(config_name()); }
+  [[nodiscard]] const Json& adapter_config() const { return json(config_name(Library::peft)); }
+  [[nodiscard]] const Json& tokenizer_config() const { return json("tokenizer_config.json"); }
+  [[nodiscard]] std::vector<Token> highest_tokens() const;  // of all the tokenizer's files
+
+  // A library's sets that compete for the default file names: no variants, and nothing distributed.
+  [[nodiscard]] std::vector<const WeightSet*> candidates(Library library) const;
+  [[nodiscard]] const WeightSet* find(Library library, Format format, Layout layout) const;
+};
+
+}  // namespace ckpt_doctor

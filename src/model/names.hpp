@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/name_index.hpp"
+#include "base/text.hpp"
+#include "model/tensor.hpp"
+
+// Tensor names are paths of segments joined by dots.
+namespace ckpt_doctor {
+
+inline std::string_view first_segment(std::string_view name) { return name.substr(0, name.find('.')); }
+inline std::string_view last_segment(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+// The name without its last segment; empty if it has only one.
+std::string_view owner_of(std::string_view name);
+
+// Whether `name` is `suffix`, or ends with it at a dot.
+bool ends_with_segments(std::string_view name, std::string_view suffix);
+
+// How much a key of a training state, such as "model" or "ema.module", sounds like the weights that were trained: 2 for
+// the usual names, 0 for an average, a reference or a teacher, and otherwise 1.
+int likelihood_of_model(std::string_view key);
+
+// Names that differ only in their numbers, such as model.layers.{0..31}.mlp.down_proj.weight.
+struct NameGroup {
+  std::string text;
+  std::vector<std::size_t> members;  // into the names that were folded
+};
+
+// Folds names in order of first appearance. Names whose `labels` differ stay apart.
+std::vector<NameGroup> fold_names(const Strings& names, const Strings& labels = {});
+
+// One line for a finding: the largest group with its label, and then the other group or a count of the rest.
+std::string summarize_names(const Strings& names, const Strings& labels = {});
+
+Strings names_of(const std::vector<const Tensor*>& tensors);
+Strings shapes_of(const std::vector<const Tensor*>& tensors);
+
+// Finds tensors by name.
+class TensorLookup {
+ public:
+  explicit TensorLookup(std::vector<const Tensor*> tensors);
+
+  [[nodiscard]] const std::vector<const Tensor*>& all() const { return tensors_; }
+  [[nodiscard]] const Tensor* find(std::string_view name) const;  // of a repeated name, the last
+  [[nodiscard]] bool contains(std::string_view name) const { return find(name) != nullptr; }
+  [[nodiscard]] const Strings& repeated_names() const { return repeated_; }
+
+ private:
+  [[nodiscard]] auto name_at() const {
+    return [this](std::size_t place) { return std::string_view(tensors_[place]->name); };
+  }
+
+  std::vector<const Tensor*> tensors_;
+  NameIndex index_;
+  Strings repeated_;
+};
+
+// Like summarize_names, but a layer of which nothing is stored reads "all of layer 3 in model.layers".
+std::string summarize_lost(const Strings& names, const TensorLookup& stored);
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/file_names.hpp"
+#include "model/json_file.hpp"
+#include "model/weight_file.hpp"
+
+namespace ckpt_doctor {
+
+enum class Layout {
+  single,
+  indexed,
+  loose_shards,  // named -0000i-of-0000N, and in no index
+  distributed    // assembled from the files of several ranks
+};
+
+struct IndexEntry {
+  std::string tensor;
+  std::uint32_t shard = 0;  // into Index::shards
+};
+
+struct Index {
+  JsonFile json;
+  Strings shards;
+  std::vector<IndexEntry> entries;
+  bool has_metadata = false;
+  bool has_dtype_metadata = false;
+  std::optional<std::uint64_t> total_size;
+  std::string shape_error;  // valid JSON that is no index
+};
+
+// What a distributed set was assembled from, or why it could not be.
+struct Distribution {
+  std::string kind;    // "DeepSpeed ZeRO-3"
+  std::string folder;  // relative to the checkpoint; empty for the checkpoint itself
+  std::string tag;     // DeepSpeed's name for the step
+  Strings other_tags;
+  std::uint64_t rank_count = 0;
+  bool is_tag_guessed = false;       // there are several, and no `latest`
+  bool are_shapes_inferred = false;  // from the parts, so a lost last rank would not show
+  bool is_folder_absent = false;     // the one that `latest` names
+  Strings missing_files;
+  Strings absent_tensors;      // named by the model, and stored by no rank
+  std::string refusal;         // why the ranks cannot be merged
+  std::string broken_file;     // when that is the reason
+  std::string advice;          // what to do instead
+  Strings left_behind;         // stored, and no part of the model: a frozen base, an average, another adapter
+  Strings guesses;             // what the choice of tensors takes for granted
+  Strings kept_in_float32;     // by a run whose other weights are narrower
+  bool lacks_masters = false;  // the float32 weights went with the optimizer's files
+  std::optional<DType> training_dtype;
+};
+
+// The header entry in which a consolidation records the DeepSpeed tag that it was made from.
+inline constexpr std::string_view tag_metadata_key = "ckpt_doctor.tag";
+
+// The files that together could be loaded as one model.
+struct WeightSet {
+  int id = 0;  // edits name a set by it
+  Library library = Library::none;
+  Format format = Format::safetensors;
+  Layout layout = Layout::single;
+  std::string variant;         // "fp16"
+  bool is_configured = false;  // config.json names it in `transformers_weights`
+  std::optional<Index> index;
+  std::vector<WeightFile> files;  // with an entry for each absent shard
+  std::optional<Distribution> distribution;
+  bool is_converted = false;  // an edit turned this pickle or distributed set into safetensors, under new names
+
+  // What loaders will find after the repair. Rivals are still paired by `format`, as they lie in the folder.
+  [[nodiscard]] Format final_format() const { return is_converted ? Format::safetensors : format; }
+
+  // The file that stands for the set in messages: its index, or else its first.
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] bool is_pickle() const;  // by content, whatever the names say
+  [[nodiscard]] bool is_intact() const;
+  [[nodiscard]] std::vector<const Tensor*> tensors() const;
+  [[nodiscard]] std::uint64_t byte_size() const;
+  [[nodiscard]] Strings absent_files() const;
+  [[nodiscard]] Strings present_files() const;  // the index included
+
+  // Whether a name in the checkpoint, or a path that ends in one, is of a file of this set.
+  [[nodiscard]] bool holds_file(std::string_view path) const;
+
+  // The file to name in a finding about some of the set's tensors: the one that holds them all, else name().
+  [[nodiscard]] const std::string& home_of(const Strings& tensor_names) const;
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ckpt_doctor/source.hpp"
+#include "source/descriptor.hpp"
+
+namespace ckpt_doctor {
+
+// A new file. Ranges may be written from several threads.
+class OutputFile {
+ public:
+  OutputFile() = default;
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  virtual ~OutputFile() = default;
+
+  virtual void write(std::uint64_t offset, std::span<const char> bytes) = 0;
+
+  // Has the kernel copy or share a range of another file. False where it cannot; the caller then writes the range.
+  virtual bool copy(std::uint64_t offset, const File& source, std::uint64_t source_offset, std::uint64_t size) = 0;
+
+  // A hint that a range is complete, so the disk can work while the rest is written and verified.
+  virtual void start_flush(std::uint64_t offset, std::uint64_t size) = 0;
+
+  virtual void sync_and_close() = 0;
+};
+
+// Every change that the tool makes to a disk goes through here, so that tests can fail, kill or drop any of them.
+// Failures throw Error.
+class Disk {
+ public:
+  Disk() = default;
+  Disk(const Disk&) = delete;
+  Disk& operator=(const Disk&) = delete;
+  virtual ~Disk() = default;
+
+  // Never opens a file that exists. Without a mode, the umask decides.
+  virtual std::unique_ptr<OutputFile> create(const std::string& path, std::optional<unsigned> mode);
+
+  virtual bool make_folder(const std::string& path);                  // false if it existed
+  virtual void move(const std::string& from, const std::string& to);  // never replaces a file
+  virtual void remove(const std::string& path);                       // a file, a link or an empty folder
+  virtual void sync_folder(const std::string& path);
+  virtual void set_modified(const std::string& path, std::int64_t modified_ns);  // as far as permitted
+  virtual std::optional<std::uint64_t> free_space(const std::string& path);
+
+  enum class Locking { held, busy, unsupported };
+
+  // Locks a folder against other processes until `holder` is closed.
+  virtual Locking lock(const std::string& folder, Descriptor& holder);
+
+  void write_small_file(const std::string& path, std::string_view bytes);  // and sync it
+  void remove_tree(const std::string& path);                               // without following links
+
+ protected:
+  // Each is false where the file system lacks the call.
+  virtual bool rename_without_replacing(const std::string& from, const std::string& to);
+  virtual bool hard_link(const std::string& from, const std::string& to);
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ckpt_doctor/ckpt_doctor.hpp"
+#include "repair/session.hpp"
+
+namespace ckpt_doctor {
+
+std::vector<KeptFile> kept_files(const BackupFolder& backups);
+
+// Deletes everything in the backup folder. The only function that deletes an original.
+void delete_kept_files(Session& session);
+
+}  // namespace ckpt_doctor

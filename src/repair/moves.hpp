@@ -1,0 +1,16 @@
+#pragma once
+
+#include "repair/journal.hpp"
+#include "repair/session.hpp"
+
+namespace ckpt_doctor {
+
+// A journal's moves, made in either direction from wherever a crash left them: where each file is says what is left
+// to do. Both throw Error, before moving anything, if the files are no longer the ones recorded.
+void move_forward(Session& session, const RepairFolder& repair, const Journal& journal);
+void move_back(Session& session, const RepairFolder& repair, const Journal& journal);
+
+// Whether `path` is the file that a repair wrote. The CRC decides for a small file, and for one with another time.
+bool is_as_written(const std::string& path, const RecordedFile& file);
+
+}  // namespace ckpt_doctor

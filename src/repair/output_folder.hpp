@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "repair/disk.hpp"
+#include "repair/plan.hpp"
+
+namespace ckpt_doctor {
+
+// What --output writes: the repairs of one or more checkpoints below a root, and copies of all that they leave alone.
+class OutputFolder {
+ public:
+  // Throws Error unless `destination` is absent or empty, and lies outside `root`.
+  OutputFolder(std::string root, std::string destination);
+
+  // Adds a checkpoint's repair. Its training state is left out: it would not match the repaired names.
+  void add(Plan plan, const Strings& training_state, const Strings& components);
+
+  // Keeps a checkpoint below the root out of the copy.
+  void leave_out(const std::string& folder);
+
+  // Adds every other file below the root, following links to files and to components. Returns
+  // what it cannot copy: special files, dangling links, and links to other folders.
+  Strings add_untouched_files();
+
+  [[nodiscard]] std::uint64_t size() const { return plan_.size(); }
+
+  // The files appear only once all are written, verified and synced.
+  void write(Disk& disk);
+
+ private:
+  [[nodiscard]] std::string relative(const std::string& folder) const;
+  void add_untouched(const std::string& subfolder, std::uint64_t depth);
+  void add_files_behind_links();
+  void add_parts_of_model();
+  void write_into(Disk& disk, const std::string& partial);
+
+  std::string root_;
+  std::string destination_;
+  Plan plan_;
+  std::vector<Plan> sources_;  // without their outputs
+  Strings left_out_;
+  Strings components_;
+  Strings uncopied_;
+};
+
+}  // namespace ckpt_doctor

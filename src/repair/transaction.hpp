@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ckpt_doctor/report.hpp"
+#include "repair/disk.hpp"
+#include "repair/plan.hpp"
+#include "repair/session.hpp"
+
+namespace ckpt_doctor {
+
+// Carries out a plan as one transaction. On failure the folder is as it was, or has a journal that says so.
+Changes commit_repair(Disk& disk, const Plan& plan);
+
+// Completes a repair that was stopped while moving files, or discards one that had not begun to.
+Changes finish_interrupted_repair(Disk& disk, const std::string& folder);
+
+// Takes back the last repair, finished or not, and returns what that had changed. Nothing when there is none.
+std::optional<Changes> undo_repair(Disk& disk, const std::string& folder);
+
+}  // namespace ckpt_doctor

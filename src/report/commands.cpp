@@ -1,0 +1,96 @@
+#include "report/commands.hpp"
+
+#include <fmt/format.h>
+
+#include "base/path.hpp"
+#include "base/wording.hpp"
+#include "model/file_names.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+std::string escaped_for_glob(std::string_view name) {
+  std::string pattern;
+  for (const char letter : name) {
+    const bool is_special = letter == '*' || letter == '?' || letter == '[' || (letter == '-' && pattern.empty());
+    pattern += is_special ? fmt::format("[{}]", letter) : std::string(1, letter);
+  }
+  return pattern;
+}
+
+bool needs_choice(const ReportedFinding& finding) {
+  return !finding.choices.empty() && !(finding.fix && finding.fix->is_safe());
+}
+
+}  // namespace
+
+std::string Commands::fix() const {
+  std::string command = fmt::format("ckpt-doctor check {} --fix", shell_path(checkpoint.location.path));
+  for (const auto& [flag, list] : {std::pair("target", &options.targets), std::pair("select", &options.select),
+                                   std::pair("ignore", &options.ignore)}) {
+    if (*list) command += fmt::format(" --{} {}", flag, shell_quote(join(list->value_or(Strings()), ",")));
+  }
+  if (!options.dtype.empty()) command += " --dtype " + options.dtype;
+  if (!options.output.empty()) command += " --output " + shell_path(options.output);
+  if (options.keep_tied) command += " --keep-tied";
+  if (options.unsafe_fixes) command += " --unsafe-fixes";
+  if (checkpoint.advice.needs_output) command += " --output DIR";
+  // While a choice is open, the commands that are suggested bring their own --keep.
+  if (checkpoint.advice.holds_kept_file &&
+      std::none_of(checkpoint.findings.begin(), checkpoint.findings.end(), needs_choice))
+    command += " --keep " + shell_path(options.keep);
+  return command;
+}
+
+Strings Commands::compare(const ReportedFinding& finding) const {
+  if (finding.is_fixed() || !needs_choice(finding) || finding.choices.size() < 2 || !finding.are_choices_comparable)
+    return {};
+  const auto path_of = [&](const std::string& name) { return shell_path(join_path(checkpoint.location.folder, name)); };
+  return {fmt::format("ckpt-doctor diff {} {}", path_of(finding.choices[0]), path_of(finding.choices[1]))};
+}
+
+Strings Commands::choose(const ReportedFinding& finding) const {
+  Strings commands = finding.is_fixed() || !needs_choice(finding) ? Strings() : finding.choices;
+  for (std::string& command : commands) command = fix() + " --keep " + shell_path(command);
+  return commands;
+}
+
+Strings Commands::upload() const {
+  const Location& location = checkpoint.location;
+  const Changes& changes = checkpoint.changes;
+  if (location.path != location.folder && !options.output.empty()) return {};
+  const std::string folder =
+      changes.destination.empty() ? location.folder : join_path(changes.destination, location.below_root);
+  const std::string& place = location.in_repository;
+  // hf takes a folder with these characters for a glob.
+  const bool is_plain = folder.find_first_of("*?[") == std::string::npos;
+  Strings names = changes.removed;
+  for (std::string& name : names) name = escaped_for_glob(name);
+
+  // One command for each pattern: huggingface_hub 0.36 keeps only the last --delete, and later versions take no list.
+  Strings commands;
+  for (const std::string& pattern : folded_files(names)) {
+    const std::string upload = fmt::format("hf upload REPO {} {} --delete {}", is_plain ? shell_path(folder) : ".",
+                                           place.empty() ? "." : shell_path(place), shell_quote(pattern));
+    commands.push_back(is_plain ? upload : fmt::format("(cd {} && {})", shell_path(folder), upload));
+  }
+  return commands;
+}
+
+std::string assumption_of(const ReportedFix& fix) {
+  return fix.guess + (fix.is_safe_elsewhere ? "; with --output DIR this is safe" : "");
+}
+
+Strings folded_files(const Strings& names) {
+  Strings patterns;
+  for (std::string name : names) {
+    const auto parsed = parse_weight_name(name);
+    const std::size_t series = name.rfind("-of-");
+    if (parsed && parsed->shard_count > 1)
+      name = name.substr(0, name.rfind('-', series - 1)) + "-*" + name.substr(series);
+    if (!contains(patterns, name)) patterns.push_back(name);
+  }
+  return patterns;
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,126 @@
+#include "report/summary.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <map>
+
+#include "base/wording.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+std::string in_words(const std::vector<Aspect>& aspects) {
+  constexpr std::array words{
+      "files",         "layout",        "tensor shapes",       "quantization",       "values",
+      "tokenizer",     "chat template", "generation settings", "processor settings", "base model",
+      "training state"};
+  Strings names;
+  for (const Aspect aspect : aspects) names.emplace_back(words.at(static_cast<std::size_t>(aspect)));
+  return listing(names, names.size());
+}
+
+std::string tally(const CheckpointReport& checkpoint) {
+  Strings parts;
+  for (const Severity severity : {Severity::error, Severity::warning}) {
+    const auto count = std::count_if(
+        checkpoint.findings.begin(), checkpoint.findings.end(),
+        [&](const ReportedFinding& finding) { return finding.severity == severity && !finding.is_fixed(); });
+    if (count > 0) parts.push_back(count_of(static_cast<std::uint64_t>(count), name_of(severity)));
+  }
+  return listing(parts);
+}
+
+std::string healthy_sentence(const Coverage& coverage, const std::string& warnings) {
+  if (coverage.checked.empty())
+    return warnings.empty() ? "no fault found, but nothing was checked in full."
+                            : warnings + ", and nothing was checked in full.";
+  if (warnings.empty()) return fmt::format("no fault found in its {}.", in_words(coverage.checked));
+  return fmt::format("{}, and no error found in its {}.", warnings, in_words(coverage.checked));
+}
+
+}  // namespace
+
+bool any_open(const CheckpointReport& checkpoint, bool (*test)(const ReportedFinding&)) {
+  return std::any_of(checkpoint.findings.begin(), checkpoint.findings.end(), [&](const ReportedFinding& finding) {
+    return finding.severity != Severity::note && !finding.is_fixed() && test(finding);
+  });
+}
+
+Strings faulty_components(const CheckpointReport& checkpoint) {
+  const Verdict own = checkpoint.own_verdict() == Verdict::repaired ? Verdict::healthy : checkpoint.own_verdict();
+  Strings names;
+  for (const Component& component : checkpoint.components) {
+    if (component.verdict > own && component.verdict != Verdict::repaired) names.push_back(component.name);
+  }
+  return names;
+}
+
+std::string verdict_sentence(const CheckpointReport& checkpoint) {
+  if (const Strings faulty = faulty_components(checkpoint); !faulty.empty())
+    return fmt::format("{}, because of {}.", name_of(checkpoint.verdict()), listing(faulty));
+  const std::string open = tally(checkpoint);
+  const std::string rest = open.empty() ? "." : ", with " + open + ".";
+  switch (checkpoint.verdict()) {
+    case Verdict::healthy:
+      return healthy_sentence(checkpoint.coverage, open);
+    case Verdict::repaired:
+      return (checkpoint.changes.destination.empty() ? "repaired" : "repaired into " + checkpoint.changes.destination) +
+             rest;
+    case Verdict::repairable:
+      return open + (any_open(checkpoint, [](const ReportedFinding& finding) { return !finding.fix; })
+                         ? ", partly repairable."
+                         : ", repairable.");
+    case Verdict::needs_choice:
+      return open.empty() ? "the repair needs your choice." : open + ". The repair needs your choice.";
+    case Verdict::damaged:
+      break;
+  }
+  const bool withholds_fix = checkpoint.is_blocked && any_open(checkpoint, [](const ReportedFinding& finding) {
+                               return finding.fix.has_value();
+                             });
+  return "damaged" + rest +
+         (withholds_fix ? " No fix is applied while weights are lost, unreadable or ambiguous." : "");
+}
+
+Strings coverage_sentences(const CheckpointReport& checkpoint) {
+  const Coverage& coverage = checkpoint.coverage;
+  Strings sentences;
+  if (checkpoint.verdict() != Verdict::healthy && !coverage.checked.empty())
+    sentences.push_back("Checked: " + in_words(coverage.checked) + ".");
+  Strings reasons;
+  std::map<std::string, std::vector<Aspect>> by_reason;
+  for (const auto& [what, why] : coverage.unchecked) {
+    if (!by_reason.contains(why)) reasons.push_back(why);
+    by_reason[why].push_back(what);
+  }
+  for (std::string& reason : reasons) {
+    const std::vector<Aspect>& aspects = by_reason.at(reason);
+    // Any checkpoint has files that were checked, so "files" alone would say too much.
+    reason = fmt::format("{}{} ({})", aspects[0] == Aspect::files ? "some " : "", in_words(aspects), reason);
+  }
+  if (!reasons.empty()) sentences.push_back("Not checked: " + join(reasons, "; ") + ".");
+  return sentences;
+}
+
+std::string totals_sentence(const Report& report) {
+  std::map<Verdict, std::uint64_t> counts;
+  std::uint64_t partly = 0;
+  // Without --deep every checkpoint lacks its values, which would make the count say nothing.
+  const auto counts_as_gap = [&](const Unchecked& gap) { return gap.what != Aspect::values || report.options.deep; };
+  for (const CheckpointReport& checkpoint : report.checkpoints) {
+    ++counts[checkpoint.verdict()];
+    partly += std::any_of(checkpoint.coverage.unchecked.begin(), checkpoint.coverage.unchecked.end(), counts_as_gap)
+                  ? 1U
+                  : 0U;
+  }
+  Strings parts;
+  for (const auto& [verdict, count] : counts)
+    parts.push_back(
+        fmt::format("{} {}", count, verdict == Verdict::healthy ? "with no error found" : name_of(verdict)));
+  return fmt::format("{}: {}. {} fully checked{}, {} partly checked.",
+                     count_of(report.checkpoints.size(), "checkpoint"), join(parts, ", "),
+                     report.checkpoints.size() - partly, report.options.deep ? "" : " apart from values", partly);
+}
+
+}  // namespace ckpt_doctor

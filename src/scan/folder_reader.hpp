@@ -1,0 +1,47 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "base/reading.hpp"
+#include "model/checkpoint.hpp"
+
+namespace ckpt_doctor {
+
+// Opens and parses the files of one checkpoint, by names relative to it. No fault of a file is thrown: each becomes a
+// defect. Safe to use from several threads.
+class FolderReader {
+ public:
+  FolderReader(const Source& source, Checkpoint& checkpoint) : source_(source), checkpoint_(checkpoint) {}
+
+  [[nodiscard]] const Source& source() const { return source_; }
+
+  // These two note a failed call among the checkpoint's defects. What is no folder has an empty listing.
+  FileType type_of(const std::string& name);
+  Strings list(const std::string& subfolder);
+  // For a subfolder that need not belong to this checkpoint, and is reported on its own if it cannot be listed.
+  std::optional<Strings> try_to_list(const std::string& subfolder);
+  void note_defect(const std::string& name, Defect defect);
+
+  // A file of which nothing is read yet; it has a defect if it cannot be opened.
+  WeightFile open(const std::string& name);
+
+  WeightFile read_weights(const std::string& name);
+
+  // Those of the files that are pickles, or whose names promise one. Only their facts and defects are read.
+  std::vector<WeightFile> read_other_pickles(const Strings& names);
+
+  Lazy<JsonFile> open_json(const std::string& name);  // which is read on first use
+  Index read_index(const std::string& name);
+
+ private:
+  std::optional<WeightFile> read_other_pickle(const std::string& name);
+  [[nodiscard]] Strings list_or_throw(const std::string& subfolder) const;
+
+  const Source& source_;
+  Checkpoint& checkpoint_;
+  std::mutex mutex_;
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "scan/zero_ranks.hpp"
+
+// The arithmetic by which ZeRO splits parameters over ranks, run backwards. All throw FormatError unless the
+// partitions cover the parameters exactly.
+namespace ckpt_doctor::zero {
+
+using Ranks = std::vector<std::vector<Partition>>;  // by rank, then by group
+
+// Stages 1 and 2 flatten each group, pad it, and give every rank a share.
+std::vector<Tensor> join_groups(const std::vector<std::vector<NamedShape>>& groups, const Ranks& ranks);
+
+// Stage 3 pads and splits each parameter on its own.
+std::vector<Tensor> join_parameters(const std::vector<std::vector<NamedShape>>& groups, const Ranks& ranks);
+
+// A frozen parameter of stage 3, from each rank's fragment.
+Tensor join_fragments(const NamedShape& parameter, const std::vector<Partition>& fragments);
+
+}  // namespace ckpt_doctor::zero

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scan/folder_reader.hpp"
+
+// What matters in each of DeepSpeed's files. Adam's moments are never located, let alone read.
+namespace ckpt_doctor::zero {
+
+// A flat tensor of one rank. Its piece has no storage when it is empty.
+struct Partition {
+  DType dtype = DType::f32;
+  Piece run;
+};
+
+struct NamedShape {
+  std::string name;
+  Shape shape;
+};
+
+struct OptimizerFile {
+  WeightFile file;
+  std::int64_t stage = 0;
+  std::vector<std::uint64_t> partition_counts;
+  std::vector<Partition> masters;  // one for each group or sub-group
+};
+
+struct ModelFile {
+  WeightFile file;
+  std::string parallelism;                  // "tensor" or "pipeline", when more than data is split
+  std::vector<Partition> frozen_fragments;  // in the order of rank 0's `frozen`
+
+  // Only from rank 0.
+  std::vector<Tensor> module;
+  std::vector<std::vector<NamedShape>> groups;
+  std::vector<NamedShape> frozen;
+  Strings buffers;
+  std::map<std::string, std::string> owners;  // of each tied name
+};
+
+// A fault of the file ends up among its defects.
+OptimizerFile read_optimizer_file(FolderReader& reader, const std::string& name);
+ModelFile read_first_model_file(FolderReader& reader, const std::string& name);
+ModelFile read_later_model_file(FolderReader& reader, const std::string& name, const std::vector<NamedShape>& frozen);
+
+}  // namespace ckpt_doctor::zero

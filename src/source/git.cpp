@@ -1,0 +1,123 @@
+#include "source/git.hpp"
+
+#include <cerrno>
+#include <mutex>
+#include <set>
+
+#include "base/error.hpp"
+#include "loaders/name_tables.hpp"
+#include "source/git_index.hpp"
+#include "source/local_disk.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+constexpr std::uint64_t largest_outside_lfs = 10'000'000;  // the Hugging Face Hub refuses more
+
+class WorkTree : public LocalDisk {
+ public:
+  explicit WorkTree(const std::string& folder) : index_(folder) {}
+
+  [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override {
+    const GitIndex::Entry* entry = index_.find(path);
+    if (entry == nullptr || !entry->pointer) return LocalDisk::digest_of(path);
+    return KnownDigest{entry->pointer->sha256, "its Git LFS pointer", !entry->is_as_staged(link_status_of(path))};
+  }
+
+ protected:
+  [[nodiscard]] const GitIndex& index() const { return index_; }
+
+ private:
+  GitIndex index_;
+};
+
+class StagedSource final : public WorkTree {
+ public:
+  explicit StagedSource(const std::string& folder)
+      : WorkTree(folder), scope_(with_slash(resolved_path(folder))), deleted_(index().deleted_since_head()) {}
+
+  [[nodiscard]] Strings list(const std::string& folder) const override {
+    const std::string prefix = with_slash(resolved_path(folder));
+    if (!is_in_scope(prefix)) return list_folder(folder);
+    std::set<std::string> names;
+    for (auto entry = index().entries().lower_bound(prefix);
+         entry != index().entries().end() && entry->first.starts_with(prefix); ++entry) {
+      if (!entry->second.is_submodule)
+        names.insert(entry->first.substr(prefix.size(), entry->first.find('/', prefix.size()) - prefix.size()));
+    }
+    Strings sorted(names.begin(), names.end());
+    std::sort(sorted.begin(), sorted.end(), natural_less);
+    return sorted;
+  }
+
+  [[nodiscard]] FileStatus status(const std::string& path) const override {
+    const FileStatus own = link_status(path);
+    return own.type == FileType::link ? status_of(path) : own;
+  }
+
+  [[nodiscard]] FileStatus link_status(const std::string& path) const override {
+    if (is_one_of(base_name(path), {".", ".."}) || !is_in_scope(GitIndex::key_of(path))) return link_status_of(path);
+    if (const GitIndex::Entry* entry = index().find(path))
+      return {entry->is_link ? FileType::link : FileType::regular, entry->size};
+    const bool is_folder = link_status_of(path).type != FileType::link && !list(path).empty();
+    return is_folder ? FileStatus{FileType::folder} : FileStatus{.error = ENOENT};
+  }
+
+  [[nodiscard]] FilePtr open(const std::string& path) const override {
+    const GitIndex::Entry* entry = index().find(path);
+    if (entry == nullptr || entry->is_link || entry->is_as_staged(link_status_of(path))) return LocalDisk::open(path);
+    const std::lock_guard lock(git_mutex_);
+    return LocalDisk::open(index().content_of(*entry));
+  }
+
+  [[nodiscard]] std::optional<StagedFacts> staged_facts(const std::string& folder) const override {
+    StagedFacts facts;
+    const std::string own = resolved_path(folder);
+    for (const std::string& path : deleted_) {
+      const std::string_view name = base_name(path);
+      const bool is_model = name.ends_with(".safetensors") || name_tables().unread_format(name) ||
+                            (is_weight_file_name(name) && has(name, "model"));
+      if (parent_of(path) == own && is_model && !name_tables().is_training_state(name))
+        facts.removed_weights.emplace_back(name);
+    }
+    for (const std::string& name : list(folder)) {
+      const auto entry = index().entries().find(join_path(own, name));
+      if (entry != index().entries().end() && entry->second.blob_size > largest_outside_lfs)
+        facts.outside_lfs.push_back(name);
+    }
+    return facts;
+  }
+
+ private:
+  // git ignores the backup folder, and an interrupted repair must show all the same.
+  [[nodiscard]] bool is_in_scope(const std::string& absolute) const {
+    return absolute.starts_with(scope_) &&
+           !contains(split(std::string_view(absolute).substr(scope_.size()), '/'), ".cache");
+  }
+
+  std::string scope_;
+  Strings deleted_;
+  mutable std::mutex git_mutex_;
+};
+
+bool is_in_work_tree(const std::string& folder) {
+  for (std::string path = resolved_path(folder);; path = parent_of(path)) {
+    if (link_status_of(join_path(path, ".git")).exists()) return true;
+    if (path.size() <= 1) return false;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Source> staged_source(const std::string& folder) { return std::make_unique<StagedSource>(folder); }
+
+std::unique_ptr<Source> disk_with_lfs_digests(const std::string& folder) {
+  try {
+    if (is_in_work_tree(folder)) return std::make_unique<WorkTree>(folder);
+  } catch (const Error&) {
+    // git is not installed, or distrusts another user's repository: there are then no pointers to be had.
+  }
+  return std::make_unique<LocalDisk>();
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,104 @@
+#include "source/local_disk.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "source/local_file.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+using SystemStatus = struct stat;
+
+FileStatus translate_status(int result, const SystemStatus& found) {
+  FileStatus status;
+  if (result != 0) {
+    status.error = errno;
+    const bool is_absent = errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG;
+    status.type = is_absent ? FileType::absent : FileType::inaccessible;
+    return status;
+  }
+  status.type = FileType::special;
+  if (S_ISREG(found.st_mode)) status.type = FileType::regular;
+  if (S_ISDIR(found.st_mode)) status.type = FileType::folder;
+  if (S_ISLNK(found.st_mode)) status.type = FileType::link;
+#ifdef __APPLE__
+  const timespec& modified = found.st_mtimespec;
+#else
+  const timespec& modified = found.st_mtim;
+#endif
+  constexpr std::int64_t most_seconds = 9'000'000'000;  // so that nanoseconds fit
+  status.modified_ns =
+      std::clamp<std::int64_t>(modified.tv_sec, -most_seconds, most_seconds) * 1'000'000'000 + modified.tv_nsec;
+  status.size = static_cast<std::uint64_t>(found.st_size);
+  status.device = found.st_dev;
+  status.inode = found.st_ino;
+  status.mode = found.st_mode & 0777U;
+  return status;
+}
+
+}  // namespace
+
+std::string resolved_path(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path resolved =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  const std::string text = error ? path : resolved.string();
+  return text.size() > 1 && text.ends_with('/') ? text.substr(0, text.size() - 1) : text;
+}
+
+FileStatus status_of(const std::string& path) {
+  SystemStatus found{};
+  return translate_status(::stat(path.c_str(), &found), found);
+}
+
+FileStatus link_status_of(const std::string& path) {
+  SystemStatus found{};
+  return translate_status(::lstat(path.c_str(), &found), found);
+}
+
+FileStatus status_of_descriptor(int descriptor) {
+  SystemStatus found{};
+  return translate_status(::fstat(descriptor, &found), found);
+}
+
+Strings list_folder(const std::string& path) {
+  Strings names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) fail_to_read(path, error.value());
+  std::sort(names.begin(), names.end(), natural_less);
+  return names;
+}
+
+std::optional<std::string> link_target_of(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::read_symlink(path, error);
+  return error ? std::nullopt : std::optional(target.string());
+}
+
+bool is_writable(const std::string& folder) { return ::access(folder.c_str(), W_OK) == 0; }
+
+FilePtr LocalDisk::open(const std::string& path) const { return LocalFile::open(path); }
+
+std::optional<KnownDigest> LocalDisk::digest_of(const std::string& path) const {
+  const auto target = link_target(path);
+  if (!target || base_name(parent_of(*target)) != "blobs") return std::nullopt;
+  const std::string_view name = base_name(*target);
+  const bool is_digest = name.size() == 64 && name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  return is_digest ? std::optional(KnownDigest{std::string(name), "its name in the Hugging Face cache"}) : std::nullopt;
+}
+
+const Source& local_disk() {
+  static const LocalDisk disk;
+  return disk;
+}
+
+}  // namespace ckpt_doctor

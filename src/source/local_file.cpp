@@ -1,0 +1,136 @@
+#include "source/local_file.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <boost/interprocess/mapped_region.hpp>
+#include <cerrno>
+#include <mutex>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/interrupts.hpp"
+#include "source/local_disk.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+namespace interprocess = boost::interprocess;
+
+constexpr const char* shrank = "it shrank while it was being read; is a save or a download in progress?";
+
+// A low `ulimit -n` must leave room for the threads' own files and for a repair's outputs.
+std::size_t pool_size() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? std::clamp<rlim_t>(limit.rlim_cur / 4, 1, 48) : 1;
+}
+
+struct DescriptorPool {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<const Descriptor>> recent{pool_size()};
+  std::size_t next = 0;
+
+  void keep(std::shared_ptr<const Descriptor> descriptor) { recent.at(next++ % recent.size()) = std::move(descriptor); }
+};
+
+DescriptorPool& descriptor_pool() {
+  static DescriptorPool pool;
+  return pool;
+}
+
+std::shared_ptr<const Descriptor> open_for_reading(const std::string& path) {
+  // Opening a device can have effects, and opening a FIFO can block.
+  const FileStatus status = status_of(path);
+  if (status.error != 0) fail_to_read(path, status.error);
+  if (status.type != FileType::regular) throw ReadError(path, "it is not a regular file");
+  const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  if (number < 0) fail_to_read(path, errno);
+  return std::make_shared<const Descriptor>(number);
+}
+
+FileStatus status_of_open_file(const Descriptor& descriptor, const std::string& path) {
+  const FileStatus status = status_of_descriptor(descriptor.number());
+  if (status.error != 0) fail_to_read(path, status.error);
+  return status;
+}
+
+// Lets Boost map a descriptor that is already open, so the mapping is of the very file that was scanned.
+struct MappableDescriptor {
+  int number;
+  [[nodiscard]] interprocess::mapping_handle_t get_mapping_handle() const {
+    return interprocess::ipcdetail::mapping_handle_from_file_handle(number);
+  }
+};
+
+struct WatchedRegion {
+  WatchedRegion(const LocalFile& file, std::uint64_t offset, std::uint64_t count, FaultFlag fault)
+      : region(MappableDescriptor{file.descriptor()->number()}, interprocess::read_only,
+               static_cast<interprocess::offset_t>(offset), count),
+        watch(bytes(), std::move(fault)) {}
+
+  [[nodiscard]] std::string_view bytes() const {
+    return {static_cast<const char*>(region.get_address()), region.get_size()};
+  }
+
+  interprocess::mapped_region region;
+  MappingWatch watch;
+};
+
+}  // namespace
+
+FilePtr LocalFile::open(const std::string& path) {
+  const auto descriptor = open_for_reading(path);
+  auto file = std::make_shared<LocalFile>(path, status_of_open_file(*descriptor, path));
+  file->pooled_ = descriptor;
+  const std::lock_guard lock(descriptor_pool().mutex);
+  descriptor_pool().keep(descriptor);
+  return file;
+}
+
+std::shared_ptr<const Descriptor> LocalFile::descriptor() const {
+  const std::lock_guard lock(descriptor_pool().mutex);
+  if (auto pooled = pooled_.lock()) return pooled;
+  auto reopened = open_for_reading(path());
+  if (!status_of_open_file(*reopened, path()).is_same_file(status())) {
+    throw ReadError(path(), "it was replaced while it was being read; is a save in progress?");
+  }
+  pooled_ = reopened;
+  descriptor_pool().keep(reopened);
+  return reopened;
+}
+
+void LocalFile::read_ranges(std::span<const ReadRequest> requests) const {
+  const auto source = descriptor();
+  for (auto [offset, into] : requests) {
+    while (!into.empty()) {
+      const ssize_t count = ::pread(source->number(), into.data(), into.size(), static_cast<off_t>(offset));
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) throw ReadError(path(), count == 0 ? shrank : system_message(errno));
+      into = into.subspan(static_cast<std::size_t>(count));
+      offset += static_cast<std::uint64_t>(count);
+    }
+  }
+}
+
+void LocalFile::require_mappings_whole() const {
+  if (*fault_) throw ReadError(path(), "it shrank or its disk failed while it was being read; is a save in progress?");
+}
+
+Bytes LocalFile::map(std::uint64_t offset, std::uint64_t count) const {
+  if (offset > size() || count > size() - offset) throw ReadError(path(), shrank);
+  // Setting up and tearing down a mapping costs more than copying a few pages.
+  if (count <= 16384) return Bytes(peek(offset, count));
+  try {
+    auto mapped = std::make_shared<WatchedRegion>(*this, offset, count, fault_);
+    if (!mapped->watch.is_watched()) return Bytes(peek(offset, count));
+    // Without this advice a page fault reads megabytes of tensor data around the header.
+    mapped->region.advise(interprocess::mapped_region::advice_random);
+    mapped->region.advise(interprocess::mapped_region::advice_willneed);
+    return {mapped, mapped->bytes()};
+  } catch (const interprocess::interprocess_exception&) {
+    return Bytes(peek(offset, count));  // some network and FUSE file systems cannot map
+  }
+}
+
+}  // namespace ckpt_doctor

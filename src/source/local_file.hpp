@@ -1,0 +1,27 @@
+#pragma once
+
+#include "ckpt_doctor/source.hpp"
+#include "source/descriptor.hpp"
+#include "source/mapping_watch.hpp"
+
+namespace ckpt_doctor {
+
+// Headers are mapped; values are read into the caller's buffer, so that they never add to the process's memory.
+// Descriptors come from a small shared pool, so any number of files can be in use.
+class LocalFile final : public File {
+ public:
+  using File::File;
+  static FilePtr open(const std::string& path);
+
+  void read_ranges(std::span<const ReadRequest> requests) const override;
+  [[nodiscard]] Bytes map(std::uint64_t offset, std::uint64_t count) const override;
+  void require_mappings_whole() const override;
+
+  [[nodiscard]] std::shared_ptr<const Descriptor> descriptor() const;
+
+ private:
+  mutable std::weak_ptr<const Descriptor> pooled_;
+  FaultFlag fault_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,127 @@
+#include "fixtures/cases.hpp"
+#include "support/folder_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+using ::testing::Key;
+using ::testing::Pair;
+
+class CoverageTest : public FolderTest {
+ protected:
+  [[nodiscard]] nlohmann::json first_checkpoint(const Strings& flags) const {
+    return check(flags).json().at("checkpoints").at(0);
+  }
+  [[nodiscard]] Strings checked(const Strings& flags = {}) const { return first_checkpoint(flags).at("checked"); }
+
+  [[nodiscard]] std::map<std::string, std::string> unchecked(const Strings& flags = {}) const {
+    std::map<std::string, std::string> gaps;
+    const nlohmann::json checkpoint = first_checkpoint(flags);
+    for (const nlohmann::json& gap : checkpoint.at("unchecked")) gaps[gap.at("what")] = gap.at("why");
+    return gaps;
+  }
+
+  [[nodiscard]] std::string text() const { return run_tool({model}).out; }
+
+  void put_llama() const {
+    put_llama_config();
+    put("model.safetensors", safetensors_of(llama()));
+  }
+};
+
+TEST_F(CoverageTest, AKnownModelLacksOnlyItsValuesUntilDeep) {
+  put_llama();
+  EXPECT_THAT(checked(), ElementsAre("files", "layout", "architecture"));
+  EXPECT_THAT(unchecked(), ElementsAre(Pair("values", HasSubstr("--deep"))));
+  EXPECT_THAT(unchecked({"--deep"}), IsEmpty());
+  EXPECT_EQ(run_tool({model, "--deep"}).out,
+            model + ": no fault found in its files, layout, tensor shapes and values.\n");
+}
+
+TEST_F(CoverageTest, AUnetWithTwoTensorsIsNotCalledWhole) {
+  put("config.json", R"({"_class_name": "UNet2DConditionModel"})");
+  put("diffusion_pytorch_model.safetensors",
+      safetensors_of({{"conv_in.weight", Dice(0).floats({4, 4})}, {"conv_in.bias", Dice(1).floats({4})}}));
+  EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Pair("architecture", HasSubstr("UNet2DConditionModel"))));
+  EXPECT_THAT(text(),
+              AllOf(HasSubstr("Not checked: tensor shapes (there is no table for UNet2D"), Not(HasSubstr("healthy"))));
+}
+
+TEST_F(CoverageTest, RemoteCodeIsNamedEvenIfTheTensorsFitAKnownClass) {
+  for (const char* name : {"ToyForCausalLM", "LlamaForCausalLM"}) {
+    put_llama();
+    set_config(fmt::format(R"({{"architectures": ["{0}"], "auto_map": {{"AutoModelForCausalLM": "toy.{0}"}}}})", name));
+    const std::string why = fmt::format("{} is defined by the folder's own code", name);
+    EXPECT_THAT(unchecked(), Contains(Pair("architecture", why)));
+    EXPECT_THAT(text(), HasSubstr("Not checked: tensor shapes (" + why + ")"));
+  }
+}
+
+TEST_F(CoverageTest, NothingIsClaimedOfAGgufFile) {
+  put("model.gguf", "GGUF");
+  for (const std::string& path : {model, in_model("model.gguf")}) {
+    model = path;
+    EXPECT_THAT(checked({"--deep"}), IsEmpty());
+    EXPECT_THAT(unchecked({"--deep"}), AllOf(ElementsAre(Key("architecture"), Key("files"), Key("values")),
+                                             ::testing::Each(::testing::Pair(::testing::_, HasSubstr("GGUF")))));
+    EXPECT_THAT(text(), AllOf(HasSubstr("nothing was checked"), HasSubstr("does not read GGUF)")));
+  }
+}
+
+TEST_F(CoverageTest, AFileOfNoKnownFormatIsNotTakenForABrokenPickle) {
+  put("weights.xyz", std::string("\x01\x02\x03\x04", 4) + Dice(0).bytes(1000));
+  put("weights.pt", read_whole_file(in_model("weights.xyz")));
+  EXPECT_EQ(run_tool({in_model("weights.pt")}).status, 1);
+  model = in_model("weights.xyz");
+  EXPECT_EQ(outline(), "healthy note[unchecked-format]");
+}
+
+TEST_F(CoverageTest, ARuleThatDidNotRunLeavesAGap) {
+  put_llama();
+  EXPECT_THAT(unchecked({"--ignore", "missing-tensor"}), Contains(Pair("architecture", HasSubstr("turned off"))));
+  put("model.safetensors", safetensors_of(llama()).substr(0, 3000));
+  EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Key("architecture"), Key("values")));
+}
+
+TEST_F(CoverageTest, AVariantIsNotComparedThoughItsNeighbourIs) {
+  put_llama();
+  put("pytorch_model.bin", torch_file_of(llama()));
+  EXPECT_THAT(checked(), Contains("architecture"));
+  put("model.fp16.safetensors", safetensors_of(llama()));
+  EXPECT_THAT(unchecked(), Contains(Pair("architecture", HasSubstr("model.fp16.safetensors"))));
+}
+
+TEST_F(CoverageTest, EachPartOfAFolderIsListed) {
+  for (const auto& [fixture, aspect] :
+       {std::pair("adapter", "base"), std::pair("quantized-gptq", "quantization"),
+        std::pair("trainer-checkpoint", "training-state"), std::pair("padded-vocabulary", "tokenizer"),
+        std::pair("sharded", "generation"), std::pair("pipeline", "architecture")}) {
+    model = workspace.copy(join_path("healthy", fixture), fixture);
+    EXPECT_THAT(unchecked(), Contains(Key(aspect))) << fixture;
+  }
+  model = workspace.path("model");
+  put_llama();
+  put("tokenizer_config.json", R"({"chat_template": "{{ messages }}"})");
+  put("preprocessor_config.json", "{}");
+  EXPECT_THAT(unchecked(), AllOf(Contains(Key("chat-template")), Contains(Key("processor"))));
+}
+
+TEST_F(CoverageTest, TheSummaryCountsPartlyCheckedFoldersApart) {
+  put("other/model.gguf", "GGUF");
+  const std::string run = std::exchange(model, in_model("llama"));
+  put_llama();
+  EXPECT_THAT(run_tool({run}).out, HasSubstr("1 fully checked apart from values, 1 partly checked."));
+  EXPECT_THAT(run_tool({run, "--deep"}).out, HasSubstr("1 fully checked, 1 partly checked."));
+}
+
+TEST_F(CoverageTest, ALostLayerIsNamedAsOne) {
+  StateDict tensors = llama();
+  std::erase_if(tensors, [](const auto& tensor) { return has(tensor.first, ".layers.1."); });
+  put_llama_config();
+  put("model.safetensors", safetensors_of(tensors));
+  EXPECT_THAT(text(), HasSubstr("\n  all of layer 1 in model.layers\n"));
+}
+
+}  // namespace
+
+}  // namespace ckpt_doctor::testing
