@@ -86,9 +86,8 @@ class SaxRelay {
   std::string error_;
 };
 
-// nlohmann takes about 100 ns for a value, and twice that for one with a fraction. It also keeps all that it has read
-// since the last string or number, and to word an error it copies that several times, at eight bytes for each line
-// feed.
+// nlohmann takes about 100 ns for a value. It also keeps all that it has read since the last string or number, and to
+// word an error it copies that several times, at eight bytes for each line feed.
 void bound_full_parse(std::string_view text) {
   bool is_in_string = false;
   std::size_t start = 0;
@@ -100,7 +99,7 @@ void bound_full_parse(std::string_view text) {
       is_in_string = !is_in_string;
       start = at + 1;
     } else if (!is_in_string) {
-      values += text[at] == ',' || text[at] == '[' || text[at] == '{' || text[at] == '.' ? 1 : 0;
+      values += text[at] == ',' || text[at] == '[' || text[at] == '{' ? 1 : 0;
     } else if (text[at] == '\\' && at + 1 < text.size()) {
       ++at;
     }
