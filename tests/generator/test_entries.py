@@ -42,7 +42,7 @@ class Entries(unittest.TestCase):
         self.assertEqual(table.outdated_classes(TABLE, [changed]), ["LlamaForCausalLM"])
 
     def test_shapes_and_conditions_are_expressions_of_the_config(self):
-        self.assertIn("tensor\tlm_head.weight\t[vocab_size hidden_size]", all_rows(self.llama))
+        self.assertIn("tensor\tweight\t[vocab_size hidden_size]", all_rows(self.llama))
         self.assertIn("within\t(for num_hidden_layers) (when attention_bias)\t$0", all_rows(self.llama))
         self.assertEqual(self.llama.remarks, [])
 
@@ -59,7 +59,7 @@ class Entries(unittest.TestCase):
         with mock.patch.object(reference, "build", build_with_surprises):
             rows = all_rows(entry.make_entry("LlamaForCausalLM", "llama"))
         self.assertIn("accept\tmodel.surprise", rows)
-        self.assertIn("tensor\tnorm.weight\t[?]", rows)
+        self.assertIn("tensor\tweight\t?", set(rows) - set(all_rows(self.llama)))
 
     def test_a_class_that_cannot_be_built_is_unknown(self):
         with mock.patch.object(reference, "build", side_effect=MemoryError):
