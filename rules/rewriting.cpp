@@ -6,6 +6,7 @@
 
 #include "engine/affected_loaders.hpp"
 #include "engine/audits.hpp"
+#include "formats/json.hpp"
 #include "loaders/unpicklers.hpp"
 #include "model/file_names.hpp"
 
@@ -54,8 +55,27 @@ std::string guess_behind(const Context& context, const WeightSet& set, bool chan
       checkpoint.training.optimizer_names[0]);
 }
 
+// Without a dtype in the config, transformers loads all weights in that of the first one. A pickle has the model's
+// order and safetensors has another, so the config must say which dtype that was.
+void pin_dtype(const Context& context, const WeightSet& set, Fix& fix) {
+  const Json& config = context.checkpoint.config();
+  if (!set.is_pickle() || set.library != Library::transformers ||
+      !context.checkpoint.describes(Library::transformers) || json::find(config, "/dtype") != nullptr ||
+      json::find(config, "/torch_dtype") != nullptr)
+    return;
+  std::vector<DType> dtypes;
+  for (const Tensor* tensor : set.tensors()) {
+    if (is_plain_float(tensor->dtype) && !contains(dtypes, tensor->dtype)) dtypes.push_back(tensor->dtype);
+  }
+  if (dtypes.size() < 2) return;
+  const std::string_view name = info(dtypes[0]).torch_name;
+  fix.summary += fmt::format(", and note in config.json that it loads as {}", name);
+  fix.edits.emplace_back(edit::SetJson{config_name(), "/torch_dtype", json::quote(name)});
+}
+
 std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix, bool changes_names) {
   if (!can_be_rewritten(context, set)) return std::nullopt;
+  pin_dtype(context, set, fix);
   fix.guess = guess_behind(context, set, changes_names);
   fix.is_safe_elsewhere = !fix.guess.empty();
   for (const WeightFile& file : set.files) {

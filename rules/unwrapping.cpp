@@ -62,14 +62,21 @@ UnwrappedNames guess_unwrapped(const Context& context, const WeightSet& set, con
 
 }  // namespace
 
+Version deciding_version(const Context& context, const WeightSet& set) {
+  return is_decided(audit_of(context, set)) ? writer_version(context) : other_version(context);
+}
+
 UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
   const Strings names = names_of(context.tensors(set).all());
-  if (!is_decided(audit_of(context, set))) return guess_unwrapped(context, set, names);
+  const Version version = deciding_version(context, set);
+  const Audit& audit = audit_of(context, set, version);
+  if (!is_decided(audit) || (version != writer_version(context) && audit.matched > 0))
+    return guess_unwrapped(context, set, names);
 
   UnwrappedNames best{names};
-  std::size_t most = audit_of(context, set).matched;
+  std::size_t most = audit.matched;
   const auto consider = [&](const Strings& spelling) {
-    const std::size_t taken = spelling == best.names ? most : audit_renamed(context, set, spelling).matched;
+    const std::size_t taken = spelling == best.names ? most : audit_renamed(context, set, spelling, version).matched;
     if (taken > most) best = {spelling};
     most = std::max(most, taken);
     return taken;
@@ -79,8 +86,7 @@ UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
     consider(bare = each_without_wrappers(names, how));
 
   std::string chosen;
-  const Strings starts =
-      audit_of(context, set).missing.empty() || start_doubled(bare) ? Strings() : common_starts(bare);
+  const Strings starts = audit.missing.empty() || start_doubled(bare) ? Strings() : common_starts(bare);
   for (const std::string& start : starts) {
     const std::size_t before = most;
     const Strings inner = without_start(bare, start);

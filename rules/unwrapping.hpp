@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/context.hpp"
+#include "engine/audits.hpp"
 
 namespace ckpt_doctor::rules {
 
@@ -15,5 +15,8 @@ UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set);
 
 // Whether a set has every tensor of its architecture in the right shape, as it is or under those names.
 bool fits_once_unwrapped(const Context& context, const WeightSet& set);
+
+// The version that wrote the config, unless only the other one's table has the class.
+Version deciding_version(const Context& context, const WeightSet& set);
 
 }  // namespace ckpt_doctor::rules

@@ -27,12 +27,27 @@ std::string with_one_prefix(std::string name) {
   return name;
 }
 
+// Each other kind of adapter has names of its own, so only what no kind has is known to be wrong.
+void check_other_kind(const WeightSet& adapter, const Strings& names, const std::string& kind, Findings& findings) {
+  findings.unchecked(Aspect::layout, fmt::format("{} tensor names are only searched for wrappers", kind));
+  Strings wrapped;
+  std::copy_if(names.begin(), names.end(), std::back_inserter(wrapped), [](const std::string& name) {
+    return name.starts_with("module.") || without_wrappers(name, Unwrapping::certain) != name;
+  });
+  if (wrapped.empty()) return;
+  Finding& finding = findings.add(Severity::error, adapter.name(), "{}: a training wrapper left its mark in {}",
+                                  adapter.name(), count_of(wrapped.size(), "name"));
+  finding.details = {"stored: " + wrapped[0]};
+  finding.tensors = std::move(wrapped);
+  finding.help = "load the state dict into the wrapped model, unwrap it, and call save_pretrained";
+}
+
 void check(const Context& context, const WeightSet& adapter, Findings& findings) {
   const Strings before = names_of(context.tensors(adapter).all());
-  // Prompt tuning and its kin have names of their own.
-  if (std::none_of(before.begin(), before.end(), is_lora_tensor)) return;
   const Json& adapter_config = context.checkpoint.adapter_config();
-  if (json::find_string(adapter_config, "/peft_type").value_or("LORA") != "LORA") return;
+  if (const std::string kind = json::find_string(adapter_config, "/peft_type").value_or("LORA"); kind != "LORA")
+    return check_other_kind(adapter, before, kind, findings);
+  if (std::none_of(before.begin(), before.end(), is_lora_tensor)) return;
   Strings after;
   for (const std::string& name : before) {
     after.push_back(saved_adapter_name(name));
@@ -65,7 +80,11 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
                    adapter.name(), may_be_right ? "may" : "does", count_of(wrong.size(), "tensor"));
   finding.tensors = wrong;
   finding.details = {"stored: " + wrong[0], "wanted: " + wanted[0]};
-  if (const auto rename = rename_to(context, adapter, after)) {
+  const auto is_saved_module = [](const std::string& name) { return has(name, ".modules_to_save."); };
+  if (json::find_flag(adapter_config, "/ensure_weight_tying") == true &&
+      std::any_of(wrong.begin(), wrong.end(), is_saved_module)) {
+    finding.help = "PEFT also wants the tied head, which only it can name: load the state dict there, and save again";
+  } else if (const auto rename = rename_to(context, adapter, after)) {
     finding.fix = renaming(context, adapter, "rename them", {*rename});
     if (finding.fix && second == SecondPrefix::doubtful)
       finding.fix->assume("PEFT wrapped the model twice, and the model has no part of its own named `base_model`");
@@ -83,7 +102,9 @@ Rule rule() {
       .summary = "An adapter's tensor names are not the ones PEFT looks for.",
       .explanation =
           "PEFT expects `base_model.model.` once at the start of each name, and no adapter name such as "
-          "`.default.` in it. Otherwise it warns, loads nothing, and the adapter has no effect.",
+          "`.default.` in it. Otherwise it warns, loads nothing, and the adapter has no effect. PEFT 0.22 puts up with "
+          "`.default.`, which 0.18 does not. Adapters other than LoRA are only searched for the names of training "
+          "wrappers.",
       .cause =
           "The raw state dict was saved, or the model was wrapped by PEFT twice, or by torch.compile. Call "
           "`save_pretrained` on the PEFT model.",

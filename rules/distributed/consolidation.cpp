@@ -1,5 +1,7 @@
 #include "rules/distributed/consolidation.hpp"
 
+#include <array>
+
 #include "engine/audits.hpp"
 #include "formats/json.hpp"
 #include "loaders/name_tables.hpp"
@@ -11,9 +13,22 @@
 namespace ckpt_doctor::rules {
 namespace {
 
+constexpr std::array dtype_pointers{"/dtype", "/torch_dtype", "/text_config/dtype", "/text_config/torch_dtype"};
+
+// transformers 5 casts the weights to the config's dtype, which would undo --dtype.
+void declare_dtype(const Context& context, DType dtype, Fix& fix) {
+  const std::string name(info(dtype).torch_name);
+  const std::size_t before = fix.edits.size();
+  for (const char* pointer : dtype_pointers) {
+    if (json::find_string(context.checkpoint.config(), pointer).value_or(name) != name)
+      fix.edits.emplace_back(edit::SetJson{config_name(), pointer, json::quote(name)});
+  }
+  if (fix.edits.size() > before) fix.summary += ", and set the dtype in config.json";
+}
+
 std::optional<DType> consolidated_dtype(const Context& context, const Distribution& distribution, Library library) {
   if (context.settings.dtype) return context.settings.dtype;
-  for (const char* pointer : {"/dtype", "/torch_dtype", "/text_config/dtype", "/text_config/torch_dtype"}) {
+  for (const char* pointer : dtype_pointers) {
     const auto dtype =
         dtype_of_torch_name(last_segment(json::find_string(context.checkpoint.config(), pointer).value_or("")));
     if (dtype && can_cast(*dtype) && library != Library::peft) return dtype;
@@ -110,6 +125,9 @@ void offer_consolidation(const Context& context, const WeightSet& distributed, F
   fix.summary = fmt::format("consolidate {} into {}{}safetensors, leaving the rank files as they are",
                             distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
                             dtype ? " " : "");
+
+  if (context.settings.dtype && distributed.library == Library::transformers)
+    declare_dtype(context, *context.settings.dtype, fix);
 
   if (distribution.lacks_masters)
     finding.details.emplace_back(

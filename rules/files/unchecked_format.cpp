@@ -25,6 +25,10 @@ void check(const Context& context, Findings& findings) {
     findings.add(Severity::note, config_name(Library::peft),
                  "adapter_config.json is not PEFT's, so the weights were not compared with it");
   }
+  for (const std::string& name : checkpoint.training.names) {
+    if (name_tables().further_models.match(name))
+      record_gap(checkpoint, name + " is another model; name it to have it checked", findings);
+  }
   Strings pickles;
   for (const WeightFile& file : checkpoint.other_pickles) {
     if (file.defects.empty() && !has(file.name, "/") && !checkpoint.unread_files.contains(file.name) &&

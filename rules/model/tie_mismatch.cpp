@@ -112,12 +112,23 @@ void report_difference(const Context& context, const WeightSet& model, const arc
     return;
   }
   finding.fix = Fix{"set tie_word_embeddings to false", edits};
-  std::vector<Edit> copies = storing(context, model, untied_by(context, model, tie, edits));
-  if (copies.empty()) return;
-  const std::string summary =
-      fmt::format("{}, and store {} that it ties too", finding.fix->summary, count_of(copies.size(), "other name"));
-  copies.insert(copies.end(), edits.begin(), edits.end());
-  finding.fix = rewriting(context, model, summary, std::move(copies));
+  if (std::vector<Edit> copies = storing(context, model, untied_by(context, model, tie, edits)); !copies.empty()) {
+    const std::string summary =
+        fmt::format("{}, and store {} that it ties too", finding.fix->summary, count_of(copies.size(), "other name"));
+    copies.insert(copies.end(), edits.begin(), edits.end());
+    finding.fix = rewriting(context, model, summary, std::move(copies));
+  }
+  const Json& config = context.checkpoint.config();
+  const bool flag_scales = contains(name_tables().scale_output_when_tied, json::find_string(config, "/model_type")) &&
+                           json::find_flag(config, "/scale_decoder_outputs") != false;
+  if (finding.fix && flag_scales)
+    finding.fix->assume("it was trained with the flag off; in this class the flag also scales the logits down");
+}
+
+// A repair that writes the weights again must not rest on samples.
+bool tied_pair_differs(const Context& context, const WeightSet& model, const Tensor& source, const Tensor& alias) {
+  if (context.settings.deep) return differ_anywhere(context, {{&source, &alias}})[0];
+  return samples_differ(source, alias) || (model.is_converted && values_differ({{&source, &alias}})[0]);
 }
 
 // The head is not stored, and only one version of transformers would tie it.
@@ -188,9 +199,7 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
       if (!contains(restored, tie.source)) report_lone_alias(context, model, tie, findings);
       restored.push_back(tie.source);
     } else if (source->shape == alias->shape && is_plain_float(source->dtype) &&
-               compared.emplace(source, alias).second &&
-               (context.settings.deep ? differ_anywhere(context, {{source, alias}})[0]
-                                      : samples_differ(*source, *alias))) {
+               compared.emplace(source, alias).second && tied_pair_differs(context, model, *source, *alias)) {
       report_difference(context, model, tie, *source, findings);
     }
   }
@@ -214,7 +223,8 @@ Rule rule() {
           "config.",
       .repair =
           "A lone head is renamed to the embedding. When both differ, the flag is cleared, and any other name that it "
-          "ties is stored; a model whose layers share tensors through that flag, as Zamba's do, is left alone. Nested "
+          "ties is stored; a model whose layers share tensors through that flag, as Zamba's do, is left alone. For T5 "
+          "and its kin that is unsafe, because the flag also scales their logits. Nested "
           "flags that disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head "
           "is stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},

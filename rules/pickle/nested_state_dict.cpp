@@ -36,7 +36,7 @@ Rule rule() {
           "model with `save_pretrained`, and the rest under another name.",
       .repair =
           "The weights are written as safetensors; the rest stays in the original. This is unsafe when the "
-          "dictionary also holds optimizer state or a second set of weights.",
+          "dictionary also holds optimizer state or a second state dict.",
       .messages = {"Unexpected key(s) in state_dict:*\"state_dict\"", "were not used when initializing*'state_dict'"},
       .check = check,
   };

@@ -63,7 +63,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
 void check(const Context& context, const WeightSet& set, Findings& findings) {
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
   if (set.library == Library::peft || tensors.empty()) return;
-  const Audit& audit = audit_of(context, set);
+  const Audit& audit = audit_of(context, set, deciding_version(context, set));
   const bool is_suspect = is_decided(audit) ? !audit.unexpected.empty()
                                             : std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
                                                 return may_be_wrapped(tensor->name);

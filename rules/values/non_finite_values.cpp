@@ -35,7 +35,8 @@ void check(const Context& context, const WeightSet& set, const WeightFile& file,
                                            position_of(tensor, found.first_non_finite)));
   }
   if (finding == nullptr) return;
-  finding->message = fmt::format("{} holds {} NaN and {} infinite values, in {}", file.name, with_commas(nans),
+  finding->message = fmt::format("{} holds {} NaN and {} infinite values, in {}",
+                                 set.distribution ? "the consolidated model" : file.name, with_commas(nans),
                                  with_commas(infinities), count_of(finding->tensors.size(), "tensor"));
 }
 

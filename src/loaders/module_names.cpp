@@ -71,6 +71,7 @@ std::string saved_adapter_name(std::string_view name) {
       continue;
     }
     kept.emplace_back(segments[i]);
+    if (segments[i] == "trainable_tokens_delta") break;  // only an adapter's name can follow
     if (!is_lora_segment(segments[i])) continue;
     const bool has_parameter = is_one_of(segments[i], {"lora_A", "lora_B"});
     if (i + 1 < segments.size() && !is_one_of(segments[i + 1], {"weight", "bias"}))

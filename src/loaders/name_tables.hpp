@@ -30,7 +30,9 @@ struct NameTables {
   Globs sine_tables;
   Globs used_only_in_training;
   Globs pretraining_parts;  // that published checkpoints keep, though the class in their config has no use for them
-  Strings layer_kinds;      // as `layer_types` names them, one to a layer
+  Strings scale_output_when_tied;                    // model types in which tie_word_embeddings also scales the logits
+  Globs further_models;                              // accelerate's files for each model after the first
+  Strings layer_kinds;                               // as `layer_types` names them, one to a layer
   std::map<std::string, std::string> adapter_types;  // by peft_type, how the names of its own attributes begin
 
   [[nodiscard]] bool is_training_state(std::string_view file) const;

@@ -176,5 +176,75 @@ TEST_F(Evidence, WrappedShardsCanBeKeptOverAnOlderSingleFile) {
   EXPECT_EQ(load_saved(model), llama());
 }
 
+TEST_F(Evidence, AConversionKeepsTheDtypeThatTheFirstTensorGaveTheModel) {
+  put_llama_config();
+  set_config(R"({"dtype": null})");
+  StateDict tensors = llama();
+  Array& head = tensors.at("lm_head.weight");  // the first in the pickle
+  head = {DType::f64, head.shape, std::string(product(head.shape) * 8, '\x3f')};
+  put("pytorch_model.bin", torch_file_of(tensors));
+  expect_repair();
+  EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("torch_dtype"), "float64");
+}
+
+TEST_F(Evidence, AConversionComparesATiedHeadInFull) {
+  put_llama_config();
+  set_config(R"({"tie_word_embeddings": true, "vocab_size": 30000})");
+  StateDict tensors = llama();
+  Array& embedding = tensors.at("model.embed_tokens.weight");
+  embedding = Dice(0).floats({30000, embedding.shape[1]});
+  tensors["lm_head.weight"] = embedding;
+  tensors["lm_head.weight"].bytes[embedding.bytes.size() / 28 * 4] ^= 1;
+  put("pytorch_model.bin", torch_file_of(tensors));
+  expect_repair();
+  EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("tie_word_embeddings"), false);
+}
+
+TEST_F(Evidence, TrainableTokensLoseTheAdapterNameToo) {
+  put_adapter("base_model.model.model.layers.0.", "");
+  const std::string delta = "base_model.model.model.embed_tokens.token_adapter.trainable_tokens_delta";
+  put("adapter_model.safetensors", safetensors_of(merged(adapter_at("base_model.model.model.layers.0."),
+                                                         {{delta + ".default", Dice(0).floats({2, 4})}})));
+  expect_repair();
+  EXPECT_TRUE(load_saved(model, "adapter_model").contains(delta));
+}
+
+TEST_F(Evidence, ARawAdapterWithTiedSavedModulesIsLeftAlone) {
+  put_adapter("base_model.model.model.layers.0.", R"(, "ensure_weight_tying": true)");
+  put("adapter_model.safetensors",
+      safetensors_of(
+          merged(adapter_at("base_model.model.model.layers.0."),
+                 {{"base_model.model.model.embed_tokens.modules_to_save.default.weight", Dice(0).floats({2, 4})}})));
+  expect_refusal();
+}
+
+TEST_F(Evidence, AWrapperInAnotherKindOfAdapterIsReportedWithoutAFix) {
+  put("adapter_config.json", R"({"peft_type": "IA3"})");
+  put("adapter_model.safetensors", safetensors_of({{"_orig_mod.base_model.model.k.ia3_l", Dice(0).floats({4, 1})}}));
+  EXPECT_EQ(outline(), "damaged error[adapter-keys]");
+  EXPECT_THAT(check().out, HasSubstr("IA3 tensor names are only searched for wrappers"));
+}
+
+TEST_F(Evidence, ASecondModelOfAccelerateIsNamedAsUnchecked) {
+  start_from("healthy/sharded");
+  put("model_1.safetensors", "cut");
+  EXPECT_THAT(check({"--deep"}).out, HasSubstr("model_1.safetensors is another model"));
+}
+
+TEST_F(Evidence, AChosenDtypeReachesTheConfigThatWouldOverruleIt) {
+  start_from("distributed/zero2-3rank-frozen-tied");
+  set_config(R"({"dtype": "bfloat16"})");
+  expect_repair({"--dtype", "float32"});
+  EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("dtype"), "float32");
+}
+
+TEST_F(Evidence, AClassThatOnlyTheOtherVersionKnowsIsUnwrappedByItsTable) {
+  put("config.json", R"({"architectures": ["EncoderDecoderModel"], "model_type": "encoder-decoder",
+    "encoder": {"model_type": "bert"}, "decoder": {"model_type": "bert", "is_decoder": true}})");
+  const StateDict bias{{"encoder.embeddings.LayerNorm.bias", Dice(0).floats({768})}};
+  put("model.safetensors", safetensors_of(prefixed("model.", bias)));
+  EXPECT_THAT(check().rules(), Contains("wrapper-prefix"));
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
