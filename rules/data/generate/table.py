@@ -31,12 +31,12 @@ def classes_by_type() -> dict[str, list[str]]:
     return classes
 
 
-def _read(path: Path) -> Records:
+def read_records(path: Path) -> Records:
     records = re.split(r"\n(?!\t)", path.read_text().strip()) if path.exists() else []
     return {header: rows for header, *rows in (record.split("\n\t") for record in records)}
 
 
-def _write(path: Path, records: Records) -> None:
+def write_records(path: Path, records: Records) -> None:
     path.write_text("".join("\n\t".join([header, *records[header]]) + "\n" for header in sorted(records)))
 
 
@@ -82,13 +82,13 @@ def _auto_rows(model_type: str, auto_classes: set[str]) -> list[str]:
 
 def outdated_classes(path: Path, entries: list[Entry]) -> list[str]:
     """Shared records are named by their content, so equal rows mean equal entries."""
-    records = _read(path)
+    records = read_records(path)
     return [entry.name for entry in entries if records.get(f"class {entry.name}") != entry.rows]
 
 
 def write_table(path: Path, entries: list[Entry]) -> None:
     """Replaces one version's file, and keeps in the shared file what any version refers to."""
-    shared = _read(path.with_name(SHARED_FILE))
+    shared = read_records(path.with_name(SHARED_FILE))
     for entry in entries:
         shared |= entry.shared
     records: Records = {f"class {entry.name}": entry.rows for entry in entries}
@@ -109,6 +109,8 @@ def write_table(path: Path, entries: list[Entry]) -> None:
         members = [name for name in classes.get(model_type, []) if name in defaults]
         tied = next((defaults[name] for name in members if defaults[name] is not None), None)
         records[f"type {model_type}"] = [row(config, " ".join(members), "" if tied is None else str(tied).lower())]
-    _write(path, records)
-    in_use = [text for file in path.parent.glob("transformers*.txt") for rows in _read(file).values() for text in rows]
-    _write(path.with_name(SHARED_FILE), _reachable(in_use, shared | encoder.shared))
+    write_records(path, records)
+    in_use = [
+        text for file in path.parent.glob("transformers*.txt") for rows in read_records(file).values() for text in rows
+    ]
+    write_records(path.with_name(SHARED_FILE), _reachable(in_use, shared | encoder.shared))
