@@ -51,6 +51,14 @@
   RULE(unexpected_tensor)         \
   RULE(tokenizer_mismatch)        \
   RULE(unknown_architecture)      \
+  RULE(tokenizer_config)          \
+  RULE(token_id_mismatch)         \
+  RULE(generation_config)         \
+  RULE(stop_token)                \
+  RULE(chat_template)             \
+  RULE(processor_config)          \
+  RULE(missing_file)              \
+  RULE(model_card)                \
   RULE(checksum_mismatch)         \
   RULE(cast_overflow)             \
   RULE(non_finite_values)         \

@@ -48,6 +48,8 @@ struct Problem {
   bool are_choices_comparable = true;  // they name the same tensors, so `diff` helps to choose
   // Weights are lost, unreadable or ambiguous: while this stands, nothing in the checkpoint is changed.
   bool blocks_repair = false;
+  int fails_in =
+      0;  // the major version of transformers that it is about, if that neither wrote the folder nor is a target
 };
 
 struct ReportedFix {

@@ -4,6 +4,8 @@ namespace ckpt_doctor::rules::config_mismatch {
 namespace {
 
 void check(const Context& context, const WeightSet& model, Findings& findings) {
+  check_model_type(context, findings);
+  check_fields(context, findings);
   check_size(context, model, findings);
   check_class_name(context, model, findings);
   check_quantization(context, model, findings);
@@ -17,21 +19,25 @@ Rule rule() {
   return {
       .name = "config-mismatch",
       .stage = Stage::model,
-      .summary = "config.json says something that is not true of the weights, or that a loader misreads.",
+      .summary = "config.json says something that is not true of the weights, or that a loader refuses or misreads.",
       .explanation =
-          "It names a wrapper's class, which vLLM, llama.cpp and mergekit refuse; or it has a "
-          "`quantization_config` over plain float weights; or its `layer_types` has another length than there are "
-          "layers; or it describes millions of tensors; or it keeps its RoPE settings only in `rope_parameters`, which "
-          "transformers 4 silently "
-          "ignores.",
+          "transformers refuses an absent or misspelt `model_type`, an unknown dtype or activation, a number in "
+          "quotes, "
+          "an empty `quantization_config`, and a `layer_types` of another length than there are layers. Version 5 also "
+          "checks the type of every field. Version 4 silently ignores `rope_parameters` and other fields that 5 has "
+          "renamed. vLLM, llama.cpp and mergekit refuse a wrapper's class in `architectures`. The rule also finds a "
+          "`quantization_config` over plain float weights, and a config that describes millions of tensors.",
       .cause =
-          "The config was saved from a wrapped model, or kept from the quantized base after a merge, or edited "
-          "for another layer count, or written by transformers 5 for use with transformers 4.",
+          "The config was edited by hand, saved from a wrapped model, kept from the quantized base after a merge, or "
+          "written by transformers 5 for use with transformers 4.",
       .repair =
-          "The class name is corrected, the stale `quantization_config` removed, and the RoPE settings repeated "
-          "under their older names. The rest of the file stays as it was.",
+          "A value with one reading is spelled as transformers wants it, a stale `quantization_config` is removed, and "
+          "renamed fields are repeated under their older names. The rest of the file stays as it was.",
       .messages = {"Model architectures*are not supported", "must be equal to the number of layer types",
-                   "Supplied state dict for*does not contain `bitsandbytes__"},
+                   "Supplied state dict for*does not contain `bitsandbytes__", "Should have a `model_type` key",
+                   "module 'torch' has no attribute", "Validation error for field", "has no `quant_method` attribute",
+                   "'NoneType' object has no attribute 'to_dict'", "function*not found in ACT2FN", "ACT2FN[*KeyError",
+                   "activations.py*KeyError"},
       .check = on_model(check),
   };
 }

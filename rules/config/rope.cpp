@@ -4,7 +4,7 @@
 #include "engine/audits.hpp"
 #include "formats/json.hpp"
 #include "rules/config/checks.hpp"
-#include "rules/model/versions.hpp"
+#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {
 namespace {
@@ -128,13 +128,13 @@ void check_rope(const Context& context, Findings& findings) {
       findings.add(severity_under(context, Version::transformers4), config_name(),
                    "transformers 4 ignores rope_parameters, and silently uses its default RoPE settings");
   finding.blocks_repair = false;
+  note_version(context, Version::transformers4, finding);
   if (!obstacle.empty()) {
     finding.details.push_back(fmt::format("No config would give it these settings: {}.", obstacle));
     return;
   }
   fix.summary = "repeat them as " + listing(names);
   finding.fix = std::move(fix);
-  if (finding.severity == Severity::note) finding.help = "pass --target transformers4 to have this repaired";
 }
 
 }  // namespace ckpt_doctor::rules::config_mismatch

@@ -1,7 +1,7 @@
 # Compiles the tables of this folder into the binary, and sets EMBEDDED_TABLES_SOURCE to the file that holds them.
 # The assembler's .incbin is used because compilers are slow on string literals of several megabytes.
 file(GLOB tables CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_LIST_DIR}" "${CMAKE_CURRENT_LIST_DIR}/*.json"
-     "${CMAKE_CURRENT_LIST_DIR}/architectures/*.txt")
+     "${CMAKE_CURRENT_LIST_DIR}/architectures/*.txt" "${CMAKE_CURRENT_LIST_DIR}/text/*.txt")
 set(TABLE_DEFINITIONS "")
 set(TABLE_LOOKUPS "")
 foreach(table IN LISTS tables)

@@ -15,10 +15,11 @@ bool holds_only_weights(const Context& context, const WeightSet& ranks, const We
 }
 
 Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::string& name) {
-  if (is_unread_part(name)) {
+  if (is_raw_part(name)) {
     // tokenizer.json takes the place of the other vocabulary files, except for slow tokenizers and llama.cpp.
+    const Part part = part_of(name).value().part;
     const bool is_spare =
-        part_of(name).value().part == Part::tokenizer && checkpoint.json_files.contains("tokenizer.json");
+        part == Part::tokenizer ? checkpoint.json_files.contains(tokenizer_name) : part != Part::chat_template;
     return is_spare ? Severity::warning : Severity::error;
   }
   const bool is_alternative = (name_tables().unread_format(name) || name.ends_with(".bin")) && !checkpoint.sets.empty();
@@ -68,7 +69,7 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
   for (const auto& [name, defect] : context.checkpoint.other_defects) {
     if (defect.kind != kind) continue;
     Finding& finding = report(name, defect, severity_of_other_defect(context.checkpoint, name));
-    finding.blocks_repair = finding.blocks_repair && !is_unread_part(name);
+    finding.blocks_repair = finding.blocks_repair && !is_raw_part(name);
     complete(finding);
   }
   const WeightSet* ranks = distributed_set(context.checkpoint);

@@ -1,4 +1,5 @@
 #include "engine/rule.hpp"
+#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules::not_in_lfs {
 namespace {
@@ -8,9 +9,13 @@ void check(const Context& context, Findings& findings) {
   for (const std::string& name : context.checkpoint.staged->outside_lfs) {
     Finding& finding = findings.add(Severity::error, name, "{} is over 10 MB and is staged outside Git LFS", name);
     finding.blocks_repair = false;
-    finding.help = fmt::format(
-        "git lfs install && git lfs track {} && git add .gitattributes && git add --renormalize {}",
-        shell_quote("*." + std::string(last_segment(name))), shell_path(join_path(context.checkpoint.folder, name)));
+    // Tracking every JSON file would put config.json into Git LFS too.
+    const bool is_weights = format_of_name(name) || name_tables().unread_format(name);
+    finding.help =
+        fmt::format("git lfs install && git lfs track {} && git add .gitattributes && git add --renormalize {}",
+                    is_weights ? shell_quote("*." + std::string(last_segment(name)))
+                               : "--filename " + shell_path(join_path(context.checkpoint.folder, name)),
+                    shell_path(join_path(context.checkpoint.folder, name)));
   }
 }
 
@@ -20,7 +25,7 @@ Rule rule() {
   return {
       .name = "not-in-lfs",
       .stage = Stage::files,
-      .summary = "A weight file over 10 MB is about to be committed outside Git LFS.",
+      .summary = "A file over 10 MB is about to be committed outside Git LFS.",
       .explanation =
           "The Hugging Face Hub rejects the push, and taking the file out again means rewriting history. Checked "
           "under `--staged` only.",

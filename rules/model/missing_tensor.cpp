@@ -4,7 +4,7 @@
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
 #include "rules/model/siblings.hpp"
-#include "rules/model/versions.hpp"
+#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::missing_tensor {
 namespace {
@@ -30,6 +30,7 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   finding.details = {summarize_lost(names, context.tensors(model)),
                      "transformers fills in random values, and only logs it."};
   if (is_for_training) finding.details.emplace_back("Only training uses that, so inference is not affected.");
+  if (!is_for_training) note_version(context, version, finding);
   finding.tensors = std::move(names);
   return true;
 }

@@ -1,7 +1,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "rules/model/siblings.hpp"
-#include "rules/model/versions.hpp"
+#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::shape_mismatch {
 namespace {
@@ -37,6 +37,7 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   Finding& finding = findings.add(severity_under(context, version), model.home_of(names), "{} not fit config.json{}",
                                   count_of(names.size(), "tensor") + (names.size() == 1 ? " does" : " do"),
                                   qualifier(context, version));
+  note_version(context, version, finding);
   finding.details.push_back(summarize_names(names, labels));
   finding.tensors = std::move(names);
   const auto cause = single_cause(tensors, audit);

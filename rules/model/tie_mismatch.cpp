@@ -7,11 +7,11 @@
 #include "engine/rule.hpp"
 #include "formats/json.hpp"
 #include "loaders/name_tables.hpp"
-#include "rules/model/versions.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/soundness.hpp"
 #include "rules/tensors/bare_body.hpp"
 #include "rules/ties.hpp"
+#include "rules/versions.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::tie_mismatch {
@@ -146,6 +146,7 @@ void check_nested_flags(const Context& context, const WeightSet& model, const ar
   finding.tensors = {tie.alias};
   finding.details.push_back(
       fmt::format("{} is not stored, and {} does not tie it, so it gets random values.", tie.alias, name_of(untying)));
+  note_version(context, untying, finding);
   finding.fix = Fix{"set both flags to true", edits};
   // transformers 4 never writes an outer `true` by itself, so that one was meant.
   if (!tie.active && json::find_flag(context.checkpoint.config(), "/tie_word_embeddings") != true)

@@ -2,7 +2,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
-#include "rules/model/versions.hpp"
+#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
 namespace {

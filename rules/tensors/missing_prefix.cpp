@@ -1,8 +1,8 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
-#include "rules/model/versions.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/tensors/bare_body.hpp"
+#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::missing_prefix {
 namespace {
@@ -21,10 +21,10 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   finding.details = {summarize_names(bare),
                      fmt::format("Beside {}, transformers 4 refuses that as a corrupted state dictionary.", head.name)};
   finding.tensors = std::move(bare);
+  note_version(context, Version::transformers4, finding);
   const auto rename = prefixing(context, model, body);
   if (!rename) return;
   finding.fix = renaming(context, model, fmt::format("put `{}` before those names", body.prefix), {*rename});
-  if (finding.severity == Severity::note) finding.help = "pass --target transformers4 to have this repaired";
 }
 
 }  // namespace

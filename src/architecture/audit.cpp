@@ -167,6 +167,15 @@ bool is_known_class(std::string_view class_name, Version version) {
       .has_value();
 }
 
+std::string model_type_of(std::string_view class_name) {
+  for (const Release release : {Release::v5_27, Release::v4_57}) {
+    for (const Row& row : find_record(release, "class", class_name).value_or(Record())) {
+      if (row[0] == "config") return std::string(row[3]);
+    }
+  }
+  return "";
+}
+
 std::vector<std::string> classes_of(std::string_view model_type) {
   std::vector<std::string> classes;
   for (const Release release : all_releases) {

@@ -79,6 +79,9 @@ Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors,
 bool is_known_class(std::string_view class_name);
 bool is_known_class(std::string_view class_name, Version version);
 
+// The model type of a class; empty when it is not known.
+std::string model_type_of(std::string_view class_name);
+
 // The classes that the auto mappings give a model type, those that generate first.
 std::vector<std::string> classes_of(std::string_view model_type);
 

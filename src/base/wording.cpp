@@ -74,6 +74,14 @@ std::string listing(const Strings& items, std::size_t most) {
   return join(shown, ", ") + " and " + (is_cut ? with_commas(items.size() - most) + " more" : items.back());
 }
 
+std::string line_and_column(std::string_view text, std::size_t offset) {
+  const std::string_view before = text.substr(0, offset);
+  const std::string_view line = before.substr(before.rfind('\n') + 1);
+  const auto starts_letter = [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; };
+  return fmt::format("line {}, column {}", std::count(before.begin(), before.end(), '\n') + 1,
+                     std::count_if(line.begin(), line.end(), starts_letter) + 1);
+}
+
 std::string shell_quote(std::string_view word) {
   constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
   // zsh expands a leading = to a program's path.

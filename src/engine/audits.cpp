@@ -78,12 +78,16 @@ Version other_version(const Context& context) {
   return writer_version(context) == Version::transformers4 ? Version::transformers5 : Version::transformers4;
 }
 
-bool must_work(const Context& context, Version version) {
+bool is_named_target(const Context& context, Version version) {
   const auto is_named = [&](const Loader& loader) {
     return loader.transformers_major == (version == Version::transformers4 ? 4 : 5) &&
            contains(context.settings.targets, loader.id);
   };
-  return version == writer_version(context) || std::any_of(all_loaders().begin(), all_loaders().end(), is_named);
+  return std::any_of(all_loaders().begin(), all_loaders().end(), is_named);
+}
+
+bool must_work(const Context& context, Version version) {
+  return version == writer_version(context) || is_named_target(context, version);
 }
 
 const Audit& audit_of(const Context& context, const WeightSet& set, std::optional<Version> version) {

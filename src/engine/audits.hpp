@@ -13,6 +13,7 @@ std::string_view name_of(Version version);
 // The version of transformers that wrote the config, and the other one.
 Version writer_version(const Context& context);
 Version other_version(const Context& context);
+bool is_named_target(const Context& context, Version version);
 // Whether a version wrote the config or is a named target. Trouble in any other is a note.
 bool must_work(const Context& context, Version version);
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "architecture/audit.hpp"
+#include "loaders/tokenizer.hpp"
 #include "model/names.hpp"
 #include "values/survey.hpp"
 
@@ -14,6 +15,7 @@ struct Cache {
   std::map<int, TensorLookup> lookups;
   std::map<int, std::array<architecture::Audit, 2>> audits;  // by version
   std::map<std::pair<int, int>, bool> agreements;
+  std::map<architecture::Release, Tokenizer> tokenizers;
   std::optional<std::map<const WeightFile*, FileSurvey>> surveys;
 
   // These go by where the values lie, so no edit outdates them.

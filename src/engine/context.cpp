@@ -29,6 +29,7 @@ const TensorLookup& Context::tensors(const WeightSet& set) const {
 
 void Context::forget(const Edit& edit) {
   cache_->surveys.reset();
+  cache_->tokenizers.clear();
   const auto set = set_named_by(edit);
   // The other edits change configs and headers, and leave every tensor where it is.
   if (!set) return cache_->audits.clear();

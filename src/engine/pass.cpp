@@ -17,6 +17,7 @@ void add_to_pass(const Context& context, Stage stage, Finding finding, Pass& pas
     finding.help.clear();
     finding.fix.reset();
   }
+  if (stage == Stage::text) finding.blocks_repair = false;
   if (context.settings.reports(finding.rule) && !is_about_ignored_tensors(finding, context.settings)) {
     pass.findings.push_back({stage, std::move(finding)});
   } else if (finding.blocks_repair && stage <= Stage::layout) {
@@ -83,7 +84,7 @@ bool Pass::is_blocked() const {
 Pass run_pass(const Context& context, const std::vector<Rule>& rules, Allowed allowed) {
   Pass pass;
   const auto any = [&](auto test) { return std::any_of(pass.findings.begin(), pass.findings.end(), test); };
-  for (const Stage stage : {Stage::files, Stage::layout, Stage::tensors, Stage::model, Stage::values}) {
+  for (const Stage stage : {Stage::files, Stage::layout, Stage::tensors, Stage::model, Stage::text, Stage::values}) {
     run_stage(context, rules, stage, pass);
     if (any([](const StagedFinding& one) { return one.finding.hides_others; }))
       std::erase_if(pass.findings, [](const StagedFinding& one) { return !one.finding.hides_others; });

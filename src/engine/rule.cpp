@@ -55,7 +55,8 @@ Check on_values(ValueCheck check) {
 }
 
 Aspect aspect_of(const Rule& rule) {
-  constexpr std::array by_stage{Aspect::files, Aspect::layout, Aspect::layout, Aspect::architecture, Aspect::values};
+  constexpr std::array by_stage{Aspect::files,        Aspect::layout,    Aspect::layout,
+                                Aspect::architecture, Aspect::tokenizer, Aspect::values};
   return rule.aspect.value_or(by_stage.at(static_cast<std::size_t>(rule.stage)));
 }
 

@@ -47,6 +47,7 @@ enum class Stage {
   layout,   // which files are the model?
   tensors,  // are its names and storage fit for loading?
   model,    // is it what the config describes? Skipped while weights are lost or ambiguous.
+  text,     // do the tokenizer and the other files beside the weights work? Never blocks a repair.
   values    // under --deep
 };
 

@@ -78,6 +78,12 @@ Strings find_strings(const Json& root, std::string_view pointer) {
   return strings;
 }
 
+std::string excerpt(const Json& value) {
+  constexpr std::size_t most = 40;
+  const std::string text = value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return text.size() <= most ? text : text.substr(0, most) + "...";
+}
+
 std::string quote(std::string_view text) { return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace ckpt_doctor::json

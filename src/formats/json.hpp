@@ -25,6 +25,9 @@ std::optional<std::uint64_t> find_unsigned(const Json& root, std::string_view po
 std::optional<bool> find_flag(const Json& root, std::string_view pointer);
 Strings find_strings(const Json& root, std::string_view pointer);  // the strings in an array
 
+// The start of a value as JSON text, for a message.
+std::string excerpt(const Json& value);
+
 // A JSON string literal. Bytes that are not UTF-8 become U+FFFD.
 std::string quote(std::string_view text);
 

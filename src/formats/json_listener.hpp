@@ -13,7 +13,7 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   virtual ~Listener() = default;
 
-  enum class Other { null, boolean, number };  // `number` is negative or has a fraction or exponent
+  enum class Other { null, no, yes, number };  // `number` is negative or has a fraction or exponent
 
   virtual void on_key(std::size_t depth, std::string_view key) = 0;
   virtual void on_string(std::size_t depth, std::string_view text) = 0;

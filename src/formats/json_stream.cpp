@@ -4,6 +4,7 @@
 
 #include "base/limits.hpp"
 #include "base/unicode.hpp"
+#include "base/wording.hpp"
 #include "formats/plain_json.hpp"
 #include "formats/python_json.hpp"
 #include "model/json_file.hpp"
@@ -12,12 +13,7 @@ namespace ckpt_doctor::json {
 namespace {
 
 std::string at_position(std::string_view text, std::size_t offset, std::string_view cause) {
-  const std::string_view before = text.substr(0, offset);
-  std::size_t line = 1;
-  std::size_t line_start = 0;
-  for (std::size_t end = before.find('\n'); end != std::string_view::npos; end = before.find('\n', line_start), ++line)
-    line_start = end + 1;
-  return fmt::format("line {}, column {}: {}", line, before.size() - line_start + 1, cause);
+  return fmt::format("{}: {}", line_and_column(text, offset), cause);
 }
 
 // The library's message without its own position and its quotation of the input, which may be megabytes long.
@@ -34,7 +30,7 @@ class SaxRelay {
       : text_(text), listener_(listener), known_events_(known_events) {}
 
   bool null() { return other(Listener::Other::null); }
-  bool boolean(bool /*value*/) { return other(Listener::Other::boolean); }
+  bool boolean(bool value) { return other(value ? Listener::Other::yes : Listener::Other::no); }
   bool number_integer(std::int64_t /*value*/) { return other(Listener::Other::number); }
   bool number_float(double /*value*/, const std::string& /*text*/) { return other(Listener::Other::number); }
   static bool binary(Json::binary_t& /*value*/) { return false; }
@@ -68,7 +64,7 @@ class SaxRelay {
  private:
   bool is_news() { return ++events_ > known_events_; }
   bool other(Listener::Other what) {
-    listener_.on_other(depth_, what);
+    if (is_news()) listener_.on_other(depth_, what);
     return true;
   }
   bool open(bool is_object) {

@@ -1,11 +1,17 @@
 #include "formats/plain_json.hpp"
 
+#include <algorithm>
+#include <boost/locale/utf.hpp>
 #include <charconv>
+#include <string>
+#include <utility>
 
 #include "base/limits.hpp"
 
 namespace ckpt_doctor::json {
 namespace {
+
+using Utf8 = boost::locale::utf::utf_traits<char>;
 
 class PlainParser {
  public:
@@ -32,21 +38,73 @@ class PlainParser {
 
   bool string(std::size_t depth, void (Listener::*receive)(std::size_t, std::string_view)) {
     if (!take('"')) return false;
-    const char* last = next_;
-    // Bytes from 0x80 are negative as signed chars, so one comparison stops at them and at control characters.
-    while (last != end_ && static_cast<signed char>(*last) >= ' ' && *last != '"' && *last != '\\') ++last;
-    if (last == end_ || *last != '"') return false;
+    std::string_view text = take_letters();
+    if (next_ != end_ && *next_ == '\\') {
+      unescaped_ = text;
+      while (next_ != end_ && *next_ == '\\') {
+        if (!take_escape() || unescaped_.size() > limits::name_size.most) return false;
+        unescaped_ += take_letters();
+      }
+      text = unescaped_;
+    }
+    if (next_ == end_ || *next_ != '"') return false;
+    ++next_;
     ++events_;
-    (listener_.*receive)(depth, {std::exchange(next_, last + 1), last});
+    (listener_.*receive)(depth, text);
     return true;
   }
 
-  bool number(std::size_t depth) {
-    std::uint64_t number = 0;
-    const auto [last, error] = std::from_chars(next_, end_, number);
-    if (error != std::errc() || last == end_ || (*next_ == '0' && last != next_ + 1) || *last == '.' || *last == 'e' ||
-        *last == 'E')
+  // Stops at a quote, a backslash, a control character, or bytes that are not UTF-8.
+  std::string_view take_letters() {
+    const char* last = next_;
+    for (;;) {
+      // Bytes from 0x80 are negative as signed chars, so one comparison stops at them and at control characters.
+      while (last != end_ && static_cast<signed char>(*last) >= ' ' && *last != '"' && *last != '\\') ++last;
+      const char* after = last;
+      if (last == end_ || static_cast<signed char>(*last) >= 0 || Utf8::decode(after, end_) > 0x10FFFF) break;
+      last = after;
+    }
+    return {std::exchange(next_, last), last};
+  }
+
+  bool take_escape() {
+    constexpr std::string_view escapes = "\"\\/bfnrt";
+    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
+    const std::string_view rest(next_ + 1, end_);
+    if (const std::size_t known = rest.empty() ? escapes.size() : escapes.find(rest[0]); known < escapes.size()) {
+      unescaped_ += meanings[known];
+      next_ += 2;
+      return true;
+    }
+    std::uint32_t point = 0;
+    if (rest.size() < 5 || rest[0] != 'u' || std::from_chars(next_ + 2, next_ + 6, point, 16).ptr != next_ + 6 ||
+        !boost::locale::utf::is_valid_codepoint(point))
       return false;
+    Utf8::encode(point, std::back_inserter(unescaped_));
+    next_ += 6;
+    return true;
+  }
+
+  bool other(std::size_t depth, const char* last, Listener::Other what) {
+    next_ = last;
+    ++events_;
+    listener_.on_other(depth, what);
+    return true;
+  }
+
+  bool word(std::size_t depth, std::string_view spelling, Listener::Other what) {
+    return std::string_view(next_, end_).starts_with(spelling) && other(depth, next_ + spelling.size(), what);
+  }
+
+  bool number(std::size_t depth) {
+    const char* const digits = next_ + (peek() == '-' ? 1 : 0);
+    std::uint64_t number = 0;
+    const auto [whole, error] = std::from_chars(digits, end_, number);
+    if (error != std::errc() || whole == end_ || (*digits == '0' && whole != digits + 1)) return false;
+    const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
+    const char* const last = *whole == '.' ? std::find_if_not(whole + 1, end_, is_digit) : whole;
+    if (last == end_ || last == whole + 1 || *last == 'e' || *last == 'E') return false;
+    if (digits != next_ || last != whole) return other(depth, last, Listener::Other::number);
     next_ = last;
     ++events_;
     listener_.on_unsigned(depth, number);
@@ -56,6 +114,9 @@ class PlainParser {
   bool value(std::size_t depth) {
     const char first = peek();
     if (first == '"') return string(depth, &Listener::on_string);
+    if (first == 'n') return word(depth, "null", Listener::Other::null);
+    if (first == 'f') return word(depth, "false", Listener::Other::no);
+    if (first == 't') return word(depth, "true", Listener::Other::yes);
     if (first != '{' && first != '[') return number(depth);
     if (depth == limits::json_depth.most) return false;
     const bool is_object = first == '{';
@@ -79,6 +140,7 @@ class PlainParser {
   const char* end_;
   Listener& listener_;
   std::uint64_t events_ = 0;
+  std::string unescaped_;
 };
 
 }  // namespace

@@ -12,9 +12,8 @@ struct PlainProgress {
   bool is_complete = false;
 };
 
-// Streams the JSON that headers and indexes consist of: containers, unsigned integers, and ASCII strings without
-// escapes. It is several times faster than the full parser, and stops at anything else, errors included, so that the
-// full parser alone decides what is valid.
+// Streams the JSON that headers, indexes and tokenizers consist of. It is several times faster than the full parser,
+// and stops at errors, exponents and escaped surrogates, so that the full parser alone decides what is invalid.
 PlainProgress stream_plain(std::string_view text, Listener& listener);
 
 }  // namespace ckpt_doctor::json

@@ -7,6 +7,7 @@
 #include "formats/safetensors.hpp"
 #include "formats/state_dict.hpp"
 #include "formats/tokenizer.hpp"
+#include "formats/vocabularies.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -71,7 +72,14 @@ std::optional<Format> format_of_content(const WeightFile& file) {
 void parse_json_part(JsonFile& file) {
   const auto part = part_of(file.name);
   if (!part || part->reading != PartFile::Reading::streamed) return json::parse(file);
-  file.highest_tokens = parse_tokenizer(file);
+  parse_tokenizer(file);
+}
+
+void parse_raw_part(std::string_view name, RawFile& file) {
+  std::optional<Vocabulary> vocabulary;
+  if (name == "vocab.txt") vocabulary = parse_word_list(file.bytes.view());
+  if (name.ends_with(".model")) vocabulary = parse_sentencepiece(file.bytes.view());
+  if (vocabulary) file.vocabulary = std::make_shared<const Vocabulary>(std::move(*vocabulary));
 }
 
 }  // namespace ckpt_doctor

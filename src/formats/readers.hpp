@@ -4,6 +4,7 @@
 
 #include "model/file_names.hpp"
 #include "model/json_file.hpp"
+#include "model/raw_file.hpp"
 
 namespace ckpt_doctor {
 
@@ -16,5 +17,8 @@ std::optional<Format> format_of_content(const WeightFile& file);
 
 // Parses a file's text as its name asks: into a tree, or for a large tokenizer file as a stream. Throws FormatError.
 void parse_json_part(JsonFile& file);
+
+// Finds the tokens in `file.bytes`, if the name is a vocabulary's. Throws FormatError.
+void parse_raw_part(std::string_view name, RawFile& file);
 
 }  // namespace ckpt_doctor

@@ -1,88 +1,169 @@
 #include "formats/tokenizer.hpp"
 
-#include <array>
+#include <fmt/core.h>
 
+#include <nlohmann/json.hpp>
+
+#include "base/limits.hpp"
+#include "formats/json.hpp"
 #include "formats/json_stream.hpp"
+#include "model/file_names.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-class TokenListener final : public json::Listener {
- public:
-  explicit TokenListener(const std::string& file) : file_(file), is_flat_(file != "tokenizer.json") {}
-
-  std::vector<Token> take() {
-    if (last_) tokens_.push_back(*last_);
-    return std::move(tokens_);
+// With a prefix for subwords, the merged token is not simply the two parts joined.
+std::string fault_in_pair(std::string_view joined, std::size_t cut, const Vocabulary& vocabulary, bool joins_plainly) {
+  for (const std::string_view token :
+       {joined.substr(0, cut), joined.substr(cut), joined.substr(0, joins_plainly ? joined.size() : cut)}) {
+    if (!vocabulary.id_of(token))
+      return fmt::format("has a merge that needs {}, which is not in the vocabulary", json::quote(token.substr(0, 40)));
   }
+  return "";
+}
+
+std::string fault_in_merge(std::string_view line, const Vocabulary& vocabulary, bool joins_plainly) {
+  if (line.starts_with("#version")) return "";
+  const std::size_t space = line.find(' ');
+  if (space == std::string_view::npos)
+    return fmt::format("has the merge {}, which is no pair of tokens", json::quote(line.substr(0, 40)));
+  return fault_in_pair(std::string(line).erase(space, 1), space, vocabulary, joins_plainly);
+}
+
+// An object that maps each token to its id.
+class FlatTokenListener final : public json::Listener {
+ public:
+  FlatTokenListener(Vocabulary& vocabulary, bool are_added) : vocabulary_(vocabulary), are_added_(are_added) {}
 
  private:
-  static constexpr std::size_t most_added_tokens = 500'000;
-  static constexpr std::size_t longest_token = 256;
-
-  [[nodiscard]] bool in_vocabulary() const { return !is_flat_ && keys_[1] == "model" && keys_[2] == "vocab"; }
-  [[nodiscard]] bool in_added_tokens() const { return !is_flat_ && keys_[1] == "added_tokens"; }
-
   void on_key(std::size_t depth, std::string_view key) override {
-    // Cut short, because one key may be copied for each of millions of values.
-    if (depth < keys_.size()) keys_.at(depth) = key.substr(0, longest_token);
+    if (depth == 1) key_ = key;
   }
+  void on_unsigned(std::size_t depth, std::uint64_t number) override {
+    if (depth != 1 || !is_object_) return;
+    are_added_ ? vocabulary_.add_outside_model({number, key_}) : vocabulary_.add(key_, number);
+  }
+  void on_open(std::size_t depth, bool is_object) override { is_object_ = depth == 0 ? is_object : is_object_; }
+  void on_close(std::size_t depth) override {
+    if (depth == 0) vocabulary_.build_index();
+  }
+  void on_string(std::size_t /*depth*/, std::string_view /*text*/) override {}
+  void on_other(std::size_t /*depth*/, Other /*what*/) override {}
+
+  Vocabulary& vocabulary_;
+  bool are_added_;
+  bool is_object_ = false;
+  std::string key_;
+};
+
+// tokenizer.json: three long lists go to the vocabulary, and all else into a tree.
+class TokenizerListener final : public json::Listener {
+ public:
+  TokenizerListener(Vocabulary& vocabulary, Json& settings) : vocabulary_(vocabulary), settings_(settings) {}
+
+ private:
+  enum class List { none, added, vocabulary, merges };
+
+  void on_key(std::size_t /*depth*/, std::string_view key) override { key_ = key; }
 
   void on_string(std::size_t depth, std::string_view text) override {
-    if (depth == 3 && in_added_tokens() && keys_[3] == "content") added_.text = text;
+    if (list_ == List::merges) return check_merge(depth, text);
     // A Unigram vocabulary is a list of [piece, score], numbered by position.
-    if (depth == 4 && in_vocabulary()) note_in_vocabulary(pieces_++, text);
+    if (list_ == List::vocabulary && depth == 4) vocabulary_.add(text, vocabulary_.size());
+    if (list_ == List::added && depth == 3 && key_ == "content") added_.text = text;
+    if (list_ == List::none) keep(text);
   }
 
   void on_unsigned(std::size_t depth, std::uint64_t number) override {
-    if (depth == 3 && in_added_tokens() && keys_[3] == "id") added_.id = number;
-    if (depth == 3 && in_vocabulary()) note_in_vocabulary(number, keys_[3]);
-    if (depth != 1 || !is_flat_) return;
-    if (file_ == "added_tokens.json") {
-      add({number, keys_[1], file_});
-    } else {
-      note_in_vocabulary(number, keys_[1]);
-    }
+    if (list_ == List::vocabulary && depth == 3) vocabulary_.add(key_, number);
+    if (list_ == List::added && depth == 3 && key_ == "id") added_.id = number;
+    if (list_ == List::none) keep(number);
   }
 
-  void on_other(std::size_t /*depth*/, Other /*what*/) override {}
-  void on_open(std::size_t /*depth*/, bool /*is_object*/) override {}
+  void on_other(std::size_t /*depth*/, Other what) override {
+    if (list_ == List::none)
+      keep(what == Other::null ? Json() : what == Other::number ? Json(0.0) : Json(what == Other::yes));
+  }
+
+  void on_open(std::size_t depth, bool is_object) override {
+    if (list_ != List::none) return;
+    if (depth == 1) is_in_model_ = key_ == "model";
+    if (depth == 1 && key_ == "added_tokens") list_ = List::added;
+    if (depth == 2 && is_in_model_ && key_ == "vocab" && vocabulary_.size() == 0) list_ = List::vocabulary;
+    if (depth == 2 && is_in_model_ && key_ == "merges") {
+      list_ = List::merges;
+      joins_plainly_ = json::find_string(*open_.back(), "/continuing_subword_prefix").value_or("").empty();
+    }
+    open_.push_back(&keep(is_object ? Json::object() : Json::array()));
+  }
 
   void on_close(std::size_t depth) override {
-    if (depth == 2 && in_added_tokens()) add({added_.id, std::move(added_.text), file_});
-    if (depth == 2) added_ = {};
+    if (list_ == List::added && depth == 2) vocabulary_.add_outside_model(std::exchange(added_, {}));
+    if (depth >= open_.size()) return;
+    if (list_ == List::vocabulary) vocabulary_.build_index();
+    list_ = List::none;
+    open_.pop_back();
   }
 
-  void add(Token token) {
-    if (tokens_.size() < most_added_tokens) {
-      tokens_.push_back(std::move(token));
+  Json& keep(Json value) {
+    limits::tokenizer_settings.enforce(++kept_);
+    if (open_.empty()) return settings_ = std::move(value);
+    return open_.back()->is_array() ? open_.back()->emplace_back(std::move(value))
+                                    : ((*open_.back())[key_] = std::move(value));
+  }
+
+  // A merge is "a b", or ["a", "b"].
+  void check_merge(std::size_t depth, std::string_view text) {
+    if (vocabulary_.size() == 0 || !vocabulary_.fault.empty()) return;
+    if (depth == 3) {
+      vocabulary_.fault = fault_in_merge(text, vocabulary_, joins_plainly_);
+    } else if (!std::exchange(has_first_part_, !has_first_part_)) {
+      joined_ = text;
     } else {
-      note_in_vocabulary(token.id, token.text);
+      const std::size_t cut = joined_.size();
+      vocabulary_.fault = fault_in_pair(joined_.append(text), cut, vocabulary_, joins_plainly_);
     }
   }
 
-  void note_in_vocabulary(std::uint64_t id, std::string_view text) {
-    if (!last_) last_ = Token{0, "", file_};
-    if (id < last_->id) return;
-    last_->id = id;
-    last_->text = text;
-  }
-
-  const std::string& file_;
-  bool is_flat_;
-  std::array<std::string, 4> keys_;
-  std::uint64_t pieces_ = 0;
+  Vocabulary& vocabulary_;
+  Json& settings_;
+  std::vector<Json*> open_;
+  std::uint64_t kept_ = 0;
+  std::string key_;
+  bool is_in_model_ = false;
+  List list_ = List::none;
   Token added_;
-  std::optional<Token> last_;
-  std::vector<Token> tokens_;
+  bool joins_plainly_ = true;
+  bool has_first_part_ = false;
+  std::string joined_;
 };
 
 }  // namespace
 
-std::vector<Token> parse_tokenizer(JsonFile& file) {
-  TokenListener listener(file.name);
-  file.syntax_error = json::stream(file.text.view(), json::Dialect::python, listener);
-  return file.syntax_error.empty() ? listener.take() : std::vector<Token>();
+void parse_tokenizer(JsonFile& file) {
+  auto vocabulary = std::make_shared<Vocabulary>();
+  std::shared_ptr<Json> settings;
+  if (file.name == tokenizer_name) {
+    settings = std::make_shared<Json>();
+    TokenizerListener listener(*vocabulary, *settings);
+    file.syntax_error = json::stream(file.text.view(), json::Dialect::python, listener);
+  } else {
+    FlatTokenListener listener(*vocabulary, file.name == "added_tokens.json");
+    file.syntax_error = json::stream(file.text.view(), json::Dialect::python, listener);
+  }
+  file.value = file.syntax_error.empty() ? std::move(settings) : nullptr;
+  file.vocabulary = file.syntax_error.empty() ? std::move(vocabulary) : nullptr;
+}
+
+std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary) {
+  std::string fault;
+  while (fault.empty() && !lines.empty()) {
+    std::string_view line = lines.substr(0, lines.find('\n'));
+    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    if (!line.empty()) fault = fault_in_merge(line, vocabulary, true);
+  }
+  return fault;
 }
 
 }  // namespace ckpt_doctor

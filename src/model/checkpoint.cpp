@@ -10,8 +10,12 @@ bool Checkpoint::has(Part part) const {
     const auto file = part_of(name);
     return file && file->part == part;
   };
+  const auto has_template = [](const Json& config) {
+    return config.contains("chat_template") && !config["chat_template"].is_null();
+  };
   return (lone_file.empty() && std::any_of(entries.begin(), entries.end(), is_of_part)) ||
-         (part == Part::chat_template && tokenizer_config().contains("chat_template"));
+         (part == Part::chat_template &&
+          (has_template(tokenizer_config()) || has_template(json(processor_config_name))));
 }
 
 const JsonFile* Checkpoint::json_file(std::string_view name) const {
@@ -37,11 +41,9 @@ bool Checkpoint::expects_weights() const {
   return describes(Library::transformers) || describes(Library::diffusers) || describes(Library::peft);
 }
 
-std::vector<Token> Checkpoint::highest_tokens() const {
-  std::vector<Token> tokens;
-  for (const auto& [name, file] : json_files)
-    tokens.insert(tokens.end(), file->highest_tokens.begin(), file->highest_tokens.end());
-  return tokens;
+const RawFile* Checkpoint::raw_file(std::string_view name) const {
+  const auto found = raw_files.find(name);
+  return found == raw_files.end() ? nullptr : &*found->second;
 }
 
 std::vector<const WeightSet*> Checkpoint::candidates(Library library) const {

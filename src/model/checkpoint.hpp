@@ -9,6 +9,7 @@
 #include "base/lazy.hpp"
 #include "base/path.hpp"
 #include "model/json_file.hpp"
+#include "model/raw_file.hpp"
 #include "model/weight_set.hpp"
 
 namespace ckpt_doctor {
@@ -55,10 +56,12 @@ struct Checkpoint {
   // The model's parts.
   std::vector<WeightSet> sets;  // every candidate for its weights
   std::map<std::string, Lazy<JsonFile>, std::less<>> json_files;
+  std::map<std::string, Lazy<RawFile>, std::less<>> raw_files;
   TrainingState training;
   std::vector<WeightFile> other_pickles;  // training state and the like: judged for safety, never changed
   Strings components;                     // the subfolders that a pipeline names
   Strings absent_components;
+  bool is_component = false;  // of a pipeline in the folder above, which holds its tokenizer and processor
 
   PendingChanges pending;
 
@@ -79,8 +82,8 @@ struct Checkpoint {
   [[nodiscard]] const Json& json(std::string_view name) const;  // an empty object when it is absent or broken
   [[nodiscard]] const Json& config() const { return json(config_name()); }
   [[nodiscard]] const Json& adapter_config() const { return json(config_name(Library::peft)); }
-  [[nodiscard]] const Json& tokenizer_config() const { return json("tokenizer_config.json"); }
-  [[nodiscard]] std::vector<Token> highest_tokens() const;  // of all the tokenizer's files
+  [[nodiscard]] const Json& tokenizer_config() const { return json(tokenizer_config_name); }
+  [[nodiscard]] const RawFile* raw_file(std::string_view name) const;
 
   // A library's sets that compete for the default file names: no variants, and nothing distributed.
   [[nodiscard]] std::vector<const WeightSet*> candidates(Library library) const;

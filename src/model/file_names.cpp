@@ -34,8 +34,9 @@ FileTable read_file_table() {
     for (LibraryInfo& library : table.libraries)
       library.stems.push_back(all.at("libraries").at(library.id).at("stems").value(id, ""));
   }
-  constexpr std::array parts{"config", "pipeline", "tokenizer", "chat_template", "generation", "processor"};
-  constexpr std::array readings{"parsed", "streamed", "unread"};
+  constexpr std::array parts{"config",     "pipeline",  "tokenizer", "chat_template",
+                             "generation", "processor", "code",      "card"};
+  constexpr std::array readings{"parsed", "streamed", "raw"};
   for (std::size_t part = 0; part < parts.size(); ++part) {
     for (std::size_t reading = 0; reading < readings.size(); ++reading) {
       for (const std::string& name : all.at("parts").at(parts.at(part)).value(readings.at(reading), Strings()))
@@ -106,9 +107,9 @@ std::optional<PartFile> part_of(std::string_view name) {
   return std::nullopt;
 }
 
-bool is_unread_part(std::string_view name) {
+bool is_raw_part(std::string_view name) {
   const auto file = part_of(name);
-  return file && file->reading == PartFile::Reading::unread;
+  return file && file->reading == PartFile::Reading::raw;
 }
 
 std::optional<WeightName> parse_weight_name(std::string_view name) {

@@ -21,7 +21,7 @@ inline constexpr std::array all_libraries{Library::transformers, Library::peft, 
 enum class Format { safetensors, pickle };
 
 // What a file beside the weights is for.
-enum class Part { config, pipeline, tokenizer, chat_template, generation, processor };
+enum class Part { config, pipeline, tokenizer, chat_template, generation, processor, code, card };
 
 struct LibraryInfo {
   std::string id;  // in the tables
@@ -37,20 +37,29 @@ inline const std::string& config_name(Library library = Library::transformers) {
 inline constexpr std::string_view pipeline_index_name = "model_index.json";  // of diffusers
 inline constexpr std::string_view module_list_name = "modules.json";         // of sentence-transformers
 
+inline constexpr const char* tokenizer_name = "tokenizer.json";
+inline constexpr const char* tokenizer_config_name = "tokenizer_config.json";
+inline constexpr const char* token_map_name = "special_tokens_map.json";
+inline constexpr const char* template_name = "chat_template.jinja";
+inline constexpr const char* template_folder_name = "additional_chat_templates";
+inline constexpr const char* generation_config_name = "generation_config.json";
+inline constexpr const char* processor_config_name = "processor_config.json";
+inline constexpr const char* preprocessor_config_name = "preprocessor_config.json";
+
 // The format that a file's name promises, if any.
 std::optional<Format> format_of_name(std::string_view name);
 // The extension by which loaders choose that format's parser.
 const std::string& extension_of(Format format);
 
 struct PartFile {
-  enum class Reading { parsed, streamed, unread };  // JSON that is too large to keep as a tree is streamed
+  enum class Reading { parsed, streamed, raw };  // JSON that is too large to keep as a tree is streamed
   Part part;
   Reading reading;
 };
 
 std::optional<PartFile> part_of(std::string_view name);
 // Whether a file belongs to a part and is not JSON that the scan reads, like tokenizer.model.
-bool is_unread_part(std::string_view name);
+bool is_raw_part(std::string_view name);
 
 struct WeightName {
   Library library = Library::none;

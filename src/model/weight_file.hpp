@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "ckpt_doctor/source.hpp"
 #include "model/tensor.hpp"
+#include "base/text.hpp"
 
 namespace ckpt_doctor {
 

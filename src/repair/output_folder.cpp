@@ -89,7 +89,7 @@ void OutputFolder::add_parts_of_model() {
       if (name.ends_with(".json")) names.insert(name);
     }
     for (const std::string& name : source.lone_file.empty() ? source.entries : Strings()) {
-      if (is_unread_part(name)) names.insert(name);
+      if (is_raw_part(name)) names.insert(name);
     }
     for (const std::string& name : names) {
       const std::string path = join_path(source.folder, name);

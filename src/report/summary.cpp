@@ -83,6 +83,21 @@ std::string verdict_sentence(const CheckpointReport& checkpoint) {
          (withholds_fix ? " No fix is applied while weights are lost, unreadable or ambiguous." : "");
 }
 
+std::string version_sentence(const CheckpointReport& checkpoint) {
+  std::map<int, std::vector<const ReportedFinding*>> by_version;
+  for (const ReportedFinding& finding : checkpoint.findings) {
+    if (finding.fails_in != 0 && !finding.is_fixed()) by_version[finding.fails_in].push_back(&finding);
+  }
+  std::string sentence;
+  for (const auto& [version, findings] : by_version) {
+    const bool has_cure =
+        std::ranges::all_of(findings, [](const auto* one) { return one->fix && one->fix->is_safe(); });
+    sentence += fmt::format(" It fails or behaves differently in transformers {}", version);
+    sentence += has_cure ? fmt::format("; --fix --target transformers{} repairs that.", version) : ".";
+  }
+  return sentence;
+}
+
 Strings coverage_sentences(const CheckpointReport& checkpoint) {
   const Coverage& coverage = checkpoint.coverage;
   Strings sentences;

@@ -9,6 +9,8 @@ namespace ckpt_doctor {
 
 // What follows the checkpoint's path: "2 errors, repairable."
 std::string verdict_sentence(const CheckpointReport& checkpoint);
+// What follows that, when a version of transformers that is no target would not load the folder as its writer does.
+std::string version_sentence(const CheckpointReport& checkpoint);
 // What was checked, unless the verdict has said so, and what was not.
 Strings coverage_sentences(const CheckpointReport& checkpoint);
 std::string totals_sentence(const Report& report);

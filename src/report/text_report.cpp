@@ -114,7 +114,7 @@ class TextReport {
   void add_verdict(const CheckpointReport& checkpoint) {
     const bool is_good = checkpoint.verdict() == Verdict::healthy || checkpoint.verdict() == Verdict::repaired;
     text_ += styled("1", checkpoint.location.path + ":") + " " +
-             styled(is_good ? "32" : "33", verdict_sentence(checkpoint)) + "\n";
+             styled(is_good ? "32" : "33", verdict_sentence(checkpoint)) + version_sentence(checkpoint) + "\n";
     for (const std::string& sentence : coverage_sentences(checkpoint)) line("  " + sentence);
     if (!checkpoint.advice.usable_sibling.empty())
       line("The newest checkpoint that shows no damage is " + checkpoint.advice.usable_sibling + ".");

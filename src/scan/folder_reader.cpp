@@ -50,6 +50,20 @@ JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
   return json;
 }
 
+RawFile read_raw(const WeightFile& opened) {
+  RawFile raw;
+  if (!opened.file) return {.defect = opened.defects.at(0)};
+  const auto failure = defect_while([&] {
+    (part_of(opened.name).value().part == Part::tokenizer ? limits::json_size : limits::config_size)
+        .enforce(opened.file->size());
+    raw.bytes = Bytes(opened.file->peek(0, opened.file->size()));
+    if (parse_lfs_pointer(raw.bytes.view())) raw.defect = identify_stub(raw.bytes.view(), opened.file->size(), false);
+    if (!raw.defect) parse_raw_part(opened.name, raw);
+  });
+  if (failure) raw.defect = failure;
+  return raw;
+}
+
 }  // namespace
 
 void FolderReader::note_defect(const std::string& name, Defect defect) {
@@ -137,13 +151,14 @@ std::optional<WeightFile> FolderReader::read_other_pickle(const std::string& nam
   if (is_pickle) return file;
 
   const bool is_binary = name.ends_with(".bin");
-  if (is_binary || is_unread_part(name) || name_tables().unread_format(name)) {
+  if (is_binary || is_raw_part(name) || name_tables().unread_format(name)) {
     if (parse_lfs_pointer(start)) note_defect(name, identify_stub(start, file.file->size(), false).value());
     if (const Defect* defect = file.defect(Defect::Kind::unreadable)) note_defect(name, *defect);
   }
   const std::lock_guard lock(mutex_);
   if (const auto format = is_binary ? identify_other_tool(start) : std::nullopt)
     checkpoint_.unread_files[name] = *format;
+  if (is_raw_part(name)) checkpoint_.raw_files.emplace(name, Lazy<RawFile>([file] { return read_raw(file); }));
   // Logs and the like may grow during a repair without putting it in doubt.
   checkpoint_.listing.erase(name);
   checkpoint_.digests.erase(name);

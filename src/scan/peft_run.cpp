@@ -138,7 +138,7 @@ class AdapterPicker {
     if (are_embeddings_targets_ || rows == 0) return;
     if (const auto resized = were_embeddings_resized(rows)) {
       are_embeddings_resized_ = *resized;
-    } else if (!checkpoint_.highest_tokens().empty()) {
+    } else if (checkpoint_.has(Part::tokenizer)) {
       assembly_.distribution.guesses.push_back(
           fmt::format("the base model's embeddings have {} too, and were not resized for the tokenizer here",
                       count_of(rows, "row")));

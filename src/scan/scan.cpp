@@ -40,7 +40,7 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
       jobs.emplace(jobs.begin(), [&, &index = loose.indexes[name]] { index = reader.read_index(name); });
     } else if (parsed || (name.ends_with(".safetensors") && !name_tables().is_training_state(name))) {
       jobs.emplace_back([&, &file = loose.weights[name]] { file = reader.read_weights(name); });
-    } else if (part_of(name) && !is_unread_part(name)) {
+    } else if (part_of(name) && !is_raw_part(name)) {
       checkpoint.json_files.emplace(name, reader.open_json(name));
     }
   }
@@ -54,6 +54,11 @@ void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& ch
     if (checkpoint.listing.contains(name)) continue;
     if (const auto format = name_tables().unread_format(name)) checkpoint.unread_files[name] = *format;
     unread.push_back(name);
+  }
+  if (contains(checkpoint.entries, template_folder_name)) {
+    for (const std::string& name : reader.list(template_folder_name)) {
+      if (!is_mac_companion(name)) unread.push_back(join_path(template_folder_name, name));
+    }
   }
   for (WeightFile& file : reader.read_other_pickles(unread)) checkpoint.other_pickles.push_back(std::move(file));
 }
@@ -177,6 +182,8 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     scan_distributed(reader, checkpoint);
     read_other_files(files, reader, checkpoint);
     note_components(checkpoint, reader);
+    checkpoint.is_component =
+        !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(source.resolved(folder)));
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
   } else if (const auto format = name_tables().unread_format(lone_file)) {

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "loaders/name_tables.hpp"
+#include "model/file_names.hpp"
 #include "source/git_index.hpp"
 #include "source/local_disk.hpp"
 
@@ -80,15 +81,29 @@ class StagedSource final : public WorkTree {
       if (parent_of(path) == own && is_model && !name_tables().is_training_state(name))
         facts.removed_weights.emplace_back(name);
     }
-    for (const std::string& name : list(folder)) {
-      const auto entry = index().entries().find(join_path(own, name));
-      if (entry != index().entries().end() && entry->second.blob_size > largest_outside_lfs)
-        facts.outside_lfs.push_back(name);
-    }
+    add_large_files(own, "", facts.outside_lfs);
     return facts;
   }
 
  private:
+  // A subfolder with weights is a checkpoint of its own, and speaks for what it holds.
+  void add_large_files(const std::string& folder, const std::string& below, Strings& large) const {
+    const Strings names = list(join_path(folder, below));
+    const auto is_model = [](const std::string& name) {
+      return name.ends_with(".safetensors") || parse_weight_name(name);
+    };
+    if (!below.empty() && std::any_of(names.begin(), names.end(), is_model)) return;
+    for (const std::string& name : names) {
+      const std::string relative = below.empty() ? name : join_path(below, name);
+      const auto entry = index().entries().find(join_path(folder, relative));
+      if (entry == index().entries().end()) {
+        if (is_in_scope(with_slash(join_path(folder, relative)))) add_large_files(folder, relative, large);
+      } else if (entry->second.blob_size > largest_outside_lfs) {
+        large.push_back(relative);
+      }
+    }
+  }
+
   // git ignores the backup folder, and an interrupted repair must show all the same.
   [[nodiscard]] bool is_in_scope(const std::string& absolute) const {
     return absolute.starts_with(scope_) &&

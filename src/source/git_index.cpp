@@ -56,7 +56,7 @@ GitIndex::GitIndex(const std::string& folder) : scope_(resolved_path(folder)) {
     fail("{} is not in a git work tree: {}", folder, trim(read_whole_file(local_disk(), scratch_.path() + "/errors")));
   top_ = resolved_path(std::string(trim(*top)));
   read_entries();
-  read_weight_blobs();
+  read_blobs();
 }
 
 std::optional<std::string> GitIndex::git(const Strings& words, const std::string& input,
@@ -94,22 +94,25 @@ void GitIndex::read_entries() {
   }
 }
 
-void GitIndex::read_weight_blobs() {
-  std::vector<Entry*> weights;
+void GitIndex::read_blobs() {
+  std::vector<std::pair<std::string_view, Entry*>> files;
   std::string objects;
   for (auto& [path, entry] : entries_) {
-    if (entry.is_link || entry.is_submodule || !is_weight_file_name(base_name(path))) continue;
-    weights.push_back(&entry);
+    if (entry.is_link || entry.is_submodule) continue;
+    files.emplace_back(base_name(path), &entry);
     objects += entry.object + "\n";
   }
-  if (weights.empty()) return;
+  if (files.empty()) return;
   const std::string sizes = git({"cat-file", "--batch-check=%(objectsize)"}, objects).value_or("");
   const auto lines = split(sizes, '\n');
-  for (std::size_t i = 0; i < std::min(weights.size(), lines.size()); ++i)
-    weights[i]->blob_size = parse_number(lines[i]).value_or(0);
-
-  std::erase_if(weights,
-                [](const Entry* entry) { return entry->blob_size == 0 || entry->blob_size > largest_pointer; });
+  std::vector<Entry*> weights;
+  for (std::size_t i = 0; i < std::min(files.size(), lines.size()); ++i) {
+    const auto& [name, entry] = files[i];
+    entry->blob_size = parse_number(lines[i]).value_or(0);
+    if (entry->blob_size > 0 && entry->blob_size <= largest_pointer && is_weight_file_name(name))
+      weights.push_back(entry);
+  }
+  if (weights.empty()) return;
   objects.clear();
   for (const Entry* entry : weights) objects += entry->object + "\n";
   const std::string blobs = git({"cat-file", "--batch"}, objects).value_or("");

@@ -22,8 +22,8 @@ class GitIndex {
     bool is_submodule = false;
     std::uint64_t size = 0;  // of the file in the work tree when it was staged, modulo 2^32
     std::int64_t modified_ns = 0;
-    std::uint64_t blob_size = 0;        // known for weight files only
-    std::optional<LfsPointer> pointer;  // likewise
+    std::uint64_t blob_size = 0;
+    std::optional<LfsPointer> pointer;  // known for weight files only
 
     [[nodiscard]] bool is_as_staged(const FileStatus& status) const;
   };
@@ -46,7 +46,7 @@ class GitIndex {
   [[nodiscard]] std::optional<std::string> git(const Strings& words, const std::string& input = "",
                                                const std::string& output_path = "") const;
   void read_entries();
-  void read_weight_blobs();
+  void read_blobs();
 
   TemporaryFolder scratch_;
   std::string top_;

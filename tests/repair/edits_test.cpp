@@ -30,7 +30,7 @@ TEST(Edits, CreateFilesAndSetKeysInAnyJsonFileAndCanBeUndone) {
   });
   const Checkpoint written = scan_checkpoint(local_disk(), subject.folder);
   EXPECT_EQ(read_whole_file(subject.path("chat_template.jinja")), "{{ messages }}");
-  EXPECT_EQ(written.highest_tokens().at(0).id, 7U);
+  EXPECT_EQ(written.json_file("tokenizer.json")->vocabulary->id_of("a"), 7U);
   EXPECT_EQ(written.tokenizer_config().at("eos_token"), "a");
   EXPECT_THAT(read_whole_file(subject.path("model.safetensors.index.json")), ::testing::HasSubstr(R"("note": 1)"));
   EXPECT_TRUE(ended(subject.undo(), 0));

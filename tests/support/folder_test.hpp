@@ -82,7 +82,9 @@ class FolderTest : public ::testing::Test {
     for (const nlohmann::json& checkpoint : report.at("checkpoints")) words.push_back(checkpoint.at("verdict"));
     for (const nlohmann::json& finding : report.at("findings")) {
       const std::string rule = finding.at("rule");
-      if (rule != "kept-originals") words.push_back(finding.at("severity").get<std::string>() + "[" + rule + "]");
+      const bool lacks_only_tokenizer = rule == "missing-file" && finding.at("severity") == "note";
+      if (rule != "kept-originals" && !lacks_only_tokenizer)
+        words.push_back(finding.at("severity").get<std::string>() + "[" + rule + "]");
     }
     return join(words, " ");
   }

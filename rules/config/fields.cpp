@@ -1,0 +1,144 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/json.hpp"
+#include "rules/config/checks.hpp"
+#include "rules/config/retyping.hpp"
+#include "rules/versions.hpp"
+
+// The values of config.json that transformers refuses, whatever the weights are.
+namespace ckpt_doctor::rules::config_mismatch {
+namespace {
+
+class FieldCheck {
+ public:
+  FieldCheck(const Context& context, const Json& config, std::string level, Findings& findings)
+      : context_(context), config_(config), level_(std::move(level)), findings_(findings) {
+    const std::string type = json::find_string(config, "/model_type").value_or("");
+    older_ = model_type(Release::v4_57, type);
+    newer_ = model_type(Release::v5_27, type);
+  }
+
+  void run() {
+    if (!older_ && !newer_) return;
+    check_dtype();
+    check_kinds();
+    check_activations();
+    check_renamed();
+    for (const auto& item : config_.items()) {
+      if (item.value().is_object() && item.key().ends_with("_config") &&
+          item.key().find_first_of("/~") == std::string::npos)
+        FieldCheck(context_, item.value(), pointer(item.key()), findings_).run();
+    }
+  }
+
+ private:
+  [[nodiscard]] std::string pointer(const std::string& key) const { return level_ + "/" + key; }
+
+  Finding* refuse(const std::string& key, std::string_view why, const std::function<bool(Release)>& fails) {
+    const auto reach =
+        reach_of(context_, older_ ? writer_version(context_) : Version::transformers5, [&](Release release) {
+          return (architecture::is_version_5(release) ? newer_ : older_).has_value() && fails(release);
+        });
+    return reach ? &reach->add(findings_, config_name(), "{} is {} in config.json, and {} {}", pointer(key).substr(1),
+                               json::excerpt(config_[key]), reach->who, why)
+                 : nullptr;
+  }
+
+  [[nodiscard]] Fix setting_to(const std::string& key, const std::string& text) const {
+    return {"write it as " + json::quote(text), {edit::SetJson{config_name(), pointer(key), json::quote(text)}}};
+  }
+
+  void check_dtype() {
+    const std::string key = json::find(config_, "/dtype") != nullptr ? "dtype" : "torch_dtype";
+    const auto name = json::find_string(config_, "/" + key);
+    Finding* finding = name ? refuse(key, "knows no such dtype",
+                                     [&](Release /*release*/) { return !is_listed(Release::v5_27, "dtypes", *name); })
+                            : nullptr;
+    if (finding == nullptr) return;
+    std::string meant = lower_case(last_segment(*name));
+    if (meant == "bf16") meant = "bfloat16";
+    if (meant.starts_with("fp")) meant.replace(0, 2, "float");
+    if (is_listed(Release::v5_27, "dtypes", meant)) finding->fix = setting_to(key, meant);
+    if (meant == "auto")
+      finding->fix = Fix{"remove it, so that the weights' own dtype counts",
+                         {edit::SetJson{config_name(), pointer(key), std::nullopt}}};
+  }
+
+  // Version 5 checks the type of each field. Version 4 fails only where it computes with a string.
+  void check_kinds() {
+    for (const Strings& row : newer_ ? newer_->rows("accepts") : std::vector<Strings>()) {
+      const auto kinds = split(row.at(0), ' ');
+      for (const std::string& key : std::span(row).subspan(1)) {
+        const auto value = config_.find(key);
+        if (value == config_.end() || value->is_structured() || contains(kinds, kind_of(*value))) continue;
+        const std::string_view wanted = contains(kinds, "float")     ? "float"
+                                        : contains(kinds, "integer") ? "integer"
+                                                                     : "boolean";
+        const bool is_computed_with = value->is_string() && wanted != "boolean";
+        Finding* finding =
+            refuse(key, fmt::format("wants {} {}", wanted == "integer" ? "an" : "a", wanted),
+                   [&](Release release) { return architecture::is_version_5(release) || is_computed_with; });
+        if (finding == nullptr) continue;
+        finding->fix = retyping(config_name(), pointer(key), *value, wanted);
+        if (value->is_null() && wanted == "boolean")
+          finding->fix = Fix{"write it as false", {edit::SetJson{config_name(), pointer(key), "false"}}};
+      }
+    }
+  }
+
+  void check_activations() {
+    for (const std::string& key : (newer_ ? newer_ : older_).value().cells("activations")) {
+      const auto name = json::find_string(config_, "/" + key);
+      Finding* finding = name ? refuse(key, "knows no such activation",
+                                       [&](Release release) { return !is_listed(release, "activations", *name); })
+                              : nullptr;
+      if (finding != nullptr && lower_case(*name) != name &&
+          is_listed(Release::v4_57, "activations", lower_case(*name)))
+        finding->fix = setting_to(key, lower_case(*name));
+    }
+  }
+
+  void check_renamed() {
+    for (const Strings& row : newer_ ? newer_->rows("renamed") : std::vector<Strings>()) {
+      const std::string& old_name = row.at(0);
+      const Json* value = json::find(config_, "/" + row.at(1));
+      if (value == nullptr || config_.contains(old_name) || value->dump() == row.at(2)) continue;
+      reach_of(context_, Version::transformers5, Version::transformers4)
+          .add(findings_, config_name(), "transformers 4 ignores {}, and takes {} for {}", row[1], row[2], old_name)
+          .fix = Fix{"repeat it as " + old_name, {edit::SetJson{config_name(), pointer(old_name), value->dump()}}};
+    }
+  }
+
+  const Context& context_;
+  const Json& config_;
+  std::string level_;
+  Findings& findings_;
+  std::optional<Traits> older_;
+  std::optional<Traits> newer_;
+};
+
+void check_empty_quantization(const Context& context, Findings& findings) {
+  const Json& config = context.checkpoint.config();
+  const auto settings = config.find("quantization_config");
+  const auto reach = reach_of(context, writer_version(context), [&](Release release) {
+    return settings != config.end() && settings->empty() &&
+           !(settings->is_null() && architecture::is_version_5(release));
+  });
+  if (!reach) return;
+  reach
+      ->add(findings, config_name(), "quantization_config is {} in config.json, which {} refuses", settings->dump(),
+            reach->who)
+      .fix = Fix{"remove it", {edit::SetJson{config_name(), "/quantization_config", std::nullopt}}};
+}
+
+}  // namespace
+
+void check_fields(const Context& context, Findings& findings) {
+  const Json& config = context.checkpoint.config();
+  if (!context.checkpoint.describes(Library::transformers) || json::find(config, "/auto_map/AutoConfig") != nullptr)
+    return;
+  FieldCheck(context, config, "", findings).run();
+  check_empty_quantization(context, findings);
+}
+
+}  // namespace ckpt_doctor::rules::config_mismatch

@@ -1,0 +1,105 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/json.hpp"
+#include "rules/repository/own_code.hpp"
+#include "rules/text/language_model.hpp"
+
+namespace ckpt_doctor::rules::missing_file {
+namespace {
+
+// Trainer saves a plain torch module with its tokenizer and no config, but only save_pretrained writes the other file.
+void check_config(const Checkpoint& checkpoint, Findings& findings) {
+  if (checkpoint.has_config(Library::peft) || checkpoint.has_config(Library::mistral) ||
+      (!checkpoint.has(Part::generation) && !checkpoint.has(Part::tokenizer)))
+    return;
+  findings
+      .add(checkpoint.has(Part::generation) ? Severity::error : Severity::warning, config_name(),
+           "config.json is absent, so from_pretrained cannot build the model")
+      .help = "copy it from the model that was trained, or call model.config.save_pretrained";
+}
+
+void check_tokenizer(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  const Tokenizer& tokenizer = tokenizer_of(context);
+  constexpr const char* help = "call tokenizer.save_pretrained on this folder";
+  if (!checkpoint.has(Part::tokenizer)) {
+    const auto type = type_traits(context);
+    if (checkpoint.is_component ||
+        !(generates_text(context) || (type && type->has("tokenizer") && !type->has("processor"))))
+      return;
+    findings.add(Severity::note, tokenizer_name, "there is no tokenizer, so users must take one from elsewhere").help =
+        help;
+  } else if (!tokenizer.absent_files.empty()) {
+    const bool has_alternative =
+        tokenizer.traits && tokenizer.traits->cell("kind") == "fast" && tokenizer.absent_files[0] != tokenizer_name;
+    Finding& finding =
+        findings.add(Severity::error, tokenizer.absent_files[0], "the tokenizer has no vocabulary: it needs {}{}",
+                     has_alternative ? "tokenizer.json, or " : "", listing(tokenizer.absent_files));
+    finding.details = {"transformers raises, or silently builds a tokenizer that knows no words."};
+    finding.help = help;
+  } else if (!checkpoint.json_files.contains(tokenizer_config_name) &&
+             !checkpoint.json_files.contains(token_map_name) && tokenizer.has_known_ids() && generates_text(context) &&
+             !tokenizer.special_id("eos_token")) {
+    findings
+        .add(Severity::warning, tokenizer_config_name,
+             "tokenizer_config.json is absent, so nothing says which tokens are EOS and pad")
+        .help = help;
+  }
+}
+
+void check_processor(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  const auto type = type_traits(context);
+  const std::string kind = type ? type->cell("processor") : "";
+  const Json& joint = checkpoint.json(processor_config_name);
+  const bool is_nested =
+      joint.contains("image_processor") || joint.contains("feature_extractor") || joint.contains("audio_processor");
+  const bool takes_only_text =
+      json::find_string(checkpoint.config(), "/architectures/0").value_or("").ends_with("ForCausalLM");
+  if (kind.empty() || is_nested || takes_only_text || checkpoint.is_component ||
+      checkpoint.json_files.contains(preprocessor_config_name))
+    return;
+  // Without a tokenizer either, the folder is plainly a save of the weights alone.
+  Finding& finding =
+      findings.add(checkpoint.has(Part::tokenizer) ? Severity::warning : Severity::note, preprocessor_config_name,
+                   "there are no settings for the {} processor, so AutoProcessor and pipelines raise", kind);
+  finding.help = "call processor.save_pretrained on this folder";
+}
+
+void check(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  const bool has_model = primary_set(checkpoint, Library::transformers) != nullptr;
+  if (!checkpoint.lone_file.empty() || checkpoint.is_of_another_library()) return;
+  if (has_model && !checkpoint.has_config(Library::transformers)) check_config(checkpoint, findings);
+  if (!has_model && primary_set(checkpoint, Library::peft) == nullptr) return;
+  check_tokenizer(context, findings);
+  check_processor(context, findings);
+  check_own_code(context, findings);
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "missing-file",
+      .stage = Stage::text,
+      .aspect = Aspect::files,
+      .summary = "A config, tokenizer, processor or code file that the model needs is absent.",
+      .explanation =
+          "The weights are whole, and the folder does not work for whoever downloads it. Half a tokenizer is an error. "
+          "No tokenizer at all is a note, since weights are often saved alone. The modules that `auto_map` names are "
+          "followed through their relative imports.",
+      .cause =
+          "Only the model was saved, or the tokenizer in place of the processor, or the files were copied by a list of "
+          "names. Call `save_pretrained` on the tokenizer or processor too.",
+      .messages = {"does not appear to have a file named*.py", "does not appear to have a file named config.json",
+                   "does not appear to have a file named preprocessor_config.json", "Can't load tokenizer for",
+                   "Can't load image processor", "Can't load feature extractor",
+                   "Couldn't instantiate the backend tokenizer", "Unrecognized processing class",
+                   "No such file or directory*.py'", "TypeError: not a string",
+                   "expected str, bytes or os.PathLike object, not NoneType"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::missing_file

@@ -1,0 +1,84 @@
+#include "rules/repository/own_code.hpp"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "formats/json.hpp"
+#include "rules/text/language_model.hpp"
+
+namespace ckpt_doctor::rules::missing_file {
+namespace {
+
+// The modules of this folder that an `auto_map` names. Those of other repositories have `--` in them.
+Strings modules_in(const Json& map) {
+  Strings modules;
+  for (const Json& entry : map) {
+    for (const Json& reference : entry) {  // a string is a range of itself
+      const std::string text = reference.is_string() ? reference.get<std::string>() : "";
+      if (has(text, ".") && !has(text, "--") && !has(text, "/")) modules.emplace_back(text.substr(0, text.rfind('.')));
+    }
+  }
+  return modules;
+}
+
+// transformers finds them line by line too, and takes each for a file beside this one.
+Strings relative_imports(std::string_view code) {
+  Strings modules;
+  while (!code.empty()) {
+    const std::string_view whole = code.substr(0, code.find('\n'));
+    code.remove_prefix(std::min(whole.size() + 1, code.size()));
+    const std::string_view line = trim(whole);
+    const std::size_t end = line.find(" import");
+    if (!line.starts_with("from .") || end == std::string_view::npos) continue;
+    const std::string_view module = trim(line.substr(6, end - 6));
+    if (!module.empty() && (module.starts_with('.') || !has(module, ".")) && !has(module, " "))
+      modules.emplace_back(module);
+  }
+  return modules;
+}
+
+// Follows the imports from the given modules, and returns a sentence for each file that is absent.
+Strings absent_code(const Checkpoint& checkpoint, const std::string& config, const Strings& modules,
+                    Findings& findings) {
+  std::vector<std::pair<std::string, std::string>> wanted;  // a module, and the file that needs it
+  for (const std::string& module : modules) wanted.emplace_back(module, config);
+  std::set<std::string> seen;
+  Strings absent;
+  for (std::size_t next = 0; next < wanted.size(); ++next) {
+    const auto [module, user] = wanted[next];
+    const std::string name = module + ".py";
+    if (!seen.insert(name).second || contains(checkpoint.entries, module)) continue;
+    const RawFile* file = checkpoint.raw_file(name);
+    if (file != nullptr && file->defect) findings.unchecked(Aspect::files, name + " could not be read");
+    if (file != nullptr) {
+      for (std::string& imported : relative_imports(file->bytes.view())) wanted.emplace_back(std::move(imported), name);
+    } else if (module.starts_with('.')) {
+      absent.push_back(fmt::format("{} imports from .{}, outside the folder", user, module));
+    } else if (!contains(checkpoint.entries, name)) {
+      absent.push_back(fmt::format("{} needs {}", user, name));
+    }
+  }
+  return absent;
+}
+
+}  // namespace
+
+void check_own_code(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  for (const std::string file :
+       {config_name().c_str(), tokenizer_config_name, preprocessor_config_name, processor_config_name}) {
+    const Json* map = json::find(checkpoint.json(file), "/auto_map");
+    const Strings absent = map != nullptr ? absent_code(checkpoint, file, modules_in(*map), findings) : Strings();
+    if (absent.empty()) continue;
+    const bool is_optional = file == tokenizer_config_name
+                                 ? tokenizer_class(Release::v5_27, tokenizer_of(context).named_class).has_value()
+                                 : type_traits(context).has_value();
+    Finding& finding = findings.add(is_optional ? Severity::warning : Severity::error, file,
+                                    "code that auto_map names is absent: {}", listing(absent, 3));
+    if (is_optional)
+      finding.details = {"transformers has classes of its own for this, and raises only under trust_remote_code."};
+    finding.help = "copy the .py files from the original model";
+  }
+}
+
+}  // namespace ckpt_doctor::rules::missing_file

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/rule.hpp"
+
+namespace ckpt_doctor::rules::missing_file {
+
+// Reports the Python files that an `auto_map` needs and the folder lacks. They are only searched, never run.
+void check_own_code(const Context& context, Findings& findings);
+
+}  // namespace ckpt_doctor::rules::missing_file

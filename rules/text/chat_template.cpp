@@ -1,0 +1,151 @@
+#include "base/unicode.hpp"
+#include "rules/text/language_model.hpp"
+#include "rules/text/markers.hpp"
+#include "rules/text/template_copies.hpp"
+
+namespace ckpt_doctor::rules::chat_template {
+namespace {
+
+class TemplateCheck {
+ public:
+  TemplateCheck(const Context& context, const TemplateCopy& copy, Findings& findings)
+      : context_(context), copy_(copy), findings_(findings) {}
+
+  void run() {
+    if (!check_text()) return;
+    const jinja::Template parsed = jinja::parse(copy_.text);
+    if (parsed.error) {
+      add(Severity::error, "is not valid Jinja", parsed.error->offset, parsed.error->message);
+      return;
+    }
+    check_uses(parsed);
+    if (!copy_.is_read || copy_.name != "default" || !tokenizer_of(context_).has_known_ids()) return;
+    check_variables(parsed.lexemes);
+    check_markers(markers_in(parsed));
+  }
+
+ private:
+  // A copy that transformers skips can only trouble other readers.
+  Finding& add(Severity severity, std::string_view fault) {
+    return findings_.add(copy_.is_read ? severity : std::min(severity, Severity::warning), copy_.file, "{} {}",
+                         copy_.label(), fault);
+  }
+  Finding& add(Severity severity, std::string_view fault, std::size_t offset, std::string_view cause) {
+    return add(severity, fmt::format("{}: {}: {}", fault, line_and_column(copy_.text, offset), cause));
+  }
+
+  bool check_text() {
+    if (!is_utf8(copy_.text)) {
+      add(Severity::error, "is not UTF-8, so the tokenizer does not load").help = "save it as UTF-8";
+      return false;
+    }
+    if (copy_.text.starts_with(utf8_mark))
+      add(Severity::warning, "starts with a byte order mark, which goes into every prompt").help =
+          "save it as UTF-8 without one";
+    if (trim(copy_.text).empty())
+      add(copy_.file.ends_with(".jinja") ? Severity::error : Severity::warning, "is empty, and so is every prompt");
+    return true;
+  }
+
+  void check_uses(const jinja::Template& parsed) {
+    const jinja::Use* worst = nullptr;
+    for (const jinja::Use& use : parsed.uses) {
+      const bool is_known =
+          use.kind != jinja::Use::Kind::other_template &&
+          is_listed(Release::v5_27, use.kind == jinja::Use::Kind::filter ? "filters" : "tests", use.name);
+      if (!is_known && (worst == nullptr || (worst->is_deferred && !use.is_deferred))) worst = &use;
+    }
+    if (worst == nullptr) return;
+    const std::string name = worst->name.substr(0, 40);
+    const std::string cause =
+        worst->kind == jinja::Use::Kind::other_template
+            ? fmt::format("`{}` cannot reach another template", name)
+            : fmt::format("there is no {} `{}`", worst->kind == jinja::Use::Kind::filter ? "filter" : "test", name);
+    add(worst->is_deferred ? Severity::warning : Severity::error,
+        worst->is_deferred ? "raises for some chats" : "does not compile", worst->offset, cause);
+  }
+
+  // A token that is not set prints as nothing, but adding it to a string raises.
+  void check_variables(const std::vector<jinja::Lexeme>& lexemes) {
+    for (const char* role : token_roles) {
+      if (tokenizer_of(context_).special(role) != nullptr) continue;
+      std::optional<std::size_t> sum;
+      bool is_guarded = false;
+      for (std::size_t at = 1; at + 1 < lexemes.size(); ++at) {
+        if (lexemes[at].kind != jinja::Lexeme::Kind::name || lexemes[at].value != role) continue;
+        const jinja::Lexeme& before = lexemes[at - 1];
+        const jinja::Lexeme& after = lexemes[at + 1];
+        is_guarded =
+            is_guarded || before.is("set") || before.is("if") || before.is("and") || after.is("is") || after.is("|");
+        if (!sum && (before.is("+") || after.is("+"))) sum = lexemes[at].offset;
+      }
+      if (sum && !is_guarded)
+        add(Severity::warning, "raises for some chats", *sum, fmt::format("the tokenizer has no {}", role));
+    }
+  }
+
+  void check_markers(const Markers& markers) {
+    Strings plain = markers.all;
+    std::erase_if(plain, [&](const std::string& marker) {
+      const bool looks_special = marker.starts_with("<|") || marker.starts_with("<｜") || has(marker, "_of_");
+      return !looks_special || tokenizer_of(context_).id_of(marker);
+    });
+    if (plain.empty()) return;
+    // Some models were trained on markers in plain text, but generate can stop only on a token.
+    const bool cannot_stop = !markers.ends_with_eos && std::ranges::any_of(plain, is_turn_end);
+    Finding& finding = add(cannot_stop ? Severity::warning : Severity::note,
+                           fmt::format("prints {}, which the tokenizer cuts into pieces", listing(plain)));
+    finding.help =
+        "unless the model was trained that way, the template is another model's, or the added tokens were lost";
+  }
+
+  const Context& context_;
+  const TemplateCopy& copy_;
+  Findings& findings_;
+};
+
+void check(const Context& context, Findings& findings) {
+  constexpr std::size_t most_templates = 64;
+  const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
+  if (copies.size() > most_templates) findings.unchecked(Aspect::chat_template, "there are more than 64");
+  for (const TemplateCopy& copy : std::span(copies).first(std::min(copies.size(), most_templates))) {
+    if (const auto defect = defect_while([&] { TemplateCheck(context, copy, findings).run(); }))
+      findings.unchecked(Aspect::chat_template, copy.label() + " " + defect->message);
+  }
+  for (const auto& [name, file] : context.checkpoint.raw_files) {
+    if (name.ends_with(".jinja") && file->defect)
+      findings.unchecked(Aspect::chat_template, name + " " + file->defect->message);
+  }
+  if (copies.empty()) findings.unchecked(Aspect::chat_template, "none could be read");
+  check_copies(context, copies, findings);
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "chat-template",
+      .stage = Stage::text,
+      .aspect = Aspect::chat_template,
+      .summary = "A chat template does not compile, does not fit the tokenizer, or differs from its copy.",
+      .explanation =
+          "The tokenizer loads, and `apply_chat_template` raises or builds another prompt than in training. Templates "
+          "are parsed and never rendered, so a fault that depends on the messages is not found. An unknown filter "
+          "inside "
+          "an `if` raises only when it is reached, and is a warning. Up to four files can hold a template, and "
+          "tokenizers, processors and llama.cpp each prefer another.",
+      .cause =
+          "The template was edited by hand or in only one of its places, was taken from another model, or was left out "
+          "of a copy.",
+      .repair =
+          "For `--target transformers4.39`, chat_template.jinja is repeated in tokenizer_config.json. Replacing a "
+          "different copy with it is unsafe.",
+      .messages = {"TemplateSyntaxError", "TemplateAssertionError", "TemplateRuntimeError", "No filter named",
+                   "UndefinedError: '*_token' is undefined", "tokenizer.chat_template is not set",
+                   "does not have a chat template", "multiple chat templates with no default",
+                   "default chat template is no longer allowed", "no loader for this environment specified"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::chat_template

@@ -1,0 +1,211 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/json.hpp"
+#include "rules/config/retyping.hpp"
+#include "rules/text/language_model.hpp"
+#include "rules/versions.hpp"
+
+namespace ckpt_doctor::rules::generation_config {
+namespace {
+
+// The generation settings of one file. transformers validates those of config.json too, even beside the other file.
+class SettingsCheck {
+ public:
+  SettingsCheck(const Context& context, std::string file, Findings& findings)
+      : context_(context), file_(std::move(file)), values_(context.checkpoint.json(file_)), findings_(findings) {}
+
+  void check_loading() {
+    refuse_at_load("max_new_tokens", number("max_new_tokens").value_or(1) <= 0, "it must be above 0",
+                   "no limit was meant");
+    const double sequences = number("num_return_sequences").value_or(1);
+    refuse_at_load("num_return_sequences", sequences > beams() && (beams() > 1 || !samples()),
+                   "that takes sampling, or as many beams", "one sequence was meant");
+    const Json* stopping = json::find(values_, "/early_stopping");
+    refuse_at_load(
+        "early_stopping",
+        stopping != nullptr && !stopping->is_boolean() && *stopping != "never" && *stopping != 0 && *stopping != 1,
+        R"(it must be true, false or "never")", "the default was meant");
+    const auto cache = json::find_string(values_, "/cache_implementation");
+    refuse_at_load("cache_implementation", "there is no such cache", "", [&](Release release) {
+      return cache && release != Release::v4_39 && !is_listed(release, "caches", *cache);
+    });
+    for (const char* key : {"early_stopping", "num_beams", "num_return_sequences"}) {
+      refuse_at_load(key, "it cannot be null", "", [&](Release release) {
+        return values_.contains(key) && values_[key].is_null() &&
+               (release == Release::v4_39 || (release == Release::v4_57 && file_ != config_name()));
+      });
+    }
+    for (const char* key : {"logits_processor", "stopping_criteria", "prefix_allowed_tokens_fn", "synced_gpus",
+                            "assistant_model", "streamer", "negative_prompt_ids", "negative_prompt_attention_mask"})
+      refuse_at_load(key, file_ != config_name() && values_.contains(key), "it is an argument of generate", "");
+  }
+
+  void check_generating() {
+    for (const char* key : {"temperature", "repetition_penalty"}) {
+      const bool is_used = samples() || key == std::string_view("repetition_penalty");
+      if (is_used && !check_type(key, "float", 1)) refuse(key, number(key).value_or(1) <= 0, "it must be above 0");
+    }
+    for (const char* key : {"num_beams", "max_new_tokens", "max_length"}) check_type(key, "integer");
+    refuse("num_beams", number("num_beams") == 0, "it must be at least 1");
+    if (samples()) check_sampling();
+    const Json* eos = json::find(values_, "/eos_token_id");
+    if (Finding* finding = refuse(
+            "eos_token_id",
+            eos != nullptr && std::any_of(eos->begin(), eos->end(), [](const Json& id) { return id.is_string(); }),
+            "it must hold ids"))
+      finding->fix = spelling_as_ids(*eos);
+    if (json::find(values_, "/stop_strings") != nullptr)
+      findings_.add(Severity::warning, file_,
+                    "{} has stop_strings, so generate raises unless it is given the tokenizer", file_);
+    if (json::find_flag(values_, "/use_cache") == false)
+      findings_
+          .add(Severity::note, file_, "use_cache is false in {}, so generate computes every token again at each step",
+               file_)
+          .help = "gradient checkpointing switches it off; set it to true for inference";
+  }
+
+  void check_saving() {
+    const auto changed = [&](std::initializer_list<std::pair<const char*, double>> defaults) {
+      Strings keys;
+      for (const auto& [key, usual] : defaults) {
+        if (number(key).value_or(usual) != usual) keys.emplace_back(key);
+      }
+      return keys;
+    };
+    const Strings sampling = changed({{"temperature", 1},
+                                      {"top_k", 50},
+                                      {"top_p", 1},
+                                      {"typical_p", 1},
+                                      {"min_p", -1},
+                                      {"epsilon_cutoff", 0},
+                                      {"eta_cutoff", 0}});
+    if (!samples() && !sampling.empty()) {
+      Finding& finding = refuse_at_save(fmt::format("{} without do_sample", listing(sampling)));
+      finding.details.emplace_back("generate ignores such values, and vLLM uses them.");
+      if (number("temperature").value_or(1) > 0) {
+        finding.fix = Fix{"set do_sample to true", {edit::SetJson{file_, "/do_sample", "true"}}};
+        finding.fix->assume("sampling was meant; generate then stops giving the same answer each time");
+      }
+    }
+    Strings searching = changed({{"length_penalty", 1}});
+    if (json::find_flag(values_, "/early_stopping") == true) searching.emplace_back("early_stopping");
+    if (beams() == 1 && !searching.empty()) refuse_at_save(listing(searching) + " with one beam");
+    if (number("pad_token_id").value_or(0) < 0) refuse_at_save("a negative pad_token_id");
+    if (json::find_flag(values_, "/output_scores") == true &&
+        json::find_flag(values_, "/return_dict_in_generate") != true)
+      refuse_at_save("output_scores without return_dict_in_generate");
+  }
+
+ private:
+  [[nodiscard]] std::optional<double> number(const char* key) const {
+    return values_.contains(key) && values_[key].is_number() ? std::optional(values_[key].get<double>()) : std::nullopt;
+  }
+  [[nodiscard]] bool samples() const { return json::find_flag(values_, "/do_sample") == true; }
+  [[nodiscard]] double beams() const { return std::max(number("num_beams").value_or(1), 1.0); }
+  [[nodiscard]] std::string shown(const std::string& key) const {
+    return fmt::format("{} is {} in {}", key, json::excerpt(values_[key]), file_);
+  }
+
+  void refuse_at_load(const std::string& key, std::string_view why, const char* guess,
+                      const std::function<bool(Release)>& fails) {
+    const auto reach = reach_of(context_, writer_version(context_), fails);
+    if (!reach) return;
+    reach->add(findings_, file_, "{}, and {} does not load the model: {}", shown(key), reach->who, why).fix =
+        Fix{"remove " + key, {edit::SetJson{file_, "/" + key, std::nullopt}}, guess};
+  }
+  void refuse_at_load(const std::string& key, bool fails, std::string_view why, const char* guess) {
+    refuse_at_load(key, why, guess, [=](Release /*release*/) { return fails; });
+  }
+
+  Finding* refuse(const std::string& key, bool fails, std::string_view why) {
+    return fails ? &findings_.add(Severity::error, file_, "{}, and generate raises: {}", shown(key), why) : nullptr;
+  }
+
+  Finding& refuse_at_save(const std::string& fault) {
+    Finding& finding = findings_.add(Severity::warning, file_, "{} has {}", file_, fault);
+    finding.details = {
+        "The model loads. save_pretrained of transformers 4 then raises, before it has written the weights."};
+    return finding;
+  }
+
+  // Returns whether the value has another type. Nothing looks at one that equals `idle`.
+  bool check_type(const std::string& key, std::string_view kind, std::optional<int> idle = std::nullopt) {
+    const Json* value = json::find(values_, "/" + key);
+    const bool is_wrong =
+        value != nullptr && kind_of(*value) != kind && !(idle && *value == *idle) && (idle || value->is_string());
+    if (Finding* finding = refuse(
+            key, is_wrong, kind == "float" ? "it must be a number with a decimal point" : "it must be a whole number"))
+      finding->fix = retyping(file_, "/" + key, *value, kind);
+    return is_wrong;
+  }
+
+  void check_sampling() {
+    if (Finding* finding = check_type("top_k", "integer", 0)
+                               ? nullptr
+                               : refuse("top_k", number("top_k").value_or(0) < 0, "it cannot be negative"))
+      finding->fix = Fix{"set it to 0, which turns it off in vLLM too", {edit::SetJson{file_, "/top_k", "0"}}};
+    check_type("top_p", "float");
+    refuse("top_p", number("top_p").value_or(0) < 0, "it cannot be negative");
+    refuse("min_p", number("min_p").value_or(0) < 0 || number("min_p").value_or(0) > 1, "it must lie between 0 and 1");
+    refuse("typical_p", number("typical_p").value_or(1) <= 0, "it must be above 0");
+  }
+
+  [[nodiscard]] std::optional<Fix> spelling_as_ids(Json stops) const {
+    for (Json& stop : stops) {
+      if (!stop.is_string()) continue;
+      const auto& text = stop.get_ref<const std::string&>();
+      const auto id = parse_number(text) ? parse_number(text) : tokenizer_of(context_).id_of(text);
+      if (!id) return std::nullopt;
+      stop = *id;
+    }
+    return Fix{"set it to " + stops.dump(), {edit::SetJson{file_, "/eos_token_id", stops.dump()}}};
+  }
+
+  const Context& context_;
+  std::string file_;
+  const Json& values_;
+  Findings& findings_;
+};
+
+void check(const Context& context, Findings& findings) {
+  if (!generates_text(context))
+    return findings.unchecked(Aspect::generation, "no config names a class that is known to generate text");
+  const std::string source = generation_source(context);
+  if (source == config_name()) findings.unchecked(Aspect::generation, "generation_config.json could not be read");
+  if (source != config_name()) SettingsCheck(context, config_name(), findings).check_loading();
+  SettingsCheck settings(context, source, findings);
+  settings.check_loading();
+  settings.check_generating();
+  settings.check_saving();
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "generation-config",
+      .stage = Stage::text,
+      .aspect = Aspect::generation,
+      .summary = "A generation setting makes loading, `generate` or the next save raise.",
+      .explanation =
+          "transformers checks some settings when it loads the model, and others only when it generates. Sampling "
+          "values without `do_sample` load, and make transformers 4 raise at the next save, which may be the end of "
+          "a training run. `use_cache: false` only slows generation down, and is a note.",
+      .cause =
+          "The file was edited by hand, often with values that vLLM or an API accepts, such as `top_k: -1` or "
+          "`temperature: 0`.",
+      .repair =
+          "A value of the wrong type is written in the right one, and a setting that changes no result is removed. "
+          "Removing any other, or switching sampling on, is unsafe.",
+      .messages = {"GenerationConfig is invalid", "The generation config instance is invalid",
+                   "`max_new_tokens` must be greater than 0", "`early_stopping` must be a boolean",
+                   "Invalid `cache_implementation`", "do not support `num_return_sequences`",
+                   "has to be smaller or equal to `num_beams`", "is not a valid argument of `GenerationConfig`",
+                   "has to be a strictly positive float", "has to be a strictly positive integer",
+                   "`top_p` has to be a float", "`min_p` has to be a float", "`typical_p` has to be a float",
+                   "There are one or more stop strings", "new(): invalid data type 'str'"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::generation_config

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "engine/rule.hpp"
+#include "engine/tokenizers.hpp"
+
+// What the rules on the files beside the weights need to know of the model.
+namespace ckpt_doctor::rules {
+
+// Of the config's model type, in the writer's version or else the other.
+std::optional<Traits> type_traits(const Context& context);
+bool generates_text(const Context& context);
+
+// The model's largest table of tokens; null when there is none.
+const Tensor* embedding_of(const Context& context);
+
+// The file that `generate` takes its settings from: generation_config.json if that parses, else config.json.
+std::string generation_source(const Context& context);
+// The pointer to a setting in one of those two. A composite model's config may keep it in `text_config`.
+std::string setting_pointer(const Context& context, const std::string& file, std::string_view key);
+const Json* setting(const Context& context, const std::string& file, std::string_view key);
+// The ids in a setting that is a number or a list.
+std::vector<std::uint64_t> ids_in(const Json* value);
+
+// `<|im_end|> (7)`, or the bare id if the tokenizer has no token for it.
+std::string token_label(const Tokenizer& tokenizer, std::uint64_t id);
+
+}  // namespace ckpt_doctor::rules

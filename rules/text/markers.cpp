@@ -1,0 +1,47 @@
+#include "rules/text/markers.hpp"
+
+#include "loaders/name_tables.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+constexpr std::size_t longest_marker = 48;
+constexpr std::size_t most_markers = 256;
+
+// Each `<...>` and `[...]` without white space.
+std::vector<std::string_view> bracketed_in(std::string_view text) {
+  std::vector<std::string_view> found;
+  for (std::size_t at = text.find_first_of("<["); at != std::string_view::npos; at = text.find_first_of("<[", at + 1)) {
+    const std::string_view rest = text.substr(at, longest_marker);
+    const std::size_t end = rest.find_first_of("<>[] \t\r\n", 1);
+    if (end != std::string_view::npos && end > 1 && rest[end] == (rest[0] == '<' ? '>' : ']'))
+      found.push_back(rest.substr(0, end + 1));
+  }
+  return found;
+}
+
+void add_once(Strings& markers, std::string_view marker) {
+  if (markers.size() < most_markers && !contains(markers, marker)) markers.emplace_back(marker);
+}
+
+}  // namespace
+
+Markers markers_in(const jinja::Template& parsed) {
+  using Kind = jinja::Lexeme::Kind;
+  Markers markers;
+  bool follows_content = false;
+  for (const jinja::Lexeme& lexeme : parsed.lexemes) {
+    if (lexeme.is("eos_token")) markers.ends_with_eos = std::exchange(follows_content, false) || markers.ends_with_eos;
+    if (lexeme.kind != Kind::text && lexeme.value.ends_with("content")) follows_content = true;
+    if (lexeme.kind != Kind::text && lexeme.kind != Kind::string) continue;
+    for (const std::string_view marker : bracketed_in(lexeme.value)) {
+      add_once(markers.all, marker);
+      if (std::exchange(follows_content, false)) add_once(markers.after_content, marker);
+    }
+  }
+  return markers;
+}
+
+bool is_turn_end(std::string_view token) { return name_tables().turn_ends.match(lower_case(token)); }
+
+}  // namespace ckpt_doctor::rules

@@ -1,0 +1,152 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/json.hpp"
+#include "loaders/chat_templates.hpp"
+#include "loaders/name_tables.hpp"
+#include "rules/text/language_model.hpp"
+#include "rules/text/markers.hpp"
+
+namespace ckpt_doctor::rules::stop_token {
+namespace {
+
+using Ids = std::vector<std::uint64_t>;
+
+std::string stop_labels(const Tokenizer& tokenizer, const Ids& stops) {
+  Strings labels;
+  for (const std::uint64_t id : stops) labels.push_back(labels.size() < 4 ? token_label(tokenizer, id) : "");
+  return listing(labels);
+}
+
+// A new generation_config.json hides the settings of config.json, so it takes them over.
+Fix stopping_on(const Context& context, const Ids& stops) {
+  Fix fix{"set eos_token_id to " + Json(stops).dump() + " in generation_config.json"};
+  const Json& config = context.checkpoint.config();
+  for (const Json* level : {json::find(config, "/text_config"), &config}) {
+    if (level == nullptr || generation_source(context) != config_name()) continue;
+    for (const auto& item : level->items()) {
+      if (!item.value().is_null() && is_listed(Release::v4_57, "generation-settings", item.key()))
+        fix.edits.emplace_back(edit::SetJson{generation_config_name, "/" + item.key(), item.value().dump()});
+    }
+  }
+  fix.edits.emplace_back(edit::SetJson{generation_config_name, "/eos_token_id", Json(stops).dump()});
+  return fix;
+}
+
+void say_what_targets_do(const Context& context, const std::string& token, bool is_eos, Finding& finding) {
+  if (contains(context.settings.targets, "vllm"))
+    finding.details.emplace_back(is_eos ? "vLLM stops there, since it adds the tokenizer's EOS."
+                                        : "vLLM runs past it too.");
+  if (!contains(context.settings.targets, "llama.cpp")) return;
+  finding.details.emplace_back(is_eos ? "llama.cpp stops there, since its converter takes the tokenizer's EOS."
+                               : contains(name_tables().llama_cpp_stops, token)
+                                   ? "llama.cpp stops there, since it knows that spelling."
+                                   : "llama.cpp runs past it too.");
+}
+
+bool check_eos(const Context& context, const std::string& file, const Ids& stops, Findings& findings) {
+  const Tokenizer& tokenizer = tokenizer_of(context);
+  const Tensor* embedding = embedding_of(context);
+  auto eos = tokenizer.special_id("eos_token");
+  if (eos && embedding != nullptr && *eos >= embedding->shape[0]) eos.reset();  // a tokenizer-mismatch
+  Ids wanted = stops.empty() ? ids_in(setting(context, config_name(), "eos_token_id")) : stops;
+  // Without the key, config.json leaves the class's default, which the table does not have.
+  if ((stops.empty() && file == config_name()) ||
+      (wanted.empty() && json::find_flag(context.checkpoint.config(), "/is_encoder_decoder") == true))
+    return false;
+  if (eos && !contains(wanted, *eos)) wanted.push_back(*eos);
+  if (wanted == stops) return false;
+  Finding& finding = stops.empty()
+                         ? findings.add(Severity::warning, file,
+                                        "generation_config.json has no eos_token_id, so generate never stops by itself")
+                         : findings.add(Severity::warning, file, "generate does not stop on the tokenizer's EOS, {}",
+                                        token_label(tokenizer, wanted.back()));
+  if (!stops.empty()) finding.details = {fmt::format("{} has it stop on {}.", file, stop_labels(tokenizer, stops))};
+  if (eos) say_what_targets_do(context, "", true, finding);
+  if (file == generation_config_name || !contains(context.checkpoint.entries, generation_config_name))
+    finding.fix = stopping_on(context, wanted);
+  if (finding.fix && eos && tokenizer.special("eos_token")->file.empty())
+    finding.fix->assume("the model ends its answers with the class's default EOS");
+  return true;
+}
+
+// The token with which the template ends a turn, unless the template prints one of the stops there.
+std::optional<std::string> turn_end_outside(const Ids& stops, const Tokenizer& tokenizer, const TemplateCopy& source) {
+  Markers markers;
+  if (defect_while([&] { markers = markers_in(jinja::parse(source.text)); })) return std::nullopt;
+  const auto is_stop = [&](const std::optional<std::uint64_t>& id) { return id && contains(stops, *id); };
+  const auto stops_there = [&](const std::string& marker) { return is_stop(tokenizer.id_of(marker)); };
+  if ((markers.ends_with_eos && is_stop(tokenizer.special_id("eos_token"))) ||
+      std::ranges::any_of(markers.after_content, stops_there))
+    return std::nullopt;
+  std::optional<std::string> first;
+  for (const Strings& candidates : {markers.after_content, markers.all}) {
+    for (const std::string& marker : candidates) {
+      if (!is_turn_end(marker) || !tokenizer.id_of(marker)) continue;
+      if (stops_there(marker)) return std::nullopt;
+      if (!first) first = marker;
+    }
+  }
+  return first;
+}
+
+void check_turn_end(const Context& context, const std::string& file, Ids stops, Findings& findings) {
+  const Tokenizer& tokenizer = tokenizer_of(context);
+  const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
+  const TemplateCopy* used = default_template(copies);
+  if (used == nullptr || stops.empty()) return;
+  const auto eos = tokenizer.special_id("eos_token");
+  if (const auto end = turn_end_outside(stops, tokenizer, *used)) {
+    stops.push_back(tokenizer.id_of(*end).value_or(0));
+    Finding& finding =
+        findings.add(Severity::note, file, "the chat template ends a turn with {}, and generate does not stop there",
+                     token_label(tokenizer, stops.back()));
+    finding.details = {"That is right for a base model. A chat model runs on past its answer."};
+    say_what_targets_do(context, *end, false, finding);
+    finding.help = fmt::format(
+        "for a chat model, set eos_token_id to {} in generation_config.json, and eos_token to {} in "
+        "tokenizer_config.json",
+        Json(stops).dump(), *end);
+  } else if (const auto other = eos && contains(context.settings.targets, "llama.cpp")
+                                    ? turn_end_outside({*eos}, tokenizer, *used)
+                                    : std::nullopt;
+             other && !contains(name_tables().llama_cpp_stops, *other)) {
+    findings
+        .add(Severity::warning, tokenizer_config_name,
+             "llama.cpp does not stop on {}, with which the chat template ends a turn", *other)
+        .help = "its converter keeps one stop token; make this one the tokenizer's eos_token";
+  }
+}
+
+void check(const Context& context, Findings& findings) {
+  if (!generates_text(context)) return;
+  const std::string file = generation_source(context);
+  const Json* value = setting(context, file, "eos_token_id");
+  const Ids stops = ids_in(value);
+  if (value != nullptr && stops.size() != value->size()) return;  // a generation-config
+  if (!tokenizer_of(context).special_id("eos_token"))
+    findings.unchecked(Aspect::generation, "the tokenizer gives no EOS to compare the stop tokens with");
+  if (!check_eos(context, file, stops, findings)) check_turn_end(context, file, stops, findings);
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "stop-token",
+      .stage = Stage::text,
+      .aspect = Aspect::generation,
+      .summary = "`generate` does not stop where the model ends its answer.",
+      .explanation =
+          "It stops only on `eos_token_id` of generation_config.json, or of config.json if that file is absent. The "
+          "tokenizer plays no part, so the model runs on to the length limit. vLLM adds the tokenizer's EOS. llama.cpp "
+          "takes only that one, and tokens whose spelling it knows. A chat template that ends turns with another token "
+          "is a note, because base models are published that way.",
+      .cause =
+          "The tokenizer got a new EOS for a fine-tune, and the generation config is still the base model's, as after "
+          "merging a LoRA. Set `model.generation_config.eos_token_id` before saving.",
+      .repair = "The tokenizer's EOS is added to the stop tokens, and the old ones stay.",
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::stop_token

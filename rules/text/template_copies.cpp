@@ -1,0 +1,91 @@
+#include "rules/text/template_copies.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/unicode.hpp"
+#include "formats/json.hpp"
+#include "rules/text/language_model.hpp"
+#include "rules/text/markers.hpp"
+
+namespace ckpt_doctor::rules::chat_template {
+namespace {
+
+// Jinja reads CRLF as LF, and drops one final line break.
+std::string as_jinja_reads(std::string_view source) {
+  std::string text(source);
+  std::erase(text, '\r');
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
+}
+
+Fix copying(const TemplateCopy& source, const std::string& file) {
+  return {fmt::format("copy {} into {}", source.file, file),
+          {edit::SetJson{file, "/chat_template", json::quote(source.text)}}};
+}
+
+void check_against_file(const Context& context, const std::vector<TemplateCopy>& copies, const TemplateCopy& own,
+                        Findings& findings) {
+  const std::pair<const char*, const char*> readers[] = {
+      {tokenizer_config_name, "transformers 4.57 and 5 read the file; 4.39 and llama.cpp's converter read the key."},
+      {"chat_template.json",
+       "A tokenizer reads the .jinja file; a processor, and vLLM through it, read the JSON file."},
+      {processor_config_name, "A processor of transformers 4 reads the file, and one of 5 reads the key."}};
+  const bool can_be_copied = is_utf8(own.text) && !own.text.starts_with(utf8_mark) && !trim(own.text).empty();
+  for (const auto& [file, who] : readers) {
+    const TemplateCopy* other = default_template(copies, file);
+    if (other == nullptr || !can_be_copied || as_jinja_reads(other->text) == as_jinja_reads(own.text)) continue;
+    Finding& finding = findings.add(Severity::warning, file, "chat_template.jinja differs from {}", other->label());
+    finding.details = {who};
+    if (!json::find_string(context.checkpoint.json(file), "/chat_template")) continue;
+    finding.fix = copying(own, file);
+    finding.fix->assume("chat_template.jinja is the one that the model was trained with");
+  }
+  const Json& config = context.checkpoint.tokenizer_config();
+  if (config.empty() || json::find(config, "/chat_template") != nullptr || !can_be_copied) return;
+  if (contains(context.settings.targets, "transformers4.39")) {
+    findings
+        .add(Severity::error, template_name,
+             "transformers 4.39 does not read chat_template.jinja, and silently uses a default template")
+        .fix = copying(own, tokenizer_config_name);
+  } else if (config.contains("chat_template") && contains(context.settings.targets, "llama.cpp")) {
+    findings
+        .add(Severity::error, tokenizer_config_name,
+             "chat_template is null in tokenizer_config.json, so llama.cpp's converter skips chat_template.jinja")
+        .fix = Fix{"remove the key", {edit::SetJson{tokenizer_config_name, "/chat_template", std::nullopt}}};
+  }
+}
+
+void check_absence(const Context& context, Findings& findings) {
+  if (context.checkpoint.has(Part::chat_template) || !generates_text(context)) return;
+  const SpecialToken* eos = tokenizer_of(context).special("eos_token");
+  if (eos == nullptr || !is_turn_end(eos->text)) return;
+  findings
+      .add(Severity::note, tokenizer_config_name,
+           "there is no chat template, though the tokenizer's EOS, {}, is a chat model's", eos->text)
+      .help = "if this is a chat model, copy its chat_template.jinja here";
+}
+
+}  // namespace
+
+void check_copies(const Context& context, const std::vector<TemplateCopy>& copies, Findings& findings) {
+  if (copies.empty()) return check_absence(context, findings);
+  const TemplateCopy* in_config = default_template(copies, tokenizer_config_name);
+  const TemplateCopy* in_json = default_template(copies, "chat_template.json");
+  if (const TemplateCopy* own = default_template(copies, template_name)) {
+    check_against_file(context, copies, *own, findings);
+  } else if (default_template(copies) == nullptr && !context.checkpoint.raw_files.contains(template_name)) {
+    Finding& finding =
+        findings.add(Severity::warning, copies[0].file,
+                     "no chat template is the default one, so apply_chat_template raises unless it is given a name");
+    if (in_config != nullptr)
+      finding.details = {"A file in additional_chat_templates hides the key of tokenizer_config.json."};
+  } else if (in_config != nullptr && in_json != nullptr &&
+             as_jinja_reads(in_config->text) != as_jinja_reads(in_json->text)) {
+    // Vision models are published with one template for images and another for text alone.
+    findings.add(Severity::note, in_json->file,
+                 "a processor reads the template in chat_template.json, and a tokenizer the different one in "
+                 "tokenizer_config.json");
+  }
+}
+
+}  // namespace ckpt_doctor::rules::chat_template

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/rule.hpp"
+#include "loaders/chat_templates.hpp"
+
+namespace ckpt_doctor::rules::chat_template {
+
+// Reports readers that would get different templates, or none.
+void check_copies(const Context& context, const std::vector<TemplateCopy>& copies, Findings& findings);
+
+}  // namespace ckpt_doctor::rules::chat_template

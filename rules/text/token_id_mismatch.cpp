@@ -1,0 +1,142 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/json.hpp"
+#include "loaders/pre_tokenizer.hpp"
+#include "rules/text/language_model.hpp"
+
+namespace ckpt_doctor::rules::token_id_mismatch {
+namespace {
+
+Fix setting_pad(const Context& context, const std::string& file, std::uint64_t rows) {
+  const auto pad = tokenizer_of(context).special_id("pad_token");
+  const bool is_known = pad && *pad < rows;
+  Fix fix{
+      is_known ? "set it to the tokenizer's " + token_label(tokenizer_of(context), *pad) : "set it to null",
+      {edit::SetJson{file, setting_pointer(context, file, "pad_token_id"), is_known ? std::to_string(*pad) : "null"}}};
+  // A model that only generates computes the same with any pad id. Others count positions or pool by it.
+  const bool is_decoder =
+      generates_text(context) && json::find_flag(context.checkpoint.config(), "/is_encoder_decoder") != true;
+  if (!is_known || !is_decoder)
+    fix.assume(is_known ? "the model was trained with that pad token" : "the model needs no pad token");
+  return fix;
+}
+
+// The part of a composite config that builds the embedding has a type of its own.
+bool pads_embedding(const Context& context, const std::string& pointer) {
+  const Json& config = context.checkpoint.config();
+  const bool is_composite = json::find(config, "/text_config") != nullptr;
+  if (is_composite != pointer.starts_with("/text_config")) return false;
+  const auto type = is_composite
+                        ? model_type(Release::v5_27, json::find_string(config, "/text_config/model_type").value_or(""))
+                        : type_traits(context);
+  return type && type->has("pads-embedding");
+}
+
+void check_range(const Context& context, const std::string& file, std::uint64_t rows, Findings& findings) {
+  const bool is_used = file == generation_source(context) && generates_text(context);
+  for (const std::string key : {"pad_token_id", "decoder_start_token_id"}) {
+    const auto ids = ids_in(setting(context, file, key));
+    if (ids.size() != 1 || ids[0] < rows) continue;
+    const bool is_pad = key == "pad_token_id";
+    const bool stops_load =
+        is_pad && file == config_name() && pads_embedding(context, setting_pointer(context, file, key));
+    const bool starts_decoder = !is_pad && json::find_flag(context.checkpoint.config(), "/is_encoder_decoder") == true;
+    if (!stops_load && !(is_used && (is_pad || starts_decoder))) continue;
+    Finding& finding =
+        findings.add(stops_load || starts_decoder ? Severity::error : Severity::warning, file,
+                     "{} in {} is {}, and the embedding has {}", key, file, ids[0], count_of(rows, "row"));
+    finding.details = {stops_load ? "The model cannot be built."
+                       : is_pad   ? "generate raises once one sequence of a batch has ended."
+                                  : "generate raises."};
+    if (is_pad) finding.fix = setting_pad(context, file, rows);
+  }
+}
+
+void check_agreement(const Context& context, const std::string& file, std::uint64_t rows, Findings& findings) {
+  const Tokenizer& tokenizer = tokenizer_of(context);
+  const auto type = type_traits(context);
+  const bool pools_before_pad = file == config_name() && type && type->has("generators") && !type->has("processor") &&
+                                tokenizer.special("cls_token") == nullptr &&
+                                json::find_string(context.checkpoint.config(), "/architectures/0")
+                                    .value_or("")
+                                    .ends_with("ForSequenceClassification");
+  if (!pools_before_pad && !generates_text(context)) return;
+  for (const std::string role : {"bos_token", "pad_token"}) {
+    const auto id = tokenizer.special_id(role);
+    const auto ids = ids_in(setting(context, file, role + "_id"));
+    const bool is_pad = role == "pad_token";
+    if (!id || ids.size() != 1 || ids[0] == id || (is_pad && ids[0] >= rows) || (!is_pad && pools_before_pad)) continue;
+    Finding& finding = findings.add(pools_before_pad ? Severity::warning : Severity::note, file,
+                                    "{}_id in {} is {}, and the tokenizer's is {}", role, file,
+                                    token_label(tokenizer, ids[0]), token_label(tokenizer, *id));
+    if (!pools_before_pad) continue;
+    finding.details = {"The classifier scores the last token before that id, so in a padded batch it scores padding."};
+    finding.fix = setting_pad(context, file, rows);
+  }
+}
+
+std::vector<Token> post_processor_tokens(const Json& pipeline) {
+  std::vector<Token> tokens;
+  const auto take = [&](const Json& holder, const std::string& text_at, const std::string& id_at) {
+    const auto text = json::find_string(holder, text_at);
+    const auto id = json::find_unsigned(holder, id_at);
+    if (text && id) tokens.push_back({*id, *text});
+  };
+  for (const Json* step : steps_of(json::find(pipeline, "/post_processor"))) {
+    take(*step, "/cls/0", "/cls/1");
+    take(*step, "/sep/0", "/sep/1");
+    if (const Json* specials = json::find(*step, "/special_tokens")) {
+      for (const Json& special : *specials) take(special, "/tokens/0", "/ids/0");
+    }
+  }
+  return tokens;
+}
+
+void check_post_processor(const Context& context, std::uint64_t rows, Findings& findings) {
+  const Tokenizer& tokenizer = tokenizer_of(context);
+  if (!tokenizer.has_known_ids() || tokenizer.vocabulary_file != tokenizer_name) return;
+  for (const Token& token : post_processor_tokens(context.checkpoint.json(tokenizer_name))) {
+    const auto id = tokenizer.id_of(token.text);
+    if (id == token.id || (!id && token.id < rows)) continue;
+    Finding& finding = findings.add(token.id < rows ? Severity::warning : Severity::error, tokenizer_name,
+                                    "the post-processor of tokenizer.json adds {} to each text as id {}",
+                                    token.text.substr(0, 40), token.id);
+    if (id) finding.details.push_back(fmt::format("The vocabulary has it as {}.", *id));
+    if (token.id >= rows) finding.details.push_back(fmt::format("The embedding has {}.", count_of(rows, "row")));
+    finding.help = "correct the id under post_processor";
+    return;
+  }
+}
+
+void check(const Context& context, Findings& findings) {
+  const Tensor* embedding = embedding_of(context);
+  const std::uint64_t rows = embedding != nullptr && embedding->shape[0] > 0 ? embedding->shape[0] : UINT64_MAX;
+  for (const std::string& file : {config_name(), std::string(generation_config_name)}) {
+    check_range(context, file, rows, findings);
+    if (file == generation_source(context) || !generates_text(context)) check_agreement(context, file, rows, findings);
+  }
+  check_post_processor(context, rows, findings);
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "token-id-mismatch",
+      .stage = Stage::text,
+      .summary = "A special token's id lies past the embedding, or differs between the files.",
+      .explanation =
+          "Most models cannot be built with a `pad_token_id` past the embedding. A post-processor adds the id that it "
+          "holds, whatever the vocabulary says. A classifier that is built on a decoder finds the end of each text by "
+          "the pad id. For a model that generates, another BOS or pad id than the tokenizer's is a note, since many "
+          "sound models have one.",
+      .cause =
+          "A pad token was added without resizing the embedding, or the tokenizer was changed and the configs were "
+          "not.",
+      .repair = "The pad id is set to the tokenizer's. That is safe for a decoder that only generates.",
+      .messages = {"Padding_idx must be within num_embeddings"},
+      .check = check,
+  };
+}
+
+}  // namespace ckpt_doctor::rules::token_id_mismatch

@@ -1,0 +1,87 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/json.hpp"
+#include "rules/text/tokenizer_checks.hpp"
+
+namespace ckpt_doctor::rules::tokenizer_config {
+namespace {
+
+void check_method_name(const Context& context, const std::string& key, Findings& findings) {
+  const auto reach = reach_of(context, tokenizer_writer(context), [&](Release release) {
+    return release != Release::v4_39 && is_listed(release, "methods", key);
+  });
+  if (!reach) return;
+  reach
+      ->add(findings, tokenizer_config_name, "{} refuses the key {} of tokenizer_config.json, which is a method's name",
+            reach->who, key)
+      .fix = Fix{"remove " + key, {set_key(key, std::nullopt)}};
+}
+
+void check_token_value(const Context& context, const std::string& role, const Json& value, Findings& findings) {
+  const bool is_overruled = !context.checkpoint.tokenizer_config().contains("added_tokens_decoder") &&
+                            context.checkpoint.json(token_map_name).contains(role);
+  if (is_overruled || value.is_null() || value.is_string() || json::find_string(value, "/__type") == "AddedToken")
+    return;
+  Finding& finding = findings.add(Severity::error, tokenizer_config_name,
+                                  "{} in tokenizer_config.json is neither a string nor an AddedToken", role);
+  if (token_text(value)) finding.fix = Fix{"mark it as an AddedToken", {set_key(role + "/__type", R"("AddedToken")")}};
+  if (value.is_array())
+    finding.help = "name one token here; several stop tokens go in eos_token_id of generation_config.json";
+}
+
+// image_token and its like, which version 4 takes only from an extra_special_tokens object.
+Json named_tokens(const Json& config) {
+  Json named = Json::object();
+  for (const auto& item : config.items()) {
+    if (item.key().ends_with("_token") && item.value().is_string() && !contains(token_roles, item.key()))
+      named[item.key()] = item.value();
+  }
+  const Json* grouped = json::find(config, "/model_specific_special_tokens");
+  if (grouped != nullptr && grouped->is_object()) named.update(*grouped);
+  return named;
+}
+
+void check_extra_tokens(const Context& context, Findings& findings) {
+  const Json& config = context.checkpoint.tokenizer_config();
+  const auto extra = config.find("extra_special_tokens");
+  const Json named = tokenizer_writer(context) == Version::transformers5 ? named_tokens(config) : Json::object();
+  if (extra == config.end() ? named.empty() : !extra->is_array() && !extra->is_null()) return;
+  // Only version 5 writes anything but an object here.
+  const Reach reach = reach_of(context, Version::transformers5, Version::transformers4);
+  const edit::SetJson replacement =
+      set_key("extra_special_tokens", named.empty() ? std::nullopt : std::optional(named.dump()));
+  if (extra == config.end()) {
+    reach
+        .add(findings, tokenizer_config_name, "transformers 4 does not see {}, which a processor needs",
+             named.begin().key())
+        .fix = Fix{"repeat such tokens in extra_special_tokens", {replacement}};
+    return;
+  }
+  Finding& finding =
+      reach.add(findings, tokenizer_config_name, "extra_special_tokens is {}, and transformers 4 wants an object",
+                extra->is_null() ? "null" : "a list");
+  finding.fix = Fix{"remove it", {replacement}};
+  if (extra->empty()) return;
+  Json all = *extra;
+  for (const std::string& token : json::find_strings(config, "/additional_special_tokens")) {
+    if (!contains(all, Json(token))) all.push_back(token);
+  }
+  finding.fix->summary = "move the list to additional_special_tokens";
+  finding.fix->edits.emplace_back(set_key("additional_special_tokens", all.dump()));
+}
+
+}  // namespace
+
+void check_keys(const Context& context, Findings& findings) {
+  for (const auto& item : context.checkpoint.tokenizer_config().items()) {
+    const std::string& key = item.key();
+    check_method_name(context, key, findings);
+    if (contains(token_roles, key)) check_token_value(context, key, item.value(), findings);
+    if (is_one_of(key, {"padding_side", "truncation_side"}) && item.value() != "left" && item.value() != "right")
+      findings.add(Severity::error, tokenizer_config_name,
+                   R"({} in tokenizer_config.json is neither "left" nor "right")", key);
+  }
+  check_extra_tokens(context, findings);
+}
+
+}  // namespace ckpt_doctor::rules::tokenizer_config

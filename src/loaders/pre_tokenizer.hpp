@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "base/text.hpp"
+#include "model/json_file.hpp"
+
+namespace ckpt_doctor {
+
+// The steps of a pre-tokenizer or a post-processor of tokenizer.json, with each Sequence opened.
+std::vector<const Json*> steps_of(const Json* stage);
+bool has_step(const Json* stage, std::string_view type);
+
+// The pieces into which a byte-level pre-tokenizer cuts a text before any merge. Nothing if it has a step that is not
+// followed here.
+std::optional<Strings> pre_tokenize(const Json& pre_tokenizer, const std::string& text);
+
+}  // namespace ckpt_doctor

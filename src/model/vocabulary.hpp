@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/name_index.hpp"
+
+namespace ckpt_doctor {
+
+struct Token {
+  std::uint64_t id = 0;
+  std::string text;
+};
+
+// The tokens of one file. The texts share a buffer, because there may be hundreds of thousands.
+class Vocabulary {
+ public:
+  // Both throw FormatError past a limit.
+  void add(std::string_view text, std::uint64_t id);
+  void add_outside_model(Token token);
+  // Call it after the last `add`, and before `id_of`.
+  void build_index();
+
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
+  [[nodiscard]] std::optional<std::uint64_t> id_of(std::string_view text) const;
+  [[nodiscard]] std::optional<std::string> text_of(std::uint64_t id) const;
+  [[nodiscard]] std::optional<Token> last() const;  // the one with the highest id
+  // The `added_tokens` of tokenizer.json, or all of added_tokens.json, with the ids that the file states.
+  [[nodiscard]] const std::vector<Token>& added() const { return added_; }
+
+  std::string fault;  // why the tokenizers library refuses the file; it follows the file's name
+
+ private:
+  struct Entry {
+    std::uint32_t start;
+    std::uint32_t size;
+    std::uint64_t id;
+  };
+  [[nodiscard]] std::string_view text_at(std::size_t place) const;
+
+  std::string texts_;
+  std::vector<Entry> entries_;
+  NameIndex index_;
+  std::vector<Token> added_;
+};
+
+}  // namespace ckpt_doctor
