@@ -37,7 +37,7 @@ Strings relative_imports(std::string_view code) {
   return modules;
 }
 
-// Follows the imports from the given modules, and returns a sentence for each file that is absent.
+// Follows the imports from the given modules, and returns the files that are absent.
 Strings absent_code(const Checkpoint& checkpoint, const std::string& config, const Strings& modules,
                     Findings& findings) {
   std::vector<std::pair<std::string, std::string>> wanted;  // a module, and the file that needs it
@@ -53,9 +53,9 @@ Strings absent_code(const Checkpoint& checkpoint, const std::string& config, con
     if (file != nullptr) {
       for (std::string& imported : relative_imports(file->bytes.view())) wanted.emplace_back(std::move(imported), name);
     } else if (module.starts_with('.')) {
-      absent.push_back(fmt::format("{} imports from .{}, outside the folder", user, module));
+      absent.push_back(fmt::format(".{} (which {} imports from outside the folder)", module, user));
     } else if (!contains(checkpoint.entries, name)) {
-      absent.push_back(fmt::format("{} needs {}", user, name));
+      absent.push_back(user == config ? name : fmt::format("{} (which {} imports)", name, user));
     }
   }
   return absent;
@@ -74,7 +74,7 @@ void check_own_code(const Context& context, Findings& findings) {
                                  ? tokenizer_class(Release::v5_27, tokenizer_of(context).named_class).has_value()
                                  : type_traits(context).has_value();
     Finding& finding = findings.add(is_optional ? Severity::warning : Severity::error, file,
-                                    "code that auto_map names is absent: {}", listing(absent, 3));
+                                    "auto_map in {} needs code that is absent: {}", file, listing(absent, 3));
     if (is_optional)
       finding.details = {"transformers has classes of its own for this, and raises only under trust_remote_code."};
     finding.help = "copy the .py files from the original model";

@@ -30,7 +30,8 @@ void check_existence(const Context& context, Findings& findings) {
 }
 
 // Why the pipeline that a class builds differs from the file's; empty when nothing shows that it does.
-std::string rebuilt_difference(const Json& pipeline, const Strings& rebuilt, Findings& findings) {
+std::string rebuilt_difference(const Json& pipeline, const Vocabulary& vocabulary, const Strings& rebuilt,
+                               Findings& findings) {
   const std::string model = json::find_string(pipeline, "/model/type").value_or(rebuilt.at(0));
   if (model != rebuilt[0])
     return fmt::format("The file holds a {} model, and the class builds a {} one.", model, rebuilt[0]);
@@ -44,7 +45,8 @@ std::string rebuilt_difference(const Json& pipeline, const Strings& rebuilt, Fin
     const auto wanted = pre_tokenize(*ours, text);
     const auto found = pre_tokenize(theirs, text);
     if (!wanted || !found) findings.unchecked(Aspect::tokenizer, "its pre-tokenizer was not compared with its class's");
-    if (wanted && found && wanted != found)
+    // Another cut matters only where a token lies across it.
+    if (wanted && found && tokens_within(*wanted, vocabulary) != tokens_within(*found, vocabulary))
       return fmt::format("The file cuts {} into {}, and the class into {}.", json::quote(text), Json(*wanted).dump(),
                          Json(*found).dump());
   }
@@ -54,8 +56,11 @@ std::string rebuilt_difference(const Json& pipeline, const Strings& rebuilt, Fin
 void check_pipeline(const Context& context, Findings& findings) {
   const Tokenizer& tokenizer = tokenizer_of(context, Release::v5_27);
   const Strings rebuilt = tokenizer.traits ? tokenizer.traits->cells("rebuilds") : Strings();
-  if (rebuilt.empty() || tokenizer.vocabulary_file != tokenizer_name || !has_the_model(context, Release::v5_27)) return;
-  const std::string difference = rebuilt_difference(context.checkpoint.json(tokenizer_name), rebuilt, findings);
+  if (rebuilt.empty() || tokenizer.vocabulary == nullptr || tokenizer.vocabulary_file != tokenizer_name ||
+      !has_the_model(context, Release::v5_27))
+    return;
+  const std::string difference =
+      rebuilt_difference(context.checkpoint.json(tokenizer_name), *tokenizer.vocabulary, rebuilt, findings);
   if (difference.empty()) return;
   // Version 5 saves the pipeline that it built, so this file is not its work.
   Finding& finding = reach_of(context, Version::transformers4, Version::transformers5)
@@ -63,6 +68,9 @@ void check_pipeline(const Context& context, Findings& findings) {
                               "transformers 5 replaces the pipeline of tokenizer.json with that of {}",
                               without_fast(tokenizer.class_name));
   finding.details = {difference};
+  if (without_fast(tokenizer.class_name) == "LlamaTokenizer" &&
+      has_step(json::find(context.checkpoint.json(tokenizer_name), "/pre_tokenizer"), "ByteLevel"))
+    finding.details.emplace_back("That is so in 5.17. Release 5.27 notices this one case, and obeys the file.");
   if (tokenizer.is_class_forced) {
     finding.help =
         "no file can change the class for this model type; load with PreTrainedTokenizerFast.from_pretrained";

@@ -1,5 +1,6 @@
 #include "loaders/pre_tokenizer.hpp"
 
+#include <boost/locale/utf.hpp>
 #include <nlohmann/json.hpp>
 
 #include "base/regex.hpp"
@@ -45,6 +46,16 @@ std::optional<Strings> apply_cut(const Cut& cut, const Strings& pieces) {
   return finer;
 }
 
+// A byte-level vocabulary spells the bytes that Latin-1 cannot print as the letters from U+0100 on.
+void append_byte(unsigned byte, std::string& token) {
+  constexpr unsigned soft_hyphen = 0xAD;
+  const unsigned point = byte <= ' '                    ? 0x100 + byte
+                         : byte >= 0x7F && byte <= 0xA0 ? 0x121 + byte - 0x7F
+                         : byte == soft_hyphen          ? 0x143
+                                                        : byte;
+  boost::locale::utf::utf_traits<char>::encode(point, std::back_inserter(token));
+}
+
 }  // namespace
 
 std::vector<const Json*> steps_of(const Json* stage) {
@@ -73,6 +84,20 @@ std::optional<Strings> pre_tokenize(const Json& pre_tokenizer, const std::string
     pieces = cut && pieces ? apply_cut(*cut, *pieces) : std::nullopt;
   }
   return pieces;
+}
+
+std::set<std::uint64_t> tokens_within(const Strings& pieces, const Vocabulary& vocabulary) {
+  std::set<std::uint64_t> ids;
+  for (const std::string& piece : pieces) {
+    for (std::size_t start = 0; start < piece.size(); ++start) {
+      std::string token;
+      for (const char byte : piece.substr(start)) {
+        append_byte(static_cast<unsigned char>(byte), token);
+        if (const auto id = vocabulary.id_of(token)) ids.insert(*id);
+      }
+    }
+  }
+  return ids;
 }
 
 }  // namespace ckpt_doctor

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "base/text.hpp"
 #include "model/json_file.hpp"
@@ -14,5 +15,8 @@ bool has_step(const Json* stage, std::string_view type);
 // The pieces into which a byte-level pre-tokenizer cuts a text before any merge. Nothing if it has a step that is not
 // followed here.
 std::optional<Strings> pre_tokenize(const Json& pre_tokenizer, const std::string& text);
+
+// The tokens of a byte-level vocabulary that fit inside one of the pieces.
+std::set<std::uint64_t> tokens_within(const Strings& pieces, const Vocabulary& vocabulary);
 
 }  // namespace ckpt_doctor

@@ -93,7 +93,11 @@ std::string version_sentence(const CheckpointReport& checkpoint) {
     const bool has_cure =
         std::ranges::all_of(findings, [](const auto* one) { return one->fix && one->fix->is_safe(); });
     sentence += fmt::format(" It fails or behaves differently in transformers {}", version);
-    sentence += has_cure ? fmt::format("; --fix --target transformers{} repairs that.", version) : ".";
+    // The fix of a note is applied only once its version is a target.
+    const bool has_note =
+        std::ranges::any_of(findings, [](const auto* one) { return one->severity == Severity::note; });
+    const std::string target = has_note ? fmt::format(" --target transformers{}", version) : "";
+    sentence += has_cure ? fmt::format("; --fix{} repairs that.", target) : ".";
   }
   return sentence;
 }

@@ -40,6 +40,12 @@ class Skipped(Exception):
     pass
 
 
+def quieten() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    transformers.logging.disable_progress_bar()
+
+
 def read_json(path: Path) -> dict[str, Any]:
     content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
     return content
@@ -168,9 +174,7 @@ def main() -> int:
     parser.add_argument("binary", type=Path, help="the ckpt-doctor to test")
     parser.add_argument("fixtures", type=Path, help="a case, or any folder of cases")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    logging.disable(logging.CRITICAL)
-    transformers.logging.disable_progress_bar()
+    quieten()
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
     tally: Counter[str] = Counter()

@@ -41,7 +41,7 @@ class Entry:
 
 
 def make_entry(name: str, model_type: str | None) -> Entry:
-    """The result depends only on the installed libraries: the tracer counts its steps, and the name seeds the samples."""
+    """Depends only on the installed libraries: the tracer counts its steps, and the name seeds the samples."""
     entry = Entry(name)
     try:
         _fill(entry, model_type)

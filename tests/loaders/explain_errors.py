@@ -1,0 +1,94 @@
+#!/usr/bin/env python3
+"""Collects the installed libraries' own error for each faulty fixture, and requires `explain` to name its rule first.
+
+Where different faults give the very same error, no text can tell them apart. Then the first rule must be that of one
+of them, and each one's must be named.
+"""
+
+import io
+import logging
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import transformers
+from behaviour import observe
+from load_repairs import read_json
+
+
+def rules_behind(binary, log):
+    answer = subprocess.run([binary, "explain", "-"], input=log, capture_output=True, text=True, check=False).stdout
+    named = re.match(r"That error points to (.*)\.", answer)
+    return re.split(r", | and ", named[1]) if named else []
+
+
+def use(folder, labels):
+    if "shows_in" in labels:
+        observe(folder)
+    elif "base" in labels:
+        import peft
+
+        base = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**labels["base"]))
+        peft.PeftModel.from_pretrained(base, folder)
+    elif labels["rules"] == ["missing-file"]:
+        transformers.AutoProcessor.from_pretrained(folder)
+    else:
+        names = re.findall(r'"architectures": \[\s*"(\w+)"', (folder / "config.json").read_text(errors="replace"))
+        getattr(transformers, names[0] if names else "", transformers.AutoModel).from_pretrained(folder)
+
+
+def complaint_about(case, labels):
+    """All that a user would paste, and its last line. The folder's name must give nothing away."""
+    log = io.StringIO()
+    handler = logging.StreamHandler(log)
+    transformers.logging.add_handler(handler)
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(record=True) as caught:
+        try:
+            use(shutil.copytree(case / "model", Path(scratch, "model")), labels)
+            raised = ""
+        except Exception as error:  # Whatever a loader raises is this folder's result.
+            log.write(traceback.format_exc())
+            raised = re.sub(r"\d+|'[^']*\.[^']*'|\[.*\]", "", f"{type(error).__name__}: {error}".replace(scratch, ""))
+    logging.getLogger("transformers").removeHandler(handler)
+    return "".join(f"{warning.message}\n" for warning in caught) + log.getvalue(), raised
+
+
+def main():
+    binary, fixtures = sys.argv[1:]
+    transformers.logging.disable_default_handler()
+    transformers.logging.disable_progress_bar()
+    alike = defaultdict(list)
+    for path in sorted(Path(fixtures).glob("*/*/case.json")):
+        labels, config = read_json(path), path.with_name("model") / "config.json"
+        is_of_no_library = config.exists() and b'"custom_' in config.read_bytes() and "shows_in" not in labels
+        is_loadable = config.exists() or "base" in labels or "shows_in" in labels
+        if labels["outcome"] == "healthy" or is_of_no_library or not is_loadable:
+            continue
+        log, raised = complaint_about(path.parent, labels)
+        if raised:
+            alike[raised].append((f"{path.parent.parent.name}/{path.parent.name}", labels["rules"], log))
+
+    count = failed = shared = 0
+    for raised, cases in alike.items():
+        for name, rules, log in cases:
+            named = rules_behind(binary, log)
+            count += 1
+            if named and named[0] in rules:
+                continue
+            if set(named) & set(rules) and any(named[0] in others for _, others, _ in cases):
+                shared += 1
+            else:
+                failed += 1
+                print(f"failed {name}: wanted {rules}, got {named}: {raised[:200]}")
+    print(f"explain: {count} real errors, {failed} failed, {shared} the same as another fault's and named after it")
+    return 0 if count and not failed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
