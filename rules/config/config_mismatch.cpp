@@ -13,6 +13,16 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   check_rope(context, findings);
 }
 
+// transformers says the same of a type that is newer than itself, but none of those has a capital.
+bool names_misspelt_type(std::string_view log) {
+  constexpr std::string_view lead = "has model type `";
+  const std::size_t start = log.find(lead);
+  if (start == std::string_view::npos) return false;
+  const std::string_view rest = log.substr(start + lead.size(), 100);
+  const std::string_view type = rest.substr(0, rest.find('`'));
+  return type != lower_case(type);
+}
+
 }  // namespace
 
 Rule rule() {
@@ -37,8 +47,11 @@ Rule rule() {
                    "Supplied state dict for*does not contain `bitsandbytes__", "Should have a `model_type` key",
                    "module 'torch' has no attribute", "Validation error for field", "has no `quant_method` attribute",
                    "'NoneType' object has no attribute 'to_dict'", "function*not found in ACT2FN", "ACT2FN[*KeyError",
-                   "activations.py*KeyError"},
+                   "activations.py*KeyError", "must be equal to the number of `layer_types`",
+                   "unsupported operand type(s) for *'Tensor' and 'str'", "must be tuple of ints,*got str",
+                   "`rope_scaling` must be a dictionary with"},
       .check = on_model(check),
+      .recognises = names_misspelt_type,
   };
 }
 

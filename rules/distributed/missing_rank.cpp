@@ -36,7 +36,7 @@ Rule rule() {
           "Each node wrote its files to its own disk, or the job ended before all ranks had saved. Gather the "
           "files of all nodes into one folder.",
       .messages = {"Expected * of '*_optim_states.pt'", "No such file or directory*.distcp",
-                   "No such file or directory*_states.pt"},
+                   "No such file or directory*_states.pt", "no file named*found in"},
       .check = check,
       .shows_during_save = true,
   };

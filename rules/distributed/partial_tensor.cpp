@@ -48,7 +48,8 @@ Rule rule() {
           "on rank 0.",
       .messages = {"Attempted to access the data pointer on an invalid python storage",
                    "got mixed torch.Tensor and DTensor", "Unsupported global: GLOBAL torch.distributed.tensor.DTensor",
-                   "'weight' must be 2-D"},
+                   "'weight' must be 2-D", "does not have a sharding strategy registered",
+                   "'DeviceMesh' object has no attribute", "size mismatch"},
       .check = check,
   };
 }

@@ -28,7 +28,8 @@ Rule rule() {
           "A header padded with NUL bytes, a pickle under a safetensors name and safetensors under a `.bin` name "
           "are written again as valid safetensors. Anything else must be fetched or saved again.",
       .messages = {"header too large", "HeaderTooLarge", "header too small", "HeaderTooSmall", "invalid JSON in header",
-                   "InvalidHeader", "invalid load key, '<'", "Unsupported operand 60", "Ran out of input"},
+                   "InvalidHeader", "invalid load key, '<'", "Unsupported operand 60", "Ran out of input",
+                   "Unsupported operand", "Unable to load weights"},
       .check = check,
       .shows_during_save = true,
       .reports = ThrownFault{DataFault::Kind::broken_compression, "copy or download the file again"},

@@ -25,7 +25,7 @@ Rule rule() {
           "`accelerator.wait_for_everyone()` before the job exits or uploads.",
       .messages = {"failed finding central directory", "MetadataIncompleteBuffer",
                    "incomplete metadata, file not fully covered", "invalid header length", "unexpected EOF, expected",
-                   "pickle data was truncated", "unexpected pos * vs"},
+                   "pickle data was truncated", "unexpected pos * vs", "PyTorchFileReader*Invalid argument"},
       .check = check,
       .shows_during_save = true,
   };

@@ -40,7 +40,8 @@ Rule rule() {
           "another set.",
       .cause = "An upload or copy took only `*.safetensors`, or the save stopped before its last step.",
       .repair = "The index is built from the shards' headers, when every shard of the series is there and readable.",
-      .messages = {"no file named*found in directory", "does not appear to have a file named"},
+      .messages = {"no file named*found in directory", "appear to have a file named pytorch_model",
+                   "to have a file named model.safetensors", "to have a file named diffusion_pytorch"},
       .check = check,
       .shows_during_save = true,
   };

@@ -59,7 +59,8 @@ Rule rule() {
           "A copy, upload or download did not finish, a commit left the file out, or each node of a job kept its "
           "own files.",
       .messages = {"No such file or directory*-of-0*.safetensors", "No such file or directory*-of-0*.bin",
-                   "does not appear to have files named"},
+                   "does not appear to have files named", "no file named*found in",
+                   "No such file or directory: *.safetensors"},
       .check = check,
       .shows_during_save = true,
   };

@@ -59,7 +59,8 @@ Rule rule() {
       .repair =
           "An adapter's shards are joined, and diffusers' `.bin` shards converted. An unsafe fix gives the only "
           "weights in the folder the name that the library looks for.",
-      .messages = {"no file named*found in directory", "does not appear to have a file named"},
+      .messages = {"no file named*found in directory", "appear to have a file named pytorch_model",
+                   "to have a file named model.safetensors", "to have a file named diffusion_pytorch"},
       .check = check,
       .shows_during_save = true,
   };

@@ -70,7 +70,8 @@ Rule rule() {
           "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",
       .messages = {"were not initialized from the model checkpoint", "Missing key(s) in state_dict",
-                   "Following weights were not initialized from checkpoint", "| MISSING"},
+                   "Following weights were not initialized from checkpoint", "| MISSING",
+                   ".experts.*| MISMATCH | Reinit due to size"},
       .check = on_model(check),
   };
 }

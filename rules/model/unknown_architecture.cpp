@@ -80,7 +80,8 @@ Rule rule() {
       .cause =
           "Nothing need be wrong. Load the model once with `output_loading_info=True` to see what transformers "
           "says.",
-      .messages = {"but Transformers does not recognize this architecture"},
+      .messages = {"but Transformers does not recognize this architecture",
+                   "contains custom code which must be executed"},
       .check = check,
   };
 }

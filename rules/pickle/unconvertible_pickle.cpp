@@ -49,7 +49,8 @@ Rule rule() {
           "`torch.save(model)` was called instead of `torch.save(model.state_dict())`, or the model was still on "
           "the meta device, or was pruned or quantized in place. Save a state dict of dense tensors.",
       .messages = {"Cannot copy out of meta tensor", "with TorchScript archives passed to",
-                   "Expected state_dict to be dict-like"},
+                   "Expected state_dict to be dict-like", "_empty_affine_quantized",
+                   "Creation of quantized tensor requires", "Cannot access storage of SparseTensorImpl"},
       .check = check,
   };
 }

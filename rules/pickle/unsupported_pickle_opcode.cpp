@@ -41,7 +41,7 @@ Rule rule() {
           "does.",
       .cause = "It was saved with `pickle_protocol=4` or higher. Leave the default, or save as safetensors.",
       .repair = "The weights are converted to safetensors.",
-      .messages = {"Unsupported operand 149", "Detected pickle protocol"},
+      .messages = {"Unsupported operand 149", "Detected pickle protocol", "Unsupported operand 73 "},
       .check = check,
   };
 }

@@ -92,12 +92,16 @@ Rule rule() {
       .cause =
           "Only the model was saved, or the tokenizer in place of the processor, or the files were copied by a list of "
           "names. Call `save_pretrained` on the tokenizer or processor too.",
-      .messages = {"does not appear to have a file named*.py", "does not appear to have a file named config.json",
+      .messages = {"does not appear to have a file named configuration_",
+                   "does not appear to have a file named modeling_",
+                   "does not appear to have a file named tokenization_",
+                   "does not appear to have a file named config.json",
                    "does not appear to have a file named preprocessor_config.json", "Can't load tokenizer for",
                    "Can't load image processor", "Can't load feature extractor",
                    "Couldn't instantiate the backend tokenizer", "Unrecognized processing class",
                    "No such file or directory*.py'", "TypeError: not a string",
-                   "expected str, bytes or os.PathLike object, not NoneType"},
+                   "expected str, bytes or os.PathLike object, not NoneType", "Should have a `model_type` key",
+                   "vocab_file*'NoneType' object has no attribute 'endswith'"},
       .check = check,
   };
 }

@@ -69,7 +69,8 @@ Rule rule() {
           "If the folder holds a complete set, or the rank files, the placeholders are moved to the backup folder. "
           "Otherwise the values are not here, and there is no repair.",
       .messages = {"Trying to set a tensor of shape torch.Size([0])", "copying a param with shape torch.Size([0])",
-                   "ckpt: torch.Size([0])", "'weight' must be 2-D"},
+                   "ckpt: torch.Size([0])", "'weight' must be 2-D", "size mismatch - ckpt: torch.Size([0]) vs model",
+                   "size mismatch - ckpt: torch.Size([1]) vs model", "copying a param with shape torch.Size([1]) from"},
       .check = check,
   };
 }

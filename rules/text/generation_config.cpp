@@ -8,7 +8,7 @@
 namespace ckpt_doctor::rules::generation_config {
 namespace {
 
-// The generation settings of one file. transformers validates those of config.json too, even beside the other file.
+// The generation settings of one file. Version 4 validates those of config.json too, even beside the other file.
 class SettingsCheck {
  public:
   SettingsCheck(const Context& context, std::string file, Findings& findings)
@@ -35,19 +35,18 @@ class SettingsCheck {
                (release == Release::v4_39 || (release == Release::v4_57 && file_ != config_name()));
       });
     }
+    const bool takes_any_key = file_ != config_name() && json::find_flag(values_, "/_from_model_config") != true;
     for (const char* key : {"logits_processor", "stopping_criteria", "prefix_allowed_tokens_fn", "synced_gpus",
                             "assistant_model", "streamer", "negative_prompt_ids", "negative_prompt_attention_mask"})
-      refuse_at_load(key, file_ != config_name() && values_.contains(key), "it is an argument of generate", "");
+      refuse_at_load(key, takes_any_key && values_.contains(key), "it is an argument of generate", "");
   }
 
   void check_generating() {
-    for (const char* key : {"temperature", "repetition_penalty"}) {
-      const bool is_used = samples() || key == std::string_view("repetition_penalty");
-      if (is_used && !check_type(key, "float", 1)) refuse(key, number(key).value_or(1) <= 0, "it must be above 0");
-    }
+    check_factor("repetition_penalty");
     for (const char* key : {"num_beams", "max_new_tokens", "max_length"}) check_type(key, "integer");
     refuse("num_beams", number("num_beams") == 0, "it must be at least 1");
     if (samples()) check_sampling();
+    if (!samples()) check_type("top_k", "integer");
     const Json* eos = json::find(values_, "/eos_token_id");
     if (Finding* finding = refuse(
             "eos_token_id",
@@ -64,11 +63,16 @@ class SettingsCheck {
           .help = "gradient checkpointing switches it off; set it to true for inference";
   }
 
-  void check_saving() {
+  // Before it saves, version 4 moves the settings of config.json into the other file.
+  void check_saving(const Json& beside) {
+    const auto is_own = [&](const char* key) {
+      return json::find(values_, fmt::format("/{}", key)) != nullptr &&
+             (file_ != config_name() || !beside.contains(key));
+    };
     const auto changed = [&](std::initializer_list<std::pair<const char*, double>> defaults) {
       Strings keys;
       for (const auto& [key, usual] : defaults) {
-        if (number(key).value_or(usual) != usual) keys.emplace_back(key);
+        if (is_own(key) && number(key) != usual) keys.emplace_back(key);
       }
       return keys;
     };
@@ -79,18 +83,20 @@ class SettingsCheck {
                                       {"min_p", -1},
                                       {"epsilon_cutoff", 0},
                                       {"eta_cutoff", 0}});
-    if (!samples() && !sampling.empty()) {
+    if (!samples() && json::find_flag(beside, "/do_sample") != true && !sampling.empty()) {
       Finding& finding = refuse_at_save(fmt::format("{} without do_sample", listing(sampling)));
       finding.details.emplace_back("generate ignores such values, and vLLM uses them.");
-      if (number("temperature").value_or(1) > 0) {
+      if (!is_overruled() && could_sample()) {
         finding.fix = Fix{"set do_sample to true", {edit::SetJson{file_, "/do_sample", "true"}}};
         finding.fix->assume("sampling was meant; generate then stops giving the same answer each time");
       }
     }
     Strings searching = changed({{"length_penalty", 1}});
-    if (json::find_flag(values_, "/early_stopping") == true) searching.emplace_back("early_stopping");
-    if (beams() == 1 && !searching.empty()) refuse_at_save(listing(searching) + " with one beam");
-    if (number("pad_token_id").value_or(0) < 0) refuse_at_save("a negative pad_token_id");
+    if (is_own("early_stopping") && (values_["early_stopping"] == true || values_["early_stopping"] == "never"))
+      searching.emplace_back("early_stopping");
+    if (beams() == 1 && json::find_unsigned(beside, "/num_beams").value_or(1) == 1 && !searching.empty())
+      refuse_at_save(listing(searching) + " with one beam");
+    if (!is_overruled() && number("pad_token_id").value_or(0) < 0) refuse_at_save("a negative pad_token_id");
     if (json::find_flag(values_, "/output_scores") == true &&
         json::find_flag(values_, "/return_dict_in_generate") != true)
       refuse_at_save("output_scores without return_dict_in_generate");
@@ -100,6 +106,7 @@ class SettingsCheck {
   [[nodiscard]] std::optional<double> number(const char* key) const {
     return values_.contains(key) && values_[key].is_number() ? std::optional(values_[key].get<double>()) : std::nullopt;
   }
+  [[nodiscard]] bool is_overruled() const { return file_ != generation_source(context_); }
   [[nodiscard]] bool samples() const { return json::find_flag(values_, "/do_sample") == true; }
   [[nodiscard]] double beams() const { return std::max(number("num_beams").value_or(1), 1.0); }
   [[nodiscard]] std::string shown(const std::string& key) const {
@@ -108,7 +115,9 @@ class SettingsCheck {
 
   void refuse_at_load(const std::string& key, std::string_view why, const char* guess,
                       const std::function<bool(Release)>& fails) {
-    const auto reach = reach_of(context_, writer_version(context_), fails);
+    const auto reach = reach_of(context_, writer_version(context_), [&](Release release) {
+      return !(is_overruled() && architecture::is_version_5(release)) && fails(release);
+    });
     if (!reach) return;
     reach->add(findings_, file_, "{}, and {} does not load the model: {}", shown(key), reach->who, why).fix =
         Fix{"remove " + key, {edit::SetJson{file_, "/" + key, std::nullopt}}, guess};
@@ -139,7 +148,18 @@ class SettingsCheck {
     return is_wrong;
   }
 
+  void check_factor(const char* key) {
+    if (!check_type(key, "float", 1)) refuse(key, number(key).value_or(1) <= 0, "it must be above 0");
+  }
+
+  [[nodiscard]] bool could_sample() const {
+    Findings trial("", context_.settings);
+    SettingsCheck(context_, file_, trial).check_sampling();
+    return trial.found.empty();
+  }
+
   void check_sampling() {
+    check_factor("temperature");
     if (Finding* finding = check_type("top_k", "integer", 0)
                                ? nullptr
                                : refuse("top_k", number("top_k").value_or(0) < 0, "it cannot be negative"))
@@ -172,11 +192,15 @@ void check(const Context& context, Findings& findings) {
     return findings.unchecked(Aspect::generation, "no config names a class that is known to generate text");
   const std::string source = generation_source(context);
   if (source == config_name()) findings.unchecked(Aspect::generation, "generation_config.json could not be read");
-  if (source != config_name()) SettingsCheck(context, config_name(), findings).check_loading();
+  if (source != config_name()) {
+    SettingsCheck overruled(context, config_name(), findings);
+    overruled.check_loading();
+    overruled.check_saving(context.checkpoint.json(source));
+  }
   SettingsCheck settings(context, source, findings);
   settings.check_loading();
   settings.check_generating();
-  settings.check_saving();
+  settings.check_saving(context.checkpoint.json(source == config_name() ? generation_config_name : config_name()));
 }
 
 }  // namespace
@@ -203,7 +227,9 @@ Rule rule() {
                    "has to be smaller or equal to `num_beams`", "is not a valid argument of `GenerationConfig`",
                    "has to be a strictly positive float", "has to be a strictly positive integer",
                    "`top_p` has to be a float", "`min_p` has to be a float", "`typical_p` has to be a float",
-                   "There are one or more stop strings", "new(): invalid data type 'str'"},
+                   "There are one or more stop strings", "new(): invalid data type 'str'",
+                   "transformers/generation/*not supported between instances of",
+                   "transformers/generation/*ZeroDivisionError", "too many dimensions 'str'"},
       .check = check,
   };
 }

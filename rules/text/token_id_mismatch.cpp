@@ -65,6 +65,9 @@ void check_agreement(const Context& context, const std::string& file, std::uint6
     const auto id = tokenizer.special_id(role);
     const auto ids = ids_in(setting(context, file, role + "_id"));
     const bool is_pad = role == "pad_token";
+    if (is_pad && pools_before_pad && setting(context, file, "pad_token_id") == nullptr)
+      findings.add(Severity::note, file,
+                   "config.json has no pad_token_id, so the classifier takes only one text at a time");
     if (!id || ids.size() != 1 || ids[0] == id || (is_pad && ids[0] >= rows) || (!is_pad && pools_before_pad)) continue;
     Finding& finding = findings.add(pools_before_pad ? Severity::warning : Severity::note, file,
                                     "{}_id in {} is {}, and the tokenizer's is {}", role, file,
@@ -134,7 +137,9 @@ Rule rule() {
           "A pad token was added without resizing the embedding, or the tokenizer was changed and the configs were "
           "not.",
       .repair = "The pad id is set to the tokenizer's. That is safe for a decoder that only generates.",
-      .messages = {"Padding_idx must be within num_embeddings"},
+      .messages = {"Padding_idx must be within num_embeddings",
+                   "Cannot handle batch sizes > 1 if no padding token is defined",
+                   "Asking to pad but the tokenizer does not have a padding token"},
       .check = check,
   };
 }

@@ -82,6 +82,24 @@ void check_pipeline(const Context& context, Findings& findings) {
     finding.fix->assume("the model was trained with the pipeline of tokenizer.json");
 }
 
+// Llama's class goes by `legacy`, which the file need not agree with. Most Llama 2 tokenizers were published so.
+void check_legacy(const Context& context, Findings& findings) {
+  const Tokenizer& tokenizer = tokenizer_of(context, Release::v5_27);
+  const Json& config = context.checkpoint.tokenizer_config();
+  const Json& pipeline = context.checkpoint.json(tokenizer_name);
+  if (without_fast(tokenizer.class_name) != "LlamaTokenizer" || json::find_flag(config, "/add_prefix_space") == false)
+    return;
+  const bool prepends = json::find_string(pipeline, "/normalizer/normalizers/0/type") == "Prepend";
+  const std::string scheme =
+      json::find_string(pipeline, "/pre_tokenizer/prepend_scheme").value_or(prepends ? "always" : "");
+  const bool is_legacy = json::find_flag(config, "/legacy") == true;
+  if (scheme != (is_legacy ? "first" : "always")) return;
+  Finding& finding = findings.add(Severity::note, tokenizer_config_name,
+                                  "transformers {} puts a space after each special token in a text, and {} does not",
+                                  is_legacy ? 5 : 4, is_legacy ? 4 : 5);
+  finding.help = fmt::format("to have 5 follow tokenizer.json as 4 does, set legacy to {}", !is_legacy);
+}
+
 // With add_prefix_space, some classes of version 4 set tokenizer.json aside and convert the SentencePiece model.
 void check_conversion(const Context& context, Findings& findings) {
   const auto adds_space = json::find_flag(context.checkpoint.tokenizer_config(), "/add_prefix_space");
@@ -124,6 +142,7 @@ Fix use_generic_class(const Context& context) {
 void check_class(const Context& context, Findings& findings) {
   check_existence(context, findings);
   check_pipeline(context, findings);
+  check_legacy(context, findings);
   check_conversion(context, findings);
 }
 

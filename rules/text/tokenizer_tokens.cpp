@@ -1,6 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "base/limits.hpp"
 #include "formats/json.hpp"
+#include "formats/json_edit.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 // Several files list the special and the added tokens, and may disagree.
@@ -48,6 +50,24 @@ void check_stated_ids(const Tokenizer& tokenizer, Findings& findings) {
   finding.help = "to rename a token, change it in every file that lists it; to keep a gap, fill it with placeholders";
 }
 
+// Version 4 would save the same entries. The vocabulary keeps no flags, so the list is parsed again here.
+std::optional<Fix> listing_tokens(const Context& context, const Tokenizer& newer) {
+  constexpr std::size_t most_edits = 256;
+  const auto added = json::member_text(context.checkpoint.json_file(tokenizer_name)->text.view(), "added_tokens");
+  if (!added || added->size() > limits::config_size.most) return std::nullopt;
+  const JsonFile tokens = json::parsed(std::string(*added));
+  const Json& listed = context.checkpoint.tokenizer_config().at("added_tokens_decoder");
+  Fix fix{"list them there"};
+  for (Json token : *tokens.value) {
+    const auto id = json::find_unsigned(token, "/id");
+    if (!id || newer.id_of(token_text(token).value_or(""))) continue;
+    if (listed.contains(std::to_string(*id)) || fix.edits.size() == most_edits) return std::nullopt;
+    token.erase("id");
+    fix.edits.emplace_back(set_key(fmt::format("added_tokens_decoder/{}", *id), token.dump()));
+  }
+  return fix.edits.empty() ? std::nullopt : std::optional(fix);
+}
+
 void check_unshared_tokens(const Context& context, Findings& findings) {
   const Tokenizer& older = tokenizer_of(context, Release::v4_57);
   const Tokenizer& newer = tokenizer_of(context, Release::v5_27);
@@ -70,7 +90,7 @@ void check_unshared_tokens(const Context& context, Findings& findings) {
   Finding& finding = reach_of(context, Version::transformers4, Version::transformers5)
                          .add(findings, tokenizer_config_name,
                               "transformers 5 drops {}, which added_tokens_decoder does not list", listing(lost));
-  finding.help = "load the tokenizer in transformers 4, and save it again";
+  finding.fix = listing_tokens(context, newer);
 }
 
 }  // namespace

@@ -157,12 +157,14 @@ bool ExpressionReader::postfixes() {
 
 void ExpressionReader::subscript() {
   if (take("]")) return;
-  do {
-    if (!peek().is(":")) expression();
-    if (!take(":")) continue;
-    if (!is_any_of(peek(), {":", "]", ","})) expression();
-    if (take(":") && !is_any_of(peek(), {"]", ","})) expression();
-  } while (take(","));
+  for (bool is_first = true; is_first || take(","); is_first = false) {
+    if (!is_first || !peek().is(":")) expression();
+    // Jinja parses a slice among several subscripts too, but cannot compile it.
+    if (!is_first || !take(":")) continue;
+    if (!is_any_of(peek(), {":", "]"})) expression();
+    if (take(":") && !peek().is("]")) expression();
+    break;
+  }
   expect("]");
 }
 

@@ -87,8 +87,9 @@ class Lexer {
     const std::size_t start = at_;
     if (take("{#")) {
       const std::size_t end = source_.find("#}", at_);
-      if (end == std::string_view::npos) return refuse(start, "this comment is never closed");
-      at_ = end + 2;
+      const bool is_empty = is_one_of(source_.substr(at_), {"", "\n"});  // which Jinja lets pass
+      if (end == std::string_view::npos && !is_empty) return refuse(start, "this comment is never closed");
+      at_ = is_empty ? source_.size() : end + 2;
     } else if (take("{{")) {
       read_tag(start, Kind::output_start, Kind::output_end);
     } else if (take("{%")) {

@@ -74,6 +74,14 @@ std::string without_key(std::string_view text, const std::vector<MemberSpan>& me
 
 }  // namespace
 
+std::optional<std::string_view> member_text(std::string_view text, std::string_view key) {
+  std::optional<std::string_view> last;
+  for (const MemberSpan& span : members_of(text)) {
+    if (has_key(text, span, key)) last = text.substr(span.value, span.end - span.value);
+  }
+  return last;
+}
+
 std::string with_member(std::string_view text, std::string_view pointer, const std::optional<std::string>& value) {
   const std::size_t slash = pointer.find('/', 1);
   const bool is_last = slash == std::string_view::npos;

@@ -12,4 +12,7 @@ namespace ckpt_doctor::json {
 // the way, or removes it when there is no value.
 std::string with_member(std::string_view text, std::string_view pointer, const std::optional<std::string>& value);
 
+// The text of a member's value in a valid JSON object.
+std::optional<std::string_view> member_text(std::string_view text, std::string_view key);
+
 }  // namespace ckpt_doctor::json

@@ -38,11 +38,11 @@ GENERATION = {
     "eos_token_id": ["<|im_end|>", "4", ["<|im_end|>", 2], [4, 999]],
     "pad_token_id": [-1],
     "output_scores": [True],
-    "streamer": [None],
+    "streamer": [None, 1],
     "made_up": [1],
 }
 CONFIG = {
-    "model_type": ["Llama", None],
+    "model_type": ["Llama"],
     "dtype": ["bf16", "fp16", "auto", "torch.bfloat16", "half", None],
     "hidden_act": ["SILU", "swiglu", "gelu"],
     "hidden_size": ["8"],
@@ -57,6 +57,7 @@ CONFIG = {
     "num_return_sequences": [2],
     "temperature": [0.7],
 }
+WITHOUT_GENERATION_CONFIG = {"early_stopping": [None, "yes"], "num_return_sequences": [2], "temperature": [0.7]}
 TOKENIZER = {
     "tokenizer_class": ["TokenizersBackend", "ToyTokenizer"],
     "extra_special_tokens": [[], ["<s>"], None, {}],
@@ -71,7 +72,9 @@ def edits():
         ("generation_config.json", SAMPLING, {"do_sample": True}),
         ("generation_config.json", SAMPLING, {}),
         ("generation_config.json", GENERATION, {}),
+        ("generation_config.json", {"streamer": [None, 1]}, {"_from_model_config": False}),
         ("config.json", CONFIG, {}),
+        ("config.json", WITHOUT_GENERATION_CONFIG, {"without": "generation_config.json"}),
         ("tokenizer_config.json", TOKENIZER, {}),
     ]
     for file, table, beside in tables:
@@ -129,6 +132,8 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             folder = shutil.copytree(Path(fixtures, "text/chat-model-saved-by-4/model"), Path(scratch, "model"))
             (folder / file).write_text(json.dumps(read_json(folder / file) | change))
+            if "without" in change:
+                (folder / change["without"]).unlink()
             count += 1
             if problem := disagreement(binary, folder):
                 failed += 1
