@@ -117,14 +117,23 @@ void check_turn_end(const Context& context, const std::string& file, Ids stops, 
   }
 }
 
+// Version 5 writes no special_tokens_map.json, so one that overrules its EOS is left from another model.
+bool has_stale_eos(const Context& context) {
+  const SpecialToken* eos = tokenizer_of(context).special("eos_token");
+  const Json* saved = json::find(context.checkpoint.tokenizer_config(), "/eos_token");
+  return eos != nullptr && saved != nullptr && token_text(*saved) != eos->text &&
+         tokenizer_writer(context) == Version::transformers5;
+}
+
 void check(const Context& context, Findings& findings) {
   if (!generates_text(context)) return;
   const std::string file = generation_source(context);
   const Json* value = setting(context, file, "eos_token_id");
   const Ids stops = ids_in(value);
   if (value != nullptr && stops.size() != value->size()) return;  // a generation-config
+  if (has_stale_eos(context)) return;                             // a tokenizer-config
   if (!tokenizer_of(context).special_id("eos_token"))
-    findings.unchecked(Aspect::generation, "the tokenizer gives no EOS to compare the stop tokens with");
+    findings.unchecked(Aspect::generation, "no tokenizer gives an EOS to compare them with");
   if (!check_eos(context, file, stops, findings)) check_turn_end(context, file, stops, findings);
 }
 

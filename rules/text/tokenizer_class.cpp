@@ -29,6 +29,17 @@ void check_existence(const Context& context, Findings& findings) {
     finding.fix->assume(name + " does nothing that tokenizer.json does not describe");
 }
 
+// Texts that the pre-tokenizers in use cut differently. Most differ in what they do with numbers.
+Strings probes_for(const Vocabulary& vocabulary) {
+  Strings probes{"a  1", "I'M", "x=(y);", "a.\n\nb", "camelCase", "नमस्ते"};
+  for (int number = 99; number >= 0; --number) {
+    if (!vocabulary.id_of(fmt::format("{:02}", number)) && !vocabulary.id_of(fmt::format("Ġ{}", number / 10))) continue;
+    probes.insert(probes.begin(), fmt::format("a {:02}", number));
+    break;
+  }
+  return probes;
+}
+
 // Why the pipeline that a class builds differs from the file's; empty when nothing shows that it does.
 std::string rebuilt_difference(const Json& pipeline, const Vocabulary& vocabulary, const Strings& rebuilt,
                                Findings& findings) {
@@ -41,7 +52,7 @@ std::string rebuilt_difference(const Json& pipeline, const Vocabulary& vocabular
   if (theirs.is_null() || (!is_byte_level && !has_step(&theirs, "ByteLevel"))) return "";
   if (!is_byte_level) return "The class works on bytes, and the file does not.";
   if (!has_step(&theirs, "ByteLevel")) return "The file works on bytes and the class does not, so spaces are lost.";
-  for (const char* text : {"In 2024", "a  1", "I'M", "x=(y);", "a.\n\nb", "camelCase", "नमस्ते"}) {
+  for (const std::string& text : probes_for(vocabulary)) {
     const auto wanted = pre_tokenize(*ours, text);
     const auto found = pre_tokenize(theirs, text);
     if (!wanted || !found) findings.unchecked(Aspect::tokenizer, "its pre-tokenizer was not compared with its class's");

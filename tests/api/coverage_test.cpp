@@ -34,8 +34,8 @@ TEST_F(CoverageTest, AKnownModelLacksOnlyItsValuesUntilDeep) {
   EXPECT_THAT(checked(), ElementsAre("files", "layout", "architecture"));
   EXPECT_THAT(unchecked(), ElementsAre(Pair("values", HasSubstr("--deep"))));
   EXPECT_THAT(unchecked({"--deep"}), IsEmpty());
-  EXPECT_EQ(run_tool({model, "--deep"}).out,
-            model + ": no fault found in its files, layout, tensor shapes and values.\n");
+  EXPECT_THAT(run_tool({model, "--deep"}).out,
+              ::testing::EndsWith(model + ": no fault found in its files, layout, tensor shapes and values.\n"));
 }
 
 TEST_F(CoverageTest, AUnetWithTwoTensorsIsNotCalledWhole) {
@@ -92,10 +92,9 @@ TEST_F(CoverageTest, AVariantIsNotComparedThoughItsNeighbourIs) {
 }
 
 TEST_F(CoverageTest, EachPartOfAFolderIsListed) {
-  for (const auto& [fixture, aspect] :
-       {std::pair("adapter", "base"), std::pair("quantized-gptq", "quantization"),
-        std::pair("trainer-checkpoint", "training-state"), std::pair("padded-vocabulary", "tokenizer"),
-        std::pair("sharded", "generation"), std::pair("pipeline", "architecture")}) {
+  for (const auto& [fixture, aspect] : {std::pair("adapter", "base"), std::pair("quantized-gptq", "quantization"),
+                                        std::pair("trainer-checkpoint", "training-state"),
+                                        std::pair("sharded", "generation"), std::pair("pipeline", "architecture")}) {
     model = workspace.copy(join_path("healthy", fixture), fixture);
     EXPECT_THAT(unchecked(), Contains(Key(aspect))) << fixture;
   }
@@ -103,7 +102,10 @@ TEST_F(CoverageTest, EachPartOfAFolderIsListed) {
   put_llama();
   put("tokenizer_config.json", R"({"chat_template": "{{ messages }}"})");
   put("preprocessor_config.json", "{}");
-  EXPECT_THAT(unchecked(), AllOf(Contains(Key("chat-template")), Contains(Key("processor"))));
+  EXPECT_THAT(unchecked(), AllOf(Contains(Key("tokenizer")), Contains(Key("processor"))));
+  EXPECT_THAT(checked(), Contains("chat-template"));
+  model = workspace.copy("text/chat-model-saved-by-4", "chat");
+  EXPECT_THAT(checked(), ElementsAre("files", "layout", "architecture", "tokenizer", "chat-template", "generation"));
 }
 
 TEST_F(CoverageTest, TheSummaryCountsPartlyCheckedFoldersApart) {

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from shapes import LLAMA_8B, llama, mixtral, write_sparse
 from timing import Contender, evict, race
+from vocabulary import write_tokenizer
 
 HERE = Path(__file__).parent
 
@@ -45,6 +46,14 @@ class Bench:
             model = self.folder / title
             write_sparse(model, config, shards)
             race(f"Check: {title}", [self.checker("ckpt-doctor", model), self.peer("Python", "check", model)], 11)
+
+    def tokenizer(self) -> None:
+        model = self.folder / "8B Llama with a tokenizer"
+        write_sparse(model, LLAMA_8B, 4)
+        write_tokenizer(model)
+        size = (model / "tokenizer.json").stat().st_size
+        contenders = [self.checker("ckpt-doctor", model), self.peer("Python", "check", model)]
+        race(f"Check: 8B Llama with a tokenizer.json of {size / 1e6:.0f} MB", contenders, 11)
 
     def repair(self, kind: str, peers: Callable[[Path], list[Contender]] = lambda _: []) -> None:
         model = self.written(kind)
@@ -103,6 +112,7 @@ class Bench:
     def jobs(self) -> dict[str, Callable[[], None]]:
         return {
             "headers": self.headers,
+            "tokenizer": self.tokenizer,
             "pickle": lambda: self.repair(
                 "pickle", lambda model: [self.peer("torch", "convert", model, self.scratch, most_runs=2)]
             ),

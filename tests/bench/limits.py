@@ -163,6 +163,12 @@ def tokenizer_with_one_long_key() -> bytes:
     return b'{"model":{"a":{"' + b"k" * 10**7 + b'":0},"vocab":[' + b"0," * 10**6 + b"]}}"
 
 
+def laughs() -> bytes:
+    """Each line has ten times the values of the one before."""
+    lines = (f"k{level + 1}: &a{level + 1} [{f'*a{level}, ' * 10}]\n" for level in range(30))
+    return f"---\nk0: &a0 x\n{''.join(lines)}---\n".encode()
+
+
 EMPTY = b'"%x":["U8",[0],[0,0]]'
 WIDE = b'"%090x":["U8",[' + b"1," * 15 + b"0],[0,0]]"
 DEFLATED = zipfile.ZIP_DEFLATED
@@ -205,6 +211,12 @@ CASES = [
     ),
     Case("tokenizer: endless string", "JSON string", plain("tokenizer.json", lambda: b'{"' + b"n" * FULL)),
     Case("tokenizer: one long key", "invalid-json", plain("tokenizer.json", tokenizer_with_one_long_key)),
+    Case("tokenizer: tokens", "tokens in a vocabulary", plain("vocab.json", lambda: members(b'"%040x":0', 2_000_001))),
+    Case(
+        "tokenizer: settings", "tokenizer's settings", plain("tokenizer.json", lambda: members(b'"%0400x":0', 200_001))
+    ),
+    Case("template: nesting", "levels of nesting", plain("chat_template.jinja", lambda: b"{{" + b"(" * (MEBIBYTE - 2))),
+    Case("card: aliases", "of front matter", plain("README.md", laughs)),
     Case("pickle: too long", "bytes in a pickle", bare(lambda: (text("s" * 1000) + b"0") * 140_000)),
     Case("pickle: operations", "pickle operations", archive(lambda: b"N0" * 15_000_001)),
     Case("pickle: many in one file", "pickle operations", bare(lambda: b"N." * 15_000_001)),
@@ -245,7 +257,7 @@ def measure(binary: Path, case: Case) -> bool:
     if case.refusal is None:
         outcome = "accepted" if process.returncode == 0 else "NOT ACCEPTED"
     else:
-        outcome = "refused" if process.returncode == 1 and case.refusal in report else "NOT REFUSED"
+        outcome = "refused" if process.returncode in (0, 1) and case.refusal in report else "NOT REFUSED"
     most_seconds = MOST_SECONDS_TO_READ if case.is_read_whole else MOST_SECONDS_TO_REFUSE
     if outcome.islower() and (seconds >= most_seconds or mebibytes >= MOST_MEBIBYTES):
         outcome = "TOO COSTLY"

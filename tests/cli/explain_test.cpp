@@ -25,7 +25,7 @@ TEST(Explain, NamesTheRulesBehindPastedErrors) {
       {"ValueError: Trying to set a tensor of shape torch.Size([0]) in \"weight\"",
        {"zero-size-tensor", "stray-single-file", "shape-mismatch"}},
       {"_pickle.UnpicklingError: Unsupported type torch._tensor._rebuild_from_type_v2", {"unsupported-pickle-global"}},
-      {"WeightsUnpickler error: Unsupported operand 149", {"unsupported-pickle-opcode"}},
+      {"WeightsUnpickler error: Unsupported operand 149", {"unsupported-pickle-opcode", "malformed-file"}},
       {"SafetensorError: Error while deserializing header: header too large", {"lfs-pointer", "malformed-file"}},
       {"PytorchStreamReader failed reading zip archive: failed finding\r\n   central directory", {"truncated-file"}}};
   for (const auto& [log, rules] : errors)

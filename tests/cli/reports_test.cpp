@@ -54,14 +54,20 @@ TEST_F(Reports, SarifDeclaresItsRulesAndEncodesLocations) {
   EXPECT_THAT(fields.at("/results/0/locations/0/physicalLocation/artifactLocation/uri").get<std::string>(),
               ::testing::EndsWith("/my%20model%231/model.safetensors"));
   EXPECT_THAT(result.out, HasSubstr(R"("id": "trailing-bytes")"));
-  EXPECT_TRUE(run_tool({model, "--fix", "--format", "sarif"}).json().at("runs").at(0).at("results").empty());
+  EXPECT_TRUE(run_tool({model, "--fix", "--format", "sarif", "--ignore", "missing-file"})
+                  .json()
+                  .at("runs")
+                  .at(0)
+                  .at("results")
+                  .empty());
 }
 
 TEST_F(Reports, GithubGetsOneAnnotationForEachFinding) {
   model = workspace.copy("model/unknown-class-with-gap", "a,b:c");
   EXPECT_THAT(report("github").out,
               ::testing::MatchesRegex("::warning file=[^,\n]*a%2Cb%3Ac/[^,\n]*,title=missing-tensor::[^\n]*\n"
-                                      "::notice file=[^,\n]*,title=unknown-architecture::[^\n]*\n"));
+                                      "::notice file=[^,\n]*,title=unknown-architecture::[^\n]*\n"
+                                      "::notice file=[^,\n]*,title=missing-file::[^\n]*\n"));
 }
 
 TEST_F(Reports, NamesFromFilesCannotSteerATerminalOrForgeALine) {

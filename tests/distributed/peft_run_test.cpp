@@ -120,7 +120,7 @@ TEST_F(PeftRun, FrozenEmbeddingsAreKeptOnlyIfTheyWereResized) {
 TEST_F(PeftRun, BesideATokenizerAnUnknownBaseMakesThatAGuess) {
   configure();
   save_zero(lora(".default"), base());
-  put("added_tokens.json", R"({"<pad>": 1})");
+  put("tokenizer.json", R"({"model": {"vocab": {"<pad>": 0}}})");
   expect_refusal({});
   expect_repair({"--unsafe-fixes"});
   EXPECT_EQ(adapter(), lora());

@@ -34,10 +34,16 @@ class EventLog final : public Listener {
 
 TEST(PlainJson, HandsOverWithoutRepeatingOrLosingAnEvent) {
   EventLog log;
-  EXPECT_EQ(stream(R"({"a":[1,"b"],"c\n":1.5,"d":0})", Dialect::strict, log), "");
-  const Strings wanted{"0 {",       "1 key a", "1 [",     "2 1", "2 'b'", "1 end",
-                       "1 key c\n", "1 other", "1 key d", "1 0", "0 end"};
+  EXPECT_EQ(stream(R"({"a":[1,"b"],"c\n":1.5,"d":0,"e":1e2})", Dialect::strict, log), "");
+  const Strings wanted{"0 {",     "1 key a", "1 [", "2 1",     "2 'b'",   "1 end", "1 key c\n",
+                       "1 other", "1 key d", "1 0", "1 key e", "1 other", "0 end"};
   EXPECT_EQ(log.events, wanted);
+}
+
+TEST(PlainJson, ReadsWhatATokenizerHolds) {
+  EventLog log;
+  EXPECT_TRUE(stream_plain(R"({"Ġ\"\u0120\\":[-1.5,false,null]})", log).is_complete);
+  EXPECT_EQ(log.events, (Strings{"0 {", "1 key Ġ\"Ġ\\", "1 [", "2 other", "2 other", "2 other", "1 end", "0 end"}));
 }
 
 TEST(PlainJson, HandsOverAtWhatOnlyPythonReads) {
@@ -48,7 +54,8 @@ TEST(PlainJson, HandsOverAtWhatOnlyPythonReads) {
 }
 
 TEST(PlainJson, AcceptsNothingThatTheFullParserRefuses) {
-  const std::string valid = R"({"a.b": {"shape":[10,0],"data_offsets":[0, 18446744073709551615]}, "":[[],{}]})";
+  const std::string valid =
+      R"({"a.b": {"shape":[10,0],"data_offsets":[0, 18446744073709551615]}, "":[[],{}], "é\u00e9\n":[-1.25,true,null]})";
   const std::string letters = "{}[]\",:0189.e-\\ \t\x01\x7f\xc3";
   std::mt19937 random(7);
   int complete = 0;

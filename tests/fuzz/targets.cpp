@@ -77,6 +77,27 @@ Strings safetensors_seeds() {
 Strings zip_seeds() { return contents_of({"pickle/*.bin"}); }
 Strings torch_seeds() { return contents_of({"pickle/*.bin", "files/*.bin", "tensors/*.bin"}); }
 Strings json_seeds() { return contents_of({"*.json"}); }
+Strings template_seeds() {
+  Strings seeds = contents_of({"text/template-*.jinja"});
+  seeds.emplace_back(
+      R"({% macro m(a, b=1.5) %}{% raw %}{{{% endraw %}{{ {'\u00e9': a[::-1] | trim} if b is not none }}{% endmacro %})");
+  return seeds;
+}
+
+Strings vocabulary_seeds() {
+  Strings seeds = contents_of({"text/flag*/tokenizer.json"});
+  seeds.insert(seeds.end(), {"a\nb\na b\n", "\n\x08\n\x01z\x15zzzz", R"({"model": {"vocab": [["a", -1.5]]}})"});
+  return seeds;
+}
+
+Strings card_seeds() { return {"---\nbase_model: &a [b, {c: d}]\nwidget: *a\ntext: |\n  e\n---\n"}; }
+
+Strings text_seeds() {
+  return headed_seeds({"text/*/tokenizer_config.json", "text/*/generation_config.json", "text/*-by-*/config.json",
+                       "text/class-*/tokenizer.json", "text/flag*/tokenizer.json",
+                       "text/stale-*/special_tokens_map.json", "text/template-*.jinja", "text/*.py", "text/*.md"});
+}
+
 Strings journal_seeds() { return {sample_journal(), format_owner({"node", 1, 2})}; }
 
 constexpr auto all_targets = std::to_array<Target>({
@@ -85,6 +106,10 @@ constexpr auto all_targets = std::to_array<Target>({
     {"pickle", run_pickle, pickle_seeds},
     {"torch", run_torch, torch_seeds},
     {"json", run_json, json_seeds, mutate_members},
+    {"template", run_template, template_seeds},
+    {"vocabulary", run_vocabulary, vocabulary_seeds, mutate_members},
+    {"card", run_card, card_seeds},
+    {"text", run_repair, text_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"distributed", run_distributed, distributed_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"journal", run_journal, journal_seeds, mutate_members},
     {"repair", run_repair, repair_seeds, mutate_below_heading, Fuzzed::below_heading},

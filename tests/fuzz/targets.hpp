@@ -34,6 +34,9 @@ void run_zip(std::string_view input);
 void run_pickle(std::string_view input);
 void run_torch(std::string_view input);
 void run_json(std::string_view input);
+void run_template(std::string_view input);
+void run_vocabulary(std::string_view input);
+void run_card(std::string_view input);
 void run_journal(std::string_view input);
 
 // These take a heading such as "pickle/sharded config.json", and the bytes that replace that file of that fixture.

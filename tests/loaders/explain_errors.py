@@ -24,7 +24,9 @@ from behaviour import observe
 from load_repairs import read_json
 
 # The environment lacks the quantizers, a GPU and the network, and version 4 cannot build one of version 5's models.
-NOT_THE_FAULT = re.compile(r"(Import|PackageNotFound)Error: .*(optimum|bitsandbytes)|.*No GPU|.*couldn't connect|StopIteration")
+NOT_THE_FAULT = re.compile(
+    r"(Import|PackageNotFound)Error: .*(optimum|bitsandbytes)|.*No GPU|.*couldn't connect|StopIteration"
+)
 
 
 def rules_behind(binary, log):

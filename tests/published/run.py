@@ -1,10 +1,12 @@
 """Checks the models in models.txt as they were published, and repairs the founding faults in copies of some.
 
-A published model must get no error and no warning. One that cannot be downloaded is reported as skipped.
+A published model must get no error, and no warning that the real library does not bear out.
+One that cannot be downloaded is reported as skipped.
 """
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 import huggingface_hub
+import tokenizers
 import torch
 import transformers
 from faults import FAULTS
@@ -35,8 +38,19 @@ def check(binary, folder, *flags):
     return report["checkpoints"][0]["verdict"], [one for one in report["findings"] if one["severity"] != "note"]
 
 
+def is_borne_out(finding, folder):
+    """SmolLM2 names GPT-2's class over a pipeline of its own. The warning quotes a text that shows the difference."""
+    quoted = re.match(r'The file cuts (".*?") into', "".join(finding["details"]))
+    if finding["severity"] != "warning" or not quoted:
+        return False
+    text = json.loads(quoted[1])
+    as_filed = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    as_loaded = transformers.AutoTokenizer.from_pretrained(folder)
+    return as_filed.encode(text).ids != as_loaded(text)["input_ids"]
+
+
 def require_no_alarm(binary, folder, *flags):
-    _, alarms = check(binary, folder, *flags)
+    alarms = [finding for finding in check(binary, folder, *flags)[1] if not is_borne_out(finding, folder)]
     assert not alarms, f"{alarms[0]['severity']}[{alarms[0]['rule']}]: {alarms[0]['message']}"
 
 

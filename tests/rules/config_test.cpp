@@ -59,7 +59,7 @@ TEST_F(ModelConfig, ATokenizerModelThatIsAnLfsPointerIsReported) {
   put("tokenizer.model", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 499723\n");
   EXPECT_EQ(outline(), "damaged error[lfs-pointer]");
   put("tokenizer.json", "{}");
-  EXPECT_EQ(outline(), "healthy warning[lfs-pointer]");
+  EXPECT_THAT(outline(), HasSubstr("error[tokenizer-config] warning[lfs-pointer]"));
 }
 
 }  // namespace

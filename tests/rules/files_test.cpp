@@ -85,9 +85,10 @@ TEST_F(FileRules, AHalfMovedFolderHasOnlyThatFault) {
 TEST_F(FileRules, AStagedFileOutsideLfsIsAnError) {
   Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path("healthy/tied-without-flag/model"));
   checkpoint.staged = StagedFacts{{}, {"model.safetensors"}};
-  const Diagnosis diagnosis = diagnose(checkpoint, {}, all_rules());
-  ASSERT_EQ(diagnosis.findings.size(), 1U);
-  EXPECT_EQ(diagnosis.findings[0].rule, "not-in-lfs");
+  checkpoint.staged->outside_lfs.emplace_back("tokenizer.json");
+  const Diagnosis diagnosis = diagnose(checkpoint, {.select = {"not-in-lfs"}}, all_rules());
+  ASSERT_EQ(diagnosis.findings.size(), 2U);
+  EXPECT_THAT(diagnosis.findings[1].help, HasSubstr("git lfs track --filename"));
   EXPECT_EQ(diagnosis.findings[0].severity, Severity::error);
   EXPECT_THAT(diagnosis.findings[0].help, HasSubstr("git lfs track '*.safetensors'"));
 }

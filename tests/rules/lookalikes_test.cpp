@@ -28,7 +28,10 @@ class Lookalikes : public FolderTest {
 
 TEST_F(Lookalikes, JsonMayBeginWithATokenInAngleBrackets) {
   put_llama();
-  put("vocab.json", R"({"<s>":0,"<pad>":1})");
+  put("vocab.json", R"({"<s>":0,"<pad>":1,"</s>":2})");
+  put("merges.txt", "");
+  put("tokenizer_config.json",
+      R"({"tokenizer_class": "GPT2Tokenizer", "bos_token": null, "eos_token": "</s>", "unk_token": null})");
   EXPECT_EQ(outline(), "healthy");
   put("vocab.json", "\xEF\xBB\xBF\n<!DOCTYPE html>");
   EXPECT_EQ(outline(), "damaged error[malformed-file]");
@@ -37,7 +40,7 @@ TEST_F(Lookalikes, JsonMayBeginWithATokenInAngleBrackets) {
 TEST_F(Lookalikes, NumbersMayBeBeyondTheRangeOfADouble) {
   put_llama();
   for (const std::string& number : Strings{"2e308", "-1.8E+308", "17e999", std::string(400, '9')}) {
-    put("generation_config.json", "{\"limit\": " + number + "}");
+    put("generation_config.json", R"({"eos_token_id": 2, "limit": )" + number + "}");
     EXPECT_EQ(outline(), "healthy") << number;
   }
   for (const char* number : {"02e308", "2.e308", "2e308e1"}) {
@@ -66,10 +69,11 @@ TEST_F(Lookalikes, SentenceTransformersNeedsNoHeadWhateverTheConfigNames) {
 
 TEST_F(Lookalikes, OnlyAModelThatFillsMasksNeedsARowForTheMask) {
   put_llama();
+  const Strings only{"--select", "tokenizer-mismatch"};
   put("added_tokens.json", R"({"<mask>": 20})");
-  EXPECT_EQ(outline(), "healthy note[tokenizer-mismatch]");
+  EXPECT_EQ(outline(only), "healthy note[tokenizer-mismatch]");
   put("added_tokens.json", R"({"<pad>": 20})");
-  EXPECT_EQ(outline(), "damaged error[tokenizer-mismatch]");
+  EXPECT_EQ(outline(only), "damaged error[tokenizer-mismatch]");
 }
 
 TEST_F(Lookalikes, AnEmbeddingThatOnlyTrainingUsesMayBeAbsent) {

@@ -82,8 +82,7 @@ class FolderTest : public ::testing::Test {
     for (const nlohmann::json& checkpoint : report.at("checkpoints")) words.push_back(checkpoint.at("verdict"));
     for (const nlohmann::json& finding : report.at("findings")) {
       const std::string rule = finding.at("rule");
-      const bool lacks_only_tokenizer = rule == "missing-file" && finding.at("severity") == "note";
-      if (rule != "kept-originals" && !lacks_only_tokenizer)
+      if (rule != "kept-originals" && !lacks_only_tokenizer(finding))
         words.push_back(finding.at("severity").get<std::string>() + "[" + rule + "]");
     }
     return join(words, " ");

@@ -30,10 +30,16 @@ std::map<std::string, std::string> snapshot(const std::string& folder) {
 
 nlohmann::json Result::json() const { return nlohmann::json::parse(out); }
 
+bool lacks_only_tokenizer(const nlohmann::json& finding) {
+  return finding.at("rule") == "missing-file" && finding.at("severity") == "note";
+}
+
 Strings Result::rules() const {
   const nlohmann::json report = json();
   Strings names;
-  for (const nlohmann::json& finding : report.at("findings")) names.push_back(finding.at("rule"));
+  for (const nlohmann::json& finding : report.at("findings")) {
+    if (!lacks_only_tokenizer(finding)) names.push_back(finding.at("rule"));
+  }
   return names;
 }
 

@@ -29,6 +29,9 @@ class Workspace {
 // The bytes of every file below a folder, by relative path, leaving out the backup folder.
 std::map<std::string, std::string> snapshot(const std::string& folder);
 
+// Most fixtures are weights alone, so lists of rules leave out the note that says so.
+bool lacks_only_tokenizer(const nlohmann::json& finding);
+
 struct Result {
   int status = 0;
   std::string out;

@@ -12,6 +12,7 @@ from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
 IS_VERSION_5 = transformers.__version__.startswith("5.")
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+NOT_VOCABULARY = {"tokenizer.json", "tokenizer_config.json", "normalizer.json"}
 
 
 def _class_named(name: str) -> Any:
@@ -51,7 +52,7 @@ def _rows(found: Any) -> list[str]:
         return ["kind\tgeneric"]
     is_fast = issubclass(found, transformers.PreTrainedTokenizerFast)
     defaults = {name: one.default for name, one in inspect.signature(found.__init__).parameters.items()}
-    files = sorted(set(found.vocab_files_names.values()) - {"tokenizer.json", "tokenizer_config.json"})
+    files = sorted(set(found.vocab_files_names.values()) - NOT_VOCABULARY)
     rows = [
         f"kind\t{'fast' if is_fast else 'slow'}",
         "\t".join(["files", *files]),

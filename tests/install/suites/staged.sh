@@ -82,10 +82,20 @@ large_weights_outside_lfs_fail_until_the_advice_is_taken() {
   write_large_weights
   git add model.safetensors
   commit_is_stopped not-in-lfs
-  bash -ec "$(sed -n 's/^ *help: //p' <<<"$output")"
+  bash -ec "$(sed -n 's/^ *help: \(git lfs\)/\1/p' <<<"$output")"
   commit_passes
   exits 0 git lfs ls-files
   says model.safetensors
+}
+
+any_large_file_must_be_in_lfs() {
+  enter_guarded healthy/sharded
+  mkdir assets
+  head -c 10000001 /dev/zero >"assets/demo [1].gif"
+  git add assets
+  commit_is_stopped not-in-lfs
+  bash -ec "$(sed -n 's/^ *help: \(git lfs\)/\1/p' <<<"$output")"
+  commit_passes
 }
 
 skipped_lfs_downloads_are_a_note() {
@@ -167,6 +177,7 @@ trial a_repository_without_weights_yet_passes
 trial commit_all_after_a_conversion_fails
 trial a_commit_of_named_paths_is_judged_alone
 trial large_weights_outside_lfs_fail_until_the_advice_is_taken
+trial any_large_file_must_be_in_lfs
 trial skipped_lfs_downloads_are_a_note
 trial staged_content_counts_under_pre_commit
 trial staged_content_counts_without_a_stash "$shard" truncated-file

@@ -1,0 +1,48 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/front_matter.hpp"
+#include "formats/jinja.hpp"
+#include "formats/tokenizer.hpp"
+#include "formats/vocabularies.hpp"
+#include "fuzz/targets.hpp"
+#include "rules/text/markers.hpp"
+
+namespace ckpt_doctor::fuzz {
+namespace {
+
+void exercise_vocabulary(const Vocabulary& vocabulary, std::string_view merges) {
+  if (const auto last = vocabulary.last())
+    require(vocabulary.id_of(last->text).has_value(), "a token can be looked up");
+  fault_in_merges(merges, vocabulary);
+}
+
+}  // namespace
+
+void run_template(std::string_view input) {
+  defect_while([&] {
+    const jinja::Template parsed = jinja::parse(input);
+    require(!parsed.error || (parsed.error->offset <= input.size() && !parsed.error->message.empty()),
+            "an error is placed and explained");
+    for (const std::string& marker : rules::markers_in(parsed).all) require(marker.size() > 2, "a marker has a name");
+  });
+}
+
+void run_vocabulary(std::string_view input) {
+  defect_while([&] {
+    exercise_vocabulary(parse_word_list(input), input);
+    JsonFile file{.name = "tokenizer.json", .text = Bytes(std::string(input))};
+    parse_tokenizer(file);
+    require(file.syntax_error.empty() == (file.vocabulary != nullptr), "a file has tokens or an error");
+    if (file.vocabulary) exercise_vocabulary(*file.vocabulary, input);
+    if (const auto pieces = parse_sentencepiece(input)) exercise_vocabulary(*pieces, input);
+  });
+}
+
+void run_card(std::string_view input) {
+  defect_while([&] {
+    const FrontMatter matter = parse_front_matter(input);
+    require(!matter.value || matter.syntax_error.empty(), "front matter has a value or an error");
+  });
+}
+
+}  // namespace ckpt_doctor::fuzz

@@ -1,0 +1,111 @@
+#include "support/chat_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+using Chat = ChatTest;
+
+TEST_F(Chat, TheTargetsSayWhetherTheyStop) {
+  patch("generation_config.json", R"({"eos_token_id": 2})");
+  const Strings targets{"--target", "vllm", "--target", "llama.cpp"};
+  EXPECT_THAT(text(targets),
+              AllOf(HasSubstr("vLLM stops there"), HasSubstr("its converter takes the tokenizer's EOS")));
+  patch("tokenizer_config.json", R"({"eos_token": "</s>"})");
+  EXPECT_THAT(text(targets), AllOf(HasSubstr("vLLM runs past it too"), HasSubstr("since it knows that spelling")));
+}
+
+TEST_F(Chat, AnEosAfterTheLastTurnDoesNotEndATurn) {
+  patch("generation_config.json", R"({"eos_token_id": 2})");
+  patch("tokenizer_config.json", R"({"eos_token": "</s>"})");
+  remove("special_tokens_map.json");
+  put("chat_template.jinja", "{% for m in messages %}{{ m.content + '<|im_end|>' }}{% endfor %}{{ eos_token }}");
+  EXPECT_EQ(outline(), "healthy note[stop-token]");
+  put("chat_template.jinja", "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}<|im_end|>");
+  EXPECT_EQ(outline(), "healthy");
+}
+
+TEST_F(Chat, ANewGenerationConfigTakesOverTheSettingsOfTheConfig) {
+  remove("generation_config.json");
+  set_config(R"({"eos_token_id": 2, "max_length": 50})");
+  expect_repair();
+  EXPECT_EQ(content_of("generation_config.json").at("max_length"), 50);
+  EXPECT_EQ(content_of("generation_config.json").at("eos_token_id").dump(), "[2,4]");
+}
+
+TEST_F(Chat, AModelThatDoesNotGenerateNeedsNoStopToken) {
+  patch("generation_config.json", R"({"eos_token_id": 2, "temperature": 0.5})");
+  set_config(R"({"architectures": ["LlamaModel"]})");
+  EXPECT_EQ(outline({"--select", "stop-token,generation-config"}), "healthy");
+}
+
+TEST_F(Chat, ATemplateFileMustBePlainText) {
+  put("chat_template.jinja", "");
+  EXPECT_EQ(outline(), "damaged error[chat-template]");
+  put("chat_template.jinja", "\xEF\xBB\xBFhello");
+  EXPECT_THAT(text(), HasSubstr("warning[chat-template]: chat_template.jinja starts with a byte order mark"));
+  put("chat_template.jinja", "caf\xE9");
+  EXPECT_THAT(text(), HasSubstr("error[chat-template]: chat_template.jinja is not UTF-8"));
+}
+
+TEST_F(Chat, EveryNamedTemplateIsParsed) {
+  put("additional_chat_templates/tool_use.jinja", "{% if %}");
+  EXPECT_THAT(text(), HasSubstr("additional_chat_templates/tool_use.jinja is not valid Jinja: line 1, column 7"));
+  remove("additional_chat_templates/tool_use.jinja");
+  remove("chat_template.jinja");
+  patch("tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": "{{ a | b }}"}]})");
+  EXPECT_THAT(text(), AllOf(HasSubstr("the rag template in tokenizer_config.json does not compile"),
+                            HasSubstr("no chat template is the default one")));
+}
+
+TEST_F(Chat, CopiesMayDifferInTheirLineEnds) {
+  put("chat_template.jinja", "a\r\nb\r\n");
+  patch("tokenizer_config.json", R"({"chat_template": "a\nb"})");
+  EXPECT_EQ(outline(), "healthy");
+  put("chat_template.json", R"({"chat_template": "c"})");
+  EXPECT_THAT(text(), HasSubstr("a processor, and vLLM through it, read the JSON file"));
+}
+
+TEST_F(Chat, ANullKeyHidesTheFileFromLlamaCpp) {
+  put("tokenizer_config.json", R"({"chat_template": null, "tokenizer_class": "PreTrainedTokenizerFast"})");
+  EXPECT_EQ(outline(), "healthy");
+  expect_repair({"--target", "llama.cpp"});
+  EXPECT_FALSE(content_of("tokenizer_config.json").contains("chat_template"));
+}
+
+TEST_F(Chat, MarkersInPlainTextMatterOnlyIfTheyEndTheTurn) {
+  put("chat_template.jinja", "<|user|>[INST]{{ messages[0].content + eos_token }}");
+  EXPECT_THAT(text(), HasSubstr("note[chat-template]: chat_template.jinja prints <|user|>, which"));
+  put("chat_template.jinja", "{{ messages[0].content }}<|eot_id|>");
+  EXPECT_EQ(outline(), "healthy warning[chat-template]");
+}
+
+TEST_F(Chat, ATokenThatTheTemplateTestsForMayBeAbsent) {
+  put("chat_template.jinja", "{% if mask_token is defined %}{{ mask_token + 'a' }}{% endif %}");
+  EXPECT_EQ(outline(), "healthy");
+}
+
+TEST_F(Chat, ATemplatePastTheLimitsIsUnchecked) {
+  put("chat_template.jinja", "{{" + std::string(200, '('));
+  EXPECT_THAT(text(), HasSubstr("chat template (chat_template.jinja exceeds the limit of 100 levels"));
+}
+
+TEST_F(Chat, SamplingIsOfferedOnlyIfItWouldWork) {
+  patch("generation_config.json", R"({"top_k": -1})");
+  EXPECT_EQ(outline(), "healthy warning[generation-config]");
+  expect_refusal();
+}
+
+TEST_F(Chat, TheVerdictRepeatsWhatFailsInTheOtherVersion) {
+  set_config(R"({"max_position_embeddings": 64.0})");
+  EXPECT_THAT(text(), HasSubstr("repairable. It fails or behaves differently in transformers 5; --fix repairs that."));
+  expect_repair();
+  EXPECT_THAT(read_whole_file(in_model("config.json")), HasSubstr(R"("max_position_embeddings":64,)"));
+}
+
+TEST_F(Chat, AFalseInQuotesWasTrueInTraining) {
+  set_config(R"({"use_cache": "false"})");
+  expect_refusal({});
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing

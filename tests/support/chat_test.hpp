@@ -1,0 +1,28 @@
+#pragma once
+
+#include "support/folder_test.hpp"
+
+namespace ckpt_doctor::testing {
+
+// Starts from a sound chat model with 23 tokens, of which <|im_end|> (4) is the EOS.
+class ChatTest : public FolderTest {
+ protected:
+  void SetUp() override { start_from("text/chat-model-saved-by-4"); }
+
+  [[nodiscard]] nlohmann::json content_of(const std::string& name) const {
+    return nlohmann::json::parse(read_whole_file(in_model(name)));
+  }
+  // A JSON merge patch, in which null removes a member.
+  void patch(const std::string& name, const std::string& changes) const {
+    nlohmann::json content = content_of(name);
+    content.merge_patch(nlohmann::json::parse(changes));
+    put(name, content.dump());
+  }
+  void remove(const std::string& name) const { std::filesystem::remove(in_model(name)); }
+  [[nodiscard]] std::string text(Strings flags = {}) const {
+    flags.insert(flags.begin(), {"check", model});
+    return run_tool(flags).out;
+  }
+};
+
+}  // namespace ckpt_doctor::testing
