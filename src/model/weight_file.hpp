@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "ckpt_doctor/source.hpp"
 #include "model/tensor.hpp"
-#include "base/text.hpp"
 
 namespace ckpt_doctor {
 
