@@ -13,14 +13,14 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   check_rope(context, findings);
 }
 
-// transformers says the same of a type that is newer than itself, but none of those has a capital.
+// transformers says the same of a type that is newer than itself, but none of those has a capital or a dot.
 bool names_misspelt_type(std::string_view log) {
   constexpr std::string_view lead = "has model type `";
   const std::size_t start = log.find(lead);
   if (start == std::string_view::npos) return false;
   const std::string_view rest = log.substr(start + lead.size(), 100);
   const std::string_view type = rest.substr(0, rest.find('`'));
-  return type != lower_case(type);
+  return type != lower_case(type) || has(type, ".");
 }
 
 }  // namespace
@@ -43,12 +43,25 @@ Rule rule() {
       .repair =
           "A value with one reading is spelled as transformers wants it, a stale `quantization_config` is removed, and "
           "renamed fields are repeated under their older names. The rest of the file stays as it was.",
-      .messages = {"Model architectures*are not supported", "must be equal to the number of layer types",
-                   "Supplied state dict for*does not contain `bitsandbytes__", "Should have a `model_type` key",
-                   "module 'torch' has no attribute", "Validation error for field", "has no `quant_method` attribute",
-                   "'NoneType' object has no attribute 'to_dict'", "function*not found in ACT2FN", "ACT2FN[*KeyError",
-                   "activations.py*KeyError", "must be equal to the number of `layer_types`",
-                   "unsupported operand type(s) for *'Tensor' and 'str'", "must be tuple of ints,*got str",
+      .messages = {"Model architectures*are not supported",
+                   "must be equal to the number of layer types",
+                   "Supplied state dict for*does not contain `bitsandbytes__",
+                   "Should have a `model_type` key",
+                   "module 'torch' has no attribute",
+                   "Validation error for field",
+                   "does not recognize this architecture",
+                   "Missing required keys in `rope_",
+                   "ROPE_INIT_FUNCTIONS[*KeyError",
+                   "or pow(): 'str' and",
+                   "padding_idx*not supported between instances of",
+                   "has no `quant_method` attribute",
+                   "'NoneType' object has no attribute 'to_dict'",
+                   "function*not found in ACT2FN",
+                   "ACT2FN[*KeyError",
+                   "activations.py*KeyError",
+                   "must be equal to the number of `layer_types`",
+                   "unsupported operand type(s) for *'Tensor' and 'str'",
+                   "must be tuple of ints,*got str",
                    "`rope_scaling` must be a dictionary with"},
       .check = on_model(check),
       .recognises = names_misspelt_type,

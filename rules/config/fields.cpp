@@ -22,6 +22,8 @@ class FieldCheck {
     if (!older_ && !newer_) return;
     check_dtype();
     check_kinds();
+    check_quoted_numbers();
+    check_rope_scaling();
     check_activations();
     check_renamed();
     for (const auto& item : config_.items()) {
@@ -70,11 +72,14 @@ class FieldCheck {
       const auto kinds = split(row.at(0), ' ');
       for (const std::string& key : std::span(row).subspan(1)) {
         const auto value = config_.find(key);
-        if (value == config_.end() || value->is_structured() || contains(kinds, kind_of(*value))) continue;
+        // Whether a field takes a list is known only for a list of numbers.
+        if (value == config_.end() || contains(kinds, kind_of(*value)) ||
+            (value->is_structured() && key != "pad_token_id"))
+          continue;
         const std::string_view wanted = contains(kinds, "float")     ? "float"
                                         : contains(kinds, "integer") ? "integer"
                                                                      : "boolean";
-        const bool is_computed_with = value->is_string() && wanted != "boolean";
+        const bool is_computed_with = (value->is_string() || value->is_array()) && wanted != "boolean";
         Finding* finding =
             refuse(key, fmt::format("wants {} {}", wanted == "integer" ? "an" : "a", wanted),
                    [&](Release release) { return architecture::is_version_5(release) || is_computed_with; });
@@ -84,6 +89,35 @@ class FieldCheck {
           finding->fix = Fix{"write it as false", {edit::SetJson{config_name(), pointer(key), "false"}}};
       }
     }
+  }
+
+  // Version 5 declares no type for the fields that it has renamed.
+  void check_quoted_numbers() {
+    for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+      const bool is_quoted = json::find_string(config_, fmt::format("/{}", key)).has_value();
+      if (Finding* finding = refuse(key, "wants a number", [&](Release /*release*/) { return is_quoted; }))
+        finding->fix = retyping(config_name(), pointer(key), config_[key], "float");
+    }
+  }
+
+  // Some models have types of their own, so only the common ones and their misspellings are judged.
+  void check_rope_scaling() {
+    const Json* scaling = json::find(config_, "/rope_scaling");
+    if (scaling == nullptr) return;
+    const std::string type =
+        json::find_string(*scaling, "/rope_type").value_or(json::find_string(*scaling, "/type").value_or(""));
+    const Strings common{"default", "linear", "dynamic", "yarn", "longrope", "llama3"};
+    if (const auto meant = type.empty() || contains(common, type) ? std::nullopt : nearest(lower_case(type), common))
+      refuse("rope_scaling", fmt::format("has no such type; {} may be meant", *meant),
+             [](Release /*release*/) { return true; });
+    Strings needed;
+    if (is_one_of(type, {"linear", "yarn", "llama3"})) needed = {"factor"};
+    if (type == "llama3") needed.insert(needed.end(), {"low_freq_factor", "high_freq_factor"});
+    std::erase_if(needed, [&](const std::string& key) { return scaling->contains(key); });
+    refuse("rope_scaling", "also wants " + listing(needed), [&](Release /*release*/) { return !needed.empty(); });
+    refuse("rope_scaling", "also wants rope_type", [&](Release release) {
+      return type.empty() && scaling->contains("factor") && !architecture::is_version_5(release);
+    });
   }
 
   void check_activations() {
@@ -117,6 +151,20 @@ class FieldCheck {
   std::optional<Traits> newer_;
 };
 
+// Version 4 scales T5's logits whenever the head is tied. Version 5 has a field of its own for that.
+void check_output_scale(const Context& context, Findings& findings) {
+  const Json& config = context.checkpoint.config();
+  const WeightSet* model = context.model();
+  if (json::find_flag(config, "/scale_decoder_outputs") != false ||
+      json::find_flag(config, "/tie_word_embeddings") == false || model == nullptr ||
+      context.tensors(*model).find("lm_head.weight") != nullptr ||
+      !json::find_string(config, "/architectures/0").value_or("").ends_with("ForConditionalGeneration"))
+    return;
+  reach_of(context, Version::transformers5, Version::transformers4)
+      .add(findings, config_name(),
+           "transformers 4 ignores scale_decoder_outputs, and scales the logits of a tied head");
+}
+
 void check_empty_quantization(const Context& context, Findings& findings) {
   const Json& config = context.checkpoint.config();
   const auto settings = config.find("quantization_config");
@@ -138,6 +186,7 @@ void check_fields(const Context& context, Findings& findings) {
   if (!context.checkpoint.describes(Library::transformers) || json::find(config, "/auto_map/AutoConfig") != nullptr)
     return;
   FieldCheck(context, config, "", findings).run();
+  check_output_scale(context, findings);
   check_empty_quantization(context, findings);
 }
 

@@ -24,11 +24,10 @@ void check_model_type(const Context& context, Findings& findings) {
         .add(findings, config_name(), "transformers 4 does not have the model type {}", stated);
     return;
   }
-  // Any other type may be that of a later release, or of a library that registers its own.
   const std::string class_name = json::find_string(config, "/architectures/0").value_or("");
   const std::string meant = architecture::model_type_of(class_name);
-  if (meant.empty() || meant == stated || (!stated.empty() && letters_and_digits(stated) != letters_and_digits(meant)))
-    return;
+  if (meant.empty() || meant == stated) return;
+  const bool is_plain = stated.empty() || letters_and_digits(stated) == letters_and_digits(meant);
   Finding& finding = stated.empty() ? findings.add(Severity::error, config_name(),
                                                    "config.json has no model_type, so no Auto class loads the model")
                                     : findings.add(Severity::error, config_name(),
@@ -37,6 +36,9 @@ void check_model_type(const Context& context, Findings& findings) {
   finding.blocks_repair = false;
   finding.fix = Fix{fmt::format("set it to {}, the type of {}", json::quote(meant), class_name),
                     {edit::SetJson{config_name(), "/model_type", json::quote(meant)}}};
+  if (is_plain) return;
+  finding.fix->assume(stated + " is not the type of a later release, or of another library");
+  if (!letters_and_digits(stated).starts_with(letters_and_digits(meant))) finding.severity = Severity::warning;
 }
 
 }  // namespace ckpt_doctor::rules::config_mismatch

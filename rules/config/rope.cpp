@@ -22,6 +22,8 @@ class RopeTranslation {
     if (!main.is_object()) return;
     if (full != nullptr || sliding == nullptr || !fields_.contains("sliding_theta")) {
       carry_over("theta", json::find(main, "/rope_theta"));
+      const Json* scaling = json::find(config_, "/rope_scaling");
+      is_lost_in_5 = !names.empty() && scaling != nullptr && !scaling->empty() && !scaling->contains("rope_theta");
       carry_over_scaling(main);
     }
     carry_over("partial", json::find(main, "/partial_rotary_factor"));
@@ -35,6 +37,8 @@ class RopeTranslation {
   std::vector<Edit> edits;
   Strings names;
   std::string obstacle;
+  std::string conflict;       // an older field that says otherwise
+  bool is_lost_in_5 = false;  // a rope_scaling that was added by hand hides rope_parameters
 
  private:
   static Json scaling_of(Json parameters) {
@@ -54,18 +58,37 @@ class RopeTranslation {
 
   void carry_over(const char* setting, const Json* value, bool is_needed_anyway = false) {
     if (value == nullptr || !value->is_number() || !fields_.contains(setting)) return;
-    if (is_needed_anyway || *value != fields_.at(setting).at(1)) set(fields_.at(setting).at(0), *value);
+    const std::string field = fields_.at(setting).at(0);
+    if (const Json* older = json::find(config_, "/" + field);
+        older != nullptr && older->is_number() && *older != *value)
+      conflict = field;
+    if (is_needed_anyway || *value != fields_.at(setting).at(1)) set(field, *value);
+  }
+
+  // 4.39, and some configs of 4.57, refuse any other key.
+  Json with_only_known_keys(Json scaling) {
+    const Strings keys = fields_.value("scaling_keys", Strings{"factor"});
+    const Json type = scaling["rope_type"];
+    Json kept = {{"type", type}};
+    for (const std::string& key : keys) kept[key] = scaling[key];
+    if (keys.size() == 1 && type != "linear" && type != "dynamic")
+      obstacle = is_for_4_39_ ? "4.39 has only linear and dynamic RoPE scaling"
+                              : "it has only linear and dynamic scaling for this model";
+    const bool has_more =
+        json::find(scaling, "/factor") != nullptr || json::find(scaling, "/attention_factor") != nullptr;
+    const char* length = "original_max_position_embeddings";
+    if (keys.size() > 1 &&
+        (type != "longrope" || has_more || scaling.value(length, Json()) != config_.value(length, Json())))
+      obstacle = "it has only plain longrope scaling for this model";
+    return kept;
   }
 
   void carry_over_scaling(const Json& parameters) {
     Json scaling = scaling_of(parameters);
     const Json usual = fields_.contains("scaling") ? fields_.at("scaling").at(1) : Json();
     if (scaling == usual || json::find(config_, "/rope_scaling") != nullptr) return;
-    if (is_for_4_39_ && !scaling.is_null()) {
-      if (scaling["rope_type"] != "linear" && scaling["rope_type"] != "dynamic")
-        obstacle = "4.39 has only linear and dynamic RoPE scaling";
-      scaling = {{"type", scaling["rope_type"]}, {"factor", scaling["factor"]}};  // it refuses any other key
-    }
+    if (!scaling.is_null() && (is_for_4_39_ || fields_.contains("scaling_keys")))
+      scaling = with_only_known_keys(scaling);
     if (config_.contains("rope_scaling") && scaling.is_null()) return;
     names.emplace_back("rope_scaling");
     edits.emplace_back(edit::SetJson{config_name(), level_ + "/rope_scaling", scaling.dump()});
@@ -116,7 +139,15 @@ void check_rope(const Context& context, Findings& findings) {
   Fix fix;
   Strings names;
   std::string obstacle;
+  bool is_lost_in_5 = false;
   for (const RopeTranslation& translation : translations) {
+    is_lost_in_5 = is_lost_in_5 || translation.is_lost_in_5;
+    if (!translation.conflict.empty()) {
+      const Severity severity = must_work(context, Version::transformers4) ? Severity::error : Severity::warning;
+      Finding& finding = Reach{severity}.add(findings, config_name(), "{} and rope_parameters disagree in config.json",
+                                             translation.conflict);
+      finding.help = "transformers 4 reads the first, and 5 the second; give both the value of the training";
+    }
     fix.edits.insert(fix.edits.end(), translation.edits.begin(), translation.edits.end());
     std::copy_if(translation.names.begin(), translation.names.end(), std::back_inserter(names),
                  [&](const std::string& field) { return !contains(names, field); });
@@ -128,7 +159,12 @@ void check_rope(const Context& context, Findings& findings) {
       findings.add(severity_under(context, Version::transformers4), config_name(),
                    "transformers 4 ignores rope_parameters, and silently uses its default RoPE settings");
   finding.blocks_repair = false;
-  note_version(context, Version::transformers4, finding);
+  if (is_lost_in_5) {
+    finding.severity = Severity::error;
+    finding.message = "rope_scaling hides rope_parameters, so transformers silently uses its default RoPE base";
+  } else {
+    note_version(context, Version::transformers4, finding);
+  }
   if (!obstacle.empty()) {
     finding.details.push_back(fmt::format("No config would give it these settings: {}.", obstacle));
     return;

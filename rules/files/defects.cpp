@@ -1,6 +1,7 @@
 #include "rules/files/defects.hpp"
 
 #include "engine/affected_loaders.hpp"
+#include "formats/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "rules/distributed/consolidation.hpp"
 #include "rules/rewriting.hpp"
@@ -12,6 +13,13 @@ namespace {
 // Whether a file stops the consolidation of a folder that has no other weights.
 bool holds_only_weights(const Context& context, const WeightSet& ranks, const WeightFile& file) {
   return ranks.distribution && ranks.distribution->broken_file == file.name && !has_own_weights(context, ranks);
+}
+
+// Whether transformers takes the same from another of the tokenizer's files, and never opens this one.
+bool is_superseded(const Checkpoint& checkpoint, const std::string& name) {
+  if (name == "vocab.json") return checkpoint.json_files.contains(tokenizer_name);
+  return is_one_of(name, {token_map_name, "added_tokens.json"}) &&
+         json::find(checkpoint.tokenizer_config(), "/added_tokens_decoder") != nullptr;
 }
 
 Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::string& name) {
@@ -30,7 +38,8 @@ Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::strin
 
 void for_each_json_file(const Context& context, const std::function<void(const JsonFile&, Severity, bool)>& visit) {
   for (const auto& [name, file] : context.checkpoint.json_files)
-    visit(*file, Severity::error, is_one_of(name, {config_name(), config_name(Library::peft)}));
+    visit(*file, is_superseded(context.checkpoint, name) ? Severity::warning : Severity::error,
+          is_one_of(name, {config_name(), config_name(Library::peft)}));
   for (const WeightSet& set : context.checkpoint.sets) {
     if (set.index) visit(set.index->json, severity_of_damage(context, set), true);
   }

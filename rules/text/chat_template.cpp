@@ -1,4 +1,7 @@
+#include <nlohmann/json.hpp>
+
 #include "base/unicode.hpp"
+#include "formats/json.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"
 #include "rules/text/template_copies.hpp"
@@ -19,6 +22,7 @@ class TemplateCheck {
       return;
     }
     check_uses(parsed);
+    check_appends(parsed.lexemes);
     if (!copy_.is_read || copy_.name != "default" || !tokenizer_of(context_).has_known_ids()) return;
     check_variables(parsed.lexemes);
     check_markers(markers_in(parsed));
@@ -44,6 +48,9 @@ class TemplateCheck {
           "save it as UTF-8 without one";
     if (trim(copy_.text).empty())
       add(copy_.file.ends_with(".jinja") ? Severity::error : Severity::warning, "is empty, and so is every prompt");
+    else if (!has(copy_.text, "{"))
+      add(Severity::warning, "holds no Jinja, so every prompt is that very text").help =
+          "it must be the template itself, not its name or path";
     return true;
   }
 
@@ -63,6 +70,15 @@ class TemplateCheck {
             : fmt::format("there is no {} `{}`", worst->kind == jinja::Use::Kind::filter ? "filter" : "test", name);
     add(worst->is_deferred ? Severity::warning : Severity::error,
         worst->is_deferred ? "raises for some chats" : "does not compile", worst->offset, cause);
+  }
+
+  void check_appends(const std::vector<jinja::Lexeme>& lexemes) {
+    for (std::size_t at = 1; at + 1 < lexemes.size(); ++at) {
+      if (!lexemes[at].is("append") || !lexemes[at - 1].is(".") || !lexemes[at + 1].is("(")) continue;
+      add(Severity::warning, "raises for some chats", lexemes[at].offset,
+          "the sandbox of transformers lets no list change");
+      return;
+    }
   }
 
   // A token that is not set prints as nothing, but adding it to a string raises.
@@ -116,6 +132,11 @@ void check(const Context& context, Findings& findings) {
     if (name.ends_with(".jinja") && file->defect)
       findings.unchecked(Aspect::chat_template, name + " " + file->defect->message);
   }
+  const Json* listed = json::find(context.checkpoint.tokenizer_config(), "/chat_template");
+  if (copies.empty() && listed != nullptr && listed->is_array() && !listed->empty())
+    findings.add(
+        Severity::error, tokenizer_config_name,
+        "chat_template in tokenizer_config.json is a list, and its items are not objects with a name and a template");
   if (copies.empty()) findings.unchecked(Aspect::chat_template, "none could be read");
   check_copies(context, copies, findings);
 }
@@ -141,9 +162,10 @@ Rule rule() {
           "For `--target transformers4.39`, chat_template.jinja is repeated in tokenizer_config.json. Replacing a "
           "different copy with it is unsafe.",
       .messages = {"TemplateSyntaxError", "TemplateAssertionError", "TemplateRuntimeError", "No filter named",
-                   "UndefinedError: '*_token' is undefined", "tokenizer.chat_template is not set",
-                   "does not have a chat template", "multiple chat templates with no default",
-                   "default chat template is no longer allowed", "no loader for this environment specified"},
+                   "access to attribute*is unsafe", "UndefinedError: '*_token' is undefined",
+                   "tokenizer.chat_template is not set", "does not have a chat template",
+                   "multiple chat templates with no default", "default chat template is no longer allowed",
+                   "no loader for this environment specified"},
       .check = check,
   };
 }

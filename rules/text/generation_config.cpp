@@ -25,6 +25,9 @@ class SettingsCheck {
         "early_stopping",
         stopping != nullptr && !stopping->is_boolean() && *stopping != "never" && *stopping != 0 && *stopping != 1,
         R"(it must be true, false or "never")", "the default was meant");
+    const Json* pad = file_ == config_name() ? nullptr : json::find(values_, "/pad_token_id");
+    refuse_at_load("pad_token_id", pad != nullptr && !pad->is_number(), "it must be one id",
+                   "generate may pad with EOS");
     const auto cache = json::find_string(values_, "/cache_implementation");
     refuse_at_load("cache_implementation", "there is no such cache", "", [&](Release release) {
       return cache && release != Release::v4_39 && !is_listed(release, "caches", *cache);
@@ -50,7 +53,7 @@ class SettingsCheck {
     const Json* eos = json::find(values_, "/eos_token_id");
     if (Finding* finding = refuse(
             "eos_token_id",
-            eos != nullptr && std::any_of(eos->begin(), eos->end(), [](const Json& id) { return id.is_string(); }),
+            eos != nullptr && std::any_of(eos->begin(), eos->end(), [](const Json& id) { return !id.is_number(); }),
             "it must hold ids"))
       finding->fix = spelling_as_ids(*eos);
     if (json::find(values_, "/stop_strings") != nullptr)
@@ -172,7 +175,8 @@ class SettingsCheck {
 
   [[nodiscard]] std::optional<Fix> spelling_as_ids(Json stops) const {
     for (Json& stop : stops) {
-      if (!stop.is_string()) continue;
+      if (stop.is_number()) continue;
+      if (!stop.is_string()) return std::nullopt;
       const auto& text = stop.get_ref<const std::string&>();
       const auto id = parse_number(text) ? parse_number(text) : tokenizer_of(context_).id_of(text);
       if (!id) return std::nullopt;
@@ -229,7 +233,8 @@ Rule rule() {
                    "`top_p` has to be a float", "`min_p` has to be a float", "`typical_p` has to be a float",
                    "There are one or more stop strings", "new(): invalid data type 'str'",
                    "transformers/generation/*not supported between instances of",
-                   "transformers/generation/*ZeroDivisionError", "too many dimensions 'str'"},
+                   "transformers/generation/*ZeroDivisionError", "too many dimensions 'str'",
+                   "transformers/generation/*cannot be interpreted as an integer"},
       .check = check,
   };
 }

@@ -66,6 +66,12 @@ bool check_eos(const Context& context, const std::string& file, const Ids& stops
     finding.fix = stopping_on(context, wanted);
   if (finding.fix && eos && tokenizer.special("eos_token")->file.empty())
     finding.fix->assume("the model ends its answers with the class's default EOS");
+  const auto is_special = [&](std::uint64_t id) {
+    const std::string text = tokenizer.text_of(id).value_or("");
+    return tokenizer.find_added(text) != nullptr || text.starts_with('<') || text.starts_with('[');
+  };
+  if (finding.fix && eos && !stops.empty() && !is_special(stops[0]))
+    finding.fix->assume("this is the model's own tokenizer, though the old stop id is no special token in it");
   return true;
 }
 

@@ -78,6 +78,23 @@ void check_agreement(const Context& context, const std::string& file, std::uint6
   }
 }
 
+void check_image_token(const Context& context, Findings& findings) {
+  const Json& names = context.checkpoint.tokenizer_config();
+  const std::string text = json::find_string(names, "/extra_special_tokens/image_token")
+                               .value_or(json::find_string(names, "/image_token").value_or(""));
+  const auto id = tokenizer_of(context).id_of(text);
+  const auto type = type_traits(context);
+  if (!id || !type || !type->has("processor")) return;
+  for (const std::string key : {"image_token_id", "image_token_index"}) {
+    const auto wanted = json::find_unsigned(context.checkpoint.config(), "/" + key);
+    if (!wanted || wanted == id) continue;
+    findings
+        .add(Severity::warning, config_name(), "{} in config.json is {}, and the tokenizer's image token is {}", key,
+             *wanted, token_label(tokenizer_of(context), *id))
+        .details = {"The model then finds no place in the text for an image."};
+  }
+}
+
 std::vector<Token> post_processor_tokens(const Json& pipeline) {
   std::vector<Token> tokens;
   const auto take = [&](const Json& holder, const std::string& text_at, const std::string& id_at) {
@@ -118,6 +135,7 @@ void check(const Context& context, Findings& findings) {
     check_range(context, file, rows, findings);
     if (file == generation_source(context) || !generates_text(context)) check_agreement(context, file, rows, findings);
   }
+  check_image_token(context, findings);
   check_post_processor(context, rows, findings);
 }
 
@@ -137,7 +155,7 @@ Rule rule() {
           "A pad token was added without resizing the embedding, or the tokenizer was changed and the configs were "
           "not.",
       .repair = "The pad id is set to the tokenizer's. That is safe for a decoder that only generates.",
-      .messages = {"Padding_idx must be within num_embeddings",
+      .messages = {"Padding_idx must be within num_embeddings", "Image features and image tokens do not match",
                    "Cannot handle batch sizes > 1 if no padding token is defined",
                    "Asking to pad but the tokenizer does not have a padding token"},
       .check = check,

@@ -15,6 +15,10 @@ void check_vocabulary(const Context& context, Findings& findings) {
   if (file == tokenizer_name && tokenizer.vocabulary != nullptr &&
       json::find(checkpoint.json(file), "/model/vocab") == nullptr)
     fault = "has no vocabulary under `model`";
+  if (const Json& pipeline = checkpoint.json(tokenizer_name); file == tokenizer_name &&
+                                                              json::find_string(pipeline, "/model/type") == "BPE" &&
+                                                              json::find(pipeline, "/model/merges") == nullptr)
+    fault = "has a BPE model without merges";
   const RawFile* own = checkpoint.raw_file(file);
   if (own != nullptr && own->defect && own->defect->kind != Defect::Kind::lfs_pointer &&
       !checkpoint.other_defects.contains(file))
@@ -49,6 +53,7 @@ void check(const Context& context, Findings& findings) {
   check_keys(context, findings);
   if (tokenizer.has_own_code) return;
   check_class(context, findings);
+  check_pipeline(context, findings);
   check_wrapping(context, findings);
   check_tokens(context, findings);
   check_truncation(context, findings);
@@ -80,7 +85,10 @@ Rule rule() {
                    "Cannot instantiate this tokenizer from a slow version",
                    "did not match any variant of untagged enum", "Token `*` out of vocabulary",
                    "Error while initializing BPE", "add_bos_token = True but bos_token = None",
-                   "token count between text and `input_ids`", "TokenizerFast has no attribute*_token"},
+                   "token count between text and `input_ids`", "TokenizerFast has no attribute*_token",
+                   "model_max_length*not supported between instances of",
+                   "One of the tokens is not a string or an AddedToken", "is not a list or tuple",
+                   "Input must be a List[Union[str, AddedToken]]", "_special_tokens must be a list"},
       .check = check,
   };
 }

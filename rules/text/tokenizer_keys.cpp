@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/json.hpp"
+#include "rules/config/retyping.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_config {
@@ -27,6 +28,17 @@ void check_token_value(const Context& context, const std::string& role, const Js
   if (token_text(value)) finding.fix = Fix{"mark it as an AddedToken", {set_key(role + "/__type", R"("AddedToken")")}};
   if (value.is_array())
     finding.help = "name one token here; several stop tokens go in eos_token_id of generation_config.json";
+}
+
+void check_token_list(const Context& context, const Json& list, Findings& findings) {
+  const bool is_overruled = !context.checkpoint.tokenizer_config().contains("added_tokens_decoder") &&
+                            context.checkpoint.json(token_map_name).contains("additional_special_tokens");
+  const auto is_token = [](const Json& item) {
+    return item.is_string() || json::find_string(item, "/__type") == "AddedToken";
+  };
+  if (is_overruled || list.is_null() || (list.is_array() && std::all_of(list.begin(), list.end(), is_token))) return;
+  findings.add(Severity::error, tokenizer_config_name,
+               "additional_special_tokens in tokenizer_config.json is not a list of strings");
 }
 
 // image_token and its like, which version 4 takes only from an extra_special_tokens object.
@@ -77,6 +89,10 @@ void check_keys(const Context& context, Findings& findings) {
     const std::string& key = item.key();
     check_method_name(context, key, findings);
     if (contains(token_roles, key)) check_token_value(context, key, item.value(), findings);
+    if (key == "additional_special_tokens") check_token_list(context, item.value(), findings);
+    if (key == "model_max_length" && item.value().is_string())
+      findings.add(Severity::error, tokenizer_config_name, "model_max_length is in quotes, so encoding raises").fix =
+          retyping(tokenizer_config_name, "/" + key, item.value(), "integer");
     if (is_one_of(key, {"padding_side", "truncation_side"}) && item.value() != "left" && item.value() != "right")
       findings.add(Severity::error, tokenizer_config_name,
                    R"({} in tokenizer_config.json is neither "left" nor "right")", key);

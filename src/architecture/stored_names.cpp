@@ -34,7 +34,7 @@ StoredNames::StoredNames(std::span<const StoredTensor> tensors) {
   build_index();
 }
 
-void StoredNames::add_aliases(std::vector<std::pair<std::string, std::size_t>> aliases) {
+void StoredNames::add_aliases(std::vector<std::pair<std::string, std::size_t>>&& aliases) {
   for (auto& [name, tensor] : aliases) entries_.push_back({respelled_.emplace_back(std::move(name)), tensor});
   sorted_.clear();
   build_index();

@@ -20,7 +20,7 @@ class StoredNames {
   explicit StoredNames(std::span<const StoredTensor> tensors);
 
   // Lets tensors be found under further names, where no stored tensor has those.
-  void add_aliases(std::vector<std::pair<std::string, std::size_t>> aliases);
+  void add_aliases(std::vector<std::pair<std::string, std::size_t>>&& aliases);
 
   std::optional<std::size_t> find(std::string_view name) const;
   bool any_starts_with(std::string_view prefix) const;

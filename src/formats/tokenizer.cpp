@@ -64,7 +64,12 @@ class TokenizerListener final : public json::Listener {
  private:
   enum class List { none, added, vocabulary, merges };
 
-  void on_key(std::size_t /*depth*/, std::string_view key) override { key_ = key; }
+  void on_key(std::size_t depth, std::string_view key) override {
+    key_ = key;
+    if (list_ == List::added && depth == 3 &&
+        is_one_of(key, {"single_word", "lstrip", "rstrip", "normalized", "special"}))
+      ++flags_;
+  }
 
   void on_string(std::size_t depth, std::string_view text) override {
     if (list_ == List::merges) return check_merge(depth, text);
@@ -98,7 +103,12 @@ class TokenizerListener final : public json::Listener {
   }
 
   void on_close(std::size_t depth) override {
-    if (list_ == List::added && depth == 2) vocabulary_.add_outside_model(std::exchange(added_, {}));
+    if (list_ == List::added && depth == 2) {
+      if (std::exchange(flags_, 0) < 5)
+        vocabulary_.fault =
+            fmt::format("has the added token {} without all of its five flags", json::quote(added_.text.substr(0, 40)));
+      vocabulary_.add_outside_model(std::exchange(added_, {}));
+    }
     if (depth >= open_.size()) return;
     if (list_ == List::vocabulary) vocabulary_.build_index();
     list_ = List::none;
@@ -133,6 +143,7 @@ class TokenizerListener final : public json::Listener {
   bool is_in_model_ = false;
   List list_ = List::none;
   Token added_;
+  std::size_t flags_ = 0;  // of that token
   bool joins_plainly_ = true;
   bool has_first_part_ = false;
   std::string joined_;

@@ -81,7 +81,8 @@ class TokenizerResolver {
     if (result_.has_own_code) return "it is defined by the folder's own code";
     if (!result_.absent_files.empty()) return "it has no vocabulary file";
     if (!file.empty() && result_.vocabulary == nullptr) return file + " was not read";
-    for (const char* name : {tokenizer_config_name, token_map_name}) {
+    if (result_.vocabulary != nullptr && result_.vocabulary->size() == 0) return file + " holds no tokens";
+    for (const char* name : {tokenizer_config_name, lists_added_tokens() ? "" : token_map_name}) {
       const JsonFile* settings = checkpoint_.json_file(name);
       if (settings != nullptr && !settings->parses()) return settings->name + " was not read";
     }

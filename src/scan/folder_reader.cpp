@@ -68,7 +68,7 @@ RawFile read_raw(const WeightFile& opened) {
 
 void FolderReader::note_defect(const std::string& name, Defect defect) {
   const std::lock_guard lock(mutex_);
-  checkpoint_.other_defects.try_emplace(name.empty() ? "." : name, std::move(defect));
+  checkpoint_.other_defects.insert({name.empty() ? "." : name, std::move(defect)});
 }
 
 FileType FolderReader::type_of(const std::string& name) {

@@ -35,8 +35,8 @@ TEST_F(ArchitectureExpression, GivesTheValuesThatPythonDoes) {
   for (const nlohmann::json& one : expressions().at("cases")) {
     const std::string table = one.at("table");
     const std::string value = testing::replaced(one.at("value").dump(), ",", " ");
-    EXPECT_EQ(value_of(texts.emplace_back("(== " + table + " " + value + ")")).integer(), 1) << table;
-    EXPECT_EQ(value_of(texts.emplace_back("(== " + table + " [" + value + "])")).integer(), 0) << table;
+    EXPECT_EQ(value_of(texts.emplace_back(fmt::format("(== {} {})", table, value))).integer(), 1) << table;
+    EXPECT_EQ(value_of(texts.emplace_back(fmt::format("(== {} [{}])", table, value))).integer(), 0) << table;
   }
 }
 

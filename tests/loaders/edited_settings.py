@@ -35,14 +35,16 @@ GENERATION = {
     "early_stopping": [None, True, False, "never", "yes"],
     "length_penalty": [0.5, 1],
     "cache_implementation": ["static", "flash", "dynamic_full", None],
-    "eos_token_id": ["<|im_end|>", "4", ["<|im_end|>", 2], [4, 999]],
-    "pad_token_id": [-1],
+    "eos_token_id": ["<|im_end|>", "4", ["<|im_end|>", 2], [4, 999], [4, None]],
+    "pad_token_id": [-1, "0", [0]],
     "output_scores": [True],
     "streamer": [None, 1],
     "made_up": [1],
 }
 CONFIG = {
-    "model_type": ["Llama"],
+    "model_type": ["Llama", "llama3.1"],
+    "rope_theta": ["500000"],
+    "rope_scaling": [{"rope_type": "Yarn", "factor": 2.0}, {"rope_type": "llama3", "factor": 2.0}, {"factor": 2.0}],
     "dtype": ["bf16", "fp16", "auto", "torch.bfloat16", "half", None],
     "hidden_act": ["SILU", "swiglu", "gelu"],
     "hidden_size": ["8"],
@@ -50,7 +52,7 @@ CONFIG = {
     "rms_norm_eps": ["1e-6", 0],
     "attention_dropout": [0],
     "use_cache": [None, 1, "true"],
-    "pad_token_id": [-1, 22, 23, None],
+    "pad_token_id": [-1, 22, 23, None, [0]],
     "quantization_config": [{}, None],
     "early_stopping": [None, "yes"],
     "max_new_tokens": [0],
@@ -62,6 +64,8 @@ TOKENIZER = {
     "tokenizer_class": ["TokenizersBackend", "ToyTokenizer"],
     "extra_special_tokens": [[], ["<s>"], None, {}],
     "encode": [1],
+    "model_max_length": ["4096"],
+    "additional_special_tokens": ["<s>", [{"content": "<s>"}], ["<s>"]],
     "eos_token": [["<|im_end|>"], 4, {"content": "<|im_end|>"}, {"content": "<|im_end|>", "__type": "AddedToken"}],
     "padding_side": ["Left", "left"],
 }
@@ -115,7 +119,7 @@ def disagreement(binary, folder):
     # Only version 4 refuses to save, and only version 5's faults are warnings here.
     if VERSION == "4" and not wanted and any("transformers 5" not in one["message"] for one in findings):
         return f"false alarm: {findings[0]['message']}"
-    if log and rules_behind(binary, log)[:1] not in [[one["rule"]] for one in findings]:
+    if log and rules_behind(binary, log)[:1] not in [[one["rule"]] for one in check(binary, folder)["findings"]]:
         return f"explain does not lead with {findings[0]['rule']}: {last_line}"
     report = check(binary, folder, "--fix", "--unsafe-fixes", "--strict")
     if report["checkpoints"][0]["verdict"] == "repaired" and failure_of(folder)[0] == "error":

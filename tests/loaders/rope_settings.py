@@ -20,6 +20,7 @@ HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16, "ma
 LAYER_TYPES = {"layer_types": ["sliding_attention", "full_attention"]}
 LINEAR = {"rope_type": "linear", "factor": 8.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.5] * 8, "long_factor": [3.0] * 8}
 
 
 def plain(theta, **more):
@@ -37,6 +38,8 @@ CASES = [
     ("gpt_oss", plain(1e4)),
     ("phi", plain(1e4, partial_rotary_factor=0.25)),
     ("phi", plain(1e4, partial_rotary_factor=0.5) | LINEAR),
+    ("olmo2", plain(5e5) | LINEAR),
+    ("phi3", plain(1e4) | LONGROPE),
     ("stablelm", plain(3e4, partial_rotary_factor=0.5)),
     ("gpt_neox", plain(2e4, partial_rotary_factor=0.5)),
     ("gpt_neox", plain(2e4, partial_rotary_factor=0.5) | LINEAR),

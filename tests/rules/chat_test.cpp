@@ -43,6 +43,8 @@ TEST_F(Chat, ATemplateFileMustBePlainText) {
   EXPECT_EQ(outline(), "damaged error[chat-template]");
   put("chat_template.jinja", "\xEF\xBB\xBFhello");
   EXPECT_THAT(text(), HasSubstr("warning[chat-template]: chat_template.jinja starts with a byte order mark"));
+  put("chat_template.jinja", "chatml");
+  EXPECT_THAT(text(), HasSubstr("warning[chat-template]: chat_template.jinja holds no Jinja"));
   put("chat_template.jinja", "caf\xE9");
   EXPECT_THAT(text(), HasSubstr("error[chat-template]: chat_template.jinja is not UTF-8"));
 }
@@ -58,8 +60,8 @@ TEST_F(Chat, EveryNamedTemplateIsParsed) {
 }
 
 TEST_F(Chat, CopiesMayDifferInTheirLineEnds) {
-  put("chat_template.jinja", "a\r\nb\r\n");
-  patch("tokenizer_config.json", R"({"chat_template": "a\nb"})");
+  put("chat_template.jinja", "a\r\n{{ b }}\r\n");
+  patch("tokenizer_config.json", R"({"chat_template": "a\n{{ b }}"})");
   EXPECT_EQ(outline(), "healthy");
   put("chat_template.json", R"({"chat_template": "c"})");
   EXPECT_THAT(text(), HasSubstr("a processor, and vLLM through it, read the JSON file"));
@@ -105,6 +107,11 @@ TEST_F(Chat, TheVerdictRepeatsWhatFailsInTheOtherVersion) {
 TEST_F(Chat, AFalseInQuotesWasTrueInTraining) {
   set_config(R"({"use_cache": "false"})");
   expect_refusal({});
+}
+
+TEST_F(Chat, ATemplateCannotChangeAList) {
+  put("chat_template.jinja", "{% set _ = messages.append(1) %}");
+  EXPECT_THAT(text(), HasSubstr("line 1, column 21: the sandbox"));
 }
 
 }  // namespace

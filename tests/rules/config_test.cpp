@@ -62,5 +62,21 @@ TEST_F(ModelConfig, ATokenizerModelThatIsAnLfsPointerIsReported) {
   EXPECT_THAT(outline(), HasSubstr("error[tokenizer-config] warning[lfs-pointer]"));
 }
 
+TEST_F(ModelConfig, ScalingAddedByHandHidesTheBaseFromVersion5Too) {
+  start_from("healthy/rope-for-its-own-version");
+  set_config(R"({"rope_scaling": {"rope_type": "linear", "factor": 2.0}})");
+  EXPECT_EQ(outline(), "repairable error[config-mismatch]");
+  expect_repair();
+  set_config(R"({"rope_theta": 7.0})");
+  EXPECT_EQ(outline(), "healthy warning[config-mismatch]");
+}
+
+TEST_F(ModelConfig, AnUnknownTypeOverAKnownClassMayBeAnotherLibrarys) {
+  start_from("healthy/sharded");
+  set_config(R"({"model_type": "toy_llama"})");
+  EXPECT_THAT(outline(), HasSubstr("warning[config-mismatch]"));
+  expect_refusal({});
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing

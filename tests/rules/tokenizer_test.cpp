@@ -139,5 +139,40 @@ TEST_F(Tokenizers, ARepairKeepsTheOrderAndWhatItDoesNotKnow) {
               ::testing::StartsWith(R"({"z": 1e30, "a": NaN, "eos_token")"));
 }
 
+TEST_F(Tokenizers, ABrokenFileThatNoVersionOpensIsAWarning) {
+  put("added_tokens.json", "{");
+  put("vocab.json", "{");
+  EXPECT_EQ(outline(), "healthy warning[invalid-json] warning[invalid-json]");
+}
+
+TEST_F(Tokenizers, AnAddedTokenNeedsItsFlags) {
+  patch("tokenizer.json", R"({"added_tokens": [{"id": 0, "content": "<pad>", "special": true}]})");
+  EXPECT_THAT(text(), HasSubstr("without all of its five flags"));
+}
+
+TEST_F(Tokenizers, NoStopTokenComesFromATokenizerThatIsInDoubt) {
+  patch("generation_config.json", R"({"eos_token_id": 9})");
+  expect_refusal({});
+  put("tokenizer.json", "{}");
+  patch("generation_config.json", R"({"eos_token_id": 4})");
+  EXPECT_EQ(outline(), "damaged error[tokenizer-config]");
+}
+
+TEST_F(Tokenizers, AnOverruledClassPadsOnTheOtherSide) {
+  std::filesystem::remove_all(model);
+  start_from("text/flag-set-by-hand");
+  set_config(R"({"model_type": "mistral"})");
+  EXPECT_THAT(text(), HasSubstr("note[tokenizer-config]: transformers 4 pads on the left"));
+  expect_repair({"--target", "transformers5"});
+  EXPECT_EQ(content_of("tokenizer_config.json").at("padding_side"), "left");
+}
+
+TEST_F(Tokenizers, TheImageTokenIsTheOneThatTheModelLooksFor) {
+  std::filesystem::remove_all(model);
+  start_from("text/tokenizer-in-place-of-processor");
+  patch("tokenizer_config.json", R"({"extra_special_tokens": {"image_token": "<s>"}})");
+  EXPECT_THAT(text(), HasSubstr("image_token_index in config.json is 3, and the tokenizer's image token is <s> (1)"));
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing

@@ -27,7 +27,20 @@ def _settings(model_type: str) -> dict[str, list[Any]]:
     except (ValueError, TypeError, ImportError, OSError):  # Composite types have no default config.
         return {}
     present = {setting: [name for name in names if name in own] for setting, names in SETTINGS.items()}
-    return {setting: [names[0], own[names[0]]] for setting, names in present.items() if names}
+    settings = {setting: [names[0], own[names[0]]] for setting, names in present.items() if names}
+    return settings | _scaling_keys(model_type) if "scaling" in settings else settings
+
+
+def _scaling_keys(model_type: str) -> dict[str, list[Any]]:
+    """A few configs validate rope_scaling by themselves, and refuse any key but these beside `type`."""
+    try:
+        CONFIG_MAPPING[model_type](rope_scaling={"type": "linear", "rope_type": "linear", "factor": 2.0, "more": 1})
+    except (ValueError, KeyError, TypeError) as error:
+        if "with two fields" in str(error):
+            return {"scaling_keys": ["factor"]}
+        if "with three fields" in str(error):
+            return {"scaling_keys": ["short_factor", "long_factor"]}
+    return {}
 
 
 def main() -> None:
