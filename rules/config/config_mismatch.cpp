@@ -23,6 +23,11 @@ bool names_misspelt_type(std::string_view log) {
   return type != lower_case(type) || has(type, ".");
 }
 
+// Generation settings that were taken from config.json fail with the same words as those of generation_config.json.
+bool blames_config(std::string_view log) {
+  return names_misspelt_type(log) || (has(log, "from_model_config") && has(log, "pad_token_id < 0"));
+}
+
 }  // namespace
 
 Rule rule() {
@@ -52,7 +57,8 @@ Rule rule() {
                    "does not recognize this architecture",
                    "Missing required keys in `rope_",
                    "ROPE_INIT_FUNCTIONS[*KeyError",
-                   "or pow(): 'str' and",
+                   "unsupported operand type(s) for * or pow(): 'str' and",
+
                    "padding_idx*not supported between instances of",
                    "has no `quant_method` attribute",
                    "'NoneType' object has no attribute 'to_dict'",
@@ -64,7 +70,7 @@ Rule rule() {
                    "must be tuple of ints,*got str",
                    "`rope_scaling` must be a dictionary with"},
       .check = on_model(check),
-      .recognises = names_misspelt_type,
+      .recognises = blames_config,
   };
 }
 
