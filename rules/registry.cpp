@@ -43,6 +43,7 @@
   RULE(oversized_storage)         \
   RULE(pickle_weights)            \
   RULE(missing_format_metadata)   \
+  RULE(quantization_mismatch)     \
   RULE(adapter_mismatch)          \
   RULE(config_mismatch)           \
   RULE(tie_mismatch)              \
@@ -57,6 +58,7 @@
   RULE(stop_token)                \
   RULE(chat_template)             \
   RULE(processor_config)          \
+  RULE(pipeline_mismatch)         \
   RULE(missing_file)              \
   RULE(model_card)                \
   RULE(checksum_mismatch)         \

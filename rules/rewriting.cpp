@@ -9,6 +9,7 @@
 #include "formats/json.hpp"
 #include "loaders/unpicklers.hpp"
 #include "model/file_names.hpp"
+#include "rules/model/stated_heads.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -16,10 +17,8 @@ namespace {
 // Whether the folder says that its loader is one that finds safetensors in place of a pickle.
 bool loader_takes_safetensors(const Checkpoint& checkpoint, const WeightSet& set) {
   const Json& config = checkpoint.config();
-  const bool is_timm = config.contains("architecture") && config.contains("pretrained_cfg");
-  const bool is_sentence_transformers_module = config.contains("in_features") && config.contains("activation_function");
   if (set.library == Library::transformers)
-    return checkpoint.describes(Library::transformers) || is_timm || is_sentence_transformers_module;
+    return checkpoint.describes(Library::transformers) || is_timm_model(config) || is_dense_module(config);
   return set.library != Library::none;
 }
 

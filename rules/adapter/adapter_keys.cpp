@@ -2,6 +2,7 @@
 #include "engine/rule.hpp"
 #include "formats/json.hpp"
 #include "loaders/module_names.hpp"
+#include "rules/adapter/lora_files.hpp"
 #include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::adapter_keys {
@@ -104,7 +105,8 @@ Rule rule() {
           "PEFT expects `base_model.model.` once at the start of each name, and no adapter name such as "
           "`.default.` in it. Otherwise it warns, loads nothing, and the adapter has no effect. PEFT 0.22 puts up with "
           "`.default.`, which 0.18 does not. Adapters other than LoRA are only searched for the names of training "
-          "wrappers.",
+          "wrappers. In the LoRA file of a diffusion model, diffusers wants a component such as `unet.` or kohya's "
+          "`lora_unet_`, and then the module's own path.",
       .cause =
           "The raw state dict was saved, or the model was wrapped by PEFT twice, or by torch.compile. Call "
           "`save_pretrained` on the PEFT model.",
@@ -112,8 +114,9 @@ Rule rule() {
           "The tensors are renamed, unless two would collide, as when the file holds several adapters. A second prefix "
           "may be the path of a real module: it stays when adapter_config.json names a class of the user's own, and "
           "its removal is unsafe when nothing tells.",
-      .messages = {"Found missing adapter keys", "Loading adapter weights from*led to unexpected keys"},
-      .check = on_adapter(check),
+      .messages = {"Found missing adapter keys", "Loading adapter weights from*led to unexpected keys",
+                   "No LoRA keys associated to", "Target modules {'module.", "Target modules {'_orig_mod."},
+      .check = both(on_adapter(check), on_lora_files(check_lora_names)),
   };
 }
 

@@ -4,6 +4,7 @@
 #include "engine/rule.hpp"
 #include "formats/json.hpp"
 #include "loaders/module_names.hpp"
+#include "rules/adapter/lora_files.hpp"
 
 namespace ckpt_doctor::rules::adapter_mismatch {
 namespace {
@@ -150,16 +151,17 @@ Rule rule() {
       .explanation =
           "PEFT raises on a wrong rank, silently drops the tensors of modules that the config does not target, "
           "and leaves the other half of an unpaired matrix at its initial value. With a `lora_alpha` of 0 the "
-          "adapter has no effect.",
+          "adapter has no effect. In the LoRA file of a diffusion model, the two matrices of each pair are compared.",
       .cause =
           "The config is from another run, or was edited. Only the training run knows the right one: `r` also "
           "sets the adapter's scale, so it is not guessed from the shapes.",
       .messages = {"size mismatch for*lora_", "Target modules*not found in the base model",
-                   "Can't find 'adapter_config.json'"},
+                   "Can't find 'adapter_config.json'", "keys have not been correctly renamed",
+                   "KeyError: 'lora_unet_*lora_up"},
       .check =
           [](const Context& context, Findings& findings) {
             findings.unchecked(Aspect::base, "the adapter is not compared with it");
-            on_adapter(check)(context, findings);
+            both(on_adapter(check), on_lora_files(check_lora_pairs))(context, findings);
           },
   };
 }

@@ -1,4 +1,5 @@
 #include "engine/rule.hpp"
+#include "rules/adapter/lora_files.hpp"
 
 namespace ckpt_doctor::rules::empty_adapter {
 namespace {
@@ -16,13 +17,13 @@ Rule rule() {
       .name = "empty-adapter",
       .stage = Stage::layout,
       .summary = "An adapter file holds no tensors.",
-      .explanation = "PEFT loads it with a warning at most, and the result is the base model.",
+      .explanation = "PEFT and diffusers load it with a warning at most, and the result is the base model.",
       .cause =
           "The state dict was filtered twice, typically by patching `model.state_dict` with "
           "`get_peft_model_state_dict`, or its names carried torch.compile's prefix. Call `save_pretrained` on "
           "the unwrapped PEFT model, and nothing else.",
       .messages = {"Found missing adapter keys"},
-      .check = on_adapter(check),
+      .check = both(on_adapter(check), on_lora_files(check)),
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include "architecture/quantization.hpp"
 #include "engine/audits.hpp"
+#include "engine/quantization.hpp"
 #include "formats/json.hpp"
 #include "rules/config/checks.hpp"
 
@@ -17,12 +18,10 @@ bool looks_quantized(const Tensor& tensor) {
 }  // namespace
 
 void check_quantization(const Context& context, const WeightSet& model, Findings& findings) {
+  const auto stated = quantization_settings(context.checkpoint);
   const Json* settings = json::find(context.checkpoint.config(), "/quantization_config");
-  if (settings == nullptr) return;
-  const bool is_old_bitsandbytes =
-      json::find_flag(*settings, "/load_in_4bit") == true || json::find_flag(*settings, "/load_in_8bit") == true;
-  const std::string method =
-      json::find_string(*settings, "/quant_method").value_or(is_old_bitsandbytes ? "bitsandbytes" : "");
+  if (!stated || stated->settings.get() != settings) return;
+  const std::string& method = stated->method;
   // compressed-tensors may describe sparsity alone.
   if (!architecture::stores_packed_weights(method) ||
       (method == "compressed-tensors" && json::find_string(*settings, "/quantization_status") != "compressed"))

@@ -22,6 +22,12 @@ bool is_superseded(const Checkpoint& checkpoint, const std::string& name) {
          json::find(checkpoint.tokenizer_config(), "/added_tokens_decoder") != nullptr;
 }
 
+std::string effect_on_resuming(const std::string& name) {
+  if (name.starts_with("random_states_")) return ". A resumed run silently goes on with other random numbers.";
+  if (name == "training_args.bin") return ", and nor does resuming.";
+  return name_tables().is_training_state(base_name(name)) ? ", but resuming raises." : "; resuming the training may.";
+}
+
 Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::string& name) {
   if (is_raw_part(name)) {
     // tokenizer.json takes the place of the other vocabulary files, except for slow tokenizers and llama.cpp.
@@ -88,7 +94,8 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
     const bool is_spare =
         !context.checkpoint.sets.empty() && !(ranks != nullptr && holds_only_weights(context, *ranks, file));
     Finding& finding = report(file.name, *defect, is_spare ? Severity::warning : Severity::error);
-    if (is_spare) finding.details.emplace_back("Loading the model does not need this file; resuming the training may.");
+    if (is_spare)
+      finding.details.push_back("Loading the model does not need this file" + effect_on_resuming(file.name));
     complete(finding);
   }
 }

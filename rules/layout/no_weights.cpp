@@ -1,4 +1,5 @@
 #include "engine/rule.hpp"
+#include "formats/json.hpp"
 #include "rules/layout/unread_weights.hpp"
 #include "rules/soundness.hpp"
 
@@ -32,6 +33,13 @@ void check(const Context& context, Findings& findings) {
   check_absence(checkpoint, findings);
   check_file_names(context, findings);
   for (const WeightSet* set : context.primary_sets()) {
+    // A pipeline says this for all of its components at once.
+    if (!set->variant.empty() && !set->is_configured && !checkpoint.is_component && set->library != Library::none &&
+        set->library != Library::peft) {
+      findings.add(set->library == Library::diffusers ? Severity::warning : Severity::note, set->name(),
+                   "there are only variants of the weights, so from_pretrained needs `variant={}`",
+                   json::quote(set->variant));
+    }
     const auto holds_nothing = [](const WeightFile& file) { return file.tensors.empty() && file.opaque().empty(); };
     if (set->library != Library::peft && set->is_intact() &&
         std::all_of(set->files.begin(), set->files.end(), holds_nothing)) {

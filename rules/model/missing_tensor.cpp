@@ -3,6 +3,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/model/nearest_class.hpp"
 #include "rules/model/siblings.hpp"
 #include "rules/versions.hpp"
 
@@ -28,18 +29,32 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
                                   "{} that {} needs{} {} not stored", count_of(names.size(), "tensor"),
                                   audit.class_name, qualifier(context, version), names.size() == 1 ? "is" : "are");
   finding.details = {summarize_lost(names, context.tensors(model)),
-                     "transformers fills in random values, and only logs it."};
+                     model.library == Library::diffusers
+                         ? "diffusers only logs it, and the model then fails or has random values."
+                         : "transformers fills in random values, and only logs it."};
   if (is_for_training) finding.details.emplace_back("Only training uses that, so inference is not affected.");
   if (!is_for_training) note_version(context, version, finding);
   finding.tensors = std::move(names);
   return true;
 }
 
-void check(const Context& context, const WeightSet& model, Findings& findings) {
-  for_either_version(context, model, [&](const Audit& audit, Version version) {
-    return report(context, model, audit, version, findings);
+void report_nearest(const Context& context, const WeightSet& model, NearestClass nearest, Findings& findings) {
+  std::erase_if(nearest.missing, [&](const std::string& name) {
+    return findings.ignores(name) || name_tables().used_only_in_training.match(name);
   });
-  const OddSiblings odd = compare_siblings(context, model);
+  if (nearest.missing.empty()) return;
+  Finding& finding = findings.add(nearest.severity_of_missing, model.name(), "{} that {} needs {} not stored",
+                                  count_of(nearest.missing.size(), "tensor"), nearest.audit->class_name,
+                                  nearest.missing.size() == 1 ? "is" : "are");
+  finding.details = {summarize_lost(nearest.missing, context.tensors(model)), nearest.doubt};
+  finding.tensors = std::move(nearest.missing);
+}
+
+void report_odd_siblings(const WeightSet& model, const OddSiblings& odd, Findings& findings) {
+  if (const auto& depth = odd.wrong_depth; depth && depth->stored < depth->stated) {
+    findings.add(Severity::warning, model.name(), "{} stored under {}, and config.json has {} = {}",
+                 count_is(depth->stored, "layer"), owner_of(depth->stack), depth->field, depth->stated);
+  }
   if (!odd.absent_members.empty()) {
     findings
         .add(Severity::warning, model.name(), "the numbering has a gap: nothing is stored under {}",
@@ -54,6 +69,18 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   }
 }
 
+void check(const Context& context, const WeightSet& model, Findings& findings) {
+  for_either_version(context, model, [&](const Audit& audit, Version version) {
+    return report(context, model, audit, version, findings);
+  });
+  if (is_decided(audit_of(context, model))) return;
+  const NearestClass nearest = nearest_class(context, model);
+  if (nearest.audit == nullptr) return report_odd_siblings(model, compare_siblings(context, model), findings);
+  // The other version has said it, and only as a note.
+  std::erase_if(findings.found, [](const Finding& finding) { return finding.severity == Severity::note; });
+  if (findings.found.empty()) report_nearest(context, model, nearest, findings);
+}
+
 }  // namespace
 
 Rule rule() {
@@ -63,16 +90,19 @@ Rule rule() {
       .summary = "A tensor that the architecture needs is not stored.",
       .explanation =
           "transformers gives it random values and says so only in a log line. The expected tensors come from a "
-          "table of its architectures. For an unknown one, gaps in the numbering of layers or experts and a layer "
-          "that lacks what its siblings have are warnings. A tensor that only training uses, such as wav2vec2's mask "
+          "table of its architectures and those of diffusers. A class that is unknown or has its own code is compared "
+          "with "
+          "the built-in class of its model type. Where there is none, fewer layers than the config counts, a gap in "
+          "their numbering, and a layer that lacks what its siblings have are warnings. A tensor that only training "
+          "uses, such as wav2vec2's mask "
           "embedding, is a note.",
       .cause =
           "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",
       .messages = {"were not initialized from the model checkpoint", "Missing key(s) in state_dict",
                    "Following weights were not initialized from checkpoint", "| MISSING",
-                   ".experts.*| MISMATCH | Reinit due to size"},
-      .check = on_model(check),
+                   "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size"},
+      .check = on_models(check),
   };
 }
 

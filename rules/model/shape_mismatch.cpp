@@ -1,6 +1,8 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
+#include "rules/model/nearest_class.hpp"
 #include "rules/model/siblings.hpp"
+#include "rules/model/stated_heads.hpp"
 #include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::shape_mismatch {
@@ -23,23 +25,31 @@ std::optional<std::pair<std::string, std::uint64_t>> single_cause(const std::vec
   return cause;
 }
 
-bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, Findings& findings) {
-  const std::vector<const Tensor*>& tensors = context.tensors(model).all();
+Finding* report_shapes(const Context& context, const WeightSet& model, const Audit& audit, Severity severity,
+                       const std::string& qualifier, Findings& findings) {
   Strings names;
   Strings labels;
   for (const architecture::Misshapen& wrong : audit.misshapen) {
-    const Tensor& tensor = *tensors[wrong.stored];
+    const Tensor& tensor = *context.tensors(model).all()[wrong.stored];
     if (findings.ignores(tensor.name)) continue;
     names.push_back(tensor.name);
     labels.push_back(fmt::format("is {} and should be {}", shape_text(tensor.shape), shape_text(wrong.expected)));
   }
-  if (names.empty()) return false;
-  Finding& finding = findings.add(severity_under(context, version), model.home_of(names), "{} not fit config.json{}",
-                                  count_of(names.size(), "tensor") + (names.size() == 1 ? " does" : " do"),
-                                  qualifier(context, version));
-  note_version(context, version, finding);
+  if (names.empty()) return nullptr;
+  Finding& finding = findings.add(severity, model.home_of(names), "{} not fit config.json{}",
+                                  count_of(names.size(), "tensor") + (names.size() == 1 ? " does" : " do"), qualifier);
   finding.details.push_back(summarize_names(names, labels));
   finding.tensors = std::move(names);
+  return &finding;
+}
+
+bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, Findings& findings) {
+  Finding* reported =
+      report_shapes(context, model, audit, severity_under(context, version), qualifier(context, version), findings);
+  if (reported == nullptr) return false;
+  Finding& finding = *reported;
+  note_version(context, version, finding);
+  const std::vector<const Tensor*>& tensors = context.tensors(model).all();
   const auto cause = single_cause(tensors, audit);
   if (!cause) return true;
   const edit::SetJson change{config_name(), cause->first, std::to_string(cause->second)};
@@ -59,6 +69,16 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   for_either_version(context, model, [&](const Audit& audit, Version version) {
     return report(context, model, audit, version, findings);
   });
+  if (is_decided(audit_of(context, model))) return;
+  check_stated_heads(context, model, findings);
+  if (const NearestClass nearest = nearest_class(context, model); nearest.has_same_tensors) {
+    std::erase_if(findings.found, [](const Finding& finding) { return finding.severity == Severity::note; });
+    if (!findings.found.empty()) return;
+    const std::string qualifier = ", as " + nearest.audit->class_name + " reads it";
+    if (Finding* finding = report_shapes(context, model, *nearest.audit, Severity::warning, qualifier, findings))
+      finding->details.push_back(nearest.doubt);
+    return;
+  }
   const Strings odd = compare_siblings(context, model).odd_shapes;
   if (!odd.empty())
     findings
@@ -75,14 +95,17 @@ Rule rule() {
       .stage = Stage::model,
       .summary = "A tensor has another shape than the config implies.",
       .explanation =
-          "transformers raises, or with `ignore_mismatched_sizes` replaces the tensor by random values. For an "
+          "transformers and diffusers raise, or with `ignore_mismatched_sizes` replace the tensor by random values. "
+          "The "
+          "classifier of a timm model and the dense layer of a sentence-transformers model are compared too. For an "
           "unknown architecture, a layer whose shapes differ from all its siblings' is a warning.",
       .cause =
           "The embeddings were resized and the config of the base model was saved, the config is from another "
           "model, or a conversion transposed a matrix.",
       .repair = "When `vocab_size` alone explains every mismatch, an unsafe fix sets it to the number of rows stored.",
-      .messages = {"size mismatch for", "Trying to set a tensor of shape", "ignore_mismatched_sizes", "| MISMATCH"},
-      .check = on_model(check),
+      .messages = {"size mismatch for", "Trying to set a tensor of shape", "ignore_mismatched_sizes", "| MISMATCH",
+                   "Cannot load*because*expected shape"},
+      .check = on_models(check),
   };
 }
 

@@ -1,85 +1,116 @@
 #include "rules/model/siblings.hpp"
 
-#include <map>
+#include <nlohmann/json.hpp>
 
-#include "engine/audits.hpp"
-#include "rules/soundness.hpp"
+#include "rules/model/stacks.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
 
-using Member = std::map<std::string_view, const Shape*>;  // by the rest of the name
-using Series = std::map<std::uint64_t, Member>;
+// The members of a stack that have the same names. A hybrid stack has several kinds.
+using Kind = std::vector<const Stack::value_type*>;
 
-// Groups tensors under the last numbered list in their names, so that experts are compared within their layer.
-std::map<std::string_view, Series> find_series(const std::vector<const Tensor*>& tensors) {
-  std::map<std::string_view, Series> all;
-  for (const Tensor* tensor : tensors) {
-    const std::string_view name = tensor->name;
-    const auto segments = split(name, '.');
-    for (std::size_t i = segments.size() - 1; i-- > 1;) {
-      const auto number = parse_number(segments[i]);
-      if (!number || !is_one_of(segments[i - 1], {"layers", "layer", "h", "blocks", "block", "experts"})) continue;
-      const auto start = static_cast<std::size_t>(segments[i].data() - name.data());
-      all[name.substr(0, start)][*number][name.substr(start + segments[i].size())] = &tensor->shape;
-      break;
+// Nothing for a stack so varied that it shows no pattern.
+std::vector<Kind> kinds_in(const Stack& stack) {
+  constexpr std::size_t most_kinds = 16;
+  std::vector<Kind> kinds;
+  for (const auto& member : stack) {
+    const auto is_its = [&](const Kind& kind) { return has_same_names(kind[0]->second, member.second); };
+    const auto kind = std::find_if(kinds.begin(), kinds.end(), is_its);
+    (kind == kinds.end() ? kinds.emplace_back() : *kind).push_back(&member);
+    if (kinds.size() > most_kinds) return {};
+  }
+  return kinds;
+}
+
+// Whether a list with an entry for each layer, such as layer_types, gives this layer a value that no other has.
+bool is_singled_out(const Json& level, std::size_t count, std::uint64_t number) {
+  if (level.is_array())
+    return level.size() == count && number < count && std::count(level.begin(), level.end(), level[number]) == 1;
+  return level.is_object() &&
+         std::any_of(level.begin(), level.end(), [&](const Json& one) { return is_singled_out(one, count, number); });
+}
+
+class StackComparison {
+ public:
+  StackComparison(const Json& config, std::string_view prefix, const Stack& stack, OddSiblings& odd)
+      : config_(config), prefix_(prefix), stack_(stack), odd_(odd) {}
+
+  void run() {
+    const std::vector<Kind> kinds = kinds_in(stack_);
+    find_gaps(kinds);
+    for (const Kind& kind : kinds) {
+      if (kind.size() == 1) find_absent_tensors(*kind[0], kinds);
+      if (kind.size() >= 3) find_odd_shapes(kind);
     }
   }
-  return all;
-}
 
-bool is_alike(const Member& left, const Member& right) {
-  return std::equal(left.begin(), left.end(), right.begin(), right.end(), [](const auto& one, const auto& other) {
-    return one.first == other.first && *one.second == *other.second;
-  });
-}
+ private:
+  // A plain list of linear layers has gaps where its activations are, and ends in another width.
+  static bool is_layer(const StackMember& member) { return member.size() >= 3; }
 
-// A gap among modules of a few tensors each is an activation in a Sequential, not a lost layer.
-void find_gaps(std::string_view prefix, const Series& series, OddSiblings& odd) {
-  const Member& first = series.begin()->second;
-  const bool is_uniform =
-      std::all_of(series.begin(), series.end(), [&](const auto& member) { return is_alike(first, member.second); });
-  const std::uint64_t last = series.rbegin()->first;
-  if (!is_uniform || series.size() < 2 || first.size() < 3 || last > 2 * series.size() + 8) return;
-  // A list that starts at 1 or later may only leave out the layers of another kind.
-  for (std::uint64_t number = series.begin()->first; number < last; ++number) {
-    if (!series.contains(number)) odd.absent_members.push_back(fmt::format("{}{}", prefix, number));
+  [[nodiscard]] std::string name(std::uint64_t number, std::string_view rest = "") const {
+    return fmt::format("{}{}{}", prefix_, number, rest);
   }
-}
 
-void find_outlier(std::string_view prefix, const Series& series, OddSiblings& odd) {
-  if (series.size() < 3) return;
-  const Member& first = series.begin()->second;
-  const Member& last = series.rbegin()->second;
-  const Member& second = std::next(series.begin())->second;
-  const Member& usual = is_alike(first, second) || is_alike(first, last) ? first : second;
-  // A plain stack of linear layers, such as a box predictor, ends in another width.
-  if (usual.size() < 3) return;
-  const auto is_unusual = [&](const auto& member) { return !is_alike(usual, member.second); };
-  if (std::count_if(series.begin(), series.end(), is_unusual) != 1) return;
-  const auto& [number, outlier] = *std::find_if(series.begin(), series.end(), is_unusual);
-  // A layer with tensors of its own is of another kind, on purpose.
-  if (std::any_of(outlier.begin(), outlier.end(), [&](const auto& tensor) { return !usual.contains(tensor.first); }))
-    return;
-  for (const auto& [rest, shape] : usual) {
-    const auto own = outlier.find(rest);
-    const bool is_first_norm = number == 0 && has(lower_case(rest), "norm");  // the embedding's norm often does its job
-    if (own == outlier.end() && !is_first_norm)
-      odd.absent_tensors.push_back(fmt::format("{}{}{}", prefix, number, rest));
-    if (own != outlier.end() && *own->second != *shape && number != 0)
-      odd.odd_shapes.push_back(fmt::format("{}{}{}", prefix, number, rest));
+  void find_gaps(const std::vector<Kind>& kinds) {
+    const std::uint64_t last = stack_.rbegin()->first;
+    const auto is_usual = [](const Kind& kind) { return is_layer(kind[0]->second); };
+    if (kinds.empty() || !std::all_of(kinds.begin(), kinds.end(), is_usual) || last > 2 * stack_.size() + 8 ||
+        (!is_uniform(stack_) && !has_count(config_, last + 1)))
+      return;
+    // A list that starts at 1 or later may only leave out the layers of another kind.
+    for (std::uint64_t number = stack_.begin()->first; number < last; ++number) {
+      if (!stack_.contains(number) && !is_singled_out(config_, last + 1, number))
+        odd_.absent_members.push_back(name(number));
+    }
   }
-}
+
+  void find_absent_tensors(const Stack::value_type& lone, const std::vector<Kind>& kinds) {
+    const StackMember& own = lone.second;
+    const StackMember* usual = nullptr;
+    for (const Kind& kind : kinds) {
+      const StackMember& other = kind[0]->second;
+      // A layer with tensors of its own is of another kind, on purpose.
+      const bool holds_all =
+          std::all_of(own.begin(), own.end(), [&](const auto& one) { return other.contains(one.first); });
+      if (kind.size() > 1 && is_layer(other) && holds_all && (usual == nullptr || other.size() < usual->size()))
+        usual = &other;
+    }
+    if (usual == nullptr || is_singled_out(config_, stack_.size(), lone.first)) return;
+    for (const auto& [rest, shape] : *usual) {
+      const bool is_first_norm =
+          lone.first == 0 && has(lower_case(rest), "norm");  // the embedding's norm often does its job
+      if (!own.contains(rest) && !is_first_norm) odd_.absent_tensors.push_back(name(lone.first, rest));
+    }
+  }
+
+  void find_odd_shapes(const Kind& kind) {
+    const StackMember& first = kind[0]->second;
+    const bool is_first_usual = is_alike(first, kind[1]->second) || is_alike(first, kind.back()->second);
+    const StackMember& usual = is_first_usual ? first : kind[1]->second;
+    const auto is_unusual = [&](const Stack::value_type* member) { return !is_alike(usual, member->second); };
+    if (!is_layer(usual) || std::count_if(kind.begin(), kind.end(), is_unusual) != 1) return;
+    const auto& [number, outlier] = **std::find_if(kind.begin(), kind.end(), is_unusual);
+    if (number == 0 || is_singled_out(config_, stack_.size(), number)) return;
+    for (const auto& [rest, shape] : usual) {
+      if (*outlier.at(rest) != *shape) odd_.odd_shapes.push_back(name(number, rest));
+    }
+  }
+
+  const Json& config_;
+  std::string_view prefix_;
+  const Stack& stack_;
+  OddSiblings& odd_;
+};
 
 }  // namespace
 
 OddSiblings compare_siblings(const Context& context, const WeightSet& set) {
   OddSiblings odd;
-  if (is_decided(audit_of(context, set))) return odd;
-  for (const auto& [prefix, series] : find_series(context.tensors(set).all())) {
-    find_gaps(prefix, series, odd);
-    find_outlier(prefix, series, odd);
-  }
+  const auto stacks = find_stacks(context.tensors(set).all());
+  for (const auto& [prefix, stack] : stacks) StackComparison(context.checkpoint.config(), prefix, stack, odd).run();
+  odd.wrong_depth = find_wrong_depth(context.checkpoint.config(), stacks);
   return odd;
 }
 

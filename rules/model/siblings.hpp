@@ -1,20 +1,19 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "engine/context.hpp"
+#include "rules/model/layer_counts.hpp"
 
-// What can be told without knowing the architecture, from layers and experts that are numbered alike.
 namespace ckpt_doctor::rules {
 
+// What can be said without the architecture, by comparing layers or experts with each other and with the config's
+// count.
 struct OddSiblings {
-  Strings absent_members;  // "model.layers.3", in a gap of the numbering
-  Strings absent_tensors;  // which one member lacks and all its siblings have
-  Strings odd_shapes;      // tensors of one member whose shape all its siblings contradict
+  Strings absent_members;  // "model.layers.3"
+  Strings absent_tensors;
+  Strings odd_shapes;
+  std::optional<WrongDepth> wrong_depth;
 };
 
-// Empty unless the architecture is unknown.
 OddSiblings compare_siblings(const Context& context, const WeightSet& set);
 
 }  // namespace ckpt_doctor::rules

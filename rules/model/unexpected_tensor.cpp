@@ -2,6 +2,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/model/siblings.hpp"
 #include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
@@ -25,7 +26,8 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
                   : findings.add(severity_under(context, version, Severity::warning), model.home_of(names),
                                  "{} has no place for {}{}", audit.class_name, count, qualifier(context, version));
   finding.details.push_back(summarize_names(names));
-  if (!are_skipped) finding.details.emplace_back("transformers leaves that out of the model, and only logs it.");
+  if (!are_skipped)
+    finding.details.push_back(info(model.library).name + " leaves that out of the model, and only logs it.");
   if (const AffectedLoaders strict = loaders_refusing(context, model, "unexpected-tensor");
       !are_skipped && version == writer_version(context) && strict.has_target) {
     finding.severity = Severity::error;
@@ -43,8 +45,13 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
     // missing.
     return (version != writer_version(context) && !audit.missing.empty()) ||
            report(context, model, audit, version, false, findings) ||
-           (has_skipped && !must_work(context, other_version(context)));
+           (has_skipped && (model.library == Library::diffusers || !must_work(context, other_version(context))));
   });
+  if (is_decided(audit_of(context, model))) return;
+  if (const auto depth = compare_siblings(context, model).wrong_depth; depth && depth->stored > depth->stated) {
+    findings.add(Severity::warning, model.name(), "{} stored under {}, and config.json has {} = {}",
+                 count_is(depth->stored, "layer"), owner_of(depth->stack), depth->field, depth->stated);
+  }
 }
 
 }  // namespace
@@ -63,7 +70,7 @@ Rule rule() {
           "`attention_bias` off; or a custom head was saved with the model.",
       .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
                    "There is no module or parameter named", "| UNEXPECTED"},
-      .check = on_model(check),
+      .check = on_models(check),
   };
 }
 

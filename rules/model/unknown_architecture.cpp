@@ -1,8 +1,11 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/audits.hpp"
+#include "engine/quantization.hpp"
 #include "engine/rule.hpp"
 #include "formats/json.hpp"
+#include "rules/model/nearest_class.hpp"
+#include "rules/model/stated_heads.hpp"
 #include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::unknown_architecture {
@@ -15,17 +18,38 @@ bool has_own_code(const Json& config) {
   return std::any_of(items.begin(), items.end(), [](const auto& item) { return item.key().starts_with("AutoModel"); });
 }
 
+// The audit that the set was compared with in full; null when there is none.
+const Audit* deciding_audit(const Context& context, const WeightSet& set) {
+  if (is_decided(audit_of(context, set))) return &audit_of(context, set);
+  const NearestClass nearest = nearest_class(context, set);
+  return nearest.fits() ? nearest.audit : nullptr;
+}
+
+// The size of a packed weight is confirmed by its scheme.
+std::size_t unverified_count(const Context& context, const WeightSet& set, const Audit& audit) {
+  if (audit.packed.empty() || &audit != &audit_of(context, set)) return audit.unverified.size();
+  std::vector<bool> has_scheme(context.tensors(set).all().size());
+  for (const architecture::PackedGroup& group : packed_weights(context, set)) {
+    for (const std::size_t place : group.members) has_scheme[place] = group.scheme != nullptr;
+  }
+  const auto is_confirmed = [&](const architecture::Packed& packed) { return has_scheme[packed.stored]; };
+  return audit.unverified.size() -
+         static_cast<std::size_t>(std::count_if(audit.packed.begin(), audit.packed.end(), is_confirmed));
+}
+
 // Why a set's tensors were not all compared with an architecture; empty when they were.
 std::string gap_in(const Context& context, const WeightSet& set) {
   const Json& config = context.checkpoint.config();
   if (!set.is_intact()) return set.name() + " could not be read";
-  if (set.library == Library::diffusers)
-    return "there is no table for " + json::find_string(config, "/_class_name").value_or("diffusers classes");
+  if (set.library == Library::transformers && is_dense_module(config)) return "";
+  if (set.library == Library::transformers && is_timm_model(config))
+    return "of a timm model, only the classifier is compared";
   if (set.library == Library::transformers && has_own_code(config))
     return json::find_string(config, "/architectures/0").value_or("the model") + " is defined by the folder's own code";
-  const Audit& audit = audit_of(context, set);
-  if (!is_decided(audit) || audit.unverified.empty()) return audit.undecided;
-  return fmt::format("the expected shape is not known for {}", count_of(audit.unverified.size(), "tensor"));
+  const Audit* audit = deciding_audit(context, set);
+  if (audit == nullptr) return audit_of(context, set).undecided;
+  const std::size_t count = unverified_count(context, set, *audit);
+  return count == 0 ? "" : fmt::format("the expected shape is not known for {}", count_of(count, "tensor"));
 }
 
 void record_gaps(const Context& context, Findings& findings) {
@@ -54,6 +78,7 @@ void check(const Context& context, Findings& findings) {
   const Audit& audit = audit_of(context, *model);
   if (audit.is_oversized) return;  // a config-mismatch
   if (!is_decided(audit)) {
+    if (nearest_class(context, *model).fits()) return;
     findings.add(Severity::note, config_name(), "the tensors were not compared with the architecture: {}",
                  audit.undecided);
   } else if (!audit.unverified.empty() && !audit.has_packed_weights) {
@@ -74,9 +99,10 @@ Rule rule() {
       .stage = Stage::model,
       .summary = "The tensors could not be compared with the architecture.",
       .explanation =
-          "The class is not in the table, comes with its own code through `auto_map`, or has a config outside "
-          "what the table was verified on. Missing and misshapen tensors may then go unnoticed; only layers are "
-          "compared with each other.",
+          "The class is not in the table or comes with its own code through `auto_map`, and no built-in class has just "
+          "these tensors; or the config is outside what the table was verified on. Missing and misshapen tensors may "
+          "then "
+          "go unnoticed. Layers are still counted, and compared with each other.",
       .cause =
           "Nothing need be wrong. Load the model once with `output_loading_info=True` to see what transformers "
           "says.",

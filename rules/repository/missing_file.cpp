@@ -1,7 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/json.hpp"
+#include "rules/pipeline/checks.hpp"
 #include "rules/repository/own_code.hpp"
+#include "rules/repository/training_state.hpp"
 #include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::missing_file {
@@ -10,11 +12,11 @@ namespace {
 // Trainer saves a plain torch module with its tokenizer and no config, but only save_pretrained writes the other file.
 void check_config(const Checkpoint& checkpoint, Findings& findings) {
   if (checkpoint.has_config(Library::peft) || checkpoint.has_config(Library::mistral) ||
-      (!checkpoint.has(Part::generation) && !checkpoint.has(Part::tokenizer)))
+      (!checkpoint.has(Part::generation) && !checkpoint.has(Part::tokenizer) && !checkpoint.is_component))
     return;
   findings
-      .add(checkpoint.has(Part::generation) ? Severity::error : Severity::warning, config_name(),
-           "config.json is absent, so from_pretrained cannot build the model")
+      .add(checkpoint.has(Part::generation) || checkpoint.is_component ? Severity::error : Severity::warning,
+           config_name(), "config.json is absent, so from_pretrained cannot build the model")
       .help = "copy it from the model that was trained, or call model.config.save_pretrained";
 }
 
@@ -66,10 +68,31 @@ void check_processor(const Context& context, Findings& findings) {
   finding.help = "call processor.save_pretrained on this folder";
 }
 
+void check_module_list(const Checkpoint& checkpoint, Findings& findings) {
+  Strings modules;
+  std::copy_if(checkpoint.entries.begin(), checkpoint.entries.end(), std::back_inserter(modules), is_module_folder);
+  if (modules.empty() || checkpoint.json_files.contains(module_list_name)) return;
+  Finding& finding =
+      findings.add(Severity::warning, std::string(module_list_name),
+                   "modules.json is absent, so sentence-transformers does not read {}", listing(modules));
+  finding.details = {"It silently pools in its default way instead, and gives other embeddings."};
+  finding.help = "copy it from the model that was trained; only it says whether the embeddings were normalized";
+}
+
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   const bool has_model = primary_set(checkpoint, Library::transformers) != nullptr;
-  if (!checkpoint.lone_file.empty() || checkpoint.is_of_another_library()) return;
+  if (!checkpoint.lone_file.empty()) return;
+  check_training_state(context, findings);
+  check_module_list(checkpoint, findings);
+  if (primary_set(checkpoint, Library::diffusers) != nullptr && !checkpoint.has_config(Library::diffusers)) {
+    // Single files are also published under that name, for from_single_file.
+    findings
+        .add(checkpoint.is_component ? Severity::error : Severity::warning, config_name(),
+             "config.json is absent, so from_pretrained cannot build the model")
+        .help = "copy it from the model that was trained";
+  }
+  if (checkpoint.is_of_another_library()) return;
   if (has_model && !checkpoint.has_config(Library::transformers)) check_config(checkpoint, findings);
   if (!has_model && primary_set(checkpoint, Library::peft) == nullptr) return;
   check_tokenizer(context, findings);
@@ -84,11 +107,13 @@ Rule rule() {
       .name = "missing-file",
       .stage = Stage::text,
       .aspect = Aspect::files,
-      .summary = "A config, tokenizer, processor or code file that the model needs is absent.",
+      .summary = "A config, tokenizer, processor, code or training file is absent.",
       .explanation =
           "The weights are whole, and the folder does not work for whoever downloads it. Half a tokenizer is an error. "
           "No tokenizer at all is a note, since weights are often saved alone. The modules that `auto_map` names are "
-          "followed through their relative imports.",
+          "followed through their relative imports. What only a resumed run needs is a warning, which says whether "
+          "resuming "
+          "raises or silently goes on without it. A checkpoint saved with `save_only_model` is sound.",
       .cause =
           "Only the model was saved, or the tokenizer in place of the processor, or the files were copied by a list of "
           "names. Call `save_pretrained` on the tokenizer or processor too.",
@@ -97,12 +122,15 @@ Rule rule() {
                    "does not appear to have a file named tokenization_",
                    "does not appear to have a file named config.json",
                    "does not appear to have a file named preprocessor_config.json", "Can't load tokenizer for",
+                   "no file named config.json found in directory", "No such file or directory*trainer_state.json",
+                   "No such file or directory*optimizer.bin", "No such file or directory*scheduler.bin",
                    "Can't load image processor", "Can't load feature extractor",
                    "Couldn't instantiate the backend tokenizer", "Unrecognized processing class",
                    "No such file or directory*.py'", "TypeError: not a string",
                    "expected str, bytes or os.PathLike object, not NoneType", "Should have a `model_type` key",
                    "vocab_file*'NoneType' object has no attribute 'endswith'"},
       .check = check,
+      .second_aspect = Aspect::training_state,
   };
 }
 

@@ -3,6 +3,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/module_names.hpp"
+#include "rules/pickle/training_file.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/soundness.hpp"
 #include "rules/unwrapping.hpp"
@@ -70,8 +71,9 @@ void check(const Context& context, const WeightSet& set, Findings& findings) {
                                               });
   const bool is_lone_adapter =
       set.library == Library::none &&
-      std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return is_lora_tensor(tensor->name); });
+      std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return has(tensor->name, "lora"); });
   if (is_suspect && !is_lone_adapter) check_set(context, set, findings);
+  if (set.library == Library::none && findings.found.empty()) check_attribute_prefix(context, set, findings);
 }
 
 }  // namespace

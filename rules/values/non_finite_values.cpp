@@ -1,7 +1,9 @@
 #include "engine/affected_loaders.hpp"
 #include "engine/comparisons.hpp"
+#include "engine/quantization.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "values/sample.hpp"
 
 namespace ckpt_doctor::rules::non_finite_values {
 namespace {
@@ -13,8 +15,8 @@ std::string position_of(const Tensor& tensor, std::uint64_t element) {
   return shape_text(position);
 }
 
-void check(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
-           Findings& findings) {
+void check_file(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
+                Findings& findings) {
   Finding* finding = nullptr;
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;
@@ -23,7 +25,7 @@ void check(const Context& context, const WeightSet& set, const WeightFile& file,
     const TensorSurvey& found = survey.tensors[i];
     if (found.nan_count == 0 && (found.infinity_count == 0 || name_tables().may_hold_infinity.match(tensor.name)))
       continue;
-    if (findings.ignores(tensor.name)) continue;
+    if (findings.ignores(tensor.name) || is_packed_into_floats(context, set, tensor)) continue;
     if (finding == nullptr) finding = &findings.add(severity_of_damage(context, set), file.name, "");
     nans += found.nan_count;
     infinities += found.infinity_count;
@@ -40,6 +42,42 @@ void check(const Context& context, const WeightSet& set, const WeightFile& file,
                                  with_commas(infinities), count_of(finding->tensors.size(), "tensor"));
 }
 
+void check_sample(const Context& context, const WeightSet& set, Findings& findings) {
+  const auto is_left_out = [&](const Tensor& tensor) {
+    // Other vectors may be buffers that are filled only once the model runs.
+    const bool is_trained = tensor.shape.size() > 1 || is_one_of(last_segment(tensor.name), {"weight", "bias"});
+    return !is_trained || findings.ignores(tensor.name) || is_packed_into_floats(context, set, tensor);
+  };
+  const auto samples = sample_values(
+      context.tensors(set).all(), [](const Tensor& tensor) { return tensor.name.ends_with("head.weight"); },
+      is_left_out);
+  Strings names;
+  for (const Sample& sample : samples) {
+    if (sample.has_nan || (sample.has_infinity && !name_tables().may_hold_infinity.match(sample.tensor->name)))
+      names.push_back(sample.tensor->name);
+  }
+  if (names.empty()) return;
+  std::sort(names.begin(), names.end(), natural_less);
+  Finding& finding = findings.add(severity_of_damage(context, set), set.home_of(names),
+                                  "NaN or infinity stands in {} of the {} that were sampled", names.size(),
+                                  count_of(samples.size(), "tensor"));
+  finding.details = {listing(names, 3)};
+  finding.tensors = std::move(names);
+  finding.help = "go back to an earlier checkpoint; --deep counts all such values";
+  finding.blocks_repair = false;
+}
+
+// The log is no proof: it may be older than the weights, or of steps that were skipped.
+void add_logged_divergence(const Context& context, Findings& findings) {
+  const auto& log = context.checkpoint.training.log;
+  if (!log || log->divergence.empty()) return;
+  const std::string logged = fmt::format("{} logs {}{}", trainer_state_name, log->divergence,
+                                         log->step ? fmt::format(" at step {}", *log->step) : "");
+  if (!findings.found.empty()) return findings.found[0].details.push_back("The run diverged: " + logged + ".");
+  Finding& finding = findings.add(Severity::warning, trainer_state_name, "the run seems to have diverged: {}", logged);
+  if (!context.settings.deep) finding.help = "--deep shows whether any weight is NaN";
+}
+
 }  // namespace
 
 Rule rule() {
@@ -48,13 +86,16 @@ Rule rule() {
       .stage = Stage::values,
       .summary = "Weights hold NaN or infinity.",
       .explanation =
-          "One such value spreads to every output. Every float dtype is scanned under `--deep`, float8 included. "
-          "Masks and clipping bounds may hold infinity.",
+          "One such value spreads to every output. A plain check reads 4 KiB from each of 16 tensors, which shows a "
+          "run "
+          "that diverged. `--deep` scans every value of every float dtype, float8 included. Masks and clipping bounds "
+          "may hold infinity. A NaN loss at the end of trainer_state.json is a warning.",
       .cause =
           "Training diverged, or a cast to float16 overflowed. Go back to an earlier checkpoint, or cast from the "
           "float32 weights to bfloat16.",
       .messages = {"probability tensor contains either `inf`, `nan`"},
-      .check = on_values(check),
+      .check = both(on_values(check_file), add_logged_divergence),
+      .quick_check = both(on_primary_sets(check_sample), add_logged_divergence),
   };
 }
 

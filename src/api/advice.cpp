@@ -15,7 +15,14 @@ bool is_numbered_checkpoint(std::string_view name) {
   return matches_glob("*checkpoint*#", name) || matches_glob("*step*#", name) || matches_glob("*epoch*#", name);
 }
 
-bool is_usable(Verdict verdict) { return verdict != Verdict::damaged && verdict != Verdict::needs_choice; }
+// Even a warning about its values makes a checkpoint no place to go back to.
+bool is_usable(const CheckpointReport& report) {
+  const auto doubts_values = [](const ReportedFinding& finding) {
+    return finding.severity != Severity::note && rule_named(finding.rule).stage == Stage::values;
+  };
+  return report.verdict() < Verdict::needs_choice &&
+         std::none_of(report.findings.begin(), report.findings.end(), doubts_values);
+}
 
 std::string newest_usable_child(const Source& source, const std::string& parent, const Settings& settings,
                                 std::span<const CheckpointReport> reports) {
@@ -26,14 +33,14 @@ std::string newest_usable_child(const Source& source, const std::string& parent,
     if (!is_numbered_checkpoint(*name) || source.link_status(path).type != FileType::folder) continue;
     const auto known = std::find_if(reports.begin(), reports.end(),
                                     [&](const CheckpointReport& one) { return one.location.path == path; });
-    if (known != reports.end() && !is_usable(known->verdict())) continue;
+    if (known != reports.end() && !is_usable(*known)) continue;
     Checkpoint child = scan_checkpoint(source, path);
     if (!child.expects_weights() || child.sets.empty()) continue;
     if (known != reports.end()) return path;
     Diagnosis diagnosis = diagnose(std::move(child), settings, all_rules());
     const CheckpointReport report{.findings = std::move(diagnosis.findings),
                                   .ignored_blockers = std::move(diagnosis.ignored_blockers)};
-    if (is_usable(report.verdict())) return path;
+    if (is_usable(report)) return path;
   }
   return "";
 }

@@ -12,6 +12,7 @@
 #include "architecture/renames.hpp"
 #include "architecture/table.hpp"
 #include "base/text.hpp"
+#include "formats/json.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -40,17 +41,24 @@ std::size_t fault_count(const Audit& result) {
   return result.missing.size() + result.misshapen.size() + result.unexpected_count() + (result.bare_body ? 1 : 0);
 }
 
-bool names_remote_model(const nlohmann::json& config) {
-  const auto map = config.find("auto_map");
-  if (map == config.end() || !map->is_object()) return false;
-  for (auto entry = map->begin(); entry != map->end(); ++entry) {
-    if (entry.key().starts_with("AutoModel") || entry.key() == "AutoConfig") return true;
-  }
-  return false;
+using MajorAndMinor = std::optional<std::pair<std::uint64_t, std::uint64_t>>;
+
+MajorAndMinor version_in(std::string_view text) {
+  const auto parts = split(text, '.');
+  const auto major = parse_number(parts[0]);
+  return major && parts.size() > 1 ? MajorAndMinor({*major, parse_number(parts[1]).value_or(0)}) : std::nullopt;
 }
+
+// The release that wrote the config; nothing when it does not say.
+MajorAndMinor writer_of(const nlohmann::json& config, const char* key) { return version_in(text_field(config, key)); }
 
 // Why a difference from the table might be no fault. A checkpoint that fits the table exactly needs no such doubt.
 std::string reason_for_doubt(const nlohmann::json& config, Release release, std::string_view class_name) {
+  if (release == Release::diffusers) {
+    const auto writer = writer_of(config, "_diffusers_version");
+    const auto known = version_in(find_record(release, "library", "diffusers").value().at(0)[0]);
+    return writer > known ? "a newer diffusers wrote it, whose class may need other tensors" : "";
+  }
   if (names_remote_model(config)) return "auto_map names remote code, which may need other tensors";
   if (!is_version_5(release)) {
     if (is_switched_on(config, "pruned_heads")) return "the table does not cover pruned_heads";
@@ -68,7 +76,7 @@ std::string reason_for_doubt(const nlohmann::json& config, Release release, std:
 // Renaming costs a regular expression for each name, so it is tried only on names that were left over.
 Audit compare_as_loaded(AuditInput& input, Release release, std::string_view class_name) {
   Audit result = compare(input, release, class_name);
-  if (!is_version_5(release) || result.missing.empty()) return result;
+  if (release < Release::v5_17 || result.missing.empty()) return result;
   const LoadRenames renames(release, class_name);
   std::set<std::size_t> left_over;
   for (const Unexpected& extra : result.unexpected) left_over.insert(extra.stored);
@@ -109,6 +117,13 @@ std::vector<std::string_view> classes_in(Release release, std::string_view model
   return type && !type->at(0)[1].empty() ? split(type->at(0)[1], ' ') : std::vector<std::string_view>();
 }
 
+Audit better_of(Audit first, Audit second) {
+  const auto rank = [](const Audit& one) {
+    return std::pair(fault_count(one), -static_cast<std::int64_t>(one.matched));
+  };
+  return rank(second) < rank(first) ? std::move(second) : std::move(first);
+}
+
 Audit audit_release(AuditInput& input, Release release) {
   const auto named = input.config.find("architectures");
   if (named != input.config.end() && !named->empty()) {
@@ -120,23 +135,34 @@ Audit audit_release(AuditInput& input, Release release) {
   std::optional<Audit> best;
   for (const std::string_view class_name : classes_in(release, text_field(input.config, "model_type"))) {
     Audit result = audit_class(input, release, class_name);
-    if (!best || fault_count(result) < fault_count(*best) ||
-        (fault_count(result) == fault_count(*best) && result.matched > best->matched)) {
-      best = std::move(result);
-    }
+    best = best ? better_of(std::move(*best), std::move(result)) : std::move(result);
   }
   return best ? std::move(*best) : undecided_audit("", "the config names neither a class nor a known model type");
 }
 
-// The major and minor number of the release that wrote the config; nothing when it does not say.
-std::optional<std::pair<std::uint64_t, std::uint64_t>> writer_of(const nlohmann::json& config) {
-  const auto parts = split(text_field(config, "transformers_version"), '.');
-  const auto major = parse_number(parts[0]);
-  return major && parts.size() > 1 ? std::optional(std::pair(*major, parse_number(parts[1]).value_or(0)))
-                                   : std::nullopt;
+}  // namespace
+
+Audit audit_diffusers(const nlohmann::json& config, std::span<const StoredTensor> tensors) {
+  std::string_view class_name = text_field(config, "_class_name");
+  for (const Row& row : find_record(Release::diffusers, "class", class_name).value_or(Record())) {
+    if (row[0] == "becomes" && text_field(config, std::string(row[1]).c_str()) == row[2]) class_name = row[3];
+  }
+  AuditInput input{config, tensors, StoredNames(tensors)};
+  return audit_class(input, Release::diffusers, class_name);
 }
 
-}  // namespace
+Audit audit_nearest(const nlohmann::json& config, std::span<const StoredTensor> tensors) {
+  nlohmann::json plain = config;
+  plain.erase("auto_map");
+  // The auto classes go by the model type.
+  const std::vector<std::string> classes = classes_of(text_field(config, "model_type"));
+  if (!contains(classes, json::find_string(config, "/architectures/0").value_or(""))) plain.erase("architectures");
+  Audit best = undecided_audit("", "no built-in class is like it");
+  for (const Version version : {Version::transformers5, Version::transformers4}) {
+    if (fault_count(best) != 0) best = better_of(std::move(best), audit(plain, tensors, version));
+  }
+  return best;
+}
 
 std::size_t Audit::unexpected_count() const {
   return static_cast<std::size_t>(std::count_if(unexpected.begin(), unexpected.end(),
@@ -148,13 +174,22 @@ Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors,
   AuditInput input{config, tensors, StoredNames(tensors)};
   const bool is_5 = version == Version::transformers5;
   Audit result = audit_release(input, is_5 ? Release::v5_27 : Release::v4_57);
-  const auto writer = writer_of(config);
+  const auto writer = writer_of(config, "transformers_version");
   const bool is_older = writer && (is_5 ? writer->first == 5 && writer->second < 27
                                         : writer->first < 4 || (writer->first == 4 && writer->second < 57));
   if (fault_count(result) == 0 || !is_older) return result;
   // Classes change within a version, and a checkpoint is right if it suits the release that wrote it.
   Audit older = audit_release(input, is_5 ? Release::v5_17 : Release::v4_39);
   return fault_count(older) < fault_count(result) ? older : result;
+}
+
+bool names_remote_model(const nlohmann::json& config) {
+  const auto map = config.find("auto_map");
+  if (map == config.end() || !map->is_object()) return false;
+  for (auto entry = map->begin(); entry != map->end(); ++entry) {
+    if (entry.key().starts_with("AutoModel") || entry.key() == "AutoConfig") return true;
+  }
+  return false;
 }
 
 bool is_known_class(std::string_view class_name) {

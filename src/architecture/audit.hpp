@@ -34,6 +34,13 @@ struct Misshapen {
   std::vector<std::string> axis_fields;
 };
 
+// A weight that is stored in a quantizer's form, and the size that it has once unpacked.
+struct Packed {
+  std::size_t stored;
+  std::uint64_t elements;
+  std::uint64_t last_axis;
+};
+
 struct Unexpected {
   std::size_t stored;
   bool skipped_by_loader;  // old buffers, ignore patterns, multi-token-prediction layers
@@ -63,6 +70,7 @@ struct Audit {
   std::vector<Tie> ties;                // every tie the class can make, active or not, stored or not
   std::size_t matched = 0;              // stored tensors that the model takes
   std::vector<std::size_t> unverified;  // of those, the ones whose shape the table could not confirm
+  std::vector<Packed> packed;           // of those, the ones that only their quantizer's scheme can confirm
   bool has_packed_weights = false;      // some weight is stored in a quantized form
   bool relies_on_tied_layers = false;   // some layer has its tensors from another, only while tie_word_embeddings holds
   std::optional<BareBody> bare_body;
@@ -74,6 +82,16 @@ struct Audit {
 // Predicts the missing, unexpected and mismatched keys of from_pretrained, for config["architectures"][0] or, without
 // one, for the class of the model type that fits best. A config that makes no sense gives an undecided audit.
 Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version);
+
+// The same for the model of diffusers that config["_class_name"] names.
+Audit audit_diffusers(const nlohmann::json& config, std::span<const StoredTensor> tensors);
+
+// For a config whose class is no evidence, since it is unknown or may come with its own code: the audit of the built-in
+// class that fits best.
+Audit audit_nearest(const nlohmann::json& config, std::span<const StoredTensor> tensors);
+
+// Whether `auto_map` names a config or a model in the folder's own code.
+bool names_remote_model(const nlohmann::json& config);
 
 // Whether some version of transformers has this model class, even if the table cannot judge it.
 bool is_known_class(std::string_view class_name);

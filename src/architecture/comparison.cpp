@@ -64,7 +64,7 @@ class Comparison : public NeedsVisitor {
     may_have_extra_prefix_ = stored_has_prefix && (!model_has_prefix || is_version_5(release_));
   }
 
-  bool expects_whole(Spellings names) override {
+  bool is_stored(Spellings names) override {
     return locate(names, [&](std::string_view name) { return find_any_form(name); }).has_value();
   }
 
@@ -83,7 +83,7 @@ class Comparison : public NeedsVisitor {
     } else if ((stored = misshapen)) {
       take_misshapen(*stored, *needed.shape);
     } else if ((stored = locate(needed.names, [&](auto name) { return find_packed_form(input_.names, name); }))) {
-      take_packed(*stored);
+      take_packed(*stored, needed.shape);
     }
     if (stored && lacks_prefix_ && !needed.names.back().starts_with(prefix_)) heads_.push_back(*stored);
     if (!needed.is_repeated) {
@@ -154,17 +154,19 @@ class Comparison : public NeedsVisitor {
     return true;
   }
 
-  void take_packed(std::size_t stored) {
+  void take_packed(std::size_t stored, const List* shape) {
     audit_.has_packed_weights = true;
     packed_.push_back(stored);
-    take(stored, false);
+    if (!take(stored, false) || !is_wholly_known(shape) || shape->empty()) return;
+    Packed& packed = audit_.packed.emplace_back(Packed{stored, 1, static_cast<std::uint64_t>(shape->back().integer())});
+    for (const Value& axis : *shape) packed.elements *= static_cast<std::uint64_t>(axis.integer());
   }
 
   void take_misshapen(std::size_t stored, const List& shape) {
     const StoredTensor& tensor = input_.tensors[stored];
     const bool is_packed = (is_quantized_ && !tensor.is_plain_float) || (is_mlx_ && shape.size() > 2) ||
                            has_scales(input_.names, tensor.name);
-    if (is_packed && shape.size() > 1) return take_packed(stored);
+    if (is_packed && shape.size() > 1) return take_packed(stored, &shape);
     const bool can_be_stated = is_wholly_known(&shape) || shape.size() == tensor.shape.size();
     if (!take(stored, can_be_stated) || !can_be_stated) return;
     Misshapen& fault = audit_.misshapen.emplace_back(Misshapen{stored, {}, {}});
@@ -220,6 +222,13 @@ class Comparison : public NeedsVisitor {
       audit_.bare_body = {prefix_, {bare_modules_.begin(), bare_modules_.end()}, heads_};
   }
 
+  // Some modules have a parameter of that name, so it counts only beside a quantized weight.
+  bool is_bare_scale(std::string_view name) const {
+    const auto weight =
+        name.ends_with(".scale") ? input_.names.find(std::string(owner_of(name)) + ".weight") : std::nullopt;
+    return weight && !input_.tensors[*weight].is_plain_float;
+  }
+
   void sort_out_the_rest(const Needs& needs) {
     const NameSet opaque(needs.opaque_modules.begin(), needs.opaque_modules.end());
     NameSet packed_modules;
@@ -232,7 +241,7 @@ class Comparison : public NeedsVisitor {
                (may_have_extra_prefix_ && name.starts_with(prefix_) && test(name.substr(prefix_.size())));
       };
       const auto is_admitted = [&](auto form) { return is_within(form, opaque) || matches_any(needs.accepted, form); };
-      if (((is_quantized_ || audit_.has_packed_weights) && is_quantizer_state(name)) ||
+      if (((is_quantized_ || audit_.has_packed_weights) && (is_quantizer_state(name) || is_bare_scale(name))) ||
           is_within(name, packed_modules)) {
         audit_.has_packed_weights = true;
         take(stored, true);

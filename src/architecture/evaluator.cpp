@@ -57,6 +57,10 @@ Config& Evaluator::load(std::string_view config_class, const nlohmann::json& con
   return instantiate(config_class, heap_.from_json(config, "").dict());
 }
 
+Config& Evaluator::load(const nlohmann::json& object) {
+  return configs_.emplace_back(Config{&schemas_[""], &heap_.from_json(object, "").dict(), {}, {}});
+}
+
 Config& Evaluator::instantiate(std::string_view config_class, const Dict& raw) {
   auto schema = schemas_.find(config_class);
   if (schema == schemas_.end()) {

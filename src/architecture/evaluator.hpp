@@ -37,6 +37,8 @@ class Evaluator {
   Evaluator(Release release, ExpressionParser& parser) : release_(release), parser_(parser) {}
 
   Config& load(std::string_view config_class, const nlohmann::json& config);
+  // A config of no class: its attributes are the members of the object.
+  Config& load(const nlohmann::json& object);
   Value evaluate(const Expression& expression, Config& self);
   bool is_true(const Value& value) { return heap_.is_true(value); }
   Variables& variables() { return variables_; }

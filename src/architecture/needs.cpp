@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "architecture/audit.hpp"
 #include "architecture/evaluator.hpp"
 #include "base/limits.hpp"
 
@@ -26,6 +27,9 @@ struct TensorGroup {
   std::string_view auto_class;
   std::vector<TensorGroup> pieces;
   std::vector<std::string> names;  // the templates as last filled, kept for their capacity
+  // Layers that share one tensor store it under any one of their names.
+  std::vector<std::string> first_names;
+  bool has_stored_copy = false;
 };
 
 [[noreturn]] void reject_size() { throw Oversized("the config " + limits::described_tensors.complaint()); }
@@ -71,8 +75,12 @@ class NeedsLister {
  private:
   Record class_entry(std::string_view class_name) const {
     std::optional<Record> entry = find_record(release_, "class", class_name);
-    const int major = is_version_5(release_) ? 5 : 4;
-    if (!entry) throw Undecidable(fmt::format("transformers {} has no class {}", major, class_name));
+    if (!entry && release_ == Release::diffusers)
+      throw Undecidable(fmt::format("{} is not among the models of diffusers", class_name));
+    if (!entry) {
+      const char* version = !is_known_class(class_name) ? "" : is_version_5(release_) ? " 5" : " 4";
+      throw Undecidable(fmt::format("transformers{} has no class {}", version, class_name));
+    }
     if (entry->at(0)[0] == "unknown") throw Undecidable(fmt::format("the table does not describe {}", class_name));
     return std::move(*entry);
   }
@@ -104,7 +112,11 @@ class NeedsLister {
   void list_model(const Record& entry, std::vector<TensorGroup>& groups, Spellings owners, Config& config) {
     for (const TensorGroup& group : groups) estimated_ += group.kind == "opaque" ? 0 : estimate(group, config);
     if (estimated_ > most_tensors) reject_size();
-    for (TensorGroup& group : groups) expand(group, config, 0, 0, group.kind != "optional");
+    for (TensorGroup& group : groups) {
+      expand(group, config, 0, 0, group.kind != "optional");
+      if (!group.first_names.empty() && !group.has_stored_copy)
+        visitor_.tensor({group.first_names, nullptr, true, true});
+    }
 
     const std::string owner = owners.back().empty() ? "" : owners.back() + '.';
     const std::string_view anywhere = owner.empty() ? "" : "*";
@@ -167,10 +179,14 @@ class NeedsLister {
       needs_.opaque_modules.insert(needs_.opaque_modules.end(), group.names.begin(), group.names.end());
     } else if (group.kind == "delegate") {
       delegate(group, evaluator_.evaluate(*group.shape, config).config());
-    } else if (group.pieces.empty() || visitor_.expects_whole(group.names)) {
+    } else if (group.kind == "shared" && group.pieces.empty()) {
+      if (is_required && group.first_names.empty()) group.first_names = group.names;
+      group.has_stored_copy |= visitor_.is_stored(group.names);
+      visitor_.tensor({group.names, shape_of(group, config), false, true});
+    } else if (group.pieces.empty() || visitor_.is_stored(group.names)) {
       visitor_.tensor({group.names, shape_of(group, config), is_required, level > 0});
     } else {
-      for (TensorGroup& piece : group.pieces) expand(piece, config, 0, level, is_required);
+      for (TensorGroup& piece : group.pieces) expand(piece, config, 0, level, is_required && group.kind != "shared");
     }
   }
 

@@ -45,8 +45,7 @@ class NeedsVisitor {
   virtual ~NeedsVisitor() = default;
   virtual void begin(std::string_view base_prefix, bool model_has_prefix) = 0;
   virtual void tensor(const NeededTensor& needed) = 0;
-  // For a tensor that is usually saved in pieces: whether to expect it whole instead.
-  virtual bool expects_whole(Spellings names) = 0;
+  virtual bool is_stored(Spellings names) = 0;
 };
 
 // Evaluates a class's entry on a config. Throws Undecidable.

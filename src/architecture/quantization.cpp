@@ -11,29 +11,6 @@
 namespace ckpt_doctor::architecture {
 namespace {
 
-// From rules/data/quantizers.json. An ending follows a module's name, or the name of a tensor of fused experts.
-struct Quantizers {
-  Strings packed_endings;
-  Strings scale_endings;
-  Strings state_endings;
-  Strings config_objects;
-  Strings packing_methods;
-};
-
-const Quantizers& quantizers() {
-  static const Quantizers known = [] {
-    const Json table = json::table("quantizers.json");
-    Quantizers read{{},
-                    json::find_strings(table, "/scale_endings"),
-                    json::find_strings(table, "/state_endings"),
-                    json::find_strings(table, "/config_objects"),
-                    json::find_strings(table, "/packing_methods")};
-    for (const auto& item : table.at("packed_endings").items()) read.packed_endings.push_back(item.key());
-    return read;
-  }();
-  return known;
-}
-
 std::optional<std::size_t> find_with_ending(const StoredNames& stored, std::string_view weight,
                                             const Strings& endings) {
   std::string name(weight.ends_with(".weight") ? owner_of(weight) : weight);
@@ -51,6 +28,29 @@ bool has_object(const Json& config, std::string_view pointer) {
 }
 
 }  // namespace
+
+const Quantizers& quantizers() {
+  static const Quantizers known = [] {
+    const Json table = json::table("quantizers.json");
+    const auto list = [&](const std::string& key) { return json::find_strings(table, "/" + key); };
+    Quantizers read{{},
+                    list("scale_endings"),
+                    list("state_endings"),
+                    list("config_objects"),
+                    list("packing_methods"),
+                    list("settings"),
+                    list("not_of_weights"),
+                    table.at("left_unquantized")};
+    for (const auto& item : table.at("packed_endings").items()) read.packed_endings.push_back(item.key());
+    for (const Json& side : table.at("side_files")) {
+      read.side_files.push_back({side.at("file"), side.value("within", ""), side.at("needs"), side.value("method", ""),
+                                 side.value("read_by", ""),
+                                 side.value("renames", std::map<std::string, std::string>())});
+    }
+    return read;
+  }();
+  return known;
+}
 
 bool declares_quantization(const nlohmann::json& config) {
   const Strings& pointers = quantizers().config_objects;

@@ -1,15 +1,42 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string_view>
 
 #include "architecture/stored_names.hpp"
+#include "base/text.hpp"
 #include "model/dtype.hpp"
 
 // How quantizers name what they store in place of a weight.
 namespace ckpt_doctor::architecture {
+
+// A file in which a quantizer keeps its settings, and which transformers does not read.
+struct SideFile {
+  std::string name;
+  std::string pointer;     // to the settings in it
+  std::string needed_key;  // without which it is another tool's
+  std::string method;      // unless it states one
+  std::string read_by;     // the loaders for which such a model is made; empty if its own is no longer kept up
+  std::map<std::string, std::string> renames;
+};
+
+// From rules/data/quantizers.json. An ending follows a module's name, or the name of a tensor of fused experts.
+struct Quantizers {
+  Strings packed_endings;
+  Strings scale_endings;
+  Strings state_endings;
+  Strings config_objects;
+  Strings packing_methods;
+  Strings settings;                                     // the keys that schemes read
+  Strings not_of_weights;                               // objects that have such keys for something else
+  std::map<std::string, std::string> left_unquantized;  // by method, the key that lists such modules
+  std::vector<SideFile> side_files;
+};
+
+const Quantizers& quantizers();
 
 bool declares_quantization(const nlohmann::json& config);
 

@@ -24,7 +24,7 @@ std::size_t next_record(std::string_view file, std::size_t position) {
 }
 
 std::string_view file_of(Release release) {
-  constexpr std::array names{"transformers4.39", "transformers4", "transformers5.17", "transformers5"};
+  constexpr std::array names{"transformers4.39", "transformers4", "transformers5.17", "transformers5", "diffusers"};
   return embedded::table(fmt::format("architectures/{}.txt", names.at(static_cast<std::size_t>(release))));
 }
 

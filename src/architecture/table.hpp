@@ -29,9 +29,10 @@ class BrokenTable : public Undecidable {
   using Undecidable::Undecidable;
 };
 
-enum class Release { v4_39, v4_57, v5_17, v5_27 };
+// Of transformers, and the one of diffusers.
+enum class Release { v4_39, v4_57, v5_17, v5_27, diffusers };
 
-inline bool is_version_5(Release release) { return release >= Release::v5_17; }
+inline bool is_version_5(Release release) { return release == Release::v5_17 || release == Release::v5_27; }
 
 class Row {
  public:
@@ -50,7 +51,7 @@ using Record = std::vector<Row>;
 // Bisects a file whose records are sorted by their headers, so that nothing else in it is read.
 std::optional<Record> find_record(std::string_view file, std::string_view header);
 
-// `kind` is "class", "config" or "type".
+// `kind` is "class", "config" or "type", and for diffusers also "pipeline", "scheduler" or "library".
 std::optional<Record> find_record(Release release, std::string_view kind, std::string_view name);
 
 // The record behind a reference such as "#0123456789".

@@ -33,6 +33,9 @@ inline constexpr Limit tokenizer_settings{200'000, "values in a tokenizer's sett
 inline constexpr Limit template_size{mebibyte, "bytes in a chat template"};
 inline constexpr Limit template_depth{100, "levels of nesting in a chat template"};
 inline constexpr Limit front_matter_size{mebibyte, "bytes of front matter"};
+inline constexpr Limit quantization_variants{64, "different settings in a quantization config"};
+inline constexpr Limit packed_forms{1000, "different dtypes and shapes of quantized modules"};
+inline constexpr Limit exclusion_matches{200'000, "pairs of a float module and an entry that might list it"};
 inline constexpr Limit metadata_entries{100'000, "metadata entries"};
 inline constexpr Limit tensor_count{600'000, "tensors in one file or index"};
 inline constexpr Limit described_tensors{2'000'000, "tensors in the model that it describes"};

@@ -28,13 +28,7 @@ bool is_loaded_without_head(const Checkpoint& checkpoint) {
          json::find_string(*modules->value, "/1/type").value_or("").ends_with(".Pooling");
 }
 
-Audit run_audit(const Context& context, const Json& config, const WeightSet& set, const Strings* names,
-                Version version) {
-  if (set.library != Library::transformers || !context.checkpoint.describes(Library::transformers)) {
-    Audit none;
-    none.undecided = "no config.json names a transformers model";
-    return none;
-  }
+std::vector<architecture::StoredTensor> stored_as(const Context& context, const WeightSet& set, const Strings* names) {
   const std::vector<const Tensor*>& all = context.tensors(set).all();
   std::vector<architecture::StoredTensor> stored;
   stored.reserve(all.size());
@@ -42,6 +36,26 @@ Audit run_audit(const Context& context, const Json& config, const WeightSet& set
     const std::string& name = names != nullptr ? (*names)[i] : all[i]->name;
     if (names == nullptr || !name.empty()) stored.push_back({name, all[i]->shape, is_plain_float(all[i]->dtype)});
   }
+  return stored;
+}
+
+Audit undecided(std::string reason) { return {.undecided = std::move(reason)}; }
+
+// A pipeline may take a component's class from the code beside it, under the name of one of diffusers' own.
+Audit audit_component(const Context& context, const Json& config, std::span<const architecture::StoredTensor> stored) {
+  Audit audit = architecture::audit_diffusers(config, stored);
+  const bool fits = audit.missing.empty() && audit.misshapen.empty() && audit.unexpected_count() == 0;
+  if (!context.checkpoint.has(Part::code) || (fits && is_decided(audit))) return audit;
+  return undecided(audit.class_name + " may be defined by the folder's own code");
+}
+
+Audit run_audit(const Context& context, const Json& config, const WeightSet& set, const Strings* names,
+                Version version) {
+  if (set.library == Library::diffusers && context.checkpoint.describes(Library::diffusers))
+    return audit_component(context, config, stored_as(context, set, names));
+  if (set.library != Library::transformers || !context.checkpoint.describes(Library::transformers))
+    return undecided("no config.json names a model of transformers or diffusers");
+  const std::vector<architecture::StoredTensor> stored = stored_as(context, set, names);
   const auto real_class = class_behind_wrapper(config);
   if (!real_class) {
     Audit audit = architecture::audit(config, stored, version);
@@ -70,8 +84,15 @@ std::optional<std::string> class_behind_wrapper(const Json& config) {
 }
 
 Version writer_version(const Context& context) {
-  const std::string version = json::find_string(context.checkpoint.config(), "/transformers_version").value_or("");
-  return parse_number(first_segment(version)).value_or(0) >= 5 ? Version::transformers5 : Version::transformers4;
+  const Json& config = context.checkpoint.config();
+  const std::string version = json::find_string(config, "/transformers_version").value_or("");
+  if (parse_number(first_segment(version)).value_or(0) >= 5) return Version::transformers5;
+  // A model that came out before its class was released states whichever version its makers had patched.
+  const std::string name = json::find_string(config, "/architectures/0").value_or("");
+  const bool needs_5 = !architecture::is_known_class(name, Version::transformers4) &&
+                       architecture::is_known_class(name, Version::transformers5) &&
+                       !architecture::names_remote_model(config);
+  return needs_5 ? Version::transformers5 : Version::transformers4;
 }
 
 Version other_version(const Context& context) {
@@ -95,12 +116,24 @@ const Audit& audit_of(const Context& context, const WeightSet& set, std::optiona
   if (!audits.contains(set.id)) {
     static_cast<void>(context.tensors(set));  // built here, so that the threads only read it
     std::array<Audit, 2> both;
-    parallel_for(both.size(), [&](std::size_t i) {
+    const bool has_versions = set.library == Library::transformers;
+    parallel_for(has_versions ? 2 : 1, [&](std::size_t i) {
       both.at(i) = run_audit(context, context.checkpoint.config(), set, nullptr, static_cast<Version>(i));
     });
+    if (!has_versions) both[1] = both[0];
     audits[set.id] = std::move(both);
   }
   return audits.at(set.id).at(static_cast<std::size_t>(version ? *version : writer_version(context)));
+}
+
+const Audit& nearest_audit(const Context& context, const WeightSet& set) {
+  const Audit& own = audit_of(context, set);
+  const bool is_foreign = !set.files.empty() && set.files[0].declares_other_framework();
+  if (is_decided(own) || is_foreign || set.library != Library::transformers) return own;
+  auto& audits = context.cache().nearest_audits;
+  if (!audits.contains(set.id))
+    audits[set.id] = architecture::audit_nearest(context.checkpoint.config(), stored_as(context, set, nullptr));
+  return audits.at(set.id);
 }
 
 Audit audit_renamed(const Context& context, const WeightSet& set, const Strings& names,

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "architecture/audit.hpp"
+#include "architecture/packed_weights.hpp"
 #include "loaders/tokenizer.hpp"
 #include "model/names.hpp"
 #include "values/survey.hpp"
@@ -14,6 +15,8 @@ namespace ckpt_doctor {
 struct Cache {
   std::map<int, TensorLookup> lookups;
   std::map<int, std::array<architecture::Audit, 2>> audits;  // by version
+  std::map<int, architecture::Audit> nearest_audits;
+  std::map<int, architecture::PackedWeights> packed_weights;
   std::map<std::pair<int, int>, bool> agreements;
   std::map<architecture::Release, Tokenizer> tokenizers;
   std::optional<std::map<const WeightFile*, FileSurvey>> surveys;

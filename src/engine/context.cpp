@@ -30,6 +30,8 @@ const TensorLookup& Context::tensors(const WeightSet& set) const {
 void Context::forget(const Edit& edit) {
   cache_->surveys.reset();
   cache_->tokenizers.clear();
+  cache_->nearest_audits.clear();
+  cache_->packed_weights.clear();
   const auto set = set_named_by(edit);
   // The other edits change configs and headers, and leave every tensor where it is.
   if (!set) return cache_->audits.clear();

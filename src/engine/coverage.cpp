@@ -51,7 +51,9 @@ Coverage coverage_of(const Checkpoint& checkpoint, const std::vector<Rule>& rule
     const auto gap = std::find_if(gaps.begin(), gaps.end(), [&](const Unchecked& one) { return one.what == aspect; });
     if (gap != gaps.end()) {
       coverage.unchecked.push_back(*gap);
-    } else if (std::none_of(rules.begin(), rules.end(), [&](const Rule& rule) { return aspect_of(rule) == aspect; })) {
+    } else if (std::none_of(rules.begin(), rules.end(), [&](const Rule& rule) {
+                 return aspect_of(rule) == aspect || rule.second_aspect == aspect;
+               })) {
       coverage.unchecked.push_back({aspect, "no rule covers that"});
     } else {
       coverage.checked.push_back(aspect);

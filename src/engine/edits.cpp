@@ -108,6 +108,8 @@ class Editor {
     if (set.index) reindex(set);
   }
 
+  void operator()(const edit::TakeAlong& change) { checkpoint_.pending.taken_along = change.files; }
+
   void operator()(const edit::CreateFile& change) {
     if (contains(checkpoint_.entries, change.file))
       fail("{}: the repair would create {}, which exists", checkpoint_.path(), change.file);

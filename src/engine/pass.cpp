@@ -25,10 +25,10 @@ void add_to_pass(const Context& context, Stage stage, Finding finding, Pass& pas
   }
 }
 
-std::optional<DataFault> run_rule(const Context& context, const Rule& rule, Pass& pass) {
+std::optional<DataFault> run_rule(const Context& context, const Rule& rule, const Check& check, Pass& pass) {
   Findings findings(rule.name, context.settings);
   try {
-    rule.check(context, findings);
+    check(context, findings);
   } catch (const DataFault& fault) {
     return fault;
   } catch (const ReadError& error) {
@@ -40,27 +40,38 @@ std::optional<DataFault> run_rule(const Context& context, const Rule& rule, Pass
 }
 
 // Why a stage's rules cannot run; empty when they can.
-std::string obstacle_to(Stage stage, const Context& context, const Pass& pass) {
+std::string obstacle_to(Stage stage, const Pass& pass) {
   const auto hides_others = [](const StagedFinding& one) { return one.finding.hides_others; };
   if (std::any_of(pass.findings.begin(), pass.findings.end(), hides_others) ||
       (stage == Stage::model && pass.is_blocked()))
     return "skipped while weights are lost, unreadable or ambiguous";
-  return stage == Stage::values && !context.settings.deep ? "only --deep reads them all" : "";
+  return "";
+}
+
+void add_gap(const Rule& rule, const std::string& why, Pass& pass) {
+  pass.gaps.push_back({aspect_of(rule), why});
+  if (rule.second_aspect) pass.gaps.push_back({*rule.second_aspect, why});
 }
 
 void run_stage(const Context& context, const std::vector<Rule>& rules, Stage stage, Pass& pass) {
-  std::string obstacle = obstacle_to(stage, context, pass);
+  std::string obstacle = obstacle_to(stage, pass);
+  const bool is_quick = stage == Stage::values && !context.settings.deep;
   for (const Rule& rule : rules) {
     if (rule.stage != stage) continue;
     const bool is_wanted = context.settings.reports(rule.name);
-    if (!obstacle.empty() || !is_wanted)
-      pass.gaps.push_back({aspect_of(rule), obstacle.empty() ? "some rules are turned off" : obstacle});
+    if (!obstacle.empty() || is_quick || !is_wanted)
+      add_gap(rule,
+              !obstacle.empty() ? obstacle
+              : is_quick        ? "only --deep reads them all"
+                                : "some rules are turned off",
+              pass);
+    const Check& check = is_quick ? rule.quick_check : rule.check;
     // A rule that is turned off still guards the repair, if it is about lost or ambiguous weights.
-    if (!obstacle.empty() || (!is_wanted && stage > Stage::layout)) continue;
-    const auto fault = run_rule(context, rule, pass);
+    if (!obstacle.empty() || !check || (!is_wanted && stage > Stage::layout)) continue;
+    const auto fault = run_rule(context, rule, check, pass);
     if (!fault) continue;
     Finding finding = finding_of(*fault, context.checkpoint.folder, rules);
-    pass.gaps.push_back({aspect_of(rule), finding.file + " could not be read"});
+    add_gap(rule, finding.file + " could not be read", pass);
     if (stage == Stage::values) obstacle = pass.gaps.back().why;  // each rule would read up to the same fault
     std::erase_if(pass.findings, [&](const StagedFinding& old) {
       return old.finding.rule == finding.rule && old.finding.file == finding.file;

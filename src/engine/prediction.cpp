@@ -38,7 +38,8 @@ void Prediction::require_match(Checkpoint written) const {
   const Context context(written, settings_);
   for (const StagedFinding& found : run_pass(context, *rules_, Allowed::none).findings) {
     const Finding& error = found.finding;
-    if (error.severity != Severity::error) continue;
+    // The writer verifies the values, and a sample of the new files may reach tensors that were strided before.
+    if (error.severity != Severity::error || found.stage == Stage::values) continue;
     const auto known = errors_.find(error.rule);
     const auto is_known = [&](const std::string& tensor) { return known->second.contains(tensor); };
     if (known == errors_.end() || !std::all_of(error.tensors.begin(), error.tensors.end(), is_known))

@@ -28,6 +28,15 @@ Finding& Findings::add_formatted(Severity severity, const std::string& file, std
 
 Check on_model(SetCheck check) { return on_weights_of(Library::transformers, check); }
 
+Check both(Check first, Check second) {
+  return [first = std::move(first), second = std::move(second)](const Context& context, Findings& findings) {
+    first(context, findings);
+    second(context, findings);
+  };
+}
+
+Check on_models(SetCheck check) { return both(on_model(check), on_weights_of(Library::diffusers, check)); }
+
 Check on_adapter(SetCheck check) { return on_weights_of(Library::peft, check); }
 
 Check on_primary_sets(SetCheck check) {

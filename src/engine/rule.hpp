@@ -48,7 +48,7 @@ enum class Stage {
   tensors,  // are its names and storage fit for loading?
   model,    // is it what the config describes? Skipped while weights are lost or ambiguous.
   text,     // do the tokenizer and the other files beside the weights work? Never blocks a repair.
-  values    // under --deep
+  values    // what do the tensors hold? Without --deep, only a sample is read.
 };
 
 struct FileSurvey;
@@ -60,9 +60,11 @@ using SetCheck = void (*)(const Context&, const WeightSet&, Findings&);
 using ValueCheck = void (*)(const Context&, const WeightSet&, const WeightFile&, const FileSurvey&, Findings&);
 
 Check on_model(SetCheck check);         // the weights that transformers loads
+Check on_models(SetCheck check);        // those, and the ones that diffusers loads
 Check on_adapter(SetCheck check);       // those that PEFT loads
 Check on_primary_sets(SetCheck check);  // those of any library, or of a file that was named
 Check on_values(ValueCheck check);      // each weight file, with what its values hold
+Check both(Check first, Check second);
 
 // A fault that shows only when values are read, and that the reader throws.
 struct ThrownFault {
@@ -84,6 +86,8 @@ struct Rule {
   bool (*recognises)(std::string_view log) = nullptr;  // for what `messages` cannot express
   bool shows_during_save = false;                      // a save or a copy that is still running looks the same
   std::optional<ThrownFault> reports;
+  std::optional<Aspect> second_aspect;  // that it helps to check as well
+  Check quick_check;                    // of a rule on values: what runs in its place without --deep
 };
 
 Aspect aspect_of(const Rule& rule);

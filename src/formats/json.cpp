@@ -38,6 +38,7 @@ JsonFile parsed(std::string text) {
 Json table(std::string_view name) { return Json::parse(embedded::table(name)); }
 
 const Json* find(const Json& root, std::string_view pointer) {
+  if (pointer.empty()) return &root;
   const Json* value = &root;
   for (const std::string_view key : split(pointer.substr(1), '/')) {
     const auto place = parse_number(key);

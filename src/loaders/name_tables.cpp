@@ -42,6 +42,11 @@ const NameTables& name_tables() {
     read.embeddings = json::find_strings(table, "/embeddings");
     read.may_hold_infinity = {json::find_strings(table, "/may_hold_infinity")};
     read.may_be_zero = {json::find_strings(table, "/may_be_zero")};
+    read.layer_count_fields = {json::find_strings(table, "/layer_count_fields")};
+    read.further_layer_fields = {json::find_strings(table, "/further_layer_fields")};
+    read.layer_reuse_fields = {json::find_strings(table, "/layer_reuse_fields")};
+    read.language_model_configs = {json::find_strings(table, "/language_model_configs")};
+    read.lora_components = json::find_strings(table, "/lora_components");
     read.sine_tables = {json::find_strings(table, "/sine_tables")};
     read.pretraining_parts = {json::find_strings(table, "/pretraining_parts")};
     read.used_only_in_training = {json::find_strings(table, "/used_only_in_training")};

@@ -30,10 +30,15 @@ struct NameTables {
   Globs sine_tables;
   Globs used_only_in_training;
   Globs pretraining_parts;  // that published checkpoints keep, though the class in their config has no use for them
-  Strings scale_output_when_tied;                    // model types in which tie_word_embeddings also scales the logits
-  Globs further_models;                              // accelerate's files for each model after the first
-  Globs turn_ends;                                   // tokens that end a turn of a chat, in lower case
-  Strings llama_cpp_stops;                           // tokens on which llama.cpp stops because of their spelling
+  Strings scale_output_when_tied;  // model types in which tie_word_embeddings also scales the logits
+  Globs further_models;            // accelerate's files for each model after the first
+  Globs turn_ends;                 // tokens that end a turn of a chat, in lower case
+  Strings llama_cpp_stops;         // tokens on which llama.cpp stops because of their spelling
+  Globs layer_count_fields;
+  Globs further_layer_fields;  // that count layers for multi-token prediction
+  Globs layer_reuse_fields;
+  Globs language_model_configs;                      // nested ones
+  Strings lora_components;                           // with which the names in a diffusion model's LoRA file begin
   Strings layer_kinds;                               // as `layer_types` names them, one to a layer
   std::map<std::string, std::string> adapter_types;  // by peft_type, how the names of its own attributes begin
 

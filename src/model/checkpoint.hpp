@@ -23,10 +23,24 @@ struct BackupSummary {
   std::uint64_t size = 0;
 };
 
+// What the end of trainer_state.json shows.
+struct TrainerLog {
+  bool is_cut = false;
+  std::string divergence;  // "a loss of NaN", if the last logged step shows one
+  std::optional<std::uint64_t> step;
+};
+
 struct TrainingState {
   Strings names;            // of files and folders
   Strings optimizer_names;  // those of them that a resumed run matches with the weights
   std::string latest_tag;   // DeepSpeed's
+  std::optional<TrainerLog> log;
+};
+
+// A subfolder that a pipeline names.
+struct ComponentFolder {
+  Strings entries;
+  std::optional<Lazy<JsonFile>> config;  // of a model or a scheduler
 };
 
 // What edits have done beyond changing the sets and JSON files that remain.
@@ -35,6 +49,7 @@ struct PendingChanges {
   Strings only_copies;                      // those of them whose values the model does not hold
   std::vector<WeightFile> removed_tensors;  // by the file that held them
   std::map<std::string, std::string> created;
+  Strings taken_along;  // files beside a lone one that go into the output folder with it
 };
 
 // A folder as the scan found it. Edits change a copy in memory.
@@ -42,6 +57,7 @@ struct Checkpoint {
   std::string folder;
   std::string lone_file;                         // set when only this file of the folder was asked for
   Library lone_library = Library::transformers;  // whose file name that file's repair gets under --output
+  std::optional<Lazy<JsonFile>> config_beside;   // that library's, which need not describe that file
 
   // The folder.
   Strings entries;
@@ -61,6 +77,7 @@ struct Checkpoint {
   std::vector<WeightFile> other_pickles;  // training state and the like: judged for safety, never changed
   Strings components;                     // the subfolders that a pipeline names
   Strings absent_components;
+  std::map<std::string, ComponentFolder> component_folders;  // of those that are there and can be listed
   bool is_component = false;  // of a pipeline in the folder above, which holds its tokenizer and processor
 
   PendingChanges pending;

@@ -81,6 +81,11 @@ struct CreateFile {
   std::string text;
 };
 
+// Has files that lie beside a lone weight file copied to the output folder with it.
+struct TakeAlong {
+  Strings files;
+};
+
 // Sets the member at a JSON pointer to the JSON text `value`, or removes it when there is none. An absent file is
 // created.
 struct SetJson {
@@ -95,7 +100,7 @@ namespace ckpt_doctor {
 
 using Edit = std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop,
                           edit::Put, edit::CreateFile, edit::RebuildIndex, edit::Consolidate, edit::Adopt,
-                          edit::DeclarePytorch, edit::SetJson>;
+                          edit::DeclarePytorch, edit::TakeAlong, edit::SetJson>;
 
 // The set that an edit changes; nothing for an edit that names a file.
 inline std::optional<int> set_named_by(const Edit& edit) {

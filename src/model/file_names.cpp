@@ -34,8 +34,8 @@ FileTable read_file_table() {
     for (LibraryInfo& library : table.libraries)
       library.stems.push_back(all.at("libraries").at(library.id).at("stems").value(id, ""));
   }
-  constexpr std::array parts{"config",     "pipeline",  "tokenizer", "chat_template",
-                             "generation", "processor", "code",      "card"};
+  constexpr std::array parts{"config",     "quantization", "pipeline", "tokenizer", "chat_template",
+                             "generation", "processor",    "code",     "card"};
   constexpr std::array readings{"parsed", "streamed", "raw"};
   for (std::size_t part = 0; part < parts.size(); ++part) {
     for (std::size_t reading = 0; reading < readings.size(); ++reading) {

@@ -21,7 +21,7 @@ inline constexpr std::array all_libraries{Library::transformers, Library::peft, 
 enum class Format { safetensors, pickle };
 
 // What a file beside the weights is for.
-enum class Part { config, pipeline, tokenizer, chat_template, generation, processor, code, card };
+enum class Part { config, quantization, pipeline, tokenizer, chat_template, generation, processor, code, card };
 
 struct LibraryInfo {
   std::string id;  // in the tables
@@ -36,6 +36,9 @@ inline const std::string& config_name(Library library = Library::transformers) {
 
 inline constexpr std::string_view pipeline_index_name = "model_index.json";  // of diffusers
 inline constexpr std::string_view module_list_name = "modules.json";         // of sentence-transformers
+
+inline constexpr const char* scheduler_config_name = "scheduler_config.json";
+inline constexpr const char* trainer_state_name = "trainer_state.json";
 
 inline constexpr const char* tokenizer_name = "tokenizer.json";
 inline constexpr const char* tokenizer_config_name = "tokenizer_config.json";

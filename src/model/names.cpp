@@ -59,6 +59,13 @@ std::string_view owner_of(std::string_view name) {
   return name.substr(0, dot == std::string_view::npos ? 0 : dot);
 }
 
+std::string without_numbers(std::string_view name) {
+  std::string pattern;
+  for (const std::string_view segment : split(name, '.')) pattern.append(parse_number(segment) ? "" : segment) += '.';
+  pattern.pop_back();
+  return pattern;
+}
+
 bool ends_with_segments(std::string_view name, std::string_view suffix) {
   return name.ends_with(suffix) && (name.size() == suffix.size() || name[name.size() - suffix.size() - 1] == '.');
 }

@@ -18,6 +18,9 @@ inline std::string_view last_segment(std::string_view name) { return name.substr
 // The name without its last segment; empty if it has only one.
 std::string_view owner_of(std::string_view name);
 
+// The name without its numbered segments, which is the same in every layer.
+std::string without_numbers(std::string_view name);
+
 // Whether `name` is `suffix`, or ends with it at a dot.
 bool ends_with_segments(std::string_view name, std::string_view suffix);
 

@@ -43,6 +43,7 @@ class Planner {
     removed_.insert(checkpoint_.pending.removed.begin(), checkpoint_.pending.removed.end());
     plan_.only_copies = checkpoint_.pending.only_copies;
     plan_.lone_file = checkpoint_.lone_file;
+    plan_.model_files = checkpoint_.pending.taken_along;
     for (WeightSet& set : checkpoint_.sets) {
       if (set.layout != Layout::distributed) add_set(set);
     }

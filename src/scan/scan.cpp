@@ -8,9 +8,11 @@
 #include "formats/identify.hpp"
 #include "formats/json.hpp"
 #include "formats/readers.hpp"
+#include "formats/trainer_state.hpp"
 #include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
 #include "scan/backup_folder.hpp"
+#include "scan/components.hpp"
 #include "scan/distributed.hpp"
 #include "scan/weight_sets.hpp"
 
@@ -77,6 +79,16 @@ void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
   }
 }
 
+void read_trainer_state(const Source& source, Checkpoint& checkpoint) {
+  if (!contains(checkpoint.entries, trainer_state_name)) return;
+  // A file that cannot be read leaves the log unknown, which the rules report as unchecked.
+  defect_while([&] {
+    const FilePtr file = source.open(join_path(checkpoint.folder, trainer_state_name));
+    const std::string tail = file->peek(file->size() - std::min(file->size(), trainer_state_tail), trainer_state_tail);
+    if (!parse_lfs_pointer(tail)) checkpoint.training.log = read_trainer_log(tail);
+  });
+}
+
 void note_training_state(Checkpoint& checkpoint) {
   for (const std::string& name : checkpoint.entries) {
     // An index may give a shard any name, such as model_0.safetensors.
@@ -86,27 +98,6 @@ void note_training_state(Checkpoint& checkpoint) {
     if (!contains(checkpoint.training.names, name)) checkpoint.training.names.push_back(name);
     if (name_tables().optimizer_state.match(name) && !contains(checkpoint.training.optimizer_names, name))
       checkpoint.training.optimizer_names.push_back(name);
-  }
-}
-
-// A diffusers pipeline and a sentence-transformers model both keep their parts in subfolders.
-void note_components(Checkpoint& checkpoint, FolderReader& reader) {
-  for (const auto& item : checkpoint.json(pipeline_index_name).items()) {
-    const bool is_component =
-        item.value().is_array() && item.value().size() == 2 && json::find_string(item.value(), "/1");
-    if (is_component && !item.key().starts_with('_')) checkpoint.components.push_back(item.key());
-  }
-  const JsonFile* modules = checkpoint.json_file(module_list_name);
-  if (modules != nullptr && modules->value && modules->value->is_array()) {
-    for (const Json& module : *modules->value) {
-      const std::string path = json::find_string(module, "/path").value_or("");
-      // Normalize has no files, so its folder does not survive git.
-      if (!path.empty() && !json::find_string(module, "/type").value_or("").ends_with("Normalize"))
-        checkpoint.components.push_back(path);
-    }
-  }
-  for (const std::string& name : checkpoint.components) {
-    if (!stays_inside(name) || reader.try_to_list(name) == Strings()) checkpoint.absent_components.push_back(name);
   }
 }
 
@@ -126,7 +117,7 @@ std::optional<std::string> format_out_of_scope(const WeightFile& file) {
 }
 
 // The configs beside a lone file are no part of its checkpoint, so they get one of their own.
-Library library_described(const Source& source, const Checkpoint& lone) {
+void note_config_beside(const Source& source, Checkpoint& lone) {
   Checkpoint around;
   around.folder = lone.folder;
   FolderReader reader(source, around);
@@ -134,9 +125,11 @@ Library library_described(const Source& source, const Checkpoint& lone) {
     const std::string& name = config_name(library);
     if (contains(lone.entries, name) && !around.has_config(library))
       around.json_files.emplace(name, reader.open_json(name));
-    if (around.describes(library)) return library;
+    if (!around.describes(library)) continue;
+    lone.lone_library = library;
+    lone.config_beside = around.json_files.at(name);
+    return;
   }
-  return Library::transformers;
 }
 
 void read_lone_weights(FolderReader& reader, Checkpoint& checkpoint) {
@@ -149,7 +142,7 @@ void read_lone_weights(FolderReader& reader, Checkpoint& checkpoint) {
   LooseFiles loose;
   loose.weights[checkpoint.lone_file] = std::move(file);
   checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
-  checkpoint.lone_library = library_described(reader.source(), checkpoint);
+  note_config_beside(reader.source(), checkpoint);
 }
 
 // What was parsed from a mapping that the file could not back is not the file's content.
@@ -186,6 +179,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
         !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(source.resolved(folder)));
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
+    read_trainer_state(source, checkpoint);
   } else if (const auto format = name_tables().unread_format(lone_file)) {
     checkpoint.unread_files[lone_file] = *format;
   } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {
@@ -206,8 +200,9 @@ bool is_checkpoint(const Checkpoint& checkpoint) {
   const bool is_broken = config != nullptr && !config->parses() && checkpoint.has(Part::generation);
   return !checkpoint.sets.empty() || !checkpoint.other_pickles.empty() || !checkpoint.unread_files.empty() ||
          checkpoint.expects_weights() || is_broken || checkpoint.json_files.contains(pipeline_index_name) ||
-         checkpoint.backups.has_unfinished_repair || !checkpoint.listing_error.empty() ||
-         !checkpoint.other_defects.empty() || (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
+         !checkpoint.components.empty() || checkpoint.backups.has_unfinished_repair ||
+         !checkpoint.listing_error.empty() || !checkpoint.other_defects.empty() ||
+         (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
 }
 
 bool has_components(const Source& source, const std::string& folder) {
@@ -220,7 +215,8 @@ bool suggests_checkpoint(std::string_view name) {
   return !is_mac_companion(name) &&
          (parse_weight_name(name) || name.ends_with(".safetensors") || names.pickle_files.match(name) ||
           names.is_training_state(name) || names.unread_format(name) || name.starts_with("global_step") ||
-          is_one_of(name, {config_name(), config_name(Library::peft), pipeline_index_name, "model.bin", ".cache"}));
+          is_one_of(name, {config_name(), config_name(Library::peft), pipeline_index_name, module_list_name,
+                           "model.bin", ".cache"}));
 }
 
 }  // namespace ckpt_doctor

@@ -40,11 +40,11 @@ TEST_F(CoverageTest, AKnownModelLacksOnlyItsValuesUntilDeep) {
 
 TEST_F(CoverageTest, AUnetWithTwoTensorsIsNotCalledWhole) {
   put("config.json", R"({"_class_name": "UNet2DConditionModel"})");
-  put("diffusion_pytorch_model.safetensors",
-      safetensors_of({{"conv_in.weight", Dice(0).floats({4, 4})}, {"conv_in.bias", Dice(1).floats({4})}}));
-  EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Pair("architecture", HasSubstr("UNet2DConditionModel"))));
-  EXPECT_THAT(text(),
-              AllOf(HasSubstr("Not checked: tensor shapes (there is no table for UNet2D"), Not(HasSubstr("healthy"))));
+  put("diffusion_pytorch_model.safetensors", safetensors_of({{"conv_in.bias", Dice(1).floats({320})}}));
+  EXPECT_EQ(outline(), "damaged error[missing-tensor]");
+  put("config.json", R"({"_class_name": "ToyUNet"})");
+  EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Pair("architecture", HasSubstr("ToyUNet"))));
+  EXPECT_THAT(text(), AllOf(HasSubstr("Not checked: tensor shapes (ToyUNet is not among"), Not(HasSubstr("healthy"))));
 }
 
 TEST_F(CoverageTest, RemoteCodeIsNamedEvenIfTheTensorsFitAKnownClass) {
@@ -92,9 +92,8 @@ TEST_F(CoverageTest, AVariantIsNotComparedThoughItsNeighbourIs) {
 }
 
 TEST_F(CoverageTest, EachPartOfAFolderIsListed) {
-  for (const auto& [fixture, aspect] : {std::pair("adapter", "base"), std::pair("quantized-gptq", "quantization"),
-                                        std::pair("trainer-checkpoint", "training-state"),
-                                        std::pair("sharded", "generation"), std::pair("pipeline", "architecture")}) {
+  for (const auto& [fixture, aspect] :
+       {std::pair("adapter", "base"), std::pair("sharded", "generation"), std::pair("pipeline", "files")}) {
     model = workspace.copy(join_path("healthy", fixture), fixture);
     EXPECT_THAT(unchecked(), Contains(Key(aspect))) << fixture;
   }

@@ -34,7 +34,8 @@ TEST_F(Advice, DamageThatIsMinutesOldMayBeASaveInProgress) {
 }
 
 TEST_F(Advice, APipelinesOwnFaultDoesNotHideAComponents) {
-  put("model_index.json", "\xEF\xBB\xBF{\"unet\": [\"diffusers\", \"UNet2DModel\"]}");
+  put("unet/config.json", R"({"_class_name": "UNet2DModel"})");
+  put("model_index.json", "\xEF\xBB\xBF{\"_class_name\": \"ToyPipeline\", \"unet\": [\"diffusers\", \"UNet2DModel\"]}");
   put_cut_model("unet/diffusion_pytorch_model.safetensors");
   EXPECT_EQ(outline(), "damaged damaged error[invalid-json] error[truncated-file]");
   EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("damaged, because of unet"), Not(HasSubstr("intact"))));

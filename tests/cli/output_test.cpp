@@ -98,7 +98,7 @@ TEST_F(Output, GetsShardsThatAreNamedLikeTrainingState) {
 
 TEST_F(Output, ALinkedComponentIsCheckedAndRepairedIntoTheCopyOnly) {
   model = workspace.path("pipeline");
-  put("model_index.json", R"({"text_encoder": ["transformers", "LlamaForCausalLM"]})");
+  put("model_index.json", R"({"_class_name": "ToyPipeline", "text_encoder": ["transformers", "LlamaForCausalLM"]})");
   const std::string elsewhere = workspace.copy("pickle/sharded", "elsewhere");
   std::filesystem::create_directory_symlink(elsewhere, in_model("text_encoder"));
   std::filesystem::create_directory_symlink(elsewhere, in_model("data"));

@@ -67,7 +67,7 @@ TEST_F(Dcp, RandomModelsComeBackFromRandomGrids) {
     }
     model = workspace.path(std::to_string(seed));
     save.write(model);
-    expect_repair();
+    expect_repair({"--ignore", "non-finite-values"});  // which random bytes are now and then
     EXPECT_EQ(load_saved(model), wanted);
   }
 }

@@ -98,6 +98,11 @@ Strings text_seeds() {
                        "text/stale-*/special_tokens_map.json", "text/template-*.jinja", "text/*.py", "text/*.md"});
 }
 
+Strings family_seeds() {
+  return headed_seeds({"quantized/*config.json", "families/*config.json", "families/*/model_index.json",
+                       "families/*/modules.json", "training/*/trainer_state.json", "model/unknown-*/config.json"});
+}
+
 Strings journal_seeds() { return {sample_journal(), format_owner({"node", 1, 2})}; }
 
 constexpr auto all_targets = std::to_array<Target>({
@@ -110,6 +115,7 @@ constexpr auto all_targets = std::to_array<Target>({
     {"vocabulary", run_vocabulary, vocabulary_seeds, mutate_members},
     {"card", run_card, card_seeds},
     {"text", run_repair, text_seeds, mutate_below_heading, Fuzzed::below_heading},
+    {"families", run_repair, family_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"distributed", run_distributed, distributed_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"journal", run_journal, journal_seeds, mutate_members},
     {"repair", run_repair, repair_seeds, mutate_below_heading, Fuzzed::below_heading},

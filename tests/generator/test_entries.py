@@ -1,5 +1,6 @@
 """The generator of the table of architectures, with the installed transformers."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -19,6 +20,10 @@ CLASSES = "^(Llama|Mixtral)ForCausalLM$|^(T5|Whisper|Llava)ForConditionalGenerat
 TABLE = architectures.TABLE / architectures.FILES[".".join(transformers.__version__.split(".")[:2])]
 
 
+def llama_entry():
+    return entry.make_entry("LlamaForCausalLM", functools.partial(entry.fill_entry, "llama"))
+
+
 def all_rows(made):
     return [text for rows in [made.rows, *made.shared.values()] for text in rows]
 
@@ -27,7 +32,7 @@ class Entries(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         reference.skip_needless_work()
-        cls.llama = entry.make_entry("LlamaForCausalLM", "llama")
+        cls.llama = llama_entry()
 
     def test_the_table_is_reproduced_whatever_the_hash_seed_and_the_jobs(self):
         for number in ("1", "2"):
@@ -35,6 +40,13 @@ class Entries(unittest.TestCase):
             done = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": number}, capture_output=True, text=True)
             self.assertEqual(done.returncode, 0, done.stderr)
             self.assertIn("6 of 6 classes known", done.stdout)
+
+    def test_the_table_of_diffusers_is_reproduced(self):
+        script = Path(architectures.__file__).with_name("diffusers_table.py")
+        command = [sys.executable, script, "--only", "^(AutoencoderKL|AutoencoderKLKVAE|FluxTransformer2DModel)$"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("3 of 3 classes known, 3 without a correction", done.stdout)
 
     def test_a_changed_entry_is_noticed(self):
         self.assertEqual(table.outdated_classes(TABLE, [self.llama]), [])
@@ -57,10 +69,10 @@ class Entries(unittest.TestCase):
             return sample
 
         with mock.patch.object(reference, "build", build_with_surprises):
-            rows = all_rows(entry.make_entry("LlamaForCausalLM", "llama"))
+            rows = all_rows(llama_entry())
         self.assertIn("accept\tmodel.surprise", rows)
         self.assertIn("tensor\tweight\t?", set(rows) - set(all_rows(self.llama)))
 
     def test_a_class_that_cannot_be_built_is_unknown(self):
         with mock.patch.object(reference, "build", side_effect=MemoryError):
-            self.assertEqual(entry.make_entry("LlamaForCausalLM", "llama").rows, ["unknown\tMemoryError"])
+            self.assertEqual(llama_entry().rows, ["unknown\tMemoryError"])

@@ -103,7 +103,7 @@ TEST_F(Evidence, APickleStaysIfATargetWouldRefuseItsDtypeInSafetensors) {
 }
 
 TEST_F(Evidence, APickleBesideADiffusersConfigGetsTheNameThatDiffusersReads) {
-  put("config.json", R"({"_class_name": "UNet2DModel"})");
+  put("config.json", R"({"_class_name": "ToyModel"})");
   put("unet.pt", torch_file_of(llama()));
   EXPECT_EQ(run_tool({in_model("unet.pt"), "--fix", "--output", workspace.path("out")}).status, 0);
   EXPECT_EQ(load_saved(workspace.path("out"), "diffusion_pytorch_model"), llama());

@@ -166,7 +166,7 @@ TEST_F(Lookalikes, PeftAdaptsTheOutputOfAMultiheadAttentionByItself) {
 }
 
 TEST_F(Lookalikes, DiffusersLoadsATensorThatItsIndexOmits) {
-  put("config.json", R"({"_class_name": "UNet2DModel"})");
+  put("config.json", R"({"_class_name": "ToyModel"})");
   const std::string shard = "diffusion_pytorch_model-00001-of-00001.safetensors";
   put(shard, safetensors_of(llama()));
   put("diffusion_pytorch_model.safetensors.index.json", index_of({{shard, {*llama().begin()}}}));

@@ -66,7 +66,7 @@ TEST_F(FileNames, AFileThatIsNotTheModelDoesNotGetItsName) {
 }
 
 TEST_F(FileNames, DiffusersReadsNeitherTransformersNamesNorPickleShards) {
-  put("config.json", R"({"_class_name": "UNet2DModel"})");
+  put("config.json", R"({"_class_name": "ToyModel"})");
   EXPECT_EQ(outline(), "needs-choice error[no-weights]");
   std::filesystem::remove(in_model("model.safetensors"));
   const std::string shard = "diffusion_pytorch_model-00001-of-00001.bin";

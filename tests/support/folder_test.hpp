@@ -36,6 +36,11 @@ inline StateDict prefixed(const std::string& prefix, const StateDict& tensors) {
   return result;
 }
 
+inline StateDict without(std::string_view fragment, StateDict tensors) {
+  std::erase_if(tensors, [&](const auto& tensor) { return has(tensor.first, fragment); });
+  return tensors;
+}
+
 inline StateDict merged(StateDict tensors, const StateDict& more) {
   for (const auto& [name, array] : more) tensors[name] = array;
   return tensors;
@@ -51,12 +56,13 @@ class FolderTest : public ::testing::Test {
     put("config.json", read_whole_file(fixture_path("healthy/sharded/model/config.json")));
   }
 
-  // Sets members of config.json, which must exist.
-  void set_config(const std::string& members) const {
-    nlohmann::json config = nlohmann::json::parse(read_whole_file(in_model("config.json")));
-    config.update(nlohmann::json::parse(members));
-    put("config.json", config.dump());
+  // Sets members of a JSON file, which must exist.
+  void set_members(const std::string& name, const std::string& members, bool merges_objects = false) const {
+    nlohmann::json content = nlohmann::json::parse(read_whole_file(in_model(name)));
+    content.update(nlohmann::json::parse(members), merges_objects);
+    put(name, content.dump());
   }
+  void set_config(const std::string& members) const { set_members("config.json", members); }
   // Two safetensors shards and their index.
   void put_in_shards(const StateDict& tensors, const std::string& stem = "model") const {
     std::map<std::string, StateDict> shards;

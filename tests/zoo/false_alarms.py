@@ -16,7 +16,7 @@ def main() -> int:
     parser.add_argument("binary")
     parser.add_argument("zoos", nargs="+", type=Path)
     arguments = parser.parse_args()
-    folders = sorted(found.parent for zoo in arguments.zoos for found in zoo.rglob("model.safetensors"))
+    folders = sorted(found.parent for zoo in arguments.zoos for found in zoo.rglob("*model.safetensors"))
     counts: Counter[str] = Counter()
     for folder in folders:
         command = [arguments.binary, "check", folder, "--format", "json"]

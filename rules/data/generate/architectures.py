@@ -20,8 +20,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import reference
 import transformers
-from encode import row
-from entry import Entry, make_entry
+from entry import Entry, fill_entry, make_entry
 from table import classes_by_type, outdated_classes, write_table
 
 TABLE = Path(__file__).resolve().parent.parent / "architectures"
@@ -31,10 +30,6 @@ FILES = {
     "5.17": "transformers5.17.txt",
     "5.27": "transformers5.txt",
 }
-# Classes that no auto mapping has, but that pipelines and published checkpoints name.
-_ALSO_TRACED = re.compile(
-    r"(WithProjection|HeadsModel|(Encoder|Text|Vision)Model|ForConditionalGeneration|ForCausalLM)$"
-)
 
 
 def _exported_models() -> set[str]:
@@ -52,7 +47,7 @@ def _entry(cache: Path | None, redo: str | None, job: tuple[str, str | None]) ->
     path = cache and cache / f"{job[0]}.json"
     if path and path.exists() and not (redo and re.search(redo, job[0])):
         return Entry(**json.loads(path.read_text()))
-    entry = make_entry(*job)
+    entry = make_entry(job[0], functools.partial(fill_entry, job[1]))
     if path:
         path.write_text(json.dumps(dataclasses.asdict(entry)))
     return entry
@@ -67,40 +62,45 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    arguments = _arguments()
-    version = ".".join(transformers.__version__.split(".")[:2])
-    if version not in FILES:
-        sys.exit(f"the table describes transformers {', '.join(FILES)}, not {version}")
+def prepare() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     sys.setrecursionlimit(10_000)
     gc.set_threshold(100_000)  # Collections would otherwise keep rescanning the imported models.
     reference.skip_needless_work()
+
+
+def summarize(library: str, entries: list[Entry]) -> None:
+    for entry in entries:
+        if entry.remarks:
+            print(f"{entry.name}: {len(entry.remarks)} remarks:", "; ".join(entry.remarks[:3]))
+    known = [entry for entry in entries if not entry.rows[0].startswith("unknown")]
+    print(
+        f"{library}: {len(known)} of {len(entries)} classes known, "
+        f"{sum(not entry.remarks for entry in known)} without a correction, "
+        f"verified on {sum(entry.samples for entry in known)} configs"
+    )
+
+
+def main() -> None:
+    arguments = _arguments()
+    version = ".".join(transformers.__version__.split(".")[:2])
+    if version not in FILES:
+        sys.exit(f"the table describes transformers {', '.join(FILES)}, not {version}")
+    prepare()
     cache = arguments.cache and arguments.cache / version
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
 
-    exported = _exported_models()
-    types: dict[str, str | None] = dict.fromkeys(filter(_ALSO_TRACED.search, exported))
+    types: dict[str, str | None] = dict.fromkeys(_exported_models())
     types |= {name: model_type for model_type, names in classes_by_type().items() for name in names}
     jobs = sorted(job for job in types.items() if re.search(arguments.only or "", job[0]))
-    entries = []
     with multiprocessing.get_context("fork").Pool(arguments.jobs) as pool:
-        for entry in pool.imap(functools.partial(_entry, cache, arguments.redo), jobs, chunksize=8):
-            entries.append(entry)
-            if entry.remarks:
-                print(f"{entry.name}: {len(entry.remarks)} remarks:", "; ".join(entry.remarks[:3]), flush=True)
-    known = [entry for entry in entries if not entry.rows[0].startswith("unknown")]
-    print(
-        f"transformers {version}: {len(known)} of {len(entries)} classes known, "
-        f"{sum(not entry.remarks for entry in known)} without a correction, "
-        f"verified on {sum(entry.samples for entry in known)} configs"
-    )
+        entries = pool.map(functools.partial(_entry, cache, arguments.redo), jobs, chunksize=8)
+    summarize(f"transformers {version}", entries)
     if not arguments.only:
         TABLE.mkdir(exist_ok=True)
-        untraced = [Entry(name, [row("unknown", "untraced")]) for name in exported - types.keys()]
-        write_table(TABLE / FILES[version], entries + untraced)
+        write_table(TABLE / FILES[version], entries)
     elif outdated := outdated_classes(TABLE / FILES[version], entries):
         sys.exit(f"the table has other entries for {', '.join(outdated)}")
 

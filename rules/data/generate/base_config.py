@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 from typing import Any, cast
 
 import operations
+import transformers
 from expression import ABSENT, UNKNOWN, Expr
 from objects import EXTRA, BaseConfig, Objects, class_member
 from operations import lookup, present
@@ -18,6 +19,8 @@ from values import (
     apply,
     lift,
 )
+
+_NEWER_LAYER_TYPES: dict[str, str] = getattr(transformers.configuration_utils, "_LEGACY_LAYER_TYPE_REMAP", {})
 
 
 def fill_dataclass(tracer: Objects, config: Instance, keywords: Any) -> None:
@@ -52,9 +55,16 @@ def finish_config(tracer: Objects, config: Instance, keywords: Any) -> None:
         # The versions disagree on which wins when both are given.
         agree = apply("==", lookup(keywords, "num_labels", count), count)
         tracer.write(own, "num_labels", apply("if", agree, count, UNKNOWN))
+    if _NEWER_LAYER_TYPES and (kinds := aliases.get("layer_types", "layer_types")) in own:
+        tracer.write(own, kinds, tracer.run_function(cast(FunctionType, _renamed_layer_types), [own[kinds]], {}))
     if "rope_parameters" in own:
         tracer.write(own, "rope_parameters", UNKNOWN)
     tracer.write(own, EXTRA, keywords)
+
+
+def _renamed_layer_types(kinds: list[str] | None) -> list[str] | None:
+    """Traced, and never run."""
+    return [_NEWER_LAYER_TYPES.get(kind, kind) for kind in kinds] if kinds else kinds
 
 
 def _trace_nested(tracer: Objects, given: Any, spec: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +17,7 @@ from expression import SELF, walk
 from globs import globs
 from layout import Line, flatten
 from loading import loading_rows
-from samples import Sampler
+from samples import STARTS, Sampler, overlaid
 from spellings import spell, with_numbers
 from ties import find_ties, flag_ties_layers
 from tracer import Tracer
@@ -40,25 +41,37 @@ class Entry:
     remarks: list[str] = field(default_factory=list)
 
 
-def make_entry(name: str, model_type: str | None) -> Entry:
+def make_entry(name: str, fill: Callable[[Entry], None]) -> Entry:
     """Depends only on the installed libraries: the tracer counts its steps, and the name seeds the samples."""
     entry = Entry(name)
     try:
-        _fill(entry, model_type)
+        fill(entry)
     except Exception as error:
         entry.rows = [row("unknown", type(error).__name__)]
         entry.remarks.insert(0, f"unknown: {error!r}"[:300])
     return entry
 
 
-def _fill(entry: Entry, model_type: str | None) -> None:
+def judge_corrections(entry: Entry, verifier: Verifier, gaps: list[str]) -> None:
+    corrected = {re.sub(r"\d+", "*", text.split()[0]): text for text in verifier.corrections}
+    entry.remarks = list(corrected.values())
+    lines = verifier.lines
+    if len(corrected) > MOST_CORRECTED * len(lines) or not any(line.kind == "tensor" for line in lines):
+        entry.remarks += sorted(set(gaps))
+        raise ValueError("the trace does not explain the model")
+
+
+def fill_entry(model_type: str | None, entry: Entry) -> None:
     cls = getattr(transformers, entry.name)
     config_class = cls.config_class or CONFIG_MAPPING[model_type]
     example = _catalog.instance(config_class, {})
     tracer = Tracer(example, _catalog.classes)
     lines = flatten(tracer.instantiate(cls, [SELF], {}))
     expressions = [expr for line in lines for expr in line.expressions()]
-    sampler = Sampler(config_class, _catalog, expressions, entry.name)
+    start = STARTS.get(entry.name, STARTS.get(config_class.__name__, {}))
+    sampler = Sampler(
+        overlaid(config_class().to_dict(), start), _catalog.schema(example.class_name), expressions, entry.name
+    )
     layers_differ = any(step.value.free and not step.index for line in lines for step in line.scope)
     built = sampler.samples(functools.partial(reference.build, cls, config_class), layers_differ)
     samples = [(_catalog.instance(config_class, sample.raw), sample) for sample in built]
@@ -75,12 +88,8 @@ def _fill(entry: Entry, model_type: str | None) -> None:
         for config, sample in samples[:SAMPLES_CHECKED_ON_DISK]:
             with contextlib.suppress(RuntimeError, ValueError):  # Some conversions need real values.
                 verifier.check(config, reference.saved_shapes(sample), on_disk=True)
-    corrected = {re.sub(r"\d+", "*", text.split()[0]): text for text in verifier.corrections}
-    entry.remarks = list(corrected.values())
     entry.samples = len(samples)
-    if len(corrected) > MOST_CORRECTED * len(lines) or not any(line.kind == "tensor" for line in lines):
-        entry.remarks += sorted(set(tracer.gaps))
-        raise ValueError("the trace does not explain the model")
+    judge_corrections(entry, verifier, tracer.gaps)
 
     encoder = Encoder()
     ignored = {
@@ -104,7 +113,7 @@ def _excuse(lines: list[Line], patterns: list[str]) -> None:
     """Makes optional what the loader does not report as missing, whichever index a pattern names."""
     loosened = [re.sub(r"(?<=\.)\d+(?=\\?\.)", r"\\d+", pattern) for pattern in patterns]
     for line in lines:
-        if line.kind == "tensor" and any(
+        if line.kind in ("tensor", "shared") and any(
             re.search(p, with_numbers(line.name)) for p in (loosened if line.holes else patterns)
         ):
             line.kind = "optional"

@@ -152,6 +152,8 @@ def _shape(args: list[Any]) -> Expr:
 def torch_function(name: str, args: list[Any], keywords: Any) -> Tensor:
     """The result of a function of torch, or of a tensor's method with the tensor as first argument."""
     first = args[0] if args else lookup(keywords, "size")
+    if name.endswith("Tensor") and len(args) == 1 and is_flat(first) and not any(map(is_flat, first)):
+        return Tensor(lift([len(first)]))
     if name in _FILLED:
         return Tensor(_shape(args or [first]))
     if name == "normal":

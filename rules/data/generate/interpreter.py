@@ -34,7 +34,6 @@ from values import (
     segments,
 )
 
-MAX_STEPS = 400_000
 MAX_DEPTH = 40
 MAX_UNROLLED = 300
 # What Python raises when a traced value meets an operation that was written for a real one.
@@ -79,6 +78,8 @@ def _merge_jumps(test: Expr, yes: Jump | None, no: Jump | None) -> Jump | None:
 
 class Interpreter(Machine, ABC):
     """The language. What objects and libraries do is left to a subclass."""
+
+    max_steps = 400_000
 
     def __init__(self) -> None:
         super().__init__()
@@ -264,7 +265,7 @@ class Interpreter(Machine, ABC):
 
     def evaluate(self, expression: ast.expr, frame: Frame) -> Any:
         self._steps += 1
-        if self._steps > MAX_STEPS:
+        if self._steps > self.max_steps:
             raise TooLongError
         try:
             return self.narrow(self._expression(expression, frame))

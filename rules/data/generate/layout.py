@@ -40,7 +40,7 @@ class Step:
 
 @dataclass(eq=False)
 class Line:
-    """`kind` is tensor, optional (may be left out), opaque (anything of or below the name) or delegate."""
+    """`kind` is tensor, optional, shared (one of them is enough), opaque (anything of or below it) or delegate."""
 
     kind: str
     name: str = ""  # As the model has it in memory, with {0}, {1}, ... for the holes.
@@ -82,9 +82,9 @@ def _is_text(name: Expr) -> bool:
     return name.op == "str" or isinstance(name.value, str) or (name.op == "+" and any(map(_is_text, name.args)))
 
 
-def flatten(model: Instance) -> list[Line]:
-    lines = list(itertools.islice(_lines(model, Line(""), ()), MAX_LINES))
-    if len(lines) == MAX_LINES:
+def flatten(model: Instance, max_lines: int = MAX_LINES) -> list[Line]:
+    lines = list(itertools.islice(_lines(model, Line(""), ()), max_lines))
+    if len(lines) == max_lines:
         raise ValueError("too many alternatives")
     return lines
 
@@ -129,7 +129,10 @@ def _either(test: Expr, at: Line, expand: Any, yes: Any, no: Any) -> Iterator[Li
 def _items(items: list[Any], offset: Expr, at: Line, parents: tuple[Instance, ...]) -> Iterator[Line]:
     for item in items:
         if isinstance(item, Repeat):
-            start = make("+", offset, length_before(item, item.index))
+            before = length_before(item, item.index)
+            if item.is_reversed:
+                before = make("-", length([item]), make("+", before, length(item.items)))
+            start = make("+", offset, before)
             yield from _items(item.items, start, at.under(Step(item.count, item.index)), parents)
         elif isinstance(item, When):
             yield from _either(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from expression import ABSENT, UNKNOWN, Expr, known_truth, make, substitute, variable
+from expression import ABSENT, ONE, TRUE, UNKNOWN, Expr, is_present, known_truth, make, substitute, variable
 from values import (
     OPAQUE,
     Choice,
@@ -167,6 +167,8 @@ def _consequences(test: Expr, holds: bool) -> dict[Expr, bool]:
 def _repeated(before: Any, after: Any, index: Expr, count: Expr) -> Any:
     """What a variable holds after a loop, given its value before and after one round."""
     if isinstance(after, Container) and isinstance(before, Container):
+        if after.grew_at_front and not before.items:
+            return Container([Repeat(index, count, after.items, is_reversed=True)])
         items = _repeated(before.items, after.items, index, count)
         return OPAQUE if items is OPAQUE else Container(items)
     if isinstance(after, list) and isinstance(before, list):
@@ -174,4 +176,6 @@ def _repeated(before: Any, after: Any, index: Expr, count: Expr) -> Any:
         return [*before, Repeat(index, count, after[len(before) :])] if extends else OPAQUE
     if after is before:
         return after
+    if before is ABSENT and is_data(after) and is_present(lift(after)) is TRUE:
+        return lower(substitute(lift(after), {index: make("-", count, ONE)}))
     return UNKNOWN if is_data(after) else OPAQUE

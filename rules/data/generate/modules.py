@@ -36,7 +36,7 @@ def buffer(tensor: Any, persistent: Any) -> Any:
     return Tensor(shape, bool(persistent))
 
 
-def weight_norm(machine: Machine, layer: Any, axis: int) -> Any:
+def weight_norm(machine: Machine, layer: Any, axis: int, is_parametrized: bool) -> Any:
     """Replaces a weight by a direction, and a magnitude for each position along one axis."""
     if not isinstance(layer, Instance):
         return OPAQUE
@@ -47,7 +47,11 @@ def weight_norm(machine: Machine, layer: Any, axis: int) -> Any:
         index = variable()
         size = apply("if", apply("==", index, axis), apply("get", shape, axis), 1)
         magnitude = make("map", index, make("len", shape), lift(size))
-    parts = [Named("original0", Tensor(magnitude, True)), Named("original1", Tensor(shape, True))]
     machine.write(layer.attributes, "weight", Tensor(shape))
-    machine.write(layer.attributes, "parametrizations", Container([Named("weight", Container(parts))]))
+    if is_parametrized:
+        parts = [Named("original0", Tensor(magnitude, True)), Named("original1", Tensor(shape, True))]
+        machine.write(layer.attributes, "parametrizations", Container([Named("weight", Container(parts))]))
+    else:
+        machine.write(layer.attributes, "weight_g", Tensor(magnitude, True))
+        machine.write(layer.attributes, "weight_v", Tensor(shape, True))
     return layer

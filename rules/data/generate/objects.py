@@ -23,6 +23,7 @@ from values import (
     Container,
     Delegate,
     Instance,
+    LayerConfig,
     Named,
     Native,
     Tensor,
@@ -48,6 +49,15 @@ def _activations_with_tensors() -> list[str]:
 def class_member(cls: type, name: str, after: type | None = None) -> Any:
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     return next((vars(base)[name] for base in bases if name in vars(base)), ABSENT)
+
+
+def _overrides(view: LayerConfig) -> Any:
+    """Code keys the layers by number, and files by that number padded with zeros."""
+    layers = apply("or", apply("get", view.config, "per_layer_config", None), {})
+    found: Any = {}
+    for key in (*(apply("+", zeros, apply("str", view.layer)) for zeros in ("00", "0", "")), view.layer):
+        found = apply("get", layers, key, found)
+    return found
 
 
 class Objects(Interpreter):
@@ -79,6 +89,8 @@ class Objects(Interpreter):
             return holder.config if isinstance(holder, Delegate) and name == "config" else OPAQUE
         if isinstance(holder, Instance):
             return self._instance_attribute(holder, name)
+        if isinstance(holder, LayerConfig):
+            return lookup(_overrides(holder), name, self._config_attribute(holder.config, name, required=False))
         if isinstance(holder, Tensor):
             if name in ("shape", "data", "dtype", "device"):
                 return {"shape": lower(holder.shape), "data": Tensor(holder.shape)}.get(name, UNKNOWN)
@@ -117,6 +129,8 @@ class Objects(Interpreter):
         cls = self._class_of(config) if config.op == "put" or not name.endswith("size") else None
         if name == "__class__":
             return cls or OPAQUE
+        if name == "per_layer_config":
+            return LayerConfig(config)
         if name == "_attn_implementation":
             return "eager"  # Every implementation has the same tensors.
         if name == "get_text_config":
@@ -186,6 +200,8 @@ class Objects(Interpreter):
             return OPAQUE
         if isinstance(holder, Tensor):
             return Tensor()
+        if isinstance(holder, LayerConfig):
+            return LayerConfig(holder.config, key)
         if holder is CONFIG_MAPPING and isinstance(key, Expr):
             return Native(lambda _, keywords: apply("config", apply("typed", key), keywords))
         if holder is ACT2FN or holder is ACT2CLS:

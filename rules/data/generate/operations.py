@@ -6,7 +6,7 @@ import ast
 import operator
 from typing import Any
 
-from expression import ABSENT, ARITHMETIC, UNKNOWN, Expr, is_present, make
+from expression import ABSENT, ARITHMETIC, UNKNOWN, Expr, is_present, make, variable
 from machine import Machine
 from values import (
     OPAQUE,
@@ -139,7 +139,11 @@ def to_dict(pairs: Any) -> Any:
     entries = [_conditional_pair(pair) for pair in pairs]
     if is_flat(entries) and all(_known(key) for key, _ in entries):
         return dict(entries)
-    return UNKNOWN if is_data(pairs) else Container(_named(list(pairs)))
+    if not is_data(pairs):
+        return Container(_named(list(pairs)))
+    index, filled = variable(), variable()
+    key, value = (apply("get", apply("get", pairs, index), side) for side in (0, 1))
+    return apply("fold", index, filled, apply("len", pairs), {}, apply("put", filled, key, value))
 
 
 def _conditional_pair(pair: Any) -> Any:
@@ -200,7 +204,7 @@ def mutated(machine: Machine, holder: Any, method: str, args: list[Any], keyword
         return with_item(machine, holder, *args)
     if isinstance(holder, Container):
         items = mutated(machine, holder.items, "extend" if method == "update" else method, args, keywords)
-        return Container(items) if isinstance(items, list) else OPAQUE
+        return Container(items, method == "insert" and args[0] == 0) if isinstance(items, list) else OPAQUE
     if method in ("append", "extend"):
         added = args if method == "append" else args[0]
         if isinstance(holder, Expr):

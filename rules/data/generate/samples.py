@@ -9,13 +9,13 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-from configs import ConfigCatalog
+from evaluate import Schema
 from expression import NONE, Expr, walk
 from reference import Sample
 
-RANDOM_SAMPLES = 4
 ATTEMPTS_PER_SAMPLE = 4
 # Enough for a pattern such as "every sixth layer" to repeat.
 DEEP_SAMPLE_LAYERS = 14
@@ -28,6 +28,13 @@ _FALLBACKS |= {"prediction_length": 4, "rope_scaling": {"rope_type": "default", 
 _FALLBACKS |= {"n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2}
 _FALLBACKS |= {"vocabulary_map": dict.fromkeys(["<image>", "<|extra_200|>"], 1)}
 Raw = dict[str, Any]
+# The same, for what is particular to one config class, or to one of diffusers' models.
+STARTS: dict[str, Raw] = json.loads(Path(__file__).with_name("starting_configs.json").read_text())
+
+
+def overlaid(raw: Raw, changes: Raw) -> Raw:
+    nested = {name: value for name, value in changes.items() if value and isinstance(value, dict) and raw.get(name)}
+    return raw | changes | {name: overlaid(raw[name], value) for name, value in nested.items()}
 
 
 def is_tie_flag(name: str) -> bool:
@@ -58,15 +65,16 @@ def _strings(*roots: Expr) -> set[str]:
 
 
 class Sampler:
-    def __init__(self, config_class: Any, catalog: ConfigCatalog, expressions: list[Expr], seed: str) -> None:
+    def __init__(self, defaults: Raw, schema: Schema, expressions: list[Expr], seed: str) -> None:
         self._random = random.Random(seed)
-        self._defaults = json.loads(json.dumps(config_class().to_dict(), default=str))
+        self._defaults = json.loads(json.dumps(defaults, default=str))
         for level in _levels(self._defaults):
             for name in ("_name_or_path", "output_attentions"):  # Strict nested configs refuse what they wrote.
                 level.pop(name, None)
+            if level.get("use_pretrained_backbone"):  # That would download one.
+                level["use_pretrained_backbone"] = False
         self._used = _strings(*expressions)
         self._alternatives: dict[str, list[Any]] = defaultdict(list)
-        schema = catalog.schema(catalog.instance(config_class, {}).class_name)
         self._used |= {name for alias, name in schema.aliases.items() if alias in self._used}
         formulas = [formula for name, formula in schema.fields.items() if name in self._used]
         self._used |= _strings(*formulas)
@@ -78,7 +86,7 @@ class Sampler:
                     if subject.op == "get":
                         self._alternatives[subject.args[1].value] += [None] if test.args[1] is NONE else options
 
-    def samples(self, build: Callable[[Raw], Sample], layers_differ: bool) -> list[Sample]:
+    def samples(self, build: Callable[[Raw], Sample], layers_differ: bool, random_count: int = 4) -> list[Sample]:
         """The first has the default widths and switches. Raises what transformers does if that cannot be built."""
         base = self._first_buildable(build)
         found = [base]
@@ -92,7 +100,7 @@ class Sampler:
         attempt(self._without_defaults(base.raw, self._defaults))
         if layers_differ:
             attempt(self._shallow(self._defaults, DEEP_SAMPLE_LAYERS))
-        for _ in range(RANDOM_SAMPLES):
+        for _ in range(random_count):
             any(attempt(self._mutated(base.raw, 0.5 / 2**retry)) for retry in range(ATTEMPTS_PER_SAMPLE))
         flags = self._tie_flags(base.raw)
         if attempt(self._with_flags(base.raw, dict.fromkeys(flags, True))) and found[-1].tied:
@@ -107,7 +115,8 @@ class Sampler:
         for level in _levels(completed):
             _complete(level)
         shallow = self._shallow(completed)
-        for raw in (self._shallow(self._defaults), shallow, self._defaults, shallow | {"is_decoder": True}):
+        plain_rope = shallow | {"rope_scaling": None}
+        for raw in (self._shallow(self._defaults), shallow, self._defaults, shallow | {"is_decoder": True}, plain_rope):
             with contextlib.suppress(Exception):
                 return build(raw)
         return build(completed)

@@ -37,7 +37,7 @@ def spell(lines: list[Line], model: Any) -> None:
         line.spellings = _spellings(line.name, renames, line.kind in ("opaque", "delegate"))
     groups: dict[tuple[Any, ...], list[tuple[int, Line]]] = defaultdict(list)
     for line in lines:
-        for converter in converters if line.kind in ("tensor", "optional") else ():
+        for converter in converters if line.kind in ("tensor", "optional", "shared") else ():
             target, source = converter.rename_source_key(with_numbers(line.name))
             if source is not None:
                 groups[converter, target, line.scope].append((converter.source_patterns.index(source), line))

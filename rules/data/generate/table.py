@@ -86,11 +86,23 @@ def outdated_classes(path: Path, entries: list[Entry]) -> list[str]:
     return [entry.name for entry in entries if records.get(f"class {entry.name}") != entry.rows]
 
 
-def write_table(path: Path, entries: list[Entry]) -> None:
-    """Replaces one version's file, and keeps in the shared file what any version refers to."""
+def shared_records(path: Path, entries: list[Entry]) -> Records:
     shared = read_records(path.with_name(SHARED_FILE))
     for entry in entries:
         shared |= entry.shared
+    return shared
+
+
+def replace_file(path: Path, records: Records, shared: Records) -> None:
+    """Writes one library's file, and keeps in the shared file what any of them refers to."""
+    write_records(path, records)
+    files = [file for file in path.parent.glob("*.txt") if file.name != SHARED_FILE]
+    in_use = [text for file in files for rows in read_records(file).values() for text in rows]
+    write_records(path.with_name(SHARED_FILE), _reachable(in_use, shared))
+
+
+def write_table(path: Path, entries: list[Entry]) -> None:
+    shared = shared_records(path, entries)
     records: Records = {f"class {entry.name}": entry.rows for entry in entries}
     parts = _reachable([text for entry in entries for text in entry.rows], shared)
     delegates = {text.split("\t")[-1] for rows in parts.values() for text in rows if text.startswith("delegate")}
@@ -109,8 +121,4 @@ def write_table(path: Path, entries: list[Entry]) -> None:
         members = [name for name in classes.get(model_type, []) if name in defaults]
         tied = next((defaults[name] for name in members if defaults[name] is not None), None)
         records[f"type {model_type}"] = [row(config, " ".join(members), "" if tied is None else str(tied).lower())]
-    write_records(path, records)
-    in_use = [
-        text for file in path.parent.glob("transformers*.txt") for rows in read_records(file).values() for text in rows
-    ]
-    write_records(path.with_name(SHARED_FILE), _reachable(in_use, shared | encoder.shared))
+    replace_file(path, records, shared | encoder.shared)

@@ -27,9 +27,10 @@ def find_ties(verifier: Verifier, samples: list[tuple[Config, Sample]]) -> list[
         for group in sample.tied:
             lines = [tensors[name][0] for name in group if name in tensors]
             if any(line.holes for line in lines):
-                # Which of the repeated modules is saved is not modelled, so none of them is required.
+                # Which of the repeated modules is saved is not modelled, so no one of them is required.
+                is_one_line = len(lines) == len(group) and len(set(lines)) == 1
                 for line in lines:
-                    line.kind = "optional"
+                    line.kind = "shared" if is_one_line and line.kind != "optional" else "optional"
             else:
                 pairs.update(dict.fromkeys((group[0], alias) for alias in group[1:]))
     flags = list(_flags(samples[0][0], SELF)) if pairs else []

@@ -75,7 +75,8 @@ class Tracer(Objects):
         if isinstance(callee, type) and issubclass(callee, nn.Module | BaseConfig | nn.Parameter):
             return self._construct(callee, args, keywords)
         if callee in _WEIGHT_NORMS:
-            return self.split(args[0], lambda layer: weight_norm(self, layer, lookup(keywords, "dim", 0)))
+            axis, is_parametrized = lookup(keywords, "dim", 0), callee is not nn.utils.weight_norm
+            return self.split(args[0], lambda layer: weight_norm(self, layer, axis, is_parametrized))
         if name == "Buffer":
             return buffer(args[0], lookup(keywords, "persistent", True))
         if isinstance(callee, FunctionType) and module.startswith(("transformers", "torch.nn.modules")):
@@ -127,6 +128,8 @@ class Tracer(Objects):
             return self.write(args[0].attributes, "config", args[1] if args[1:] else keywords["config"])
         if function in (BaseConfig.__init__, getattr(BaseConfig, "__post_init__", None)):
             return finish_config(self, args[0], keywords)
+        if function is BaseConfig.to_dict and isinstance(args[0], Instance):
+            return {key: value for key, value in args[0].attributes.items() if is_data(value) and key[0] != "<"}
         if name == "__init__" and dataclasses.is_dataclass(args[0].cls) and is_generated(function):
             return fill_dataclass(self, args[0], keywords)
         if function is nn.Module.register_buffer:

@@ -74,6 +74,7 @@ class Repeat:
     index: Expr
     count: Expr
     items: list[Any]
+    is_reversed: bool = False  # Only among the items of a Container.
 
 
 @dataclass(eq=False)
@@ -89,6 +90,7 @@ class Container:
     """A ModuleList, Sequential, ModuleDict or their like."""
 
     items: list[Any]
+    grew_at_front: bool = False
 
 
 @dataclass(eq=False)
@@ -97,6 +99,14 @@ class Delegate:
 
     auto_class: str
     config: Expr
+
+
+@dataclass(eq=False)
+class LayerConfig:
+    """What `config.per_layer_config[layer]` gives, or without a layer the list of those."""
+
+    config: Expr
+    layer: Any = None
 
 
 @dataclass(eq=False)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+
+#include "model/names.hpp"
+
+namespace ckpt_doctor::rules {
+
+using StackMember = std::map<std::string_view, const Shape*>;  // by the rest of the name
+using Stack = std::map<std::uint64_t, StackMember>;
+
+// The numbered lists of layers or experts, by the start of their names. A tensor counts for the last such list in its
+// name, so that experts are compared within their layer.
+std::map<std::string_view, Stack> find_stacks(const std::vector<const Tensor*>& tensors);
+
+bool has_same_names(const StackMember& left, const StackMember& right);
+bool is_alike(const StackMember& left, const StackMember& right);  // in names and shapes
+bool is_uniform(const Stack& stack);
+
+}  // namespace ckpt_doctor::rules

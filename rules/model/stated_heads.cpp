@@ -1,0 +1,70 @@
+#include "rules/model/stated_heads.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "formats/json.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+void check_dense(const Context& context, const WeightSet& set, Findings& findings) {
+  const Json& config = context.checkpoint.config();
+  const auto inputs = json::find_unsigned(config, "/in_features");
+  const auto outputs = json::find_unsigned(config, "/out_features");
+  if (!inputs || !outputs) return;
+  std::vector<std::pair<std::string, Shape>> wanted{{"linear.weight", {*outputs, *inputs}}};
+  if (json::find_flag(config, "/bias") != false) wanted.push_back({"linear.bias", {*outputs}});
+  for (const auto& [name, shape] : wanted) {
+    const Tensor* tensor = context.tensors(set).find(name);
+    if (tensor != nullptr && tensor->shape == shape) continue;
+    findings
+        .add(Severity::error, set.name(), "{} is {}, and config.json makes it {}", name,
+             tensor == nullptr ? "not stored" : shape_text(tensor->shape), shape_text(shape))
+        .tensors = {name};
+    return;
+  }
+}
+
+void check_classifier(const Context& context, const WeightSet& set, Findings& findings) {
+  const Json& config = context.checkpoint.config();
+  const std::string field = config.contains("num_classes") ? "/num_classes" : "/pretrained_cfg/num_classes";
+  const auto classes = json::find_unsigned(config, field);
+  if (!classes) return;
+  // A few models were trained with a class for the background, which timm cuts off.
+  const std::uint64_t offset = json::find_unsigned(config, "/pretrained_cfg/label_offset").value_or(0);
+  Strings heads = json::find_strings(config, "/pretrained_cfg/classifier");
+  if (const auto head = json::find_string(config, "/pretrained_cfg/classifier")) heads.push_back(*head);
+  for (const std::string& head : heads) {
+    const Tensor* weight = context.tensors(set).find(head + ".weight");
+    const std::uint64_t rows = weight == nullptr || weight->shape.empty() ? 0 : weight->shape[0];
+    // The name is that of the architecture's usual head, which a variant may lack.
+    if (rows == *classes || rows == *classes + offset || (weight == nullptr && heads.size() > 1)) continue;
+    const std::string stated = fmt::format("num_classes is {} in config.json", *classes);
+    Finding& finding =
+        weight == nullptr ? findings.add(Severity::warning, set.name(), "{}, and {}.weight is not stored", stated, head)
+                          : findings.add(Severity::error, set.name(), "{}, and {} has {}", stated, weight->name,
+                                         count_of(rows, "row"));
+    finding.tensors = {head + ".weight"};
+    if (weight != nullptr && offset == 0) {
+      finding.fix = Fix{fmt::format("set num_classes to {}", rows),
+                        {edit::SetJson{config_name(), field, std::to_string(rows)}},
+                        "the head was replaced on purpose, and any label names in config.json are its own"};
+    }
+    return;
+  }
+}
+
+}  // namespace
+
+bool is_dense_module(const Json& config) {
+  return config.contains("in_features") && config.contains("out_features") && config.contains("activation_function");
+}
+
+bool is_timm_model(const Json& config) { return config.contains("architecture") && config.contains("pretrained_cfg"); }
+
+void check_stated_heads(const Context& context, const WeightSet& set, Findings& findings) {
+  if (is_dense_module(context.checkpoint.config())) check_dense(context, set, findings);
+  if (is_timm_model(context.checkpoint.config())) check_classifier(context, set, findings);
+}
+
+}  // namespace ckpt_doctor::rules

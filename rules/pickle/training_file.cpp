@@ -1,0 +1,61 @@
+#include "rules/pickle/training_file.hpp"
+
+#include "rules/rewriting.hpp"
+#include "rules/unwrapping.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+std::optional<UnwrappedNames> names_for_config_beside(const Context& context, const WeightSet& lone) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  if (!checkpoint.config_beside || checkpoint.lone_library == Library::peft) return std::nullopt;
+  Checkpoint model;
+  model.json_files.emplace(config_name(), *checkpoint.config_beside);
+  model.sets.push_back(lone);
+  model.sets[0].library = checkpoint.lone_library;
+  const Context as_model(model, context.settings);
+  return fits_once_unwrapped(as_model, model.sets[0]) ? std::optional(unwrapped_names(as_model, model.sets[0]))
+                                                      : std::nullopt;
+}
+
+}  // namespace
+
+void complete_model(const Context& context, const WeightSet& lone, Fix& fix) {
+  const auto unwrapped = names_for_config_beside(context, lone);
+  const auto rename = unwrapped ? rename_to(context, lone, unwrapped->names) : std::nullopt;
+  if (!unwrapped || !rename) return;
+  edit::TakeAlong others;
+  for (const std::string& name : context.checkpoint.entries) {
+    const auto file = part_of(name);
+    if (file && file->part != Part::pipeline && file->part != Part::code && file->part != Part::card &&
+        name != config_name(Library::peft))
+      others.files.push_back(name);
+  }
+  fix.summary += ", under the names of the model that config.json describes";
+  fix.edits.emplace_back(*rename);
+  fix.edits.emplace_back(std::move(others));
+  if (!unwrapped->guess.empty()) fix.assume(unwrapped->guess);
+}
+
+void check_attribute_prefix(const Context& context, const WeightSet& lone, Findings& findings) {
+  const WeightFile& file = lone.files.at(0);
+  if (!file.pickle || file.tensors.empty() || !contains(file.pickle->siblings, "pytorch-lightning_version") ||
+      names_for_config_beside(context, lone))
+    return;
+  const std::string start = std::string(first_segment(file.tensors[file.tensors.size() / 2].name)) + ".";
+  const auto has_start = [&](const Tensor& tensor) { return tensor.name.starts_with(start); };
+  // A module that is the model itself has several parts of its own.
+  if (10 * static_cast<std::size_t>(std::count_if(file.tensors.begin(), file.tensors.end(), has_start)) <
+      9 * file.tensors.size())
+    return;
+  Finding& finding =
+      findings.add(Severity::warning, file.name,
+                   "the names keep `{}` from the Lightning module, so from_pretrained would not find them", start);
+  finding.details = {context.checkpoint.config_beside
+                         ? "They do not fit the config.json beside the file, with that prefix or without it."
+                         : "Only the model's config.json can show which names it wants, and there is none."};
+  finding.help = fmt::format(
+      "put the model's config.json beside {}; one --fix --output DIR then writes a folder that loads", file.name);
+}
+
+}  // namespace ckpt_doctor::rules

@@ -1,0 +1,66 @@
+#include <nlohmann/json.hpp>
+
+#include "engine/audits.hpp"
+#include "formats/json.hpp"
+#include "rules/quantization/checks.hpp"
+
+namespace ckpt_doctor::rules::quantization_mismatch {
+namespace {
+
+void report_side_file(const Context& context, const WeightSet& set, const QuantizationSettings& stated,
+                      Findings& findings) {
+  const architecture::SideFile& side = *stated.side_file;
+  const bool is_for_others = !side.read_by.empty() && !is_named_target(context, Version::transformers4) &&
+                             !is_named_target(context, Version::transformers5);
+  Finding& finding =
+      findings.add(is_for_others ? Severity::warning : Severity::error, config_name(),
+                   "the quantization settings stand only in {}, which transformers does not read", side.name);
+  finding.details = {"transformers takes the model for an unquantized one: it raises, or silently gives wrong values."};
+  finding.blocks_repair = false;
+  if (!side.read_by.empty()) return finding.details.push_back(side.read_by + " read that file.");
+  const auto& groups = packed_weights(context, set);
+  if (std::all_of(groups.begin(), groups.end(), [](const auto& one) { return one.scheme && one.fit.faults.empty(); }))
+    finding.fix = Fix{"copy them into config.json, as quantization_config",
+                      {edit::SetJson{config_name(), "/quantization_config", stated.settings->dump()}}};
+}
+
+void report_undeclared(const Context& context, const WeightSet& set, Findings& findings) {
+  const std::vector<const Tensor*>& tensors = context.tensors(set).all();
+  Strings names;
+  bool is_only_cast = std::none_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
+    return architecture::is_quantizer_state(tensor->name) && has(tensor->name, ".weight");
+  });
+  for (const architecture::PackedGroup& group : packed_weights(context, set)) {
+    for (const std::size_t place : group.members) names.push_back(tensors[place]->name);
+    is_only_cast = is_only_cast && info(tensors[group.members[0]]->dtype).is_float;
+  }
+  // diffusers widens float8 weights as it loads them, and many are published so.
+  if (is_only_cast && set.library == Library::diffusers) return;
+  Finding& finding = findings.add(is_only_cast ? Severity::warning : Severity::error, config_name(),
+                                  "{} {}, and config.json has no quantization_config", count_is(names.size(), "weight"),
+                                  is_only_cast ? "in float8 without scales" : "quantized");
+  finding.details = {summarize_names(names),
+                     is_only_cast
+                         ? "If they had scales, those are lost, and the model loads with wrong values."
+                         : fmt::format("{} takes them for plain weights: it raises, or silently gives wrong values.",
+                                       info(set.library).name)};
+  finding.tensors = std::move(names);
+  finding.help = "copy quantization_config from the model that these weights came from";
+  finding.blocks_repair = false;
+}
+
+}  // namespace
+
+void check_declaration(const Context& context, const WeightSet& set, Findings& findings) {
+  const auto stated = quantization_settings(context.checkpoint);
+  // A model's own code may unpack its weights in any way.
+  if ((stated && stated->side_file == nullptr) || packed_weights(context, set).empty() ||
+      (!stated &&
+       (!is_decided(audit_of(context, set)) || architecture::names_remote_model(context.checkpoint.config()))))
+    return;
+  if (!stated) return report_undeclared(context, set, findings);
+  if (set.library == Library::transformers && context.checkpoint.describes(Library::transformers))
+    report_side_file(context, set, *stated, findings);
+}
+
+}  // namespace ckpt_doctor::rules::quantization_mismatch

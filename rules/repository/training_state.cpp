@@ -1,0 +1,110 @@
+#include "rules/repository/training_state.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+class ResumeCheck {
+ public:
+  ResumeCheck(const Checkpoint& checkpoint, Findings& findings) : state_(checkpoint.training), findings_(findings) {
+    for (const WeightSet& set : checkpoint.sets) {
+      if (set.distribution && set.distribution->kind.starts_with("DeepSpeed")) deepspeed_ = &*set.distribution;
+    }
+  }
+
+  void run() {
+    const bool is_trainers = holds(trainer_state_name) || holds("rng_state*.pth") || holds("training_args.bin");
+    const bool is_accelerates = holds("random_states_#.pkl") || (holds("scheduler.bin") && holds("optimizer.bin"));
+    if (is_trainers) {
+      check_trainer();
+    } else if (is_accelerates) {
+      check_accelerate();
+    } else if (deepspeed_ == nullptr) {
+      findings_.unchecked(Aspect::training_state, "it was not saved by Trainer, accelerate or DeepSpeed");
+    }
+    // Rank files alone are often kept only for their weights.
+    if (deepspeed_ != nullptr) check_deepspeed(is_trainers || is_accelerates ? Severity::warning : Severity::note);
+  }
+
+ private:
+  [[nodiscard]] bool holds(std::string_view glob) const {
+    return std::any_of(state_.names.begin(), state_.names.end(),
+                       [&](const auto& name) { return matches_glob(glob, name); });
+  }
+
+  [[nodiscard]] bool has_optimizer() const { return holds("optimizer*") || holds("rank#-of-#-optimizer.pt"); }
+
+  void report(const std::string& file, std::string_view outcome, Severity severity = Severity::warning) {
+    findings_.add(severity, file, "{} is absent, so {}", file, outcome).details = {
+        "Loading the model does not need it."};
+  }
+
+  // Each rank reads the file with its own number.
+  void check_numbering(const std::string& start, const std::string& end) {
+    std::uint64_t count = 0;
+    for (const std::string& name : state_.names) count += matches_glob(start + "#" + end, name) ? 1U : 0U;
+    for (std::uint64_t rank = 0; rank < count; ++rank) {
+      if (const std::string name = fmt::format("{}{}{}", start, rank, end); !contains(state_.names, name))
+        return report(name, "that rank silently resumes with other random numbers");
+    }
+  }
+
+  void check_trainer() {
+    if (holds(trainer_state_name) && !state_.log)
+      findings_.unchecked(Aspect::training_state, "trainer_state.json could not be read");
+    if (state_.log && state_.log->is_cut)
+      findings_.add(Severity::warning, trainer_state_name,
+                    "trainer_state.json is empty or cut short, so resuming raises");
+    // This is what save_only_model writes, and save_model at the end of a run.
+    if (!has_optimizer() && !holds("scheduler.pt") && !holds("rng_state*.pth") && deepspeed_ == nullptr) return;
+    if (!holds(trainer_state_name)) report(trainer_state_name, "resuming raises");
+    if (!holds("rng_state*.pth")) report("rng_state.pth", "a resumed run silently goes on with other random numbers");
+    check_numbering("rng_state_", ".pth");
+    if (deepspeed_ != nullptr) {
+      if (!holds("scheduler.pt"))
+        report("scheduler.pt", "resuming raises, unless DeepSpeed runs the scheduler", Severity::note);
+      return;
+    }
+    // Trainer loads both or neither.
+    if (!has_optimizer() || !holds("scheduler.pt"))
+      report(has_optimizer() ? "scheduler.pt" : "optimizer.pt",
+             "a resumed run silently restarts the optimizer and the learning rate schedule");
+  }
+
+  void check_accelerate() {
+    if (deepspeed_ == nullptr && !has_optimizer()) report("optimizer.bin", "load_state raises");
+    if (deepspeed_ == nullptr && has_optimizer() && !holds("scheduler.bin"))
+      report("scheduler.bin", "load_state raises if the run has a scheduler", Severity::note);
+    if (!holds("random_states_#.pkl"))
+      report("random_states_0.pkl", "a resumed run silently goes on with other random numbers");
+    check_numbering("random_states_", ".pkl");
+  }
+
+  void check_deepspeed(Severity severity) {
+    if (deepspeed_->is_folder_absent) {
+      if (severity != Severity::note) report(deepspeed_->tag, "resuming raises");
+    } else if (deepspeed_->lacks_masters) {
+      findings_.add(severity, deepspeed_->folder.empty() ? "." : deepspeed_->folder,
+                    "the optimizer's files, *_optim_states.pt, are absent, so resuming raises");
+    } else if (!deepspeed_->missing_files.empty()) {
+      if (severity != Severity::note) report(deepspeed_->missing_files[0], "resuming raises");
+    } else if (!deepspeed_->tag.empty() && state_.latest_tag.empty() && severity != Severity::note &&
+               holds(trainer_state_name)) {
+      report("latest", "resuming raises");
+    }
+  }
+
+  const TrainingState& state_;
+  Findings& findings_;
+  const Distribution* deepspeed_ = nullptr;
+};
+
+}  // namespace
+
+void check_training_state(const Context& context, Findings& findings) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  // A commit holds what is to be published, which need not be all that a run resumes from.
+  if (checkpoint.staged) return findings.unchecked(Aspect::training_state, "a commit need not hold all of it");
+  if (!checkpoint.training.names.empty()) ResumeCheck(checkpoint, findings).run();
+}
+
+}  // namespace ckpt_doctor::rules

@@ -1,0 +1,152 @@
+#include "ckpt_doctor/ckpt_doctor.hpp"
+#include "support/folder_test.hpp"
+#include "support/memory_source.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+class TrainingRun : public FolderTest {
+ protected:
+  void put_run(const Strings& files, const StateDict& tensors = llama()) const {
+    put_llama_config();
+    put("model.safetensors", safetensors_of(tensors));
+    for (const std::string& name : files)
+      put(name, name.ends_with(".json") ? "{\n}\n" : TorchSave().archive(py::fields({})));
+  }
+
+  // What the warnings say of a folder with these files beside the model.
+  std::string complaints(const Strings& files) {
+    model = workspace.path(std::to_string(++folders_));
+    put_run(files);
+    Strings messages;
+    const nlohmann::json report = check().json();
+    for (const nlohmann::json& finding : report.at("findings")) {
+      if (finding.at("severity") != "note") messages.push_back(finding.at("message"));
+    }
+    return join(messages, "; ");
+  }
+
+  void put_log(const std::string& last_entry) const {
+    put("trainer_state.json",
+        "{\n \"log_history\": [\n  {\"loss\": NaN},\n  {" + last_entry + "},\n  {\"eval_loss\": NaN}\n ]\n}");
+  }
+
+  static StateDict diverged() {
+    StateDict tensors = llama();
+    for (auto& [name, array] : tensors) array.bytes.assign(array.bytes.size(), '\xFF');
+    return tensors;
+  }
+
+ private:
+  int folders_ = 0;
+};
+
+TEST_F(TrainingRun, TrainerNeedsAllOfItsFilesOrNone) {
+  EXPECT_EQ(complaints({"trainer_state.json", "optimizer.pt", "scheduler.pt", "rng_state.pth"}), "");
+  EXPECT_THAT(run_tool({model}).out, HasSubstr("tensor shapes and training state."));
+  EXPECT_EQ(complaints({"trainer_state.json", "training_args.bin"}), "");
+  EXPECT_EQ(complaints({"optimizer.pt", "scheduler.pt", "rng_state.pth"}),
+            "trainer_state.json is absent, so resuming raises");
+  EXPECT_THAT(complaints({"trainer_state.json", "optimizer.pt", "rng_state.pth"}),
+              HasSubstr("scheduler.pt is absent, so a resumed run silently restarts the optimizer"));
+  EXPECT_THAT(complaints({"trainer_state.json", "optimizer.pt", "scheduler.pt"}), HasSubstr("rng_state.pth is absent"));
+  EXPECT_THAT(complaints({"trainer_state.json", "optimizer.bin", "scheduler.pt", "rng_state_0.pth", "rng_state_2.pth"}),
+              HasSubstr("rng_state_1.pth is absent"));
+}
+
+TEST_F(TrainingRun, AccelerateHasFilesOfItsOwnAndOtherLoopsAreUnchecked) {
+  EXPECT_EQ(complaints({"optimizer.bin", "random_states_0.pkl"}), "");
+  EXPECT_EQ(complaints({"scheduler.bin", "random_states_0.pkl"}), "optimizer.bin is absent, so load_state raises");
+  EXPECT_THAT(complaints({"optimizer.bin", "scheduler.bin"}), HasSubstr("random_states_0.pkl is absent"));
+  EXPECT_EQ(complaints({"optimizer.pt"}), "");
+  EXPECT_THAT(run_tool({model}).out, HasSubstr("training state (it was not saved by"));
+}
+
+TEST_F(TrainingRun, AnEmptyOrCutFileMakesResumingRaise) {
+  put_run({"trainer_state.json", "optimizer.pt", "scheduler.pt", "rng_state.pth"});
+  for (const char* text : {"", "{\n  \"log_history\": [\n    {\n    }"}) {
+    put("trainer_state.json", text);
+    EXPECT_THAT(run_tool({model}).out, HasSubstr("trainer_state.json is empty or cut short"));
+  }
+  put("optimizer.pt", "");
+  EXPECT_THAT(run_tool({model}).out, HasSubstr("but resuming raises"));
+}
+
+TEST_F(TrainingRun, OnlyTheLastLoggedLossIsEvidence) {
+  put_run({});
+  for (const char* entry : {R"("loss": 2.5, "grad_norm": NaN)", R"("loss": 0.0, "grad_norm": 0.1)"}) {
+    put_log(entry);
+    EXPECT_EQ(outline(), "healthy") << entry;
+  }
+  for (const char* entry : {R"("loss": NaN, "step": 7)", R"("grad_norm": NaN, "loss": 0.0, "step": 7)"}) {
+    put_log(entry);
+    EXPECT_EQ(outline(), "healthy warning[non-finite-values]") << entry;
+    EXPECT_THAT(run_tool({model}).out, HasSubstr("at step 7"));
+  }
+}
+
+TEST_F(TrainingRun, OnlyASiblingThatPassesTheSampleIsRecommended) {
+  for (const int step : {1, 2, 3, 4}) {
+    model = workspace.path(fmt::format("run/checkpoint-{}", step));
+    put_run({}, step > 2 ? diverged() : llama());
+    if (step == 2) put_log(R"("loss": NaN)");
+  }
+  EXPECT_EQ(outline(), "damaged error[non-finite-values]");
+  EXPECT_THAT(run_tool({model}).out, HasSubstr("run/checkpoint-1"));
+}
+
+TEST_F(TrainingRun, ASampleDoesNotStopARepair) {
+  put_llama_config();
+  put("pytorch_model.bin", torch_file_of(diverged()));
+  EXPECT_EQ(check({"--fix"}).status, 1);
+  EXPECT_EQ(load_saved(model), diverged());
+}
+
+TEST_F(TrainingRun, TheSampleIsBoundedWhateverTheModelsSize) {
+  StateDict tensors;
+  for (int layer = 0; layer < 64; ++layer)
+    tensors[fmt::format("part.{}.weight", layer)] = {DType::f32, {64, 64}, std::string(16'384, '\xFF')};
+  const std::string file = safetensors_of(tensors);
+  MemorySource source;
+  source.put("m", {{"model.safetensors", file}});
+  EXPECT_TRUE(ckpt_doctor::check({.paths = {"m"}, .source = &source}, {}).has_open(Severity::error));
+  EXPECT_LT(source.bytes_read("m/model.safetensors"), 100'000U) << "of " << file.size();
+}
+
+class Lightning : public FolderTest {
+ protected:
+  [[nodiscard]] Result convert(const StateDict& tensors) const {
+    TorchSave save;
+    put("last.ckpt", save.archive(py::fields({{"pytorch-lightning_version", py::text("2.6.6")},
+                                              {"state_dict", save.state_dict(tensors)},
+                                              {"optimizer_states", py::list({})}})));
+    return run_tool({in_model("last.ckpt"), "--fix", "--output", out});
+  }
+  std::string out = workspace.path("out");
+};
+
+TEST_F(Lightning, WithAConfigBesideItOnePassGivesAWholeFolder) {
+  put_llama_config();
+  put("generation_config.json", "{}");
+  put("notes.txt", "");
+  EXPECT_EQ(convert(prefixed("model.", llama())).status, 0);
+  EXPECT_EQ(list_folder(out), (Strings{"config.json", "generation_config.json", "model.safetensors"}));
+  EXPECT_EQ(load_saved(out), llama());
+}
+
+TEST_F(Lightning, WithoutOneTheReportSaysWhatIsStillNeeded) {
+  EXPECT_THAT(convert(prefixed("model.", llama())).out,
+              AllOf(HasSubstr("the names keep `model.`"), HasSubstr("put the model's config.json beside"),
+                    HasSubstr("with 1 warning")));
+}
+
+TEST_F(Lightning, AConfigOfAnotherModelIsNotTakenAlong) {
+  put_llama_config();
+  const StateDict other = prefixed("net.", without("layers.1.", llama()));
+  EXPECT_THAT(convert(other).out, HasSubstr("do not fit the config.json"));
+  EXPECT_EQ(list_folder(out), Strings{"model.safetensors"});
+  EXPECT_EQ(load_saved(out), other);
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing
