@@ -120,6 +120,7 @@ struct Advice {
 struct Component {
   std::string name;
   std::optional<Verdict> verdict;  // nothing for one that is no checkpoint
+  bool is_only_config = false;     // as a scheduler is; the pipeline's own rules read that
 };
 
 struct CheckpointReport {

@@ -28,19 +28,23 @@ std::string without_kohya_wrappers(std::string name) {
   return name;
 }
 
-// The name without what wrappers added before and after its component, and without PEFT's name for the adapter.
+// The name without what wrappers added before and after its component. diffusers converts the names of many trainers
+// of transformers, and tells them apart by PEFT's prefix, `.default` and `diffusion_model.`, so there those stay.
 std::string loadable_name(const std::string& stored) {
   const std::string name = without_wrappers(stored, Unwrapping::leading);
   const std::string component(first_segment(name));
+  if (name.starts_with("lora_")) return without_kohya_wrappers(name);
   const bool has_component = contains(name_tables().lora_components, component) && name != component;
-  // Some trainers for Flux keep PEFT's prefix, and diffusers converts their names.
-  if (!has_component && !name.starts_with("lora_") && component_of(name).empty()) return stored;
+  const std::string implied = has_component ? component : component_of(name);
+  if (implied.empty() || implied == "diffusion_model" || (implied == "transformer" && stored.starts_with(peft_prefix)))
+    return stored;
   std::string path = has_component ? without_wrappers(name.substr(component.size() + 1), Unwrapping::leading) : name;
   if (has_component && first_segment(path) == component && !component_of(path.substr(path.find('.') + 1)).empty())
     path.erase(0, component.size() + 1);
-  if (path.ends_with(".lora_A.default.weight") || path.ends_with(".lora_B.default.weight"))
+  if (!implied.starts_with("transformer") &&
+      (path.ends_with(".lora_A.default.weight") || path.ends_with(".lora_B.default.weight")))
     path = std::string(owner_of(owner_of(path))) + ".weight";
-  return has_component ? component + "." + path : without_kohya_wrappers(path);
+  return has_component ? component + "." + path : path;
 }
 
 // The other matrix of a pair, and whether this is the one that comes first. Empty for any other tensor.
@@ -83,7 +87,9 @@ void check_component_prefix(const Context& context, const WeightSet& lora, Strin
   const auto has_one = [](const std::string& name) {
     return contains(name_tables().lora_components, first_segment(name));
   };
-  if (component.empty() || !has_diffusers_name(lora) || std::any_of(names.begin(), names.end(), has_one)) return;
+  if (component.empty() || has(names[0], ".default.") || !has_diffusers_name(lora) ||
+      std::any_of(names.begin(), names.end(), has_one))
+    return;
   // A model's own save_lora_adapter and save_attn_procs write such names, for its own loader.
   const bool is_of_model = has_header_key(lora, "lora_adapter_metadata") || !is_lora_tensor(names[0]);
   Finding& finding = findings.add(is_of_model ? Severity::note : Severity::warning, lora.name(),

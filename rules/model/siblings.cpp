@@ -77,11 +77,17 @@ class StackComparison {
       if (kind.size() > 1 && is_layer(other) && holds_all && (usual == nullptr || other.size() < usual->size()))
         usual = &other;
     }
-    if (usual == nullptr || is_singled_out(config_, stack_.size(), lone.first)) return;
+    if (usual == nullptr || own.empty() || is_singled_out(config_, stack_.size(), lone.first)) return;
     for (const auto& [rest, shape] : *usual) {
       const bool is_first_norm =
           lone.first == 0 && has(lower_case(rest), "norm");  // the embedding's norm often does its job
-      if (!own.contains(rest) && !is_first_norm) odd_.absent_tensors.push_back(name(lone.first, rest));
+      // The last layer may do without a whole branch, whose output nothing would use.
+      const std::string branch = "." + std::string(first_segment(rest.substr(1))) + ".";
+      const auto is_of_branch = [&](const auto& one) { return one.first.starts_with(branch); };
+      const bool is_last_branch =
+          lone.first == stack_.rbegin()->first && std::none_of(own.begin(), own.end(), is_of_branch);
+      if (!own.contains(rest) && !is_first_norm && !is_last_branch)
+        odd_.absent_tensors.push_back(name(lone.first, rest));
     }
   }
 

@@ -1,5 +1,9 @@
 #include "rules/model/stacks.hpp"
 
+#include <utility>
+
+#include "loaders/name_tables.hpp"
+
 namespace ckpt_doctor::rules {
 
 std::map<std::string_view, Stack> find_stacks(const std::vector<const Tensor*>& tensors) {
@@ -7,13 +11,13 @@ std::map<std::string_view, Stack> find_stacks(const std::vector<const Tensor*>& 
   for (const Tensor* tensor : tensors) {
     const std::string_view name = tensor->name;
     const auto segments = split(name, '.');
+    bool is_innermost = true;
     for (std::size_t i = segments.size() - 1; i-- > 1;) {
       const auto number = parse_number(segments[i]);
-      if (!number || !is_one_of(segments[i - 1], {"layers", "layer", "h", "blocks", "block", "resblocks", "experts"}))
-        continue;
+      if (!number || !contains(name_tables().stack_names, segments[i - 1])) continue;
       const auto start = static_cast<std::size_t>(segments[i].data() - name.data());
-      all[name.substr(0, start)][*number][name.substr(start + segments[i].size())] = &tensor->shape;
-      break;
+      StackMember& member = all[name.substr(0, start)][*number];
+      if (std::exchange(is_innermost, false)) member[name.substr(start + segments[i].size())] = &tensor->shape;
     }
   }
   return all;

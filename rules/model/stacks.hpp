@@ -10,7 +10,7 @@ using StackMember = std::map<std::string_view, const Shape*>;  // by the rest of
 using Stack = std::map<std::uint64_t, StackMember>;
 
 // The numbered lists of layers or experts, by the start of their names. A tensor counts for the last such list in its
-// name, so that experts are compared within their layer.
+// name, so that experts are compared within their layer. A member that only holds another list is empty.
 std::map<std::string_view, Stack> find_stacks(const std::vector<const Tensor*>& tensors);
 
 bool has_same_names(const StackMember& left, const StackMember& right);

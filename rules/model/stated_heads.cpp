@@ -27,9 +27,10 @@ void check_dense(const Context& context, const WeightSet& set, Findings& finding
 
 void check_classifier(const Context& context, const WeightSet& set, Findings& findings) {
   const Json& config = context.checkpoint.config();
-  const std::string field = config.contains("num_classes") ? "/num_classes" : "/pretrained_cfg/num_classes";
-  const auto classes = json::find_unsigned(config, field);
-  if (!classes) return;
+  // The first says what the file holds. The model is built by the second, if it is there, and gets a new head if they
+  // differ.
+  const Strings fields{config.contains("num_classes") ? "/num_classes" : "/pretrained_cfg/num_classes",
+                       "/model_args/num_classes"};
   // A few models were trained with a class for the background, which timm cuts off.
   const std::uint64_t offset = json::find_unsigned(config, "/pretrained_cfg/label_offset").value_or(0);
   Strings heads = json::find_strings(config, "/pretrained_cfg/classifier");
@@ -37,17 +38,23 @@ void check_classifier(const Context& context, const WeightSet& set, Findings& fi
   for (const std::string& head : heads) {
     const Tensor* weight = context.tensors(set).find(head + ".weight");
     const std::uint64_t rows = weight == nullptr || weight->shape.empty() ? 0 : weight->shape[0];
-    // The name is that of the architecture's usual head, which a variant may lack.
-    if (rows == *classes || rows == *classes + offset || (weight == nullptr && heads.size() > 1)) continue;
-    const std::string stated = fmt::format("num_classes is {} in config.json", *classes);
+    std::string stated;
+    std::vector<Edit> edits;
+    for (const std::string& field : fields) {
+      const std::uint64_t classes = json::find_unsigned(config, field).value_or(rows);
+      if (rows == classes || rows == classes + offset) continue;
+      if (stated.empty()) stated = fmt::format("{} is {} in config.json", field.substr(1), classes);
+      edits.emplace_back(edit::SetJson{config_name(), field, std::to_string(rows)});
+    }
+    // The names are those of the architecture's usual heads, of which a variant may lack one.
+    if (edits.empty() || (weight == nullptr && heads.size() > 1)) continue;
     Finding& finding =
         weight == nullptr ? findings.add(Severity::warning, set.name(), "{}, and {}.weight is not stored", stated, head)
                           : findings.add(Severity::error, set.name(), "{}, and {} has {}", stated, weight->name,
                                          count_of(rows, "row"));
     finding.tensors = {head + ".weight"};
     if (weight != nullptr && offset == 0) {
-      finding.fix = Fix{fmt::format("set num_classes to {}", rows),
-                        {edit::SetJson{config_name(), field, std::to_string(rows)}},
+      finding.fix = Fix{fmt::format("set num_classes to {}", rows), std::move(edits),
                         "the head was replaced on purpose, and any label names in config.json are its own"};
     }
     return;

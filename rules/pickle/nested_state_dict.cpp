@@ -1,5 +1,4 @@
 #include "engine/rule.hpp"
-#include "rules/pickle/training_file.hpp"
 #include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::nested_state_dict {
@@ -18,7 +17,6 @@ void check(const Context& context, Findings& findings) {
         finding.details.push_back("Beside them, and not part of the repair: " + listing(file.pickle->siblings, 6));
       finding.fix = conversion(context, *set);
       if (finding.fix) finding.fix->summary = "take the weights out, as safetensors";
-      if (finding.fix && set->library == Library::none) complete_model(context, *set, *finding.fix);
     }
   }
 }
@@ -38,10 +36,7 @@ Rule rule() {
           "model with `save_pretrained`, and the rest under another name.",
       .repair =
           "The weights are written as safetensors; the rest stays in the original. This is unsafe when the "
-          "dictionary also holds optimizer state or a second state dict. A file that you name, such as Lightning's "
-          "`last.ckpt`, also gets the names of the model in the config.json beside it, if it holds that model. "
-          "`--output` "
-          "then copies the config and the tokenizer too.",
+          "dictionary also holds optimizer state or a second state dict.",
       .messages = {"Unexpected key(s) in state_dict:*\"state_dict\"", "were not used when initializing*'state_dict'"},
       .check = check,
   };

@@ -20,28 +20,33 @@ std::optional<UnwrappedNames> names_for_config_beside(const Context& context, co
 
 }  // namespace
 
-void complete_model(const Context& context, const WeightSet& lone, Fix& fix) {
-  const auto unwrapped = names_for_config_beside(context, lone);
+bool check_against_config_beside(const Context& context, const WeightSet& lone, Findings& findings) {
+  const WeightFile& file = lone.files.at(0);
+  const auto unwrapped =
+      file.pickle && !file.pickle->nested_under.empty() ? names_for_config_beside(context, lone) : std::nullopt;
   const auto rename = unwrapped ? rename_to(context, lone, unwrapped->names) : std::nullopt;
-  if (!unwrapped || !rename) return;
+  if (!unwrapped || !rename) return false;
+  const Strings names = names_of(context.tensors(lone).all());
+  const auto [stored, wanted] = std::mismatch(names.begin(), names.end(), unwrapped->names.begin());
+  if (stored == names.end()) return true;
   edit::TakeAlong others;
   for (const std::string& name : context.checkpoint.entries) {
-    const auto file = part_of(name);
-    if (file && file->part != Part::pipeline && file->part != Part::code && file->part != Part::card &&
+    const auto other = part_of(name);
+    if (other && other->part != Part::pipeline && other->part != Part::code && other->part != Part::card &&
         name != config_name(Library::peft))
       others.files.push_back(name);
   }
-  fix.summary += ", under the names of the model that config.json describes";
-  fix.edits.emplace_back(*rename);
-  fix.edits.emplace_back(std::move(others));
-  if (!unwrapped->guess.empty()) fix.assume(unwrapped->guess);
+  Finding& finding =
+      findings.add(Severity::warning, file.name, "{} holds the model of config.json under a prefix", file.name);
+  finding.details = {"stored: " + *stored, "wanted: " + *wanted};
+  finding.fix = renaming(context, lone, "take the prefix out of the names", {*rename, std::move(others)});
+  if (finding.fix && !unwrapped->guess.empty()) finding.fix->assume(unwrapped->guess);
+  return true;
 }
 
 void check_attribute_prefix(const Context& context, const WeightSet& lone, Findings& findings) {
   const WeightFile& file = lone.files.at(0);
-  if (!file.pickle || file.tensors.empty() || !contains(file.pickle->siblings, "pytorch-lightning_version") ||
-      names_for_config_beside(context, lone))
-    return;
+  if (!file.pickle || file.tensors.empty() || !contains(file.pickle->siblings, "pytorch-lightning_version")) return;
   const std::string start = std::string(first_segment(file.tensors[file.tensors.size() / 2].name)) + ".";
   const auto has_start = [&](const Tensor& tensor) { return tensor.name.starts_with(start); };
   // A module that is the model itself has several parts of its own.

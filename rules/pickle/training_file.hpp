@@ -6,11 +6,11 @@
 // config beside it can show which part of the names that is.
 namespace ckpt_doctor::rules {
 
-// If the file holds the model that the config beside it describes, has the fix give it that model's names and take the
-// model's other files along.
-void complete_model(const Context& context, const WeightSet& lone, Fix& fix);
+// If the file holds the model that the config beside it describes, reports names that are not that model's, and returns
+// true. The fix also takes the model's other files along.
+bool check_against_config_beside(const Context& context, const WeightSet& lone, Findings& findings);
 
-// Says what is still to be done where that is not so.
+// Says what is still to be done for a Lightning file without such a config.
 void check_attribute_prefix(const Context& context, const WeightSet& lone, Findings& findings);
 
 }  // namespace ckpt_doctor::rules

@@ -7,6 +7,18 @@
 namespace ckpt_doctor::rules::quantization_mismatch {
 namespace {
 
+// Unless the settings list modules, transformers takes every linear module of the layers for a quantized one.
+bool has_unlisted_floats(const Context& context, const WeightSet& set, const Json& settings) {
+  const Strings& lists = architecture::quantizers().module_lists;
+  const std::vector<const Tensor*>& tensors = context.tensors(set).all();
+  const auto is_stated = [&](const std::string& key) { return json::find(settings, "/" + key) != nullptr; };
+  return std::none_of(lists.begin(), lists.end(), is_stated) &&
+         std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
+           return is_plain_float(tensor->dtype) && tensor->shape.size() == 2 && tensor->name.ends_with(".weight") &&
+                  without_numbers(tensor->name) != tensor->name;
+         });
+}
+
 void report_side_file(const Context& context, const WeightSet& set, const QuantizationSettings& stated,
                       Findings& findings) {
   const architecture::SideFile& side = *stated.side_file;
@@ -19,9 +31,13 @@ void report_side_file(const Context& context, const WeightSet& set, const Quanti
   finding.blocks_repair = false;
   if (!side.read_by.empty()) return finding.details.push_back(side.read_by + " read that file.");
   const auto& groups = packed_weights(context, set);
-  if (std::all_of(groups.begin(), groups.end(), [](const auto& one) { return one.scheme && one.fit.faults.empty(); }))
+  if (has_unlisted_floats(context, set, *stated.settings)) {
+    finding.help = "copy them into config.json as quantization_config, and list there the modules that stayed floats";
+  } else if (std::all_of(groups.begin(), groups.end(),
+                         [](const auto& one) { return one.scheme && one.fit.faults.empty(); })) {
     finding.fix = Fix{"copy them into config.json, as quantization_config",
                       {edit::SetJson{config_name(), "/quantization_config", stated.settings->dump()}}};
+  }
 }
 
 void report_undeclared(const Context& context, const WeightSet& set, Findings& findings) {
@@ -32,7 +48,8 @@ void report_undeclared(const Context& context, const WeightSet& set, Findings& f
   });
   for (const architecture::PackedGroup& group : packed_weights(context, set)) {
     for (const std::size_t place : group.members) names.push_back(tensors[place]->name);
-    is_only_cast = is_only_cast && info(tensors[group.members[0]]->dtype).is_float;
+    is_only_cast = is_only_cast && info(tensors[group.members[0]]->dtype).is_float &&
+                   !is_plain_float(tensors[group.members[0]]->dtype);
   }
   // diffusers widens float8 weights as it loads them, and many are published so.
   if (is_only_cast && set.library == Library::diffusers) return;
@@ -49,16 +66,35 @@ void report_undeclared(const Context& context, const WeightSet& set, Findings& f
   finding.blocks_repair = false;
 }
 
+void check_method(const Context& context, const WeightSet& set, const std::string& method, Findings& findings) {
+  const auto& foreign = architecture::quantizers().foreign_endings;
+  const auto& groups = packed_weights(context, set);
+  if (!foreign.contains(method) ||
+      std::any_of(groups.begin(), groups.end(), [](const auto& one) { return one.scheme; }))
+    return;
+  for (const Tensor* tensor : context.tensors(set).all()) {
+    if (std::ranges::none_of(foreign.at(method), [&](const auto& ending) { return tensor->name.ends_with(ending); }))
+      continue;
+    findings
+        .add(Severity::error, config_name(), "the {} settings in config.json are not those of the stored weights",
+             method)
+        .details = {tensor->name + " belongs to another scheme."};
+    return;
+  }
+}
+
 }  // namespace
 
 void check_declaration(const Context& context, const WeightSet& set, Findings& findings) {
   const auto stated = quantization_settings(context.checkpoint);
-  // A model's own code may unpack its weights in any way.
-  if ((stated && stated->side_file == nullptr) || packed_weights(context, set).empty() ||
-      (!stated &&
-       (!is_decided(audit_of(context, set)) || architecture::names_remote_model(context.checkpoint.config()))))
+  if (packed_weights(context, set).empty()) return;
+  if (!stated) {
+    // A model's own code may unpack its weights in any way.
+    if (is_decided(audit_of(context, set)) && !architecture::names_remote_model(context.checkpoint.config()))
+      report_undeclared(context, set, findings);
     return;
-  if (!stated) return report_undeclared(context, set, findings);
+  }
+  if (stated->side_file == nullptr) return check_method(context, set, stated->method, findings);
   if (set.library == Library::transformers && context.checkpoint.describes(Library::transformers))
     report_side_file(context, set, *stated, findings);
 }

@@ -64,6 +64,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
 void check(const Context& context, const WeightSet& set, Findings& findings) {
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
   if (set.library == Library::peft || tensors.empty()) return;
+  if (set.library == Library::none && check_against_config_beside(context, set, findings)) return;
   const Audit& audit = audit_of(context, set, deciding_version(context, set));
   const bool is_suspect = is_decided(audit) ? !audit.unexpected.empty()
                                             : std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
@@ -96,7 +97,8 @@ Rule rule() {
           "The segments are taken out, in the shards and the index together. That is refused if two names would "
           "collide, or if the weights hold an unmerged LoRA, which would be silently lost. It is unsafe for a class "
           "that the table lacks, unless the segment is one that no model uses, and for a file that holds the model "
-          "under two prefixes.",
+          "under two prefixes. A training file that you name, such as Lightning's `last.ckpt`, is compared with the "
+          "config.json beside it. `--output` then copies the config and the tokenizer too.",
       .messages = {"Unexpected key(s) in state_dict:*\"module.", "_orig_mod.", "_fsdp_wrapped_module.",
                    "_checkpoint_wrapped_module.", "were not used when initializing*'module.",
                    "were not used when initializing*'base_model.model."},

@@ -60,7 +60,7 @@ void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport
     const auto part = std::find_if(later.begin(), later.end(),
                                    [&](const CheckpointReport& one) { return one.location.path == path; });
     if (part == later.end()) {
-      unread.push_back(component.name);
+      if (!component.is_only_config) unread.push_back(component.name);
       continue;
     }
     component.verdict = part->verdict();

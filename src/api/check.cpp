@@ -135,7 +135,11 @@ class Run {
   std::optional<Checkpoint> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings,
                                           bool expects_kept_file) {
     for (const std::string& name : checkpoint.components) {
-      if (!contains(checkpoint.absent_components, name)) report.components.push_back({name});
+      const auto folder = checkpoint.component_folders.find(name);
+      const bool is_only_config =
+          folder != checkpoint.component_folders.end() && folder->second.config && folder->second.entries.size() == 1;
+      if (!contains(checkpoint.absent_components, name))
+        report.components.push_back({name, std::nullopt, is_only_config});
     }
     report.advice.needs_output = is_local() && !makes_copy() && needs_output(checkpoint);
     report.advice.holds_kept_file = std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),

@@ -32,11 +32,13 @@ class PackedFinder {
       const bool is_column = tensor.shape.size() == 2 && tensor.shape[1] == 1;
       if (is_plain_float(tensor.dtype) && !is_column) continue;
       const std::vector<Reading> readings = readings_of(tensor);
-      if (!readings.empty() || is_quantized(tensor.name, tensor.dtype))
+      if (!readings.empty() || is_quantized(tensor.name, tensor.dtype) ||
+          (is_column && tensors_.contains(tensor.name + ".absmax")))
         group_for(tensor, readings).members.push_back(place);
     }
     std::erase_if(groups_, [&](const PackedGroup& group) {
-      return group.scheme == nullptr && is_plain_float(tensors_.all()[group.members[0]]->dtype);
+      const Tensor& values = *tensors_.all()[group.members[0]];
+      return group.scheme == nullptr && is_plain_float(values.dtype) && !tensors_.contains(values.name + ".absmax");
     });
     return std::move(groups_);
   }

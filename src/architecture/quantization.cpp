@@ -39,8 +39,10 @@ const Quantizers& quantizers() {
                     list("config_objects"),
                     list("packing_methods"),
                     list("settings"),
+                    list("module_lists"),
                     list("not_of_weights"),
-                    table.at("left_unquantized")};
+                    table.at("left_unquantized"),
+                    table.at("foreign_endings")};
     for (const auto& item : table.at("packed_endings").items()) read.packed_endings.push_back(item.key());
     for (const Json& side : table.at("side_files")) {
       read.side_files.push_back({side.at("file"), side.value("within", ""), side.at("needs"), side.value("method", ""),

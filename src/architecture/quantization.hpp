@@ -31,8 +31,10 @@ struct Quantizers {
   Strings config_objects;
   Strings packing_methods;
   Strings settings;                                     // the keys that schemes read
+  Strings module_lists;                                 // the keys that say which layers are quantized
   Strings not_of_weights;                               // objects that have such keys for something else
   std::map<std::string, std::string> left_unquantized;  // by method, the key that lists such modules
+  std::map<std::string, Strings> foreign_endings;  // by method, what shows another scheme where none of its own fits
   std::vector<SideFile> side_files;
 };
 

@@ -46,6 +46,7 @@ const NameTables& name_tables() {
     read.further_layer_fields = {json::find_strings(table, "/further_layer_fields")};
     read.layer_reuse_fields = {json::find_strings(table, "/layer_reuse_fields")};
     read.language_model_configs = {json::find_strings(table, "/language_model_configs")};
+    read.stack_names = json::find_strings(table, "/stack_names");
     read.lora_components = json::find_strings(table, "/lora_components");
     read.sine_tables = {json::find_strings(table, "/sine_tables")};
     read.pretraining_parts = {json::find_strings(table, "/pretraining_parts")};

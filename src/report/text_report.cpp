@@ -108,7 +108,8 @@ class TextReport {
     }
     if (names.empty()) return;
     line(fmt::format("{} in {}: {}.", changes.needed_space ? "Would leave behind" : "Left behind",
-                     listing(folded_files(files)), names.size() <= 4 ? listing(names) : summarize_names(names)));
+                     listing(folded_files(files)),
+                     fold_names(names).size() == names.size() ? listing(names) : summarize_names(names)));
   }
 
   void add_verdict(const CheckpointReport& checkpoint) {

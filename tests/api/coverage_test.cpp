@@ -92,8 +92,7 @@ TEST_F(CoverageTest, AVariantIsNotComparedThoughItsNeighbourIs) {
 }
 
 TEST_F(CoverageTest, EachPartOfAFolderIsListed) {
-  for (const auto& [fixture, aspect] :
-       {std::pair("adapter", "base"), std::pair("sharded", "generation"), std::pair("pipeline", "files")}) {
+  for (const auto& [fixture, aspect] : {std::pair("adapter", "base"), std::pair("sharded", "generation")}) {
     model = workspace.copy(join_path("healthy", fixture), fixture);
     EXPECT_THAT(unchecked(), Contains(Key(aspect))) << fixture;
   }

@@ -83,6 +83,7 @@ def main():
         labels, config = read_json(path), path.with_name("model") / "config.json"
         is_of_no_library = config.exists() and b'"custom_' in config.read_bytes() and "shows_in" not in labels
         is_loadable = config.exists() or "base" in labels or "shows_in" in labels
+        is_loadable = is_loadable and "no_loader" not in labels
         if labels["outcome"] == "healthy" or is_of_no_library or not is_loadable:
             continue
         log, raised = complaint_about(path.parent, labels)

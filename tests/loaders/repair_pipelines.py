@@ -45,9 +45,7 @@ def is_repaired(binary, damage, folder):
     )
     diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(folder)
     damage(unet, folder / "unet")
-    # The tables have no diffusers class, so nothing shows that `module` is not a part of the model.
-    fix = ["--fix", "--unsafe-fixes"] if damage is wrapped_names else ["--fix"]
-    statuses = [subprocess.run([binary, folder, *flags], capture_output=True).returncode for flags in ([], fix)]
+    statuses = [subprocess.run([binary, folder, *flags], capture_output=True).returncode for flags in ([], ["--fix"])]
     if statuses != [1, 0]:
         return False
     found, wanted = diffusers.DDPMPipeline.from_pretrained(folder).unet.state_dict(), unet.state_dict()

@@ -60,6 +60,9 @@ TEST_F(LoraFile, EmptyFilesAndBrokenPairsAreErrors) {
 TEST_F(LoraFile, TheLorasOfOtherTrainersAndOfLanguageModelsAreLeftAlone) {
   EXPECT_EQ(outline_of(pair("base_model.model.double_blocks.0.img_attn.qkv")), "healthy");
   EXPECT_EQ(outline_of(pair("diffusion_model.blocks.0.q")), "healthy");
+  EXPECT_EQ(outline_of(pair("base_model.model.single_transformer_blocks.0.attn.to_q")), "healthy");
+  for (const char* module : {"transformer_blocks.0.attn.to_q", "diffusion_model.blocks.0.attn.qkv_proj"})
+    EXPECT_EQ(outline_of(pair(module, "lora_A.default", "lora_B.default")), "healthy") << module;
   name = "step-100.safetensors";
   EXPECT_EQ(outline_of(pair("base_model.model.transformer.h.0.attn.c_attn")), "healthy");
 }

@@ -110,6 +110,17 @@ TEST_F(WholePipeline, TheOldNamesOfAttentionStillLoad) {
   EXPECT_EQ(outline(), "damaged damaged error[missing-tensor]");
 }
 
+using TimmModel = FolderTest;
+
+TEST_F(TimmModel, TheFixSetsBothCountsOfClassesOrTimmWouldMakeANewHead) {
+  start_from("families/timm-classes-changed");
+  set_members("config.json", R"({"model_args": {"num_classes": 1000}})", true);
+  expect_repair({"--unsafe-fixes"});
+  const auto config = nlohmann::json::parse(read_whole_file(in_model("config.json")));
+  EXPECT_EQ(config.at("num_classes"), 3);
+  EXPECT_EQ(config.at("model_args").at("num_classes"), 3);
+}
+
 class SentenceModel : public FolderTest {
  protected:
   void SetUp() override { start_from("families/sentence-model"); }

@@ -61,15 +61,25 @@ TEST_F(Quantized, EachSchemeNeedsItsScalesInTheirShape) {
 TEST_F(Quantized, WhichCompanionsAreNeededFollowsTheSettings) {
   start("gptq");
   save(without(".g_idx", tensors));
-  EXPECT_EQ(own_findings(), "");
-  set_settings(R"({"desc_act": true})");
   EXPECT_EQ(own_findings(), "error");
+  set_settings(R"({"quant_method": "auto-round"})");
+  EXPECT_EQ(own_findings(), "");
   start("compressed-int4");
   save(without("zero_point", tensors));
   EXPECT_EQ(own_findings(), "error");
   start("fp4-in-bfloat16");
   save(without("nested_absmax", tensors));
   EXPECT_EQ(own_findings(), "error");
+}
+
+TEST_F(Quantized, SettingsOfAnotherSchemeAreAnError) {
+  for (const auto& [scheme, settings] : {std::pair("int8", R"({"load_in_4bit": true, "load_in_8bit": false})"),
+                                         std::pair("nf4", R"({"load_in_4bit": false, "load_in_8bit": true})"),
+                                         std::pair("fp8", R"({"quant_method": "gptq"})")}) {
+    start(scheme);
+    set_settings(settings);
+    EXPECT_THAT(text(), HasSubstr("are not those of the stored weights")) << scheme;
+  }
 }
 
 TEST_F(Quantized, AnOverrideForSomeModulesIsEnough) {
@@ -104,13 +114,15 @@ TEST_F(Quantized, WhatIsNotKnownIsUncheckedAndNoFault) {
 
 TEST_F(Quantized, WithoutSettingsAPlainCastIsOnlyAWarning) {
   start("fp8");
-  set_config(R"({"quantization_config": {}})");
   put("config.json", replaced(read_whole_file(in_model("config.json")), "quantization_config", "other"));
   EXPECT_EQ(own_findings(), "error");
   save(without("_scale", tensors));
   EXPECT_EQ(own_findings(), "warning");
   set_config(R"({"auto_map": {"AutoModel": "own.Model"}})");
   EXPECT_EQ(own_findings(), "");
+  start("fp4-in-bfloat16");
+  put("config.json", replaced(read_whole_file(in_model("config.json")), "quantization_config", "other"));
+  EXPECT_EQ(own_findings(), "error");
 }
 
 TEST_F(Quantized, ASideFileIsCopiedOnlyIfTheTensorsFitIt) {
@@ -122,6 +134,10 @@ TEST_F(Quantized, ASideFileIsCopiedOnlyIfTheTensorsFitIt) {
   expect_repair();
   EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("quantization_config"),
             R"({"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": true, "version": "GEMM"})"_json);
+
+  start("settings-in-side-file");
+  save(merged(without(down, tensors), {{down + ".weight", Dice(0).floats({32, 64})}}));
+  expect_refusal();
 
   start("nvfp4");
   put("config.json", replaced(read_whole_file(in_model("config.json")), "quantization_config", "other"));

@@ -134,6 +134,22 @@ TEST_F(Lightning, WithAConfigBesideItOnePassGivesAWholeFolder) {
   EXPECT_EQ(load_saved(out), llama());
 }
 
+TEST_F(Lightning, SharedTensorsDoNotKeepThePrefixInPlace) {
+  put_llama_config();
+  TorchSave save;
+  py::Items items;
+  const std::string embedding = save.storage(DType::bf16, llama().at("lm_head.weight").bytes);
+  for (const auto& [name, array] : llama()) {
+    const bool is_tied = name == "lm_head.weight" || has(name, "embed_tokens");
+    items.emplace_back("model." + name,
+                       is_tied ? TorchSave::view(embedding, 0, array.shape, {array.shape[1], 1}) : save.tensor(array));
+  }
+  put("last.ckpt", save.archive(py::fields({{"epoch", py::integer(1)}, {"state_dict", py::fields(items)}})));
+  EXPECT_EQ(run_tool({in_model("last.ckpt"), "--fix", "--output", out}).status, 0);
+  EXPECT_EQ(load_saved(out), merged(llama(), {{"model.embed_tokens.weight", llama().at("lm_head.weight")}}));
+  EXPECT_THAT(list_folder(out), Contains("config.json"));
+}
+
 TEST_F(Lightning, WithoutOneTheReportSaysWhatIsStillNeeded) {
   EXPECT_THAT(convert(prefixed("model.", llama())).out,
               AllOf(HasSubstr("the names keep `model.`"), HasSubstr("put the model's config.json beside"),

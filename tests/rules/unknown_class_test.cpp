@@ -86,6 +86,12 @@ TEST_F(UnknownStack, EachTowerHasItsOwnCount) {
   EXPECT_EQ(warnings(merged(stack("aaaa"), stack("aaaaaa", "tower.blocks")), counts), missing);
 }
 
+TEST_F(UnknownStack, StagesAndASmallerLastLayerAreSound) {
+  EXPECT_EQ(warnings(merged(stack("mmm"), stack("aa", "net.layers.3.blocks")), R"({"num_layers": 4})"), "");
+  EXPECT_EQ(warnings(without("3.v.", stack("aaaa")), R"({"num_layers": 4})"), "");
+  EXPECT_EQ(warnings(stack("aa-a", "transformer_blocks"), R"({"num_layers": 4})"), missing);
+}
+
 TEST_F(UnknownStack, ALayerOfAHybridIsComparedWithThoseOfItsKind) {
   const std::string count = R"({"n_layer": 7})";
   EXPECT_EQ(warnings(stack("mamamam"), count), "");

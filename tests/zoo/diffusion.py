@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Saves a small checkpoint of each of diffusers' model classes, with other widths, depths and switches.
 
-A checkpoint is kept only if from_pretrained reloads it cleanly, so any error reported on one is false. A class that stays
-too large to build is written from its state dict on the meta device, as a header over a sparse file.
+A checkpoint is kept only if from_pretrained reloads it cleanly, so any error reported on one is false. A class that
+stays too large to build is written from its state dict on the meta device, as a header over a sparse file.
 """
 
 from __future__ import annotations

@@ -20,10 +20,10 @@ def main() -> int:
     counts: Counter[str] = Counter()
     for folder in folders:
         command = [arguments.binary, "check", folder, "--format", "json"]
-        findings = json.loads(subprocess.run(command, capture_output=True, timeout=60, check=False).stdout)["findings"]
-        alarms = {finding["severity"] for finding in findings} & {"error", "warning"}
-        gaps = [finding for finding in findings if finding["rule"] == "unknown-architecture"]
-        alarms |= {"partly compared" if gap["tensors"] else "undecided" for gap in gaps}
+        report = json.loads(subprocess.run(command, capture_output=True, timeout=60, check=False).stdout)
+        alarms = {finding["severity"] for finding in report["findings"]} & {"error", "warning"}
+        gaps = [gap["why"] for gap in report["checkpoints"][0]["unchecked"] if gap["what"] == "architecture"]
+        alarms |= {"partly compared" if why.startswith("the expected shape") else "undecided" for why in gaps}
         counts.update(alarms)
         if alarms:
             print(f"{folder}: {', '.join(sorted(alarms))}")
