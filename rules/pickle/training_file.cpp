@@ -6,6 +6,10 @@
 namespace ckpt_doctor::rules {
 namespace {
 
+bool is_lightnings(const WeightFile& file) {
+  return file.pickle && contains(file.pickle->siblings, "pytorch-lightning_version");
+}
+
 std::optional<UnwrappedNames> names_for_config_beside(const Context& context, const WeightSet& lone) {
   const Checkpoint& checkpoint = context.checkpoint;
   if (!checkpoint.config_beside || checkpoint.lone_library == Library::peft) return std::nullopt;
@@ -14,8 +18,17 @@ std::optional<UnwrappedNames> names_for_config_beside(const Context& context, co
   model.sets.push_back(lone);
   model.sets[0].library = checkpoint.lone_library;
   const Context as_model(model, context.settings);
-  return fits_once_unwrapped(as_model, model.sets[0]) ? std::optional(unwrapped_names(as_model, model.sets[0]))
-                                                      : std::nullopt;
+  const WeightSet& set = model.sets[0];
+  if (!fits_once_unwrapped(as_model, set)) return std::nullopt;
+  UnwrappedNames unwrapped = unwrapped_names(as_model, set);
+  if (!is_lightnings(lone.files.at(0)) || unwrapped.names != names_of(set.tensors())) return unwrapped;
+  // transformers 5 puts up with one `model.` too many, and other loaders do not.
+  Strings inner;
+  for (const std::string& name : unwrapped.names) inner.push_back(name.substr(name.find('.') + 1));
+  const Audit audit = audit_renamed(as_model, set, inner);
+  const bool is_as_good =
+      is_complete(audit) && audit.misshapen.empty() && audit.matched >= audit_of(as_model, set).matched;
+  return is_as_good ? UnwrappedNames{inner} : unwrapped;
 }
 
 }  // namespace
@@ -46,7 +59,7 @@ bool check_against_config_beside(const Context& context, const WeightSet& lone, 
 
 void check_attribute_prefix(const Context& context, const WeightSet& lone, Findings& findings) {
   const WeightFile& file = lone.files.at(0);
-  if (!file.pickle || file.tensors.empty() || !contains(file.pickle->siblings, "pytorch-lightning_version")) return;
+  if (!is_lightnings(file) || file.tensors.empty()) return;
   const std::string start = std::string(first_segment(file.tensors[file.tensors.size() / 2].name)) + ".";
   const auto has_start = [&](const Tensor& tensor) { return tensor.name.starts_with(start); };
   // A module that is the model itself has several parts of its own.

@@ -9,6 +9,9 @@ class ResumeCheck {
     for (const WeightSet& set : checkpoint.sets) {
       if (set.distribution && set.distribution->kind.starts_with("DeepSpeed")) deepspeed_ = &*set.distribution;
     }
+    const auto is_step = [](const std::string& name) { return matches_glob("global_step#", name); };
+    lacks_latest_ =
+        state_.latest_tag.empty() && std::any_of(checkpoint.entries.begin(), checkpoint.entries.end(), is_step);
   }
 
   void run() {
@@ -59,7 +62,9 @@ class ResumeCheck {
     if (!holds(trainer_state_name)) report(trainer_state_name, "resuming raises");
     if (!holds("rng_state*.pth")) report("rng_state.pth", "a resumed run silently goes on with other random numbers");
     check_numbering("rng_state_", ".pth");
-    if (deepspeed_ != nullptr) {
+    if (lacks_latest_)
+      findings_.add(Severity::warning, "latest", "DeepSpeed's file `latest` is absent or empty, so resuming raises");
+    if (deepspeed_ != nullptr || lacks_latest_) {
       if (!holds("scheduler.pt"))
         report("scheduler.pt", "resuming raises, unless DeepSpeed runs the scheduler", Severity::note);
       return;
@@ -87,15 +92,13 @@ class ResumeCheck {
                     "the optimizer's files, *_optim_states.pt, are absent, so resuming raises");
     } else if (!deepspeed_->missing_files.empty()) {
       if (severity != Severity::note) report(deepspeed_->missing_files[0], "resuming raises");
-    } else if (!deepspeed_->tag.empty() && state_.latest_tag.empty() && severity != Severity::note &&
-               holds(trainer_state_name)) {
-      report("latest", "resuming raises");
     }
   }
 
   const TrainingState& state_;
   Findings& findings_;
   const Distribution* deepspeed_ = nullptr;
+  bool lacks_latest_ = false;
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Loads the quantized fixtures with their quantizers, whole and damaged: quantized_models.py BINARY FIXTURES.
 
-A damaged copy must get an error if the loader raises or gives other logits. One with the same logits may get an error only
-if the loader itself reports tensors as missing.
+A damaged copy must get an error if the loader raises or gives other logits. One with the same logits may get an
+error only if the loader itself reports tensors as missing.
 """
 
 import shutil

@@ -49,6 +49,8 @@ TEST_F(TrainingRun, TrainerNeedsAllOfItsFilesOrNone) {
             "trainer_state.json is absent, so resuming raises");
   EXPECT_THAT(complaints({"trainer_state.json", "optimizer.pt", "rng_state.pth"}),
               HasSubstr("scheduler.pt is absent, so a resumed run silently restarts the optimizer"));
+  EXPECT_THAT(complaints({"trainer_state.json", "scheduler.pt", "rng_state.pth", "global_step4/notes.json"}),
+              HasSubstr("`latest` is absent or empty"));
   EXPECT_THAT(complaints({"trainer_state.json", "optimizer.pt", "scheduler.pt"}), HasSubstr("rng_state.pth is absent"));
   EXPECT_THAT(complaints({"trainer_state.json", "optimizer.bin", "scheduler.pt", "rng_state_0.pth", "rng_state_2.pth"}),
               HasSubstr("rng_state_1.pth is absent"));
@@ -131,6 +133,13 @@ TEST_F(Lightning, WithAConfigBesideItOnePassGivesAWholeFolder) {
   put("notes.txt", "");
   EXPECT_EQ(convert(prefixed("model.", llama())).status, 0);
   EXPECT_EQ(list_folder(out), (Strings{"config.json", "generation_config.json", "model.safetensors"}));
+  EXPECT_EQ(load_saved(out), llama());
+}
+
+TEST_F(Lightning, APrefixThatOnlyVersion5ToleratesGoesToo) {
+  put_llama_config();
+  set_config(R"({"transformers_version": "5.27.1"})");
+  EXPECT_EQ(convert(prefixed("model.", llama())).status, 0);
   EXPECT_EQ(load_saved(out), llama());
 }
 

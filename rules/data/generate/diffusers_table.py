@@ -25,9 +25,10 @@ def _other_records() -> Records:
     records: Records = {"library diffusers": [VERSION]}
     for name in [*diffusers._import_structure["pipelines"], *diffusers._import_structure["schedulers"]]:
         cls: Any = getattr(diffusers, name)
-        if isinstance(cls, type) and issubclass(cls, diffusers.SchedulerMixin):
+        bases = getattr(cls, "__mro__", ())
+        if diffusers.SchedulerMixin in bases:
             records[f"scheduler {name}"] = []
-        elif isinstance(cls, type) and issubclass(cls, diffusers.DiffusionPipeline):
+        elif diffusers.DiffusionPipeline in bases:
             components, _ = cls._get_signature_keys(cls)
             needed = [one for one in components if one not in (*cls._optional_components, "args", "kwargs")]
             records[f"pipeline {name}"] = [row("needs", *needed)]
