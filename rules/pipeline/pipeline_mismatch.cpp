@@ -14,6 +14,10 @@ const Json* config_of_component(const Checkpoint& checkpoint, const std::string&
     return nullptr;
   }
   const JsonFile& config = *folder->second.config.value();
+  // A folder with weights is a checkpoint, which reports the encoding itself and can repair it.
+  if (!config.wrong_encoding.empty() &&
+      std::none_of(folder->second.entries.begin(), folder->second.entries.end(), parse_weight_name))
+    findings.add(Severity::error, path, "{} is {}, and loaders read only plain UTF-8", path, config.wrong_encoding);
   if (config.parses() && config.value->is_object()) return config.value.get();
   findings.add(Severity::error, path, "{} {}", path,
                config.defect ? config.defect->message

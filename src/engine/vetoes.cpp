@@ -53,6 +53,12 @@ std::string name_taken_twice(const Fix& fix, const WeightSet& set) {
 }  // namespace
 
 std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Settings& settings) {
+  for (const Edit& edit : fix.edits) {
+    const auto* change = std::get_if<edit::SetJson>(&edit);
+    const JsonFile* file = change == nullptr ? nullptr : checkpoint.json_file(change->file);
+    if (file != nullptr && (!file->parses() || !trim(file->text.view()).starts_with('{')))
+      return fmt::format("{} is no valid JSON object", file->name);
+  }
   for (const WeightSet& set : checkpoint.sets) {
     const auto removes_it = [&](const Edit& edit) {
       return std::holds_alternative<edit::RemoveSet>(edit) && changes_weights_of(edit, set);

@@ -78,6 +78,8 @@ TEST_F(WholePipeline, TheIndexNeedsAClassAndItsComponents) {
 }
 
 TEST_F(WholePipeline, EachComponentNeedsItsConfig) {
+  put("scheduler/scheduler_config.json", "\xEF\xBB\xBF{}");
+  EXPECT_EQ(outline(), "damaged healthy error[pipeline-mismatch]");
   put("scheduler/scheduler_config.json", "{");
   EXPECT_EQ(outline(), "damaged healthy error[pipeline-mismatch]");
   std::filesystem::rename(in_model("scheduler/scheduler_config.json"), in_model("scheduler/notes.txt"));
@@ -137,6 +139,11 @@ TEST_F(SentenceModel, TheListMustBeThereAndNameEachFolder) {
   EXPECT_THAT(findings(), HasSubstr("error[pipeline-mismatch]"));
   std::filesystem::remove(in_model("modules.json"));
   EXPECT_EQ(findings(), " warning[missing-file]");
+}
+
+TEST_F(SentenceModel, NoFixEditsAFileThatIsCutShort) {
+  put("tokenizer_config.json", "{\n \"pad_token\": \"w0\",\n ");
+  expect_refusal();
 }
 
 TEST_F(SentenceModel, WidthsAreFollowedFromModuleToModule) {

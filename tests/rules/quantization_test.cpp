@@ -144,6 +144,12 @@ TEST_F(Quantized, ASideFileIsCopiedOnlyIfTheTensorsFitIt) {
   EXPECT_EQ(own_findings(), "warning") << "it is made for loaders that read hf_quant_config.json";
 }
 
+TEST_F(Quantized, ABrokenSideFileDoesNotStopTransformers) {
+  start("gptq");
+  put("quantize_config.json", "{");
+  EXPECT_EQ(outline(), "healthy warning[invalid-json]");
+}
+
 TEST_F(Quantized, TheListOfFloatModulesMustMatchThoseStored) {
   start("nf4");
   set_settings(fmt::format(R"({{"llm_int8_skip_modules": ["lm_head", "{}"]}})", down));
