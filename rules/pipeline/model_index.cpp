@@ -14,7 +14,7 @@ std::string index_name() { return std::string(pipeline_index_name); }
 void check_class(const Checkpoint& checkpoint, Findings& findings) {
   const Json& index = checkpoint.json(pipeline_index_name);
   const Json* named = json::find(index, "/_class_name");
-  if (named == nullptr || named->is_null() || *named == "") {
+  if (named == nullptr || json::find_string(index, "/_class_name") == std::string()) {
     findings
         .add(Severity::error, index_name(), "model_index.json names no pipeline in `_class_name`, so diffusers raises")
         .help = "copy model_index.json from the pipeline that this one was made from";

@@ -43,8 +43,9 @@ class ResumeCheck {
 
   // Each rank reads the file with its own number.
   void check_numbering(const std::string& start, const std::string& end) {
+    const std::string glob = start + "#" + end;
     std::uint64_t count = 0;
-    for (const std::string& name : state_.names) count += matches_glob(start + "#" + end, name) ? 1U : 0U;
+    for (const std::string& name : state_.names) count += matches_glob(glob, name) ? 1U : 0U;
     for (std::uint64_t rank = 0; rank < count; ++rank) {
       if (const std::string name = fmt::format("{}{}{}", start, rank, end); !contains(state_.names, name))
         return report(name, "that rank silently resumes with other random numbers");
