@@ -40,7 +40,7 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
 
 void report_nearest(const Context& context, const WeightSet& model, NearestClass nearest, Findings& findings) {
   std::erase_if(nearest.missing, [&](const std::string& name) {
-    return findings.ignores(name) || name_tables().used_only_in_training.match(name);
+    return findings.ignores(name) || name_tables().pretraining_parts.match(name);
   });
   if (nearest.missing.empty()) return;
   Finding& finding = findings.add(nearest.severity_of_missing, model.name(), "{} that {} needs {} not stored",
