@@ -152,6 +152,9 @@ Audit audit_diffusers(const nlohmann::json& config, std::span<const StoredTensor
 }
 
 Audit audit_nearest(const nlohmann::json& config, std::span<const StoredTensor> tensors) {
+  // Version 5 has dropped both switches, and would miss what they leave out.
+  if (is_switched_on(config, "pruned_heads") || is_switched_on(config, "tie_encoder_decoder"))
+    return undecided_audit("", "the table does not cover its switches");
   nlohmann::json plain = config;
   plain.erase("auto_map");
   // The auto classes go by the model type.

@@ -33,6 +33,11 @@ TEST_F(NearestClass, OwnCodeExplainsALostHeadOrNormAndHardlyALostMatrix) {
             "healthy warning[shape-mismatch]");
 }
 
+TEST_F(NearestClass, PrunedHeadsExplainOtherShapes) {
+  const StateDict pruned = merged(llama(), {{"model.layers.0.self_attn.q_proj.weight", Dice(0).floats({4, 8})}});
+  EXPECT_THAT(outline_of(pruned, R"({"pruned_heads": {"0": [1]}})"), Not(HasSubstr("warning")));
+}
+
 TEST_F(NearestClass, OtherTensorsInTheLayersShowAnotherArchitecture) {
   StateDict fused;
   for (const auto& [name, array] : without("gate_proj", llama())) fused[replaced(name, "up_proj", "fused")] = array;
