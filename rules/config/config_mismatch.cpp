@@ -37,11 +37,11 @@ Rule rule() {
       .summary = "config.json says something that is not true of the weights, or that a loader refuses or misreads.",
       .explanation =
           "transformers refuses an absent or misspelt `model_type`, an unknown dtype or activation, a number in "
-          "quotes, "
-          "an empty `quantization_config`, and a `layer_types` of another length than there are layers. Version 5 also "
-          "checks the type of every field. Version 4 silently ignores `rope_parameters` and other fields that 5 has "
-          "renamed. vLLM, llama.cpp and mergekit refuse a wrapper's class in `architectures`. The rule also finds a "
-          "`quantization_config` over plain float weights, and a config that describes millions of tensors.",
+          "quotes, an empty `quantization_config`, and a `layer_types` of another length than there are layers. "
+          "Version 5 also checks the type of every field. Version 4 silently ignores `rope_parameters` and other "
+          "fields that 5 has renamed. vLLM, llama.cpp and mergekit refuse a wrapper's class in `architectures`. The "
+          "rule also finds a `quantization_config` over plain float weights, and a config that describes millions of "
+          "tensors.",
       .cause =
           "The config was edited by hand, saved from a wrapped model, kept from the quantized base after a merge, or "
           "written by transformers 5 for use with transformers 4.",

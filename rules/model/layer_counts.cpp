@@ -1,7 +1,10 @@
 #include "rules/model/layer_counts.hpp"
 
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 
+#include "base/wording.hpp"
 #include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules {
@@ -52,22 +55,27 @@ bool explains(const StatedCount& count, const Stack& stack) {
 }
 
 bool is_of_layers(std::string_view prefix, const Stack& stack) {
-  const auto is_layer = [](const auto& member) { return member.second.size() >= 3; };
+  const auto holds_layer = [](const auto& member) { return is_layer(member.second); };
   return prefix.find_first_of("0123456789") == std::string_view::npos && !prefix.ends_with("experts.") &&
          depth_of(stack) == stack.size() &&
-         2 * static_cast<std::size_t>(std::count_if(stack.begin(), stack.end(), is_layer)) > stack.size();
+         2 * static_cast<std::size_t>(std::count_if(stack.begin(), stack.end(), holds_layer)) > stack.size();
 }
 
 }  // namespace
+
+std::string WrongDepth::text() const {
+  return fmt::format("{} stored under {}, and config.json has {} = {}", count_is(stored, "layer"), owner_of(stack),
+                     field, stated);
+}
 
 bool has_count(const Json& config, std::uint64_t layers) {
   const std::vector<StatedCount> counts = counts_in(config);
   return std::any_of(counts.begin(), counts.end(), [&](const StatedCount& one) { return one.layers == layers; });
 }
 
-std::optional<WrongDepth> find_wrong_depth(const Json& config, const std::map<std::string_view, Stack>& stacks) {
+std::optional<WrongDepth> find_wrong_depth(const Json& config, const Stacks& stacks) {
   const std::vector<StatedCount> counts = counts_in(config);
-  std::vector<const std::pair<const std::string_view, Stack>*> of_layers;
+  std::vector<const Stacks::value_type*> of_layers;
   for (const auto& entry : stacks) {
     if (is_of_layers(entry.first, entry.second)) of_layers.push_back(&entry);
   }

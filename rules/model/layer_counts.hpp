@@ -15,9 +15,11 @@ struct WrongDepth {
   std::uint64_t stored = 0;
   std::string field;  // "text_config.num_hidden_layers"
   std::uint64_t stated = 0;
+
+  [[nodiscard]] std::string text() const;
 };
 
 // A stack that no count in the config explains, together with a count that no stack explains.
-std::optional<WrongDepth> find_wrong_depth(const Json& config, const std::map<std::string_view, Stack>& stacks);
+std::optional<WrongDepth> find_wrong_depth(const Json& config, const Stacks& stacks);
 
 }  // namespace ckpt_doctor::rules

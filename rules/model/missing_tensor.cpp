@@ -3,6 +3,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/model/layer_counts.hpp"
 #include "rules/model/nearest_class.hpp"
 #include "rules/model/siblings.hpp"
 #include "rules/versions.hpp"
@@ -50,11 +51,12 @@ void report_nearest(const Context& context, const WeightSet& model, NearestClass
   finding.tensors = std::move(nearest.missing);
 }
 
-void report_odd_siblings(const WeightSet& model, const OddSiblings& odd, Findings& findings) {
-  if (const auto& depth = odd.wrong_depth; depth && depth->stored < depth->stated) {
-    findings.add(Severity::warning, model.name(), "{} stored under {}, and config.json has {} = {}",
-                 count_is(depth->stored, "layer"), owner_of(depth->stack), depth->field, depth->stated);
-  }
+void report_odd_siblings(const Context& context, const WeightSet& model, Findings& findings) {
+  const Json& config = context.checkpoint.config();
+  const Stacks stacks = find_stacks(context.tensors(model).all());
+  if (const auto depth = find_wrong_depth(config, stacks); depth && depth->stored < depth->stated)
+    findings.add(Severity::warning, model.name(), "{}", depth->text());
+  const OddSiblings odd = compare_siblings(config, stacks);
   if (!odd.absent_members.empty()) {
     findings
         .add(Severity::warning, model.name(), "the numbering has a gap: nothing is stored under {}",
@@ -75,7 +77,7 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   });
   if (is_decided(audit_of(context, model))) return;
   const NearestClass nearest = nearest_class(context, model);
-  if (nearest.audit == nullptr) return report_odd_siblings(model, compare_siblings(context, model), findings);
+  if (nearest.audit == nullptr) return report_odd_siblings(context, model, findings);
   // The other version has said it, and only as a note.
   std::erase_if(findings.found, [](const Finding& finding) { return finding.severity == Severity::note; });
   if (findings.found.empty()) report_nearest(context, model, nearest, findings);
@@ -89,13 +91,11 @@ Rule rule() {
       .stage = Stage::model,
       .summary = "A tensor that the architecture needs is not stored.",
       .explanation =
-          "transformers gives it random values and says so only in a log line. The expected tensors come from a "
-          "table of its architectures and those of diffusers. A class that is unknown or has its own code is compared "
-          "with "
+          "transformers gives it random values and says so only in a log line. The expected tensors come from a table "
+          "of its architectures and those of diffusers. A class that is unknown or has its own code is compared with "
           "the built-in class of its model type. Where there is none, fewer layers than the config counts, a gap in "
           "their numbering, and a layer that lacks what its siblings have are warnings. A tensor that only training "
-          "uses, such as wav2vec2's mask "
-          "embedding, is a note.",
+          "uses, such as wav2vec2's mask embedding, is a note.",
       .cause =
           "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",

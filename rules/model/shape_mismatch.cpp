@@ -79,7 +79,8 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
       finding->details.push_back(nearest.doubt);
     return;
   }
-  const Strings odd = compare_siblings(context, model).odd_shapes;
+  const Strings odd =
+      compare_siblings(context.checkpoint.config(), find_stacks(context.tensors(model).all())).odd_shapes;
   if (!odd.empty())
     findings
         .add(Severity::warning, model.home_of(odd), "one layer has other shapes than its siblings: {}",
@@ -96,9 +97,8 @@ Rule rule() {
       .summary = "A tensor has another shape than the config implies.",
       .explanation =
           "transformers and diffusers raise, or with `ignore_mismatched_sizes` replace the tensor by random values. "
-          "The "
-          "classifier of a timm model and the dense layer of a sentence-transformers model are compared too. For an "
-          "unknown architecture, a layer whose shapes differ from all its siblings' is a warning.",
+          "The classifier of a timm model and the dense layer of a sentence-transformers model are compared too. For "
+          "an unknown architecture, a layer whose shapes differ from all its siblings' is a warning.",
       .cause =
           "The embeddings were resized and the config of the base model was saved, the config is from another "
           "model, or a conversion transposed a matrix.",

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "rules/model/stacks.hpp"
+#include "rules/model/layer_counts.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -46,9 +46,6 @@ class StackComparison {
   }
 
  private:
-  // A plain list of linear layers has gaps where its activations are, and ends in another width.
-  static bool is_layer(const StackMember& member) { return member.size() >= 3; }
-
   [[nodiscard]] std::string name(std::uint64_t number, std::string_view rest = "") const {
     return fmt::format("{}{}{}", prefix_, number, rest);
   }
@@ -112,11 +109,9 @@ class StackComparison {
 
 }  // namespace
 
-OddSiblings compare_siblings(const Context& context, const WeightSet& set) {
+OddSiblings compare_siblings(const Json& config, const Stacks& stacks) {
   OddSiblings odd;
-  const auto stacks = find_stacks(context.tensors(set).all());
-  for (const auto& [prefix, stack] : stacks) StackComparison(context.checkpoint.config(), prefix, stack, odd).run();
-  odd.wrong_depth = find_wrong_depth(context.checkpoint.config(), stacks);
+  for (const auto& [prefix, stack] : stacks) StackComparison(config, prefix, stack, odd).run();
   return odd;
 }
 

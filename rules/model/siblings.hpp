@@ -1,19 +1,17 @@
 #pragma once
 
-#include "engine/context.hpp"
-#include "rules/model/layer_counts.hpp"
+#include "model/json_file.hpp"
+#include "rules/model/stacks.hpp"
 
 namespace ckpt_doctor::rules {
 
-// What can be said without the architecture, by comparing layers or experts with each other and with the config's
-// count.
+// What can be said without the architecture, by comparing layers or experts with each other.
 struct OddSiblings {
   Strings absent_members;  // "model.layers.3"
   Strings absent_tensors;
   Strings odd_shapes;
-  std::optional<WrongDepth> wrong_depth;
 };
 
-OddSiblings compare_siblings(const Context& context, const WeightSet& set);
+OddSiblings compare_siblings(const Json& config, const Stacks& stacks);
 
 }  // namespace ckpt_doctor::rules

@@ -6,8 +6,8 @@
 
 namespace ckpt_doctor::rules {
 
-std::map<std::string_view, Stack> find_stacks(const std::vector<const Tensor*>& tensors) {
-  std::map<std::string_view, Stack> all;
+Stacks find_stacks(const std::vector<const Tensor*>& tensors) {
+  Stacks all;
   for (const Tensor* tensor : tensors) {
     const std::string_view name = tensor->name;
     const auto segments = split(name, '.');

@@ -8,10 +8,14 @@ namespace ckpt_doctor::rules {
 
 using StackMember = std::map<std::string_view, const Shape*>;  // by the rest of the name
 using Stack = std::map<std::uint64_t, StackMember>;
+using Stacks = std::map<std::string_view, Stack>;
 
 // The numbered lists of layers or experts, by the start of their names. A tensor counts for the last such list in its
 // name, so that experts are compared within their layer. A member that only holds another list is empty.
-std::map<std::string_view, Stack> find_stacks(const std::vector<const Tensor*>& tensors);
+Stacks find_stacks(const std::vector<const Tensor*>& tensors);
+
+// A plain list of linear layers has gaps where its activations are, and ends in another width.
+inline bool is_layer(const StackMember& member) { return member.size() >= 3; }
 
 bool has_same_names(const StackMember& left, const StackMember& right);
 bool is_alike(const StackMember& left, const StackMember& right);  // in names and shapes

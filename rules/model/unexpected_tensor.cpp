@@ -2,7 +2,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
-#include "rules/model/siblings.hpp"
+#include "rules/model/layer_counts.hpp"
 #include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
@@ -45,13 +45,11 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
     // missing.
     return (version != writer_version(context) && !audit.missing.empty()) ||
            report(context, model, audit, version, false, findings) ||
-           (has_skipped && (model.library == Library::diffusers || !must_work(context, other_version(context))));
+           (has_skipped && !must_work(context, other_version(context)));
   });
   if (is_decided(audit_of(context, model))) return;
-  if (const auto depth = compare_siblings(context, model).wrong_depth; depth && depth->stored > depth->stated) {
-    findings.add(Severity::warning, model.name(), "{} stored under {}, and config.json has {} = {}",
-                 count_is(depth->stored, "layer"), owner_of(depth->stack), depth->field, depth->stated);
-  }
+  const auto depth = find_wrong_depth(context.checkpoint.config(), find_stacks(context.tensors(model).all()));
+  if (depth && depth->stored > depth->stated) findings.add(Severity::warning, model.name(), "{}", depth->text());
 }
 
 }  // namespace

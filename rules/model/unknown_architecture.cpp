@@ -99,10 +99,9 @@ Rule rule() {
       .stage = Stage::model,
       .summary = "The tensors could not be compared with the architecture.",
       .explanation =
-          "The class is not in the table or comes with its own code through `auto_map`, and no built-in class has just "
-          "these tensors; or the config is outside what the table was verified on. Missing and misshapen tensors may "
-          "then "
-          "go unnoticed. Layers are still counted, and compared with each other.",
+          "The class is not in the table or comes with its own code through `auto_map`, and no built-in class has "
+          "just these tensors; or the config is outside what the table was verified on. Missing and misshapen tensors "
+          "may then go unnoticed. Layers are still counted, and compared with each other.",
       .cause =
           "Nothing need be wrong. Load the model once with `output_loading_info=True` to see what transformers "
           "says.",

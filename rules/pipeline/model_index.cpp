@@ -68,8 +68,8 @@ void check_component(const Checkpoint& checkpoint, const std::string& component,
     config_of_component(checkpoint, component, scheduler_config_name, findings);
   const bool is_own_model = library == "diffusers" && architecture::is_diffusers_model(name);
   // A folder with weights or a config is a checkpoint, and has its own findings.
-  if ((is_own_model || (library == "transformers" && architecture::is_known_class(name))) &&
-      variants_in(folder).empty() && !contains(folder.entries, config_name()))
+  if ((is_own_model || (library == "transformers" && architecture::is_known_class(name))) && !folder.has_weights() &&
+      !contains(folder.entries, config_name()))
     config_of_component(checkpoint, component, config_name(), findings);
   const Json* config = is_own_model && folder.config ? (*folder.config)->value.get() : nullptr;
   const std::string saved = config == nullptr ? name : json::find_string(*config, "/_class_name").value_or(name);

@@ -8,7 +8,7 @@ namespace {
 
 // The outputs of several modes are joined end to end.
 std::uint64_t pooling_mode_count(const Json& config) {
-  if (const Json* mode = json::find(config, "/pooling_mode"); mode != nullptr && !mode->is_null()) return mode->size();
+  if (const Json* mode = json::find(config, "/pooling_mode")) return mode->size();
   std::uint64_t count = 0;
   for (const auto& item : config.items())
     count += item.key().starts_with("pooling_mode_") && item.value() == true ? 1U : 0U;
@@ -26,8 +26,12 @@ class ModuleChain {
       token_width_ = width_of_transformer(path);
     } else if (kind == "Pooling" || kind == "Dense") {
       const Json* config = config_of_component(checkpoint_, path, config_name(), findings_);
-      if (config == nullptr) sentence_width_.reset();
-      if (config != nullptr) kind == "Pooling" ? add_pooling(*config, path) : add_dense(*config, path);
+      if (config == nullptr) return sentence_width_.reset();
+      if (kind == "Pooling") {
+        add_pooling(*config, path);
+      } else {
+        add_dense(*config, path);
+      }
     } else if (!is_one_of(kind, {"Normalize", "Dropout", "LayerNorm"})) {
       token_width_.reset();
       sentence_width_.reset();
@@ -77,8 +81,7 @@ class ModuleChain {
           .details = {"The model loads, and encode raises."};
     }
     sentence_width_ = json::find_unsigned(config, "/out_features");
-    const Strings& files = checkpoint_.component_folders.at(path).entries;
-    if (std::none_of(files.begin(), files.end(), parse_weight_name))
+    if (!checkpoint_.component_folders.at(path).has_weights())
       findings_.add(Severity::error, path, "{} has no weights", path);
   }
 

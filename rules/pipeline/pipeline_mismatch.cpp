@@ -15,8 +15,7 @@ const Json* config_of_component(const Checkpoint& checkpoint, const std::string&
   }
   const JsonFile& config = *folder->second.config.value();
   // A folder with weights is a checkpoint, which reports the encoding itself and can repair it.
-  if (!config.wrong_encoding.empty() &&
-      std::none_of(folder->second.entries.begin(), folder->second.entries.end(), parse_weight_name))
+  if (!config.wrong_encoding.empty() && !folder->second.has_weights())
     findings.add(Severity::error, path, "{} is {}, and loaders read only plain UTF-8", path, config.wrong_encoding);
   if (config.parses() && config.value->is_object()) return config.value.get();
   findings.add(Severity::error, path, "{} {}", path,

@@ -15,7 +15,7 @@ bool has_unlisted_floats(const Context& context, const WeightSet& set, const Jso
   return std::none_of(lists.begin(), lists.end(), is_stated) &&
          std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
            return is_plain_float(tensor->dtype) && tensor->shape.size() == 2 && tensor->name.ends_with(".weight") &&
-                  without_numbers(tensor->name) != tensor->name;
+                  is_in_numbered_module(tensor->name);
          });
 }
 
@@ -85,8 +85,8 @@ void check_method(const Context& context, const WeightSet& set, const std::strin
 
 }  // namespace
 
-void check_declaration(const Context& context, const WeightSet& set, Findings& findings) {
-  const auto stated = quantization_settings(context.checkpoint);
+void check_declaration(const Context& context, const WeightSet& set, const std::optional<QuantizationSettings>& stated,
+                       Findings& findings) {
   if (packed_weights(context, set).empty()) return;
   if (!stated) {
     // A model's own code may unpack its weights in any way.

@@ -120,7 +120,7 @@ void check(const Context& context, Findings& findings) {
     has_judged = true;
     const auto stated = quantization_settings(context.checkpoint);
     record_gap(context, *set, stated, findings);
-    check_declaration(context, *set, findings);
+    check_declaration(context, *set, stated, findings);
     if (!stated) continue;
     check_modules(context, *set, *stated, findings);
     check_exclusions(context, *set, *stated, findings);

@@ -25,9 +25,7 @@ Strings modules_in(const Json& map) {
 Strings relative_imports(std::string_view code) {
   Strings modules;
   while (!code.empty()) {
-    const std::string_view whole = code.substr(0, code.find('\n'));
-    code.remove_prefix(std::min(whole.size() + 1, code.size()));
-    const std::string_view line = trim(whole);
+    const std::string_view line = trim(take_line(code));
     const std::size_t end = line.find(" import");
     if (!line.starts_with("from .") || end == std::string_view::npos) continue;
     const std::string_view module = trim(line.substr(6, end - 6));

@@ -152,8 +152,7 @@ Rule rule() {
       .explanation =
           "The tokenizer loads, and `apply_chat_template` raises or builds another prompt than in training. Templates "
           "are parsed and never rendered, so a fault that depends on the messages is not found. An unknown filter "
-          "inside "
-          "an `if` raises only when it is reached, and is a warning. Up to four files can hold a template, and "
+          "inside an `if` raises only when it is reached, and is a warning. Up to four files can hold a template, and "
           "tokenizers, processors and llama.cpp each prefer another.",
       .cause =
           "The template was edited by hand or in only one of its places, was taken from another model, or was left out "

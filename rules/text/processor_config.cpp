@@ -37,8 +37,7 @@ Rule rule() {
       .summary = "Two files hold different settings for the image or video processor.",
       .explanation =
           "transformers 4 prefers the separate file, and 5 the copy inside processor_config.json. The same picture "
-          "then "
-          "gives the model different pixels, without an error.",
+          "then gives the model different pixels, without an error.",
       .cause =
           "One version saved the processor over the other's files, or only one copy was edited. Save into an empty "
           "folder.",

@@ -18,11 +18,16 @@ void check_method_name(const Context& context, const std::string& key, Findings&
       .fix = Fix{"remove " + key, {set_key(key, std::nullopt)}};
 }
 
+// Whether special_tokens_map.json is read, and has the key.
+bool is_overruled(const Context& context, const std::string& key) {
+  return !context.checkpoint.tokenizer_config().contains("added_tokens_decoder") &&
+         context.checkpoint.json(token_map_name).contains(key);
+}
+
+bool is_token(const Json& value) { return value.is_string() || json::find_string(value, "/__type") == "AddedToken"; }
+
 void check_token_value(const Context& context, const std::string& role, const Json& value, Findings& findings) {
-  const bool is_overruled = !context.checkpoint.tokenizer_config().contains("added_tokens_decoder") &&
-                            context.checkpoint.json(token_map_name).contains(role);
-  if (is_overruled || value.is_null() || value.is_string() || json::find_string(value, "/__type") == "AddedToken")
-    return;
+  if (is_overruled(context, role) || value.is_null() || is_token(value)) return;
   Finding& finding = findings.add(Severity::error, tokenizer_config_name,
                                   "{} in tokenizer_config.json is neither a string nor an AddedToken", role);
   if (token_text(value)) finding.fix = Fix{"mark it as an AddedToken", {set_key(role + "/__type", R"("AddedToken")")}};
@@ -31,12 +36,9 @@ void check_token_value(const Context& context, const std::string& role, const Js
 }
 
 void check_token_list(const Context& context, const Json& list, Findings& findings) {
-  const bool is_overruled = !context.checkpoint.tokenizer_config().contains("added_tokens_decoder") &&
-                            context.checkpoint.json(token_map_name).contains("additional_special_tokens");
-  const auto is_token = [](const Json& item) {
-    return item.is_string() || json::find_string(item, "/__type") == "AddedToken";
-  };
-  if (is_overruled || list.is_null() || (list.is_array() && std::all_of(list.begin(), list.end(), is_token))) return;
+  if (is_overruled(context, "additional_special_tokens") || list.is_null() ||
+      (list.is_array() && std::all_of(list.begin(), list.end(), is_token)))
+    return;
   findings.add(Severity::error, tokenizer_config_name,
                "additional_special_tokens in tokenizer_config.json is not a list of strings");
 }

@@ -87,9 +87,8 @@ Rule rule() {
       .summary = "Weights hold NaN or infinity.",
       .explanation =
           "One such value spreads to every output. A plain check reads 4 KiB from each of 16 tensors, which shows a "
-          "run "
-          "that diverged. `--deep` scans every value of every float dtype, float8 included. Masks and clipping bounds "
-          "may hold infinity. A NaN loss at the end of trainer_state.json is a warning.",
+          "run that diverged. `--deep` scans every value of every float dtype, float8 included. Masks and clipping "
+          "bounds may hold infinity. A NaN loss at the end of trainer_state.json is a warning.",
       .cause =
           "Training diverged, or a cast to float16 overflowed. Go back to an earlier checkpoint, or cast from the "
           "float32 weights to bfloat16.",

@@ -113,10 +113,9 @@ Rule rule() {
       .summary = "A shard, or a long run of one, holds only zeros; or an adapter was never trained.",
       .explanation =
           "A download that reserves its space first leaves a file of the right length with zeros for what never "
-          "arrived, and it loads without an error. Zero biases, sine tables, reserved embedding rows and matrices that "
-          "start "
-          "at zero are fine. An adapter whose every `lora_B` is zero changes nothing, and is a warning. Checked "
-          "under `--deep`.",
+          "arrived, and it loads without an error. Zero biases, sine tables, reserved embedding rows and matrices "
+          "that start at zero are fine. An adapter whose every `lora_B` is zero changes nothing, and is a warning. "
+          "Checked under `--deep`.",
       .cause =
           "Download the file again. For an adapter: it was saved before the first step, or its parameters were "
           "not in the optimizer.",

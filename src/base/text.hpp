@@ -28,6 +28,9 @@ std::string join(const Strings& parts, std::string_view separator);
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 
+// Removes the first line from `text`, and returns it without its LF or CRLF.
+std::string_view take_line(std::string_view& text);
+
 // The value of a text that holds nothing but decimal digits.
 std::optional<std::uint64_t> parse_number(std::string_view digits);
 

@@ -169,9 +169,7 @@ void parse_tokenizer(JsonFile& file) {
 std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary) {
   std::string fault;
   while (fault.empty() && !lines.empty()) {
-    std::string_view line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
-    if (line.ends_with('\r')) line.remove_suffix(1);
+    const std::string_view line = take_line(lines);
     if (!line.empty()) fault = fault_in_merge(line, vocabulary, true);
   }
   return fault;

@@ -1,6 +1,7 @@
 #include "formats/vocabularies.hpp"
 
 #include "base/cursor.hpp"
+#include "base/text.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -36,11 +37,7 @@ std::optional<std::string_view> read_field(Cursor& cursor) {
 
 Vocabulary parse_word_list(std::string_view text) {
   Vocabulary vocabulary;
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    vocabulary.add(line.substr(0, line.size() - (line.ends_with('\r') ? 1 : 0)), vocabulary.size());
-  }
+  while (!text.empty()) vocabulary.add(take_line(text), vocabulary.size());
   vocabulary.build_index();
   return vocabulary;
 }

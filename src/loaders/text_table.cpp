@@ -25,6 +25,16 @@ std::vector<Strings> Traits::rows(std::string_view key) const {
   return found;
 }
 
+Strings Traits::cells(std::string_view key) const {
+  const std::vector<Strings> found = rows(key);
+  return found.empty() ? Strings() : found[0];
+}
+
+std::string Traits::cell(std::string_view key) const {
+  const Strings found = cells(key);
+  return found.empty() ? "" : found[0];
+}
+
 std::string_view without_fast(std::string_view class_name) {
   return class_name.substr(0, class_name.size() - (class_name.ends_with("Fast") ? 4 : 0));
 }

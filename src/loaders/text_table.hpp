@@ -20,8 +20,8 @@ class Traits {
   [[nodiscard]] std::vector<Strings> rows(std::string_view key) const;
   [[nodiscard]] bool has(std::string_view key) const { return !rows(key).empty(); }
   // The first such row and its first cell, or empty ones.
-  [[nodiscard]] Strings cells(std::string_view key) const { return has(key) ? rows(key)[0] : Strings(); }
-  [[nodiscard]] std::string cell(std::string_view key) const { return cells(key).empty() ? "" : cells(key)[0]; }
+  [[nodiscard]] Strings cells(std::string_view key) const;
+  [[nodiscard]] std::string cell(std::string_view key) const;
 
  private:
   architecture::Record rows_;

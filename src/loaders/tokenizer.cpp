@@ -17,8 +17,9 @@ class TokenizerResolver {
     choose_vocabulary();
     collect_specials();
     add_listed_tokens();
-    for (const SpecialToken& token : result_.has_known_ids() ? result_.specials : std::vector<SpecialToken>()) {
-      if (!result_.id_of(token.text)) add({.text = token.text, .file = token.file, .role = token.role});
+    for (const SpecialToken& token : result_.specials) {
+      if (result_.has_known_ids() && !result_.id_of(token.text))
+        add({.text = token.text, .file = token.file, .role = token.role});
     }
     return std::move(result_);
   }
@@ -124,7 +125,8 @@ class TokenizerResolver {
     std::vector<AddedToken> listed;
     const auto list_from = [&](const char* name) {
       const JsonFile* file = checkpoint_.json_file(name);
-      for (const Token& token : file != nullptr && file->vocabulary ? file->vocabulary->added() : std::vector<Token>())
+      if (file == nullptr || !file->vocabulary) return;
+      for (const Token& token : file->vocabulary->added())
         listed.push_back({.text = token.text, .stated_id = token.id, .file = name});
     };
     // A class that builds its own pipeline takes nothing but the base vocabulary from tokenizer.json.

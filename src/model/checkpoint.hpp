@@ -41,6 +41,8 @@ struct TrainingState {
 struct ComponentFolder {
   Strings entries;
   std::optional<Lazy<JsonFile>> config;  // of a model or a scheduler
+
+  [[nodiscard]] bool has_weights() const { return std::any_of(entries.begin(), entries.end(), parse_weight_name); }
 };
 
 // What edits have done beyond changing the sets and JSON files that remain.

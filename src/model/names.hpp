@@ -20,6 +20,7 @@ std::string_view owner_of(std::string_view name);
 
 // The name without its numbered segments, which is the same in every layer.
 std::string without_numbers(std::string_view name);
+inline bool is_in_numbered_module(std::string_view name) { return without_numbers(name) != name; }
 
 // Whether `name` is `suffix`, or ends with it at a dot.
 bool ends_with_segments(std::string_view name, std::string_view suffix);

@@ -15,7 +15,7 @@ import sentence_transformers
 import timm
 import torch
 import transformers
-from builders import edited_json, set_config, tiny
+from builders import set_config, set_keys, tiny
 from load_repairs import quieten, read_json
 from training_runs import examples
 from verdicts import Tally, attempt, findings
@@ -38,8 +38,7 @@ def use_timm_model(folder):
 
 
 def set_index(folder, **members):
-    with edited_json(folder / "model_index.json") as index:
-        index |= members
+    set_keys(folder / "model_index.json", **members)
 
 
 def keep_only(folder, name):
