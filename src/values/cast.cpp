@@ -144,7 +144,7 @@ double decode_float8(DType dtype, std::uint8_t byte) {
 Kernels best_kernels() {
 #ifdef __x86_64__
   // Every processor with AVX2 has F16C.
-  if (__builtin_cpu_supports("avx2")) return Kernels::avx2;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Kernels::avx2;
 #endif
   return Kernels::portable;
 }

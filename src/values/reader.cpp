@@ -1,6 +1,7 @@
 #include "values/reader.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
 #include "base/error.hpp"
@@ -11,6 +12,7 @@ namespace ckpt_doctor {
 namespace {
 
 constexpr std::uint64_t cached_step = 256 << 10;
+constexpr std::uint64_t computed_step = 1 << 20;  // a formula may compute whole rows to give a part of one
 constexpr std::uint64_t strided_step = 4 << 20;
 
 // A complex number is two floats, and each operation below treats them apart.
@@ -79,20 +81,34 @@ void read_values(const Tensor& tensor, std::uint64_t offset, std::span<char> int
     const std::uint64_t step = std::min(count - done, buffer.size() / stored_unit);
     const std::span<char> stored(buffer.data(), step * stored_unit);
     read_stored(tensor, offset / unit + done, stored);
-    if (!cast_floats(tensor.stored_dtype, stored, tensor.dtype, into.subspan(done * unit, step * unit))) {
-      std::string path;
-      for_each_storage(tensor, [&](const StoragePtr& storage) {
-        if (path.empty()) path = storage->file->path();
-      });
-      throw DataFault(
-          DataFault::Kind::overflow, path,
-          fmt::format("holds a value of {} that is too large for {}", tensor.name, info(tensor.dtype).torch_name));
-    }
+    cast_for(tensor, tensor.stored_dtype, stored, into.subspan(done * unit, step * unit));
     done += step;
   }
 }
 
+void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> into) {
+  if (into.empty()) return;
+  if (tensor.stored_dtype == DType::f32) return read_stored(tensor, first, bytes_of(into));
+  // Not a buffer of the thread, because a formula may be on either side of this call.
+  const std::size_t size = into.size() * unit_size(tensor.stored_dtype);
+  const auto stored = std::make_unique_for_overwrite<char[]>(size);
+  read_stored(tensor, first, {stored.get(), size});
+  cast_floats(tensor.stored_dtype, {stored.get(), size}, DType::f32, bytes_of(into));
+}
+
+void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from, std::span<char> to) {
+  if (cast_floats(from_dtype, from, tensor.dtype, to)) return;
+  std::string path;
+  for_each_storage(tensor, [&](const StoragePtr& storage) {
+    if (path.empty()) path = storage->file->path();
+  });
+  throw DataFault(
+      DataFault::Kind::overflow, path,
+      fmt::format("holds a value of {} that is too large for {}", tensor.name, info(tensor.dtype).torch_name));
+}
+
 std::uint64_t reading_step(const Tensor& tensor) {
+  if (tensor.formula) return computed_step;
   const bool is_strided =
       std::any_of(tensor.pieces.begin(), tensor.pieces.end(), [](const Piece& piece) { return piece.box; });
   return is_strided ? strided_step : cached_step;

@@ -12,6 +12,16 @@ namespace ckpt_doctor {
 // tensor. Throws ReadError, or DataFault when the data is broken or a cast overflows.
 void read_values(const Tensor& tensor, std::uint64_t offset, std::span<char> into);
 
+// The same from element `first` on, for a tensor whose stored dtype can be cast.
+void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> into);
+
+// Casts values that stand for those of a tensor to its dtype. Throws DataFault when one overflows.
+void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from, std::span<char> to);
+
+inline std::span<char> bytes_of(std::span<float> floats) {
+  return {reinterpret_cast<char*>(floats.data()), floats.size_bytes()};
+}
+
 // How many bytes to ask for at a time: few enough to stay in the cache, or more where a strided view would
 // otherwise cost a system call for every few elements.
 std::uint64_t reading_step(const Tensor& tensor);
