@@ -17,6 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers)
+add_compile_options(-ffp-contract=off) # so that a merge gives the same bytes from every compiler
 add_compile_definitions(_FILE_OFFSET_BITS=64)
 if(CKPT_DOCTOR_WERROR)
   add_compile_options(-Werror)
@@ -91,6 +92,7 @@ add_group(ckpt_doctor_logic api src/report src/api)
 
 add_lighter_library(ckpt_doctor_scan OBJECT -O1)
 add_group(ckpt_doctor_scan scan src/loaders src/source src/scan)
+add_group(ckpt_doctor_scan lora src/lora)
 
 add_library(ckpt_doctor STATIC ${EMBEDDED_TABLES_SOURCE})
 add_group(ckpt_doctor data src/base src/model src/formats src/values)

@@ -30,6 +30,7 @@
   RULE(stray_adapter)             \
   RULE(empty_adapter)             \
   RULE(no_weights)                \
+  RULE(unmerged_adapter)          \
   RULE(duplicate_prefix)          \
   RULE(wrapper_prefix)            \
   RULE(missing_prefix)            \
@@ -45,6 +46,8 @@
   RULE(missing_format_metadata)   \
   RULE(quantization_mismatch)     \
   RULE(adapter_mismatch)          \
+  RULE(base_mismatch)             \
+  RULE(same_as_base)              \
   RULE(config_mismatch)           \
   RULE(tie_mismatch)              \
   RULE(shape_mismatch)            \

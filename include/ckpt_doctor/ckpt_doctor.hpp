@@ -17,6 +17,21 @@ Report check(const Subject& subject, const Options& options = {}, const Runtime&
 // The same, and applies them. The subject must be on the local disk.
 Report repair(const Subject& subject, const Options& options = {}, const Runtime& runtime = {});
 
+struct Merged {
+  // Of the folder that was written. If a finding stood in the way, of the adapter and its base instead.
+  Report report;
+  bool is_written = false;
+  std::uint64_t updated_tensors = 0;
+  std::uint64_t size = 0;
+  // The share of the update that the written weights have, from 0 to 1. Nothing when the update is zero.
+  std::optional<double> surviving_share;
+};
+
+// Adds a LoRA adapter to `options.base`, and writes the model to `options.output`. Without a base, the adapter's config
+// names it. Throws Error for what cannot be merged exactly.
+Merged merge(const std::string& adapter, const Options& options, const Runtime& runtime = {});
+std::string json_report(const Merged& merged);
+
 // The folders at a path that hold the originals of repairs: its own, its components', and with `recursive` nested ones.
 std::vector<std::string> folders_with_backups(const std::string& path, bool recursive);
 

@@ -25,6 +25,7 @@ struct Options {
   std::optional<std::vector<std::string>> select;
   std::optional<std::vector<std::string>> ignore;
   bool deep = false;
+  std::string base;
 
   // These shape the repair, and so the fixes that a check proposes.
   std::string keep;
@@ -40,11 +41,15 @@ struct Options {
 
 class Disk;
 
-// How a call runs. None of it changes a finding.
+std::string process_variable(const char* name);
+
+// How a call runs.
 struct Runtime {
   unsigned jobs = 0;  // threads; 0 for one for each core
   // Follows long work, in bytes. Calls about one step never overlap, and its last has `done` equal to `total`.
   std::function<void(std::string_view step, std::uint64_t done, std::uint64_t total)> on_progress;
+  // The environment, which says where the Hugging Face cache is. An unset variable is "".
+  std::function<std::string(const char* name)> variable = process_variable;
 
   // Tests replace these two.
   std::optional<std::int64_t> now_ns;  // since 1970

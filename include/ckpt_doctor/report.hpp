@@ -130,6 +130,7 @@ struct CheckpointReport {
   bool is_blocked = false;                        // weights stay lost, unreadable or ambiguous, so no fix is planned
   std::vector<Component> components;
   Coverage coverage;
+  std::string base;  // the model that it was compared with
   std::vector<std::string> remarks;
   Changes changes;
   std::string failure;  // why a repair could not be carried out

@@ -10,7 +10,7 @@ _ckpt_doctor_offer() {
 
 _ckpt_doctor() {
   local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
-  local commands="check undo clean explain inspect diff" command="" word flags formats="text json"
+  local commands="check merge undo clean explain inspect diff" command="" word flags formats="text json"
   local loaders="transformers4.39 transformers4 transformers5 peft diffusers vllm llama.cpp mergekit mergekit-lazy"
   COMPREPLY=()
   # bash splits --flag=value into three words.
@@ -23,13 +23,14 @@ _ckpt_doctor() {
     if [[ " $commands " == *" $word "* ]]; then command=$word && break; fi
   done
   case $command in
+    merge) flags="--base --output --dtype --target --ignore --jobs --format" ;;
     undo) flags="--recursive" ;;
     clean) flags="--recursive --yes --jobs" ;;
     explain) flags="--format" formats="text markdown man" ;;
     inspect | diff) flags="--format --jobs" ;;
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
-        --ignore --strict --staged --jobs --format --version"
+        --base --ignore --strict --staged --jobs --format --version"
       formats="text json sarif github"
       ;;
   esac

@@ -1,31 +1,35 @@
 #compdef ckpt-doctor
 
-local program=$words[1] command=${words[2,CURRENT-1][(r)(check|undo|clean|explain|inspect|diff)]}
+local program=$words[1] command=${words[2,CURRENT-1][(r)(check|merge|undo|clean|explain|inspect|diff)]}
 local context state state_descr line
 local -A opt_args
 local -a specs rules
 local -a loaders=(transformers4.39 transformers4 transformers5 peft diffusers vllm llama.cpp mergekit mergekit-lazy)
 local jobs_flag='--jobs=[threads]:count:' recursive='--recursive[also nested checkpoints]'
+local -a shared=(
+  '--base=[the model to compare with, or to merge into]:folder:_files -/'
+  '--output=[write the result there]:folder:_files -/'
+  '--dtype=[for a merge, or floats rebuilt from rank files]:dtype:(float32 bfloat16 float16)'
+  "*--target=[more loaders that must work]:loader:_sequence compadd - $loaders"
+  '*--ignore=[do not report these rules]:rule:->rules'
+)
 
 case $command in
+  merge) specs=($shared $jobs_flag '--format=[output format]:format:(text json)' '2:adapter:_files -/') ;;
   undo) specs=($recursive '2:checkpoint:_files') ;;
   clean) specs=($recursive $jobs_flag '--yes[do not ask]' '2:checkpoint:_files') ;;
   explain) specs=('--format=[format of the rule reference]:format:(text markdown man)' '2:rule:->rule') ;;
   inspect | diff) specs=($jobs_flag '--format=[output format]:format:(text json)' '*:path:_files') ;;
   *)
     specs=(
-      $recursive $jobs_flag
+      $recursive $jobs_flag $shared
       '(--staged)--fix[apply safe repairs; the originals are kept]'
       '--unsafe-fixes[also apply repairs that rest on a stated guess]'
       '--keep=[of rival weight sets, keep the one with this file]:file:_files'
       '--keep-tied[store every name of a tie]'
       '--dry-run[show the plan and the space it needs; write nothing]'
-      '--output=[write the repaired folder there]:folder:_files -/'
-      '--dtype=[for floats rebuilt from rank files]:dtype:(float32 bfloat16 float16)'
       '--deep[also read every value]'
-      "*--target=[more loaders that must work]:loader:_sequence compadd - $loaders"
       '*--select=[report only these rules]:rule:->rules'
-      '*--ignore=[do not report these rules]:rule:->rules'
       '--strict[warnings fail too]'
       '(--fix)--staged[judge what git is about to commit]'
       '--format=[output format]:format:(text json sarif github)'
@@ -39,7 +43,7 @@ _arguments -S $specs '(- *)'{-h,--help}'[show the help]' '1:command or path:->fi
 
 [[ $state == rule* ]] && rules=(${${(M)${(f)"$(_call_program rules $program explain)"}:#[a-z-]##  *}%% *})
 case $state in
-  first) _alternative 'commands:command:(check undo clean explain inspect diff)' 'files:path:_files' ;;
+  first) _alternative 'commands:command:(check merge undo clean explain inspect diff)' 'files:path:_files' ;;
   rule) compadd -a rules ;;
   rules) _sequence compadd - $rules ;;
 esac

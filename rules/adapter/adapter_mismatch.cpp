@@ -1,107 +1,98 @@
 #include <nlohmann/json.hpp>
 
-#include "base/regex.hpp"
-#include "engine/rule.hpp"
 #include "formats/json.hpp"
+#include "loaders/loaders.hpp"
 #include "loaders/module_names.hpp"
+#include "rules/adapter/checks.hpp"
 #include "rules/adapter/lora_files.hpp"
 
 namespace ckpt_doctor::rules::adapter_mismatch {
 namespace {
 
-struct Matrices {
-  const Tensor* down = nullptr;  // A
-  const Tensor* up = nullptr;    // B
-};
+// Tensors that disagree with the config, by what is wrong with them.
+using Complaints = std::map<std::string, std::vector<const Tensor*>>;
 
-std::map<std::string, Matrices> find_modules(const TensorLookup& tensors) {
-  std::map<std::string, Matrices> modules;
-  for (const Tensor* tensor : tensors.all()) {
-    const std::size_t mark = tensor->name.rfind(".lora_");
-    if (mark == std::string::npos || mark < peft_prefix.size() || tensor->name.ends_with(".bias")) continue;
-    const std::string_view kind = first_segment(std::string_view(tensor->name).substr(mark + 1));
-    const std::string module = tensor->name.substr(peft_prefix.size(), mark - peft_prefix.size());
-    if (is_one_of(kind, {"lora_A", "lora_embedding_A"})) modules[module].down = tensor;
-    if (is_one_of(kind, {"lora_B", "lora_embedding_B"})) modules[module].up = tensor;
-  }
-  return modules;
+const char* complaint_about(lora::Exclusion exclusion) {
+  constexpr std::array texts{"", "outside target_modules, which PEFT silently drops",
+                             "in exclude_modules, which PEFT silently drops",
+                             "inside modules_to_save, whose LoRA PEFT silently drops",
+                             "outside layers_to_transform, which PEFT silently drops"};
+  return texts.at(static_cast<std::size_t>(exclusion));
 }
 
-// What adapter_config.json says of each module. Where a pattern cannot be evaluated, it says nothing.
-class LoraConfig {
- public:
-  explicit LoraConfig(const Json& config) : config_(config), targets_(json::find_strings(config, "/target_modules")) {
-    const auto pattern = json::find_string(config, "/target_modules");
-    if (pattern && pattern != "all-linear") target_pattern_.emplace(*pattern);
-    const Json* ranks = json::find(config, "/rank_pattern");
-    if (ranks == nullptr || !ranks->is_object()) return;
-    for (const auto& item : ranks->items()) {
-      if (item.value().is_number_unsigned() && ranks_.size() < most_patterns)
-        ranks_.emplace_back(Regex("(.*\\.)?(" + item.key() + ")"), item.value());
-    }
+std::pair<std::string, const Tensor*> complaint_about(const lora::Module& module, const lora::Config& config) {
+  const Tensor* down = module.down;
+  const Tensor* up = module.up;
+  if (down == nullptr || up == nullptr)
+    return {down == up ? "with neither lora_A nor lora_B" : "with only one of lora_A and lora_B", module.any_tensor()};
+  if (down->shape.size() < 2 || up->shape.size() < 2 || !config.variant_field().empty()) return {};
+  const lora::Exclusion exclusion = config.exclusion_of(module.target());
+  // Targeted parameters are named after their module, and experts stack their ranks. Only the base tells more.
+  if (config.is_set("target_parameters") && (exclusion != lora::Exclusion::none || !config.names_its_targets()))
+    return {};
+  // PEFT gives a tied head the embedding's LoRA, and takes the head out of the targets.
+  const bool follows_tie = config.is_set("ensure_weight_tying") && is_embedding_or_head(module.path + ".weight");
+  if (exclusion != lora::Exclusion::none && !follows_tie) return {complaint_about(exclusion), down};
+  if (config.rank_of(module.target()) != down->shape[0] || (up->shape.size() == 2 && up->shape[1] != down->shape[0]))
+    return {"whose rank is not the one in adapter_config.json", up->shape[1] != down->shape[0] ? up : down};
+  if (config.is_set("use_dora") != (module.magnitudes != nullptr))
+    return module.magnitudes != nullptr
+               ? std::pair("with a DoRA vector, which PEFT silently drops without use_dora", module.magnitudes)
+               : std::pair("without the magnitude vector that use_dora calls for", down);
+  if (config.is_set("lora_bias") != (module.bias != nullptr) && !module.is_embedding)
+    return module.bias != nullptr ? std::pair("with a bias, which PEFT silently drops without lora_bias", module.bias)
+                                  : std::pair("without the bias that lora_bias calls for", up);
+  return {};
+}
+
+void complain_about_whole_tensors(const LoraView& lora, Complaints& complaints) {
+  for (const auto& [name, saved] : lora.adapter.replacements) {
+    if (!saved.is_wrapped && name.ends_with(".weight") && lora.adapter.modules.contains(std::string(owner_of(name))))
+      complaints["with a whole weight beside its LoRA, which PEFT silently drops unless it is named base_layer.weight"]
+          .push_back(saved.tensor);
   }
-
-  // Targeted parameters of experts stack one adapter for each expert, and are named after their parent module.
-  [[nodiscard]] bool targets_parameters() const { return !json::find_strings(config_, "/target_parameters").empty(); }
-  [[nodiscard]] const Strings& targets() const { return targets_; }
-
-  bool is_untargeted(std::string module) {
-    // For a MultiheadAttention, PEFT adapts the output projection of the target by itself.
-    constexpr std::string_view inner = ".base_layer.out_proj";
-    if (module.ends_with(inner)) module.resize(module.size() - inner.size());
-    if (target_pattern_) return target_pattern_->matches(module) == false;
-    return !targets_.empty() && std::none_of(targets_.begin(), targets_.end(),
-                                             [&](const auto& target) { return ends_with_segments(module, target); });
+  for (const auto& [module, rows] : lora.adapter.token_rows) {
+    const auto indices = lora.config.trained_tokens(module);
+    // A tied head's copy of the embedding's rows need not be named.
+    if (indices ? rows->shape.empty() || rows->shape[0] != indices->size() : lora.adapter.token_rows.size() == 1)
+      complaints["whose trained tokens are not those of trainable_token_indices"].push_back(rows);
   }
+}
 
-  bool allows_rank(const std::string& module, std::uint64_t rank) {
-    bool has_own_rank = false;
-    for (auto& [pattern, wanted] : ranks_) {
-      const auto matches = pattern.matches(module);
-      if (!matches || (*matches && wanted == rank)) return true;
-      has_own_rank = has_own_rank || *matches;
-    }
-    return ranks_.size() == most_patterns || (!has_own_rank && json::find_unsigned(config_, "/r").value_or(8) == rank);
+void check_modules(const WeightSet& adapter, const LoraView& lora, Findings& findings) {
+  Complaints complaints;
+  for (const auto& [name, module] : lora.adapter.modules) {
+    if (const auto [text, tensor] = complaint_about(module, lora.config); tensor != nullptr)
+      complaints[text].push_back(tensor);
   }
-
- private:
-  static constexpr std::size_t most_patterns = 1024;
-  const Json& config_;
-  Strings targets_;
-  std::optional<Regex> target_pattern_;
-  std::vector<std::pair<Regex, std::uint64_t>> ranks_;
-};
-
-void check_modules(const WeightSet& adapter, const std::map<std::string, Matrices>& modules, LoraConfig& config,
-                   Findings& findings) {
-  std::vector<const Tensor*> unpaired;
-  std::vector<const Tensor*> untargeted;
-  std::vector<const Tensor*> wrong_rank;
-  for (const auto& [module, matrices] : modules) {
-    const auto [down, up] = matrices;
-    if (down == nullptr || up == nullptr) {
-      unpaired.push_back(down != nullptr ? down : up);
-    } else if (config.targets_parameters() || down->shape.size() < 2 || up->shape.size() < 2) {
-      continue;
-    } else if (config.is_untargeted(module)) {
-      untargeted.push_back(down);
-    } else if (!module.ends_with(".base_layer.out_proj") && !config.allows_rank(module, down->shape[0])) {
-      wrong_rank.push_back(down);
-    } else if (up->shape.size() == 2 && up->shape[1] != down->shape[0]) {
-      wrong_rank.push_back(up);
-    }
-  }
-  const auto report = [&](const std::vector<const Tensor*>& tensors, std::string_view what) {
-    if (tensors.empty()) return;
+  complain_about_whole_tensors(lora, complaints);
+  if (!lora.config.doubt().empty()) return findings.unchecked(Aspect::base, lora.config.doubt());
+  for (const auto& [what, tensors] : complaints) {
     Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} {}", adapter.name(),
                                     count_of(tensors.size(), "module"), what);
     finding.tensors = names_of(tensors);
     finding.details.push_back(summarize_names(finding.tensors, shapes_of(tensors)));
     finding.help = "use the adapter_config.json and the weights of one and the same run";
-  };
-  report(unpaired, "with only one of lora_A and lora_B");
-  report(untargeted, "outside target_modules, which PEFT silently drops");
-  report(wrong_rank, "whose rank is not the one in adapter_config.json");
+  }
+  if (lora.config.is_set("trainable_token_indices") && lora.adapter.token_rows.empty())
+    findings.add(Severity::error, adapter.name(), "trainable_token_indices is set, and {} does not hold those rows",
+                 adapter.name());
+}
+
+void note_overwrites(const WeightSet& adapter, const LoraView& lora, Findings& findings) {
+  const bool saves_biases = json::find_string(lora.config.json, "/bias").value_or("none") != "none";
+  Strings names;
+  for (const auto& [name, saved] : lora.adapter.replacements) {
+    if (!lora.config.saves_copy_of(name) && !is_embedding_or_head(name) && !(saves_biases && has(name, "bias")) &&
+        !lora.adapter.modules.contains(std::string(owner_of(name))))
+      names.push_back(saved.tensor->name);
+  }
+  if (names.empty()) return;
+  Finding& finding = findings.add(Severity::note, adapter.name(),
+                                  "{} holds {} outside modules_to_save, with which PEFT overwrites the base's own",
+                                  adapter.name(), count_of(names.size(), "tensor"));
+  finding.details = {summarize_names(names)};
+  finding.tensors = std::move(names);
 }
 
 void check(const Context& context, const WeightSet& adapter, Findings& findings) {
@@ -113,31 +104,20 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
     finding.help = "write it with LoraConfig(...).save_pretrained(folder), with the run's settings";
     return;
   }
-  const Json& adapter_config = context.checkpoint.adapter_config();
-  if (json::find_string(adapter_config, "/peft_type").value_or("LORA") != "LORA") return;
-  LoraConfig config(adapter_config);
-  const auto modules = find_modules(context.tensors(adapter));
-  if (modules.empty()) findings.add(Severity::error, adapter.name(), "{} holds no LoRA matrices", adapter.name());
-  check_modules(adapter, modules, config, findings);
-
-  const Json* alpha = json::find(adapter_config, "/lora_alpha");
-  if (alpha != nullptr && alpha->is_number() && *alpha == 0) {
-    findings
-        .add(Severity::error, config_name(Library::peft),
-             "adapter_config.json has a lora_alpha of 0, so the adapter has no effect")
-        .help = "set it to the value that the run used";
-  }
-  Strings idle = config.targets();
-  std::erase_if(idle, [&](const std::string& target) {
-    return std::any_of(modules.begin(), modules.end(),
-                       [&](const auto& module) { return ends_with_segments(module.first, target); });
-  });
-  if (!idle.empty() && !modules.empty()) {
-    findings
-        .add(Severity::warning, config_name(Library::peft),
-             "adapter_config.json targets {}, for which no weights are stored", listing(idle))
-        .help = "that is harmless if the base model has no such modules; otherwise their training is lost";
-  }
+  const bool is_lora = check_adapter_settings(context, adapter, findings);
+  if (contains(context.settings.targets, "vllm")) check_adapter_for_vllm(context, adapter, findings);
+  if (!is_lora) return;
+  const LoraView& lora = lora_of(context, adapter);
+  if (lora.adapter.modules.empty())
+    findings.add(Severity::error, adapter.name(), "{} holds no LoRA matrices", adapter.name());
+  check_modules(adapter, lora, findings);
+  const auto blocking = static_cast<std::ptrdiff_t>(findings.found.size());
+  note_overwrites(adapter, lora, findings);
+  // The base shows exactly what is absent, and base-mismatch reports it.
+  if (lora.config.doubt().empty() && (!lora.fits || !lora.fits->best.doubt.empty()))
+    check_adapter_gaps(adapter, lora, findings);
+  std::for_each(findings.found.begin() + blocking, findings.found.end(),
+                [](Finding& one) { one.blocks_repair = false; });
 }
 
 }  // namespace
@@ -147,22 +127,26 @@ Rule rule() {
       .name = "adapter-mismatch",
       .stage = Stage::model,
       .aspect = Aspect::base,
-      .summary = "A LoRA adapter disagrees with its adapter_config.json.",
+      .summary = "An adapter disagrees with its adapter_config.json.",
       .explanation =
-          "PEFT raises on a wrong rank, silently drops the tensors of modules that the config does not target, "
-          "and leaves the other half of an unpaired matrix at its initial value. With a `lora_alpha` of 0 the "
-          "adapter has no effect. In the LoRA file of a diffusion model, the two matrices of each pair are compared.",
+          "PEFT raises on an absent `peft_type`, a wrong rank, or a module of `modules_to_save` that is not stored. It "
+          "silently drops what the config does not target or leaves out by `exclude_modules` or `layers_to_transform`, "
+          "and DoRA vectors without `use_dora`. It takes 8 for an absent `lora_alpha`. It leaves an absent matrix, "
+          "vector or layer at its initial value, and a classifier's unsaved head at random. With `--target vllm`, what "
+          "vLLM refuses is an error too. In the LoRA file of a diffusion model, the two matrices of each pair are "
+          "compared.",
       .cause =
-          "The config is from another run, or was edited. Only the training run knows the right one: `r` also "
+          "The config is from another run, or an exporter wrote it. Only the training run knows the right one: `r` "
+          "also "
           "sets the adapter's scale, so it is not guessed from the shapes.",
+      .repair =
+          "An absent or miscased `peft_type` is set, and a number that is written as a string becomes a number. "
+          "Turning the string `\"false\"` into false is unsafe.",
       .messages = {"size mismatch for*lora_", "Target modules*not found in the base model",
                    "Can't find 'adapter_config.json'", "keys have not been correctly renamed",
-                   "KeyError: 'lora_unet_*lora_up"},
-      .check =
-          [](const Context& context, Findings& findings) {
-            findings.unchecked(Aspect::base, "the adapter is not compared with it");
-            both(on_adapter(check), on_lora_files(check_lora_pairs))(context, findings);
-          },
+                   "KeyError: 'lora_unet_*lora_up", "KeyError: 'peft_type'", "KeyError: 'base_model.model.",
+                   "does not yet support DoRA", "is unsupported LoRA weight", "is greater than max_lora_rank"},
+      .check = both(on_adapter(check), on_lora_files(check_lora_pairs)),
   };
 }
 

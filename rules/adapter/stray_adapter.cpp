@@ -1,5 +1,6 @@
 #include "engine/affected_loaders.hpp"
 #include "engine/rule.hpp"
+#include "rules/adapter/unmerged.hpp"
 #include "rules/rivals.hpp"
 #include "rules/soundness.hpp"
 
@@ -21,6 +22,8 @@ void check(const Context& context, Findings& findings) {
   const WeightSet* adapter = primary_set(context.checkpoint, Library::peft);
   const bool has_config = context.checkpoint.has_config(Library::peft);
   if (model == nullptr || (adapter == nullptr && !has_config)) return;
+  // The config is then the one that unmerged-adapter needs.
+  if (adapter == nullptr && holds_unmerged_lora(context, *model)) return;
   const std::string file = has_config ? config_name(Library::peft) : adapter->name();
   const bool is_merged_in =
       adapter != nullptr &&

@@ -3,6 +3,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/module_names.hpp"
+#include "rules/adapter/unmerged.hpp"
 #include "rules/pickle/training_file.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/soundness.hpp"
@@ -51,7 +52,8 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
                   [](const auto& name) { return is_lora_tensor(name) || has(name, ".base_layer."); })) {
     finding.details.emplace_back(
         "The weights hold an unmerged LoRA. Without the prefix the base model would load, and the fine-tune be lost.");
-    finding.help = "load the state dict into the PEFT model, call merge_and_unload(), and save the result";
+    if (!holds_unmerged_lora(context, set))
+      finding.help = "load the state dict into the PEFT model, call merge_and_unload(), and save the result";
   } else if (!rename) {
     finding.details.emplace_back("Without it, two tensors would have the same name.");
     finding.help = "load the wrapped model, and save the unwrapped one";

@@ -59,6 +59,11 @@ std::vector<std::uint64_t> ids_in(const Json* value) {
   return ids;
 }
 
+bool is_media_placeholder(const AddedToken& token) {
+  const std::string text = lower_case(token.text);
+  return text.starts_with('<') && (has(text, "image") || has(text, "video") || has(text, "audio"));
+}
+
 std::string token_label(const Tokenizer& tokenizer, std::uint64_t id) {
   const auto text = tokenizer.text_of(id);
   return text ? fmt::format("{} ({})", text->substr(0, 40), id) : std::to_string(id);

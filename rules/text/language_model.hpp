@@ -21,6 +21,9 @@ const Json* setting(const Context& context, const std::string& file, std::string
 // The ids in a setting that is a number or a list.
 std::vector<std::uint64_t> ids_in(const Json* value);
 
+// Such a token is replaced before the look-up, and needs no row.
+bool is_media_placeholder(const AddedToken& token);
+
 // `<|im_end|> (7)`, or the bare id if the tokenizer has no token for it.
 std::string token_label(const Tokenizer& tokenizer, std::uint64_t id);
 

@@ -7,11 +7,6 @@
 namespace ckpt_doctor::rules::tokenizer_mismatch {
 namespace {
 
-bool is_media_placeholder(const AddedToken& token) {
-  const std::string text = lower_case(token.text);
-  return text.starts_with('<') && (has(text, "image") || has(text, "video") || has(text, "audio"));
-}
-
 // Gives each appended special token the text that config.json's id for it stands for.
 std::optional<Fix> renaming_specials(const Context& context, const std::vector<AddedToken>& tokens) {
   const Tokenizer& tokenizer = tokenizer_of(context);

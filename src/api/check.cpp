@@ -3,6 +3,7 @@
 #include <set>
 
 #include "api/advice.hpp"
+#include "api/bases.hpp"
 #include "api/paths.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
@@ -25,7 +26,8 @@ class Run {
         runtime_(runtime),
         scope_(runtime),
         repairs_(repairs),
-        repairer_(report_.options, disk_of(runtime)) {}
+        repairer_(report_.options, disk_of(runtime)),
+        bases_(report_.options.base) {}
 
   Report finish() && {
     // A mistyped path or config file stops the run before anything is repaired.
@@ -104,12 +106,14 @@ class Run {
     return true;
   }
 
-  CheckpointReport examine(const Source& source, Checkpoint checkpoint, const Settings& settings, bool may_write,
+  CheckpointReport examine(const Source& source, Checkpoint checkpoint, Settings settings, bool may_write,
                            Placement placement) {
     CheckpointReport report{{checkpoint.path(), checkpoint.folder}};
     if (may_write && !options().dry_run && !makes_copy() && checkpoint.backups.has_unfinished_repair &&
         repairer_.resume(report))
       checkpoint = scan_checkpoint(source, checkpoint.folder, checkpoint.lone_file);
+    settings.base = bases_.base_of(checkpoint, is_local());
+    if (settings.base.checkpoint) report.base = settings.base.checkpoint->folder;
     std::optional<Checkpoint> unrepaired;
     if (makes_copy() && may_write) unrepaired = checkpoint;
     if (makes_copy() && !may_write) repairer_.leave_out_of_copy(checkpoint);
@@ -172,6 +176,7 @@ class Run {
   RuntimeScope scope_;
   bool repairs_;
   Repairer repairer_;
+  Bases bases_;
   std::map<std::string, Visit> visits_;  // by resolved path
   std::set<std::size_t> superseded_;
 };

@@ -22,7 +22,18 @@ void record_fault(const DataFault& fault, CheckpointReport& report) {
   report.is_blocked = true;
 }
 
-// The plan, with its account of the tensors and the check that its files must pass.
+// One run may complete an interrupted repair and then make another.
+void add_changes(const Changes& later, Changes& all) {
+  for (const std::string& name : later.removed) std::erase(all.written, name);
+  for (const std::string& name : later.written) {
+    if (!contains(all.written, name)) all.written.push_back(name);
+  }
+  all.removed.insert(all.removed.end(), later.removed.begin(), later.removed.end());
+  if (!later.originals.empty()) all.originals = later.originals;
+}
+
+}  // namespace
+
 Plan checked_plan(Checkpoint repaired, const Settings& settings, Changes& changes) {
   changes.left_behind = find_left_behind(repaired);
   for (const LeftBehind& left : changes.left_behind) {
@@ -37,18 +48,6 @@ Plan checked_plan(Checkpoint repaired, const Settings& settings, Changes& change
   };
   return plan;
 }
-
-// One run may complete an interrupted repair and then make another.
-void add_changes(const Changes& later, Changes& all) {
-  for (const std::string& name : later.removed) std::erase(all.written, name);
-  for (const std::string& name : later.written) {
-    if (!contains(all.written, name)) all.written.push_back(name);
-  }
-  all.removed.insert(all.removed.end(), later.removed.begin(), later.removed.end());
-  if (!later.originals.empty()) all.originals = later.originals;
-}
-
-}  // namespace
 
 Disk& disk_of(const Runtime& runtime) {
   static Disk real;

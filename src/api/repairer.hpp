@@ -40,6 +40,9 @@ class Repairer {
   std::vector<std::size_t> copied_;
 };
 
+// The plan, with its account of the tensors and the check that its files must pass.
+Plan checked_plan(Checkpoint repaired, const Settings& settings, Changes& changes);
+
 // The runtime's disk, or else the real one.
 Disk& disk_of(const Runtime& runtime);
 

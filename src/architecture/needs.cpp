@@ -30,6 +30,8 @@ struct TensorGroup {
   // Layers that share one tensor store it under any one of their names.
   std::vector<std::string> first_names;
   bool has_stored_copy = false;
+  Spellings whole;  // of a piece
+  std::size_t part = 0;
 };
 
 [[noreturn]] void reject_size() { throw Oversized("the config " + limits::described_tensors.complaint()); }
@@ -184,9 +186,13 @@ class NeedsLister {
       group.has_stored_copy |= visitor_.is_stored(group.names);
       visitor_.tensor({group.names, shape_of(group, config), false, true});
     } else if (group.pieces.empty() || visitor_.is_stored(group.names)) {
-      visitor_.tensor({group.names, shape_of(group, config), is_required, level > 0});
+      visitor_.tensor({group.names, shape_of(group, config), is_required, level > 0, group.whole, group.part});
     } else {
-      for (TensorGroup& piece : group.pieces) expand(piece, config, 0, level, is_required && group.kind != "shared");
+      for (std::size_t part = 0; part < group.pieces.size(); ++part) {
+        group.pieces[part].whole = group.names;
+        group.pieces[part].part = part;
+        expand(group.pieces[part], config, 0, level, is_required && group.kind != "shared");
+      }
     }
   }
 

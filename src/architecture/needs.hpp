@@ -19,6 +19,9 @@ struct NeededTensor {
   const List* shape;  // null when unknown; its axes are non-negative integers or Unknown
   bool is_required;
   bool is_repeated;  // its name has an index that comes from a loop
+  // Of a piece: the fused tensor that it is a part of in memory, and which of each expert's parts it is.
+  Spellings whole{};
+  std::size_t part = 0;
 };
 
 struct NeededTie {

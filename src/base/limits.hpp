@@ -36,6 +36,7 @@ inline constexpr Limit front_matter_size{mebibyte, "bytes of front matter"};
 inline constexpr Limit quantization_variants{64, "different settings in a quantization config"};
 inline constexpr Limit packed_forms{1000, "different dtypes and shapes of quantized modules"};
 inline constexpr Limit exclusion_matches{200'000, "pairs of a float module and an entry that might list it"};
+inline constexpr Limit adapter_patterns{4096, "entries in a list of patterns of an adapter's config"};
 inline constexpr Limit metadata_entries{100'000, "metadata entries"};
 inline constexpr Limit tensor_count{600'000, "tensors in one file or index"};
 inline constexpr Limit described_tensors{2'000'000, "tensors in the model that it describes"};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <system_error>
@@ -24,6 +25,11 @@ unsigned job_count() {
 }
 
 }  // namespace
+
+std::string process_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
 
 RuntimeScope::RuntimeScope(const Runtime& runtime) : outer_(std::exchange(thread_runtime, &runtime)) {}
 

@@ -1,5 +1,6 @@
 #include <ostream>
 
+#include "base/unicode.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "cli/commands.hpp"
 
@@ -16,14 +17,17 @@ Notation notation_of(const Invocation& invocation) {
   return invocation.format == "json" ? Notation::json : Notation::text;
 }
 
+bool has_colour(const Environment& environment) {
+  const auto& variable = environment.runtime.variable;
+  return environment.is_output_terminal && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+}
+
 }  // namespace
 
 ExitStatus run_check(const Invocation& invocation, Environment& environment) {
   const Report report =
       (invocation.fix ? repair : check)(subject_of(invocation), invocation.options, environment.runtime);
-  const bool has_colour = environment.is_output_terminal && environment.variable("NO_COLOR").empty() &&
-                          environment.variable("TERM") != "dumb";
-  if (invocation.format == "text") environment.out << text_report(report, has_colour);
+  if (invocation.format == "text") environment.out << text_report(report, has_colour(environment));
   if (invocation.format == "json") environment.out << json_report(report);
   if (invocation.format == "sarif") environment.out << sarif_report(report);
   if (invocation.format == "github") environment.out << github_report(report);
@@ -31,6 +35,18 @@ ExitStatus run_check(const Invocation& invocation, Environment& environment) {
   for (const std::string& failure : report.failures) complain(environment, failure);
   if (!report.failures.empty()) return could_not_work;
   return report.has_open(invocation.strict ? Severity::warning : Severity::error) ? error_remains : no_error_remains;
+}
+
+ExitStatus run_merge(const Invocation& invocation, Environment& environment) {
+  const Merged merged = merge(invocation.operands[0], invocation.options, environment.runtime);
+  if (invocation.format == "json") {
+    environment.out << json_report(merged);
+  } else {
+    environment.out << text_report(merged.report, has_colour(environment));
+    if (!merged.is_written)
+      environment.out << printable("Nothing was written to " + invocation.options.output + ".") << "\n";
+  }
+  return !merged.is_written || merged.report.has_open(Severity::error) ? error_remains : no_error_remains;
 }
 
 ExitStatus run_inspect(const Invocation& invocation, Environment& environment) {

@@ -7,6 +7,7 @@ namespace ckpt_doctor {
 
 // Each calls the library and prints the result. They throw Error when they cannot do their job.
 ExitStatus run_check(const Invocation& invocation, Environment& environment);
+ExitStatus run_merge(const Invocation& invocation, Environment& environment);
 ExitStatus run_undo(const Invocation& invocation, Environment& environment);
 ExitStatus run_clean(const Invocation& invocation, Environment& environment);
 ExitStatus run_explain(const Invocation& invocation, Environment& environment);

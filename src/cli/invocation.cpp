@@ -25,6 +25,7 @@ const std::map<std::string, CommandShape>& command_shapes() {
   constexpr std::size_t any = SIZE_MAX;
   static const std::map<std::string, CommandShape> shapes{
       {"check", {0, any, {}, {"text", "json", "sarif", "github"}}},
+      {"merge", {1, 1, {"base", "output", "dtype", "target", "ignore", "jobs", "format"}, {"text", "json"}}},
       {"undo", {1, 1, {"recursive"}, {"text"}}},
       {"clean", {1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
       {"explain", {0, any, {"format"}, {"text", "markdown", "man"}}},
@@ -38,16 +39,17 @@ po::options_description describe_flags() {
   const auto one = [](const char* name) { return po::value<std::string>()->value_name(name); };
   const auto list = [] { return po::value<Strings>()->value_name("LIST"); };
   po::options_description flags("Options", 100);
-  flags.add_options()                                                                              //
-      ("fix", "apply safe repairs; the originals are kept")                                        //
-      ("unsafe-fixes", "with --fix: also those that rest on a stated guess")                       //
-      ("keep", one("FILE"), "of two sets of weights, keep the one with this file")                 //
-      ("keep-tied", "store every name of a tie, for strict load_state_dict")                       //
-      ("recursive", "with --fix, undo or clean: also nested checkpoints")                          //
-      ("dry-run", "with --fix: show the plan and the space it needs; write nothing")               //
-      ("output", one("DIR"), "with --fix: write the repaired folder there, and leave PATH alone")  //
-      ("dtype", one("TYPE"), "for floats rebuilt from rank files: float32, bfloat16 or float16")   //
-      ("deep", "also read every value")                                                            //
+  flags.add_options()                                                                                         //
+      ("fix", "apply safe repairs; the originals are kept")                                                   //
+      ("unsafe-fixes", "with --fix: also those that rest on a stated guess")                                  //
+      ("keep", one("FILE"), "of two sets of weights, keep the one with this file")                            //
+      ("keep-tied", "store every name of a tie, for strict load_state_dict")                                  //
+      ("recursive", "with --fix, undo or clean: also nested checkpoints")                                     //
+      ("dry-run", "with --fix: show the plan and the space it needs; write nothing")                          //
+      ("output", one("DIR"), "with --fix or merge: write the result there, and leave PATH alone")             //
+      ("dtype", one("TYPE"), "for a merge, or floats rebuilt from rank files: float32, bfloat16 or float16")  //
+      ("base", one("DIR"), "the model to compare an adapter or a merged model with, or to merge into")        //
+      ("deep", "also read every value")                                                                       //
       ("target", list(),
        "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
        "mergekit, mergekit-lazy")                                                              //
@@ -108,12 +110,13 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
     fail("{} takes {}", invocation.command, count_of(shape.least_operands, "path"));
   }
   require_known("format", invocation.format, shape.formats);
+  if (given.count("base") > 0 && invocation.options.base.empty()) fail("--base takes a folder");
+  if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
   if (invocation.command != "check") return;
   for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output"}) {
     if (given.count(flag) > 0 && !invocation.fix) fail("--{} goes with --fix", flag);
   }
   if (given.count("output") > 0 && invocation.options.output.empty()) fail("--output takes a folder");
-  if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
 }
 
 }  // namespace
@@ -155,6 +158,7 @@ Invocation parse_invocation(const Strings& arguments) {
   options.select = list_of("select");
   options.ignore = list_of("ignore");
   options.deep = is_given("deep");
+  options.base = text_of("base");
   options.keep = text_of("keep");
   options.dtype = text_of("dtype");
   options.keep_tied = is_given("keep-tied");
@@ -176,12 +180,13 @@ std::string help_text() {
   std::ostringstream text;
   text << "Checks that a model checkpoint will load the intended weights, and repairs it.\n\n"
           "Usage:\n"
-          "  ckpt-doctor [check] [PATH...]         check folders or files; the default is .\n"
-          "  ckpt-doctor undo PATH                 restore the folder as it was before the last repair\n"
-          "  ckpt-doctor clean PATH                delete the kept originals, after asking\n"
-          "  ckpt-doctor explain [RULE | TEXT | -] a rule's page, the rules behind an error, or all rules\n"
-          "  ckpt-doctor inspect [PATH...]         files, tensors, dtypes, sizes and aliases\n"
-          "  ckpt-doctor diff A B                  names, shapes and values of two weight sets\n\n"
+          "  ckpt-doctor [check] [PATH...]           check folders or files; the default is .\n"
+          "  ckpt-doctor merge ADAPTER --output DIR  add a LoRA to its base, which --base DIR names\n"
+          "  ckpt-doctor undo PATH                   restore the folder as it was before the last repair\n"
+          "  ckpt-doctor clean PATH                  delete the kept originals, after asking\n"
+          "  ckpt-doctor explain [RULE | TEXT | -]   a rule's page, the rules behind an error, or all rules\n"
+          "  ckpt-doctor inspect [PATH...]           files, tensors, dtypes, sizes and aliases\n"
+          "  ckpt-doctor diff A B                    names, shapes and values of two weight sets\n\n"
        << describe_flags()
        << "\nExit status: 0 no error remains; 1 one does, or a warning with --strict; 2 the tool could not\ndo its "
           "job.\n";

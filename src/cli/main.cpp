@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <cstdlib>
 #include <iostream>
 
 #include "cli/progress_line.hpp"
@@ -9,10 +8,6 @@
 int main(int argc, char** argv) {
   ckpt_doctor::Environment environment{
       std::cin, std::cout, std::cerr, {}, ::isatty(STDIN_FILENO) != 0, ::isatty(STDOUT_FILENO) != 0};
-  environment.variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string(value != nullptr ? value : "");
-  };
   if (::isatty(STDERR_FILENO) != 0) environment.runtime.on_progress = ckpt_doctor::progress_line(std::cerr);
   try {
     return ckpt_doctor::run({argv + 1, argv + argc}, environment);

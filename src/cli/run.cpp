@@ -14,11 +14,11 @@ ExitStatus dispatch(const Invocation& invocation, Environment& environment) {
     environment.out << (invocation.wants_help ? help_text() : "ckpt-doctor " CKPT_DOCTOR_VERSION "\n");
     return no_error_remains;
   }
-  const std::string jobs = environment.variable("CKPT_DOCTOR_JOBS");
+  const std::string jobs = environment.runtime.variable("CKPT_DOCTOR_JOBS");
   environment.runtime.jobs =
       invocation.jobs || jobs.empty() ? invocation.jobs.value_or(0) : parse_jobs("CKPT_DOCTOR_JOBS", jobs);
   const std::map<std::string, ExitStatus (*)(const Invocation&, Environment&)> commands{
-      {"check", run_check},     {"undo", run_undo},       {"clean", run_clean},
+      {"check", run_check},     {"merge", run_merge},     {"undo", run_undo}, {"clean", run_clean},
       {"explain", run_explain}, {"inspect", run_inspect}, {"diff", run_diff}};
   return commands.at(invocation.command)(invocation, environment);
 }

@@ -16,7 +16,6 @@ struct Environment {
   Runtime runtime;
   bool is_input_terminal = false;
   bool is_output_terminal = false;
-  std::function<std::string(const char*)> variable = [](const char* /*name*/) { return std::string(); };
 };
 
 enum ExitStatus : int { no_error_remains = 0, error_remains = 1, could_not_work = 2 };

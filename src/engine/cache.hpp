@@ -11,6 +11,8 @@
 
 namespace ckpt_doctor {
 
+struct LoraView;
+
 // What a Context has worked out. Sets are named by their ids.
 struct Cache {
   std::map<int, TensorLookup> lookups;
@@ -19,6 +21,7 @@ struct Cache {
   std::map<int, architecture::PackedWeights> packed_weights;
   std::map<std::pair<int, int>, bool> agreements;
   std::map<architecture::Release, Tokenizer> tokenizers;
+  std::shared_ptr<const LoraView> lora;
   std::optional<std::map<const WeightFile*, FileSurvey>> surveys;
 
   // These go by where the values lie, so no edit outdates them.

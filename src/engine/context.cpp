@@ -29,6 +29,7 @@ const TensorLookup& Context::tensors(const WeightSet& set) const {
 
 void Context::forget(const Edit& edit) {
   cache_->surveys.reset();
+  cache_->lora.reset();
   cache_->tokenizers.clear();
   cache_->nearest_audits.clear();
   cache_->packed_weights.clear();

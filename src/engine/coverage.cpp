@@ -6,7 +6,7 @@
 namespace ckpt_doctor {
 namespace {
 
-std::vector<Aspect> aspects_of(const Checkpoint& checkpoint) {
+std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& settings) {
   const auto any_set = [&](auto test) { return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), test); };
   const auto is_adapter = [](const WeightSet& set) { return set.library == Library::peft; };
   const auto is_quantized = [](const WeightSet& set) {
@@ -32,7 +32,7 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint) {
       {Aspect::chat_template, checkpoint.has(Part::chat_template)},
       {Aspect::generation, checkpoint.has(Part::generation)},
       {Aspect::processor, checkpoint.has(Part::processor)},
-      {Aspect::base, any_set(is_adapter)},
+      {Aspect::base, any_set(is_adapter) || (settings.base.is_named && !checkpoint.sets.empty())},
       {Aspect::training_state, !checkpoint.training.names.empty()},
   };
   std::vector<Aspect> aspects;
@@ -44,9 +44,10 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Coverage coverage_of(const Checkpoint& checkpoint, const std::vector<Rule>& rules, const std::vector<Unchecked>& gaps) {
+Coverage coverage_of(const Checkpoint& checkpoint, const Settings& settings, const std::vector<Rule>& rules,
+                     const std::vector<Unchecked>& gaps) {
   Coverage coverage;
-  for (const Aspect aspect : aspects_of(checkpoint)) {
+  for (const Aspect aspect : aspects_of(checkpoint, settings)) {
     // The earliest gap is the deepest: a file that is not read is not read under --deep either.
     const auto gap = std::find_if(gaps.begin(), gaps.end(), [&](const Unchecked& one) { return one.what == aspect; });
     if (gap != gaps.end()) {

@@ -97,7 +97,7 @@ class Engine {
     }
     diagnosis.findings = std::move(history_).sorted();
     for (const Finding& finding : pass_.ignored_blockers) diagnosis.ignored_blockers.push_back(as_reported(finding));
-    diagnosis.coverage = coverage_of(checkpoint_, rules_, pass_.gaps);
+    diagnosis.coverage = coverage_of(checkpoint_, context_.settings, rules_, pass_.gaps);
     if (has_plan && !guesses) diagnosis.repaired = std::move(checkpoint_);
     return diagnosis;
   }

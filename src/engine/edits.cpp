@@ -108,6 +108,24 @@ class Editor {
     if (set.index) reindex(set);
   }
 
+  void operator()(const edit::Replace& change) {
+    WeightSet& set = set_with(change.set);
+    std::map<std::string_view, const Tensor*> unplaced;
+    for (const Tensor& tensor : change.tensors) unplaced[tensor.name] = &tensor;
+    for (WeightFile& file : set.files) {
+      for (Tensor& tensor : file.tensors) {
+        const auto found = unplaced.extract(tensor.name);
+        if (!found) continue;
+        tensor = *found.mapped();
+        mark_rewritten(file);
+      }
+    }
+    for (const auto& [name, tensor] : unplaced) set.files.back().tensors.push_back(*tensor);
+    if (!unplaced.empty()) mark_rewritten(set.files.back());
+    if (set.index) reindex(set);
+    convert(set);
+  }
+
   void operator()(const edit::TakeAlong& change) { checkpoint_.pending.taken_along = change.files; }
 
   void operator()(const edit::CreateFile& change) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,15 @@ struct TensorIgnore {
   Strings rules;
 };
 
+struct Checkpoint;
+
+// The model that a checkpoint is compared with.
+struct Base {
+  std::shared_ptr<const Checkpoint> checkpoint;  // null when there is none; its weights can be read whole
+  std::string obstacle{};                        // why there is none
+  bool is_named = false;                         // by --base, and not by the adapter's config
+};
+
 // The options and .ckpt-doctor.toml together, as far as they change findings and fixes.
 struct Settings {
   Strings targets;  // loader ids, besides the default ones
@@ -22,6 +32,7 @@ struct Settings {
   Strings ignore;
   std::vector<TensorIgnore> tensor_ignores;
   std::string keep;
+  Base base;
   bool keep_tied = false;
   std::optional<DType> dtype;
   bool deep = false;

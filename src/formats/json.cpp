@@ -9,13 +9,28 @@
 namespace ckpt_doctor::json {
 namespace {
 
-class SyntaxCheck final : public Listener {
+class SyntaxCheck : public Listener {
   void on_key(std::size_t /*depth*/, std::string_view /*key*/) override {}
   void on_string(std::size_t /*depth*/, std::string_view /*text*/) override {}
   void on_unsigned(std::size_t /*depth*/, std::uint64_t /*number*/) override {}
   void on_other(std::size_t /*depth*/, Other /*what*/) override {}
   void on_open(std::size_t /*depth*/, bool /*is_object*/) override {}
   void on_close(std::size_t /*depth*/) override {}
+};
+
+class KeyLister final : public SyntaxCheck {
+ public:
+  explicit KeyLister(std::string_view member) : member_(member) {}
+  Strings keys;
+
+ private:
+  void on_key(std::size_t depth, std::string_view key) override {
+    if (depth == 1 && (is_inside_ = key == member_)) keys.clear();
+    if (depth == 2 && is_inside_) keys.emplace_back(key);
+  }
+
+  std::string_view member_;
+  bool is_inside_ = false;
 };
 
 }  // namespace
@@ -77,6 +92,18 @@ Strings find_strings(const Json& root, std::string_view pointer) {
     if (item.is_string()) strings.push_back(item.get<std::string>());
   }
   return strings;
+}
+
+bool is_truthy(const Json* value) {
+  if (value == nullptr) return false;
+  if (value->is_string()) return !value->get_ref<const std::string&>().empty();
+  return !value->empty() && *value != false && *value != 0;
+}
+
+Strings keys_in_order(const JsonFile& file, std::string_view member) {
+  KeyLister lister(member);
+  stream(file.text.view(), Dialect::python, lister);
+  return std::move(lister.keys);
 }
 
 std::string excerpt(const Json& value) {

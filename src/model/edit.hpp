@@ -28,7 +28,7 @@ struct Rewrite {
   std::string file;
 };
 
-// Turns a pickle set into safetensors. The next three imply it.
+// Turns a pickle set into safetensors. The next four imply it.
 struct Convert {
   int set;
 };
@@ -49,6 +49,12 @@ struct Drop {
 struct Put {
   int set;
   Tensor tensor;
+};
+
+// Gives tensors other values, each in the file that holds it. New names go into the last file.
+struct Replace {
+  int set;
+  std::vector<Tensor> tensors;
 };
 
 // Makes the index say exactly what the shards hold. A set without one gets it, or takes over that of `stale_set`.
@@ -99,8 +105,8 @@ struct SetJson {
 namespace ckpt_doctor {
 
 using Edit = std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop,
-                          edit::Put, edit::CreateFile, edit::RebuildIndex, edit::Consolidate, edit::Adopt,
-                          edit::DeclarePytorch, edit::TakeAlong, edit::SetJson>;
+                          edit::Put, edit::Replace, edit::CreateFile, edit::RebuildIndex, edit::Consolidate,
+                          edit::Adopt, edit::DeclarePytorch, edit::TakeAlong, edit::SetJson>;
 
 // The set that an edit changes; nothing for an edit that names a file.
 inline std::optional<int> set_named_by(const Edit& edit) {

@@ -71,6 +71,14 @@ void OutputFolder::add(Plan plan, const Strings& training_state, const Strings& 
 
 void OutputFolder::leave_out(const std::string& folder) { left_out_.push_back(relative(folder)); }
 
+void OutputFolder::add_copy(const std::string& name, const FilePtr& file) {
+  if (!contains(left_out_, name)) plan_.outputs.push_back(copy_of(name, file));
+}
+
+void OutputFolder::watch(const Checkpoint& other) {
+  watched_.push_back({.folder = other.folder, .listing = other.listing, .entries = other.entries});
+}
+
 Strings OutputFolder::add_untouched_files() {
   if (known_status(local_disk(), root_).type == FileType::folder) {
     add_untouched("", 0);
@@ -194,13 +202,17 @@ void OutputFolder::write_into(Disk& disk, const std::string& partial) {
   }
   for (const std::string& folder : folders) make_folders(disk, folder);
   write_outputs(disk, plan_, [&](const std::string& name) { return join_path(partial, name); });
-  for (Plan& source : sources_) {
+  const auto require_no_save = [&](Plan& source) {
     // The destination may stand beside a file that was named, and is no sign of a save.
     const std::string above = with_slash(resolved_path(source.folder));
     const std::string place = with_slash(resolved_path(destination_));
     if (place.starts_with(above))
       source.entries.push_back(place.substr(above.size(), place.find('/', above.size()) - above.size()));
     require_unchanged(source);
+  };
+  std::ranges::for_each(watched_, require_no_save);
+  for (Plan& source : sources_) {
+    require_no_save(source);
     source.verify(scan_checkpoint(local_disk(), join_path(partial, relative(source.folder)), source.lone_file));
   }
   for (const std::string& folder : folders) disk.sync_folder(folder);

@@ -24,6 +24,12 @@ class OutputFolder {
   // what it cannot copy: special files, dangling links, and links to other folders.
   Strings add_untouched_files();
 
+  // In place of that call: a file from anywhere, or all of a subfolder of the root.
+  void add_copy(const std::string& name, const FilePtr& file);
+  void add_subfolder(const std::string& name) { add_untouched(name, 1); }
+  // Has the write fail if another folder that it reads from has changed since it was scanned.
+  void watch(const Checkpoint& other);
+
   [[nodiscard]] std::uint64_t size() const { return plan_.size(); }
 
   // The files appear only once all are written, verified and synced.
@@ -40,6 +46,7 @@ class OutputFolder {
   std::string destination_;
   Plan plan_;
   std::vector<Plan> sources_;  // without their outputs
+  std::vector<Plan> watched_;
   Strings left_out_;
   Strings components_;
   Strings uncopied_;

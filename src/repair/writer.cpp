@@ -22,12 +22,13 @@ class FileWriter {
     for (const Tensor& tensor : output.tensors)
       starts_.push_back(std::exchange(position, position + tensor.byte_size()));
     slices_ = cut_into_slices(pointers_to(output.tensors));
+    computed_crcs_.resize(slices_.size());
   }
 
   void write() {
     if (output_.size() <= smallest_kernel_copy) return write_at_once();
     file_->write(0, output_.text);
-    for_each_slice(slices_, "writing " + output_.name, [&](std::size_t place) { write_slice(slices_[place]); });
+    for_each_slice(slices_, "writing " + output_.name, [&](std::size_t place) { write_slice(place); });
   }
 
   // Returns the file's CRC-32.
@@ -37,6 +38,10 @@ class FileWriter {
     std::vector<std::uint32_t> crcs(slices_.size());
     for_each_slice(slices_, "verifying " + output_.name, [&](std::size_t place) {
       const Slice& slice = slices_[place];
+      if (const auto crc = computed_crcs_[place]) {
+        crcs[place] = *crc;
+        return verify_by_crc(*written, place);
+      }
       for_each_block(output_.tensors[slice.item], slice, [&](std::uint64_t offset, std::span<const char> wanted) {
         const std::span<char> found = spare_buffer(wanted.size());
         written->read(starts_[slice.item] + offset, found);
@@ -65,7 +70,20 @@ class FileWriter {
     file_->write(0, bytes);
   }
 
-  void write_slice(const Slice& slice) {
+  void verify_by_crc(const File& written, std::size_t place) const {
+    constexpr std::uint64_t step = 256 << 10;
+    const Slice& slice = slices_[place];
+    std::uint32_t crc = 0;
+    for (std::uint64_t offset = slice.begin; offset < slice.end; offset += step) {
+      const std::span<char> found = spare_buffer(std::min(step, slice.end - offset));
+      written.read(starts_[slice.item] + offset, found);
+      crc = crc32_of({found.data(), found.size()}, crc);
+    }
+    if (crc != computed_crcs_[place]) mismatch();
+  }
+
+  void write_slice(std::size_t place) {
+    const Slice& slice = slices_[place];
     const Tensor& tensor = output_.tensors[slice.item];
     const std::uint64_t start = starts_[slice.item];
     const std::uint64_t size = slice.end - slice.begin;
@@ -75,6 +93,8 @@ class FileWriter {
     if (!is_copied) {
       for_each_block(tensor, slice, [&](std::uint64_t offset, std::span<const char> block) {
         file_->write(start + offset, block);
+        if (tensor.formula)
+          computed_crcs_[place] = crc32_of({block.data(), block.size()}, computed_crcs_[place].value_or(0));
         return true;
       });
     }
@@ -90,6 +110,8 @@ class FileWriter {
   std::unique_ptr<OutputFile> file_;
   std::vector<std::uint64_t> starts_;
   std::vector<Slice> slices_;
+  // Computing a slice again would show no more than its CRC does, and take twice as long.
+  std::vector<std::optional<std::uint32_t>> computed_crcs_;
 };
 
 }  // namespace

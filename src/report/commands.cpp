@@ -30,6 +30,7 @@ std::string Commands::fix() const {
                                    std::pair("ignore", &options.ignore)}) {
     if (*list) command += fmt::format(" --{} {}", flag, shell_quote(join(list->value_or(Strings()), ",")));
   }
+  if (!options.base.empty()) command += " --base " + shell_path(options.base);
   if (!options.dtype.empty()) command += " --dtype " + options.dtype;
   if (!options.output.empty()) command += " --output " + shell_path(options.output);
   if (options.keep_tied) command += " --keep-tied";

@@ -1,4 +1,5 @@
 #include "base/unicode.hpp"
+#include "ckpt_doctor/ckpt_doctor.hpp"
 #include "engine/rule.hpp"
 #include "report/commands.hpp"
 #include "report/json_output.hpp"
@@ -37,6 +38,7 @@ JsonOutput checkpoint_as_json(const CheckpointReport& checkpoint) {
           {"verdict", name_of(checkpoint.verdict())},
           {"checked", checked},
           {"unchecked", unchecked},
+          {"base", text_or_null(checkpoint.base)},
           {"written", changes.needed_space ? Strings() : changes.written},
           {"removed", changes.needed_space ? Strings() : changes.removed},
           {"left_behind", left_behind},
@@ -95,9 +97,7 @@ std::string uri_of(const std::string& path) {
   return (path.starts_with('/') ? "file://" : "") + percent_encoded(path, is_special);
 }
 
-}  // namespace
-
-std::string json_report(const Report& report) {
+JsonOutput report_as_json(const Report& report) {
   JsonOutput checkpoints = JsonOutput::array();
   JsonOutput findings = JsonOutput::array();
   for (const CheckpointReport& checkpoint : report.checkpoints) {
@@ -105,7 +105,20 @@ std::string json_report(const Report& report) {
     checkpoints.push_back(checkpoint_as_json(checkpoint));
     for (const ReportedFinding& finding : checkpoint.findings) findings.push_back(finding_as_json(commands, finding));
   }
-  return dumped({{"version", 1}, {"checkpoints", checkpoints}, {"findings", findings}});
+  return {{"version", 1}, {"checkpoints", checkpoints}, {"findings", findings}};
+}
+
+}  // namespace
+
+std::string json_report(const Report& report) { return dumped(report_as_json(report)); }
+
+std::string json_report(const Merged& merged) {
+  JsonOutput all = report_as_json(merged.report);
+  all["merge"] = {{"written", merged.is_written},
+                  {"updated_tensors", merged.updated_tensors},
+                  {"bytes", merged.size},
+                  {"surviving_share", merged.surviving_share ? JsonOutput(*merged.surviving_share) : JsonOutput()}};
+  return dumped(all);
 }
 
 std::string sarif_report(const Report& report) {

@@ -53,6 +53,19 @@ SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
     return natural_less(one.pair.first->name, other.pair.first->name);
   });
   for (Strings* names : {&only_left_, &only_right_}) std::sort(names->begin(), names->end(), natural_less);
+  std::vector<TensorPair> changed;
+  for (const Change& change : changes_) changed.push_back(change.pair);
+  is_only_rounded_ =
+      !changed.empty() && only_left_.empty() && only_right_.empty() && are_equal_but_for_rounding(changed);
+}
+
+std::string SetDiff::verdict() const {
+  if (is_equal()) return fmt::format("Equal: {}, bit for bit.", count_of(equal_count_, "tensor"));
+  if (is_only_rounded_)
+    return fmt::format("Equal but for rounding: {} cast, {} bit for bit.", count_of(changes_.size(), "tensor"),
+                       with_commas(equal_count_));
+  return fmt::format("Different: {} changed, {} equal, {} on one side only.", count_of(changes_.size(), "tensor"),
+                     with_commas(equal_count_), with_commas(only_left_.size() + only_right_.size()));
 }
 
 std::string SetDiff::as_text(const std::string& left_name, const std::string& right_name) const {
@@ -84,10 +97,7 @@ std::string SetDiff::as_text(const std::string& left_name, const std::string& ri
     std::erase(parts, "");
     lines.push_back(group.text + ": " + join(parts, ", "));
   }
-  lines.push_back(is_equal() ? fmt::format("Equal: {}, bit for bit.", count_of(equal_count_, "tensor"))
-                             : fmt::format("Different: {} changed, {} equal, {} on one side only.",
-                                           count_of(changes_.size(), "tensor"), with_commas(equal_count_),
-                                           with_commas(only_left_.size() + only_right_.size())));
+  lines.push_back(verdict());
   for (std::string& line : lines) line = printable(line);
   return join(lines, "\n") + "\n";
 }
@@ -104,6 +114,7 @@ std::string SetDiff::as_json() const {
   }
   return dumped({{"version", 1},
                  {"equal", is_equal()},
+                 {"equal_but_for_rounding", is_equal() || is_only_rounded_},
                  {"equal_tensors", equal_count_},
                  {"only_in_a", only_left_},
                  {"only_in_b", only_right_},

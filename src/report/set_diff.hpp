@@ -23,10 +23,13 @@ class SetDiff {
     std::optional<Difference> values;  // nothing where they cannot be compared
   };
 
+  [[nodiscard]] std::string verdict() const;
+
   Strings only_left_;
   Strings only_right_;
   std::vector<Change> changes_;
   std::size_t equal_count_ = 0;
+  bool is_only_rounded_ = false;  // there are changes, and casts explain them all
 };
 
 }  // namespace ckpt_doctor

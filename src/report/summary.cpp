@@ -107,6 +107,7 @@ Strings coverage_sentences(const CheckpointReport& checkpoint) {
   Strings sentences;
   if (checkpoint.verdict() != Verdict::healthy && !coverage.checked.empty())
     sentences.push_back("Checked: " + in_words(coverage.checked) + ".");
+  if (!checkpoint.base.empty()) sentences.push_back("Base: " + checkpoint.base);
   Strings reasons;
   std::map<std::string, std::vector<Aspect>> by_reason;
   for (const auto& [what, why] : coverage.unchecked) {

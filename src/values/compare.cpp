@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/text.hpp"
 #include "values/blocks.hpp"
 #include "values/cast.hpp"
 #include "values/reader.hpp"
@@ -53,6 +54,40 @@ bool slice_differs(const Tensor& left, const Tensor& right, const Slice& slice) 
   return differs;
 }
 
+// Marks the elements of `to` that are those of `from` after a cast, or two.
+void mark_casts(const std::vector<float>& from, const std::vector<float>& to, std::vector<char>& is_explained) {
+  std::vector<char> narrow(2 * from.size());
+  for (const auto& [one, other] : {std::pair(DType::bf16, DType::f16), std::pair(DType::f16, DType::bf16)}) {
+    std::vector<float> values = from;
+    for (const DType dtype : {one, other}) {
+      cast_floats(DType::f32, bytes_of(values), dtype, narrow);
+      cast_floats(dtype, narrow, DType::f32, bytes_of(values));
+      for (std::size_t i = 0; i < to.size(); ++i) is_explained[i] |= static_cast<char>(values[i] == to[i]);
+      if (!contains(is_explained, 0)) return;
+    }
+  }
+}
+
+bool is_slice_a_cast(const Tensor& left, const Tensor& right, const Slice& slice) {
+  if (left.dtype == right.dtype && !slice_differs(left, right, slice)) return true;
+  if (!can_cast(left.stored_dtype) || !can_cast(right.stored_dtype)) return false;
+  constexpr std::uint64_t step = 32 << 10;
+  const std::uint64_t end = slice.end / unit_size(left.dtype);
+  for (std::uint64_t first = slice.begin / unit_size(left.dtype); first < end; first += step) {
+    std::vector<float> one(std::min(step, end - first));
+    std::vector<float> other(one.size());
+    read_floats(left, first, one);
+    read_floats(right, first, other);
+    std::vector<char> is_explained(one.size());
+    for (std::size_t i = 0; i < one.size(); ++i)
+      is_explained[i] = static_cast<char>(one[i] == other[i] || (std::isnan(one[i]) && std::isnan(other[i])));
+    if (contains(is_explained, 0)) mark_casts(one, other, is_explained);
+    if (contains(is_explained, 0)) mark_casts(other, one, is_explained);
+    if (contains(is_explained, 0)) return false;
+  }
+  return true;
+}
+
 std::vector<bool> compare_in_full(const std::vector<TensorPair>& pairs, bool dtypes_must_match) {
   std::vector<std::atomic<bool>> differs(pairs.size());
   std::vector<std::uint64_t> sizes;
@@ -94,6 +129,23 @@ bool holds_only_zeros(const Tensor& tensor) {
     return is_zero;
   });
   return is_zero;
+}
+
+bool are_equal_but_for_rounding(const std::vector<TensorPair>& pairs) {
+  std::vector<const Tensor*> lefts;
+  for (const auto& [left, right] : pairs) {
+    if (!is_comparable(*left, *right) ||
+        !is_slice_a_cast(*left, *right, {0, 0, std::min(sample_size, left->byte_size())}))
+      return false;
+    lefts.push_back(left);
+  }
+  std::atomic<bool> is_equal{true};
+  const std::vector<Slice> slices = cut_into_slices(lefts);
+  for_each_slice(slices, "comparing", [&](std::size_t place) {
+    const auto& [left, right] = pairs[slices[place].item];
+    if (is_equal && !is_slice_a_cast(*left, *right, slices[place])) is_equal = false;
+  });
+  return is_equal;
 }
 
 std::vector<bool> values_differ(const std::vector<TensorPair>& pairs) { return compare_in_full(pairs, false); }

@@ -37,8 +37,12 @@ class Bench:
     def peer(self, name: str, job: str, *paths: Path, most_runs: int = 1000) -> Contender:
         return Contender(name, [sys.executable, HERE / "peers.py", job, *paths], self.clear, most_runs)
 
+    def copier(self, model: Path) -> Contender:
+        script = 'cp --reflink=never "$0" "$1" && sync "$1"'
+        return Contender("cp and sync", ["sh", "-c", script, model / "model.safetensors", self.scratch], self.clear)
+
     def clear(self) -> None:
-        self.scratch.unlink(missing_ok=True)
+        subprocess.run(["rm", "-rf", self.scratch], check=True)
         subprocess.run(["sync"], check=True)
 
     def headers(self) -> None:
@@ -64,20 +68,20 @@ class Bench:
 
         # The result is copied, so that cp moves as many bytes as the repair writes.
         fix = Contender("ckpt-doctor", [self.binary, "check", model, "--fix"], undo)
-        copy: list[str | Path] = [
-            "sh",
-            "-c",
-            'cp --reflink=never "$0" "$1" && sync "$1"',
-            model / "model.safetensors",
-            self.scratch,
-        ]
-        contenders = [fix, Contender("cp and sync", copy, self.clear)]
+        contenders = [fix, self.copier(model)]
         race(f"Repair: {kind}", contenders, 5 if kind == "pickle" else 3)
         subprocess.run([sys.executable, HERE / "inputs.py", "verify", model], check=True)
         print(f"  {(model / 'model.safetensors').stat().st_size:,} bytes, equal bit for bit to what torch computes")
         undo()
         if others := peers(model):
             race(f"Peer: {kind}", others, 3)
+        self.clear()
+
+    def merge(self) -> None:
+        base, adapter = self.written("safetensors"), self.written("lora")
+        command: list[str | Path] = [self.binary, "merge", adapter, "--base", base, "--output", self.scratch]
+        peft = self.peer("PEFT", "merge", adapter, base, self.scratch, most_runs=2)
+        race("Merge: rank 16 into 2.2 GB", [Contender("ckpt-doctor", command, self.clear), self.copier(base), peft], 7)
         self.clear()
 
     def deep(self) -> None:
@@ -121,6 +125,7 @@ class Bench:
             ),
             "zero2": lambda: self.repair("zero2"),
             "zero3": lambda: self.repair("zero3"),
+            "merge": self.merge,
             "deep": self.deep,
             "pickle-float32": lambda: self.repair("pickle-float32"),
             "transposed": lambda: self.repair("transposed"),

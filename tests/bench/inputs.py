@@ -82,6 +82,21 @@ def write_dcp(folder: Path) -> None:
     (folder / "rendezvous").unlink(missing_ok=True)
 
 
+def write_lora(folder: Path) -> None:
+    """Rank 16 on all projections, with an update of about a twentieth of the weights."""
+    (folder / "config.json").unlink()
+    generator = torch.Generator().manual_seed(1)
+    tensors = {}
+    for name, (outputs, inputs) in ((name, shape) for name, shape in SHAPES.items() if "_proj" in name):
+        module = "base_model.model." + name.removesuffix(".weight")
+        tensors[f"{module}.lora_A.weight"] = torch.randn(16, inputs, generator=generator) / 12
+        tensors[f"{module}.lora_B.weight"] = torch.randn(outputs, 16, generator=generator) / 12
+    save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
+    targets = sorted({name.split(".")[-3] for name in tensors})
+    config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": 16, "lora_alpha": 32, "target_modules": targets}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
 WRITERS: dict[str, Callable[[Path], None]] = {
     "pickle": lambda folder: torch.save(state(torch.bfloat16), folder / "pytorch_model.bin"),
     "pickle-float32": lambda folder: torch.save(state(torch.float32), folder / "pytorch_model.bin"),
@@ -90,6 +105,7 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "zero2": lambda folder: write_zero(folder, 2),
     "zero3": lambda folder: write_zero(folder, 3),
     "dcp": write_dcp,
+    "lora": write_lora,
 }
 
 

@@ -29,6 +29,14 @@ def consolidate(folder: Path, output: Path) -> None:
     dcp_to_torch_save(folder / "pytorch_model_fsdp_0", output)
 
 
+def merge(adapter: Path, base: Path, output: Path) -> None:
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(base, dtype="auto")
+    PeftModel.from_pretrained(model, adapter).merge_and_unload().save_pretrained(output)
+
+
 def scan(folder: Path) -> None:
     from safetensors import safe_open
 

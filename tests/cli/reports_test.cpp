@@ -15,7 +15,7 @@ class Reports : public FolderTest {
     std::stringstream text;
     Disk disk;
     Environment environment{text, text, text, {.now_ns = 0, .disk = &disk}, true, true};
-    environment.variable = [&](const char* name) { return variables.contains(name) ? variables.at(name) : ""; };
+    environment.runtime.variable = [&](const char* name) { return variables.contains(name) ? variables.at(name) : ""; };
     run({model}, environment);
     return text.str();
   }

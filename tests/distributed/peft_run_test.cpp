@@ -8,7 +8,11 @@ namespace {
 class PeftRun : public FolderTest {
  protected:
   void configure(const std::string& members = "{}") const {
-    nlohmann::json config{{"peft_type", "LORA"}, {"r", 2}, {"target_modules", {"q_proj"}}};
+    nlohmann::json config{{"peft_type", "LORA"},
+                          {"r", 2},
+                          {"lora_alpha", 4},
+                          {"base_model_name_or_path", "base"},
+                          {"target_modules", {"q_proj"}}};
     config.update(nlohmann::json::parse(members));
     put("adapter_config.json", config.dump());
   }
@@ -35,7 +39,7 @@ class PeftRun : public FolderTest {
 };
 
 TEST_F(PeftRun, WhatTrainerSavedOfAnAdapterIsKeptWhole) {
-  configure(R"({"bias": "all"})");
+  configure(R"({"bias": "all", "trainable_token_indices": [0, 1]})");
   const StateDict saved =
       merged(lora(), numbered({"q_proj.base_layer.bias", "o_proj.bias", "score.weight", "embed_tokens.weight",
                                "embed_tokens.token_adapter.trainable_tokens_delta"}));
@@ -45,7 +49,7 @@ TEST_F(PeftRun, WhatTrainerSavedOfAnAdapterIsKeptWhole) {
 }
 
 TEST_F(PeftRun, AWholeModelGivesItsTrainedBiasesHeadsAndTokensAndNamesTheRest) {
-  configure(R"({"bias": "lora_only"})");
+  configure(R"({"bias": "lora_only", "trainable_token_indices": [0, 1]})");
   const StateDict extras =
       numbered({"q_proj.base_layer.bias", "score.modules_to_save.default.weight",
                 "wte.token_adapter.trainable_tokens_delta.default", "o_proj.bias", "score.original_module.weight"});

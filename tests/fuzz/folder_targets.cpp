@@ -77,6 +77,19 @@ void run_repair(std::string_view input) {
   require_sound_repair(changed_fixture(workspace, input), {"--unsafe-fixes"});
 }
 
+void run_merge(std::string_view input) {
+  const Workspace workspace;
+  const std::string adapter = changed_fixture(workspace, input);
+  const std::string base = testing::fixture_path("healthy/sharded/model");
+  const std::string output = workspace.path("merged");
+  const Result merge = testing::run_tool({"merge", adapter, "--base", base, "--output", output, "--jobs", "1"});
+  require(status_of(output).exists() == has(merge.out, "Merged "), "a refused merge writes nothing",
+          merge.out + merge.err);
+  if (merge.status == no_error_remains)
+    require(checked(output, {}).status == no_error_remains, "a merged model is sound");
+  require_sound_repair(adapter, {"--unsafe-fixes", "--base", base});
+}
+
 void run_layouts(std::string_view recipe) {
   const Workspace workspace;
   const MixedFolder folder = follow_recipe(workspace, recipe);

@@ -103,6 +103,10 @@ Strings family_seeds() {
                        "families/*/modules.json", "training/*/trainer_state.json", "model/unknown-*/config.json"});
 }
 
+Strings merge_seeds() {
+  return headed_seeds({"healthy/*/adapter_*", "adapter/type-absent/*", "adapter/unmerged-save/*"});
+}
+
 Strings journal_seeds() { return {sample_journal(), format_owner({"node", 1, 2})}; }
 
 constexpr auto all_targets = std::to_array<Target>({
@@ -119,6 +123,7 @@ constexpr auto all_targets = std::to_array<Target>({
     {"distributed", run_distributed, distributed_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"journal", run_journal, journal_seeds, mutate_members},
     {"repair", run_repair, repair_seeds, mutate_below_heading, Fuzzed::below_heading},
+    {"merge", run_merge, merge_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"layouts", run_layouts, recipe_seeds, mutate_recipe, Fuzzed::none},
 });
 

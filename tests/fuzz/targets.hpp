@@ -43,6 +43,7 @@ void run_journal(std::string_view input);
 // A third word, "data.pkl", replaces only the pickle inside the archive.
 void run_distributed(std::string_view input);
 void run_repair(std::string_view input);
+void run_merge(std::string_view input);
 
 void run_layouts(std::string_view recipe);
 

@@ -168,7 +168,8 @@ TEST(EveryStepOfClean, LeavesEachRemainingRepairWhole) {
   }
 }
 
-class EveryStepOfOutput : public ::testing::Test {
+// Of a repair into another folder, and of a merge.
+class EveryStepOfOutput : public ::testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
     subject.disk.make_folder(parent);
@@ -183,7 +184,11 @@ class EveryStepOfOutput : public ::testing::Test {
     EXPECT_FALSE(subject.has_backups());
   }
 
-  Result fix(Disk& disk) const { return subject.fix(disk, {"--output", output}); }
+  Result fix(Disk& disk) const {
+    if (!GetParam()) return subject.fix(disk, {"--output", output});
+    return run_tool(disk,
+                    {"merge", fixture_path("adapter/type-absent/want"), "--base", subject.folder, "--output", output});
+  }
 
   RepairCase subject;
   std::string parent = subject.workspace.path("elsewhere");
@@ -191,7 +196,9 @@ class EveryStepOfOutput : public ::testing::Test {
   Files wanted;
 };
 
-TEST_F(EveryStepOfOutput, MayFailAndLeavesNothing) {
+INSTANTIATE_TEST_SUITE_P(Both, EveryStepOfOutput, ::testing::Bool());
+
+TEST_P(EveryStepOfOutput, MayFailAndLeavesNothing) {
   fail_each_step(
       parent, {}, [&](Disk& disk) { return fix(disk); },
       [&](const Result& result, const Step& /*step*/) {
@@ -200,7 +207,7 @@ TEST_F(EveryStepOfOutput, MayFailAndLeavesNothing) {
       });
 }
 
-TEST_F(EveryStepOfOutput, MayBeCutOffAndLoadsOnlyWhenWhole) {
+TEST_P(EveryStepOfOutput, MayBeCutOffAndLoadsOnlyWhenWhole) {
   WatchedDisk disk;
   const CrashRecorder recorder(disk, parent);
   ASSERT_TRUE(ended(fix(disk), 0));

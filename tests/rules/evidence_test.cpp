@@ -14,7 +14,9 @@ class Evidence : public FolderTest {
   }
 
   void put_adapter(const std::string& path, const std::string& members) const {
-    put("adapter_config.json", R"({"peft_type": "LORA", "r": 2, "target_modules": ["q_proj"])" + members + "}");
+    put("adapter_config.json",
+        R"({"peft_type": "LORA", "lora_alpha": 4, "base_model_name_or_path": "base", "r": 2, "target_modules": ["q_proj"])" +
+            members + "}");
     put("adapter_model.safetensors", safetensors_of(adapter_at(path)));
   }
 
@@ -201,7 +203,7 @@ TEST_F(Evidence, AConversionComparesATiedHeadInFull) {
 }
 
 TEST_F(Evidence, TrainableTokensLoseTheAdapterNameToo) {
-  put_adapter("base_model.model.model.layers.0.", "");
+  put_adapter("base_model.model.model.layers.0.", R"(, "trainable_token_indices": [3, 4])");
   const std::string delta = "base_model.model.model.embed_tokens.token_adapter.trainable_tokens_delta";
   put("adapter_model.safetensors", safetensors_of(merged(adapter_at("base_model.model.model.layers.0."),
                                                          {{delta + ".default", Dice(0).floats({2, 4})}})));

@@ -157,7 +157,8 @@ TEST_F(Lookalikes, AWholePickleLoadsBesideOneLeftoverShard) {
 }
 
 TEST_F(Lookalikes, PeftAdaptsTheOutputOfAMultiheadAttentionByItself) {
-  put("adapter_config.json", R"({"peft_type": "LORA", "r": 2, "target_modules": ["attn"]})");
+  put("adapter_config.json",
+      R"({"peft_type": "LORA", "lora_alpha": 4, "base_model_name_or_path": "base", "r": 2, "target_modules": ["attn"]})");
   const StateDict pair{{"lora_A.weight", Dice(0).floats({2, 4})}, {"lora_B.weight", Dice(1).floats({4, 2})}};
   put("adapter_model.safetensors",
       safetensors_of(merged(prefixed("base_model.model.attn.", pair),

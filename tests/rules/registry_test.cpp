@@ -80,6 +80,22 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
   };
   take_changed("distributed/dcp-2rank-torch213-hfwriter", enlarge_last_value, {.dtype = DType::f16});
 
+  const auto base_in = [](const std::string& fixture) {
+    return Settings{
+        .base = {std::make_shared<const Checkpoint>(scan_checkpoint(local_disk(), fixture_path(fixture + "/model"))),
+                 "", true}};
+  };
+  take_changed(
+      "healthy/sharded", [] {}, base_in("healthy/sharded"));
+  const auto move_layers = [&] {
+    StateDict moved;
+    for (const auto& [name, array] : load_saved(model, "adapter_model"))
+      moved[replaced(name, ".layers.", ".text.layers.")] = array;
+    put("adapter_model.safetensors", safetensors_of(moved));
+    expect_repair();
+  };
+  take_changed("adapter/type-absent", move_layers, base_in("healthy/sharded"));
+
   for (const Rule& rule : all_rules()) {
     EXPECT_TRUE(reporting.contains(rule.name)) << rule.name << " fires on no fixture; add one";
     EXPECT_EQ(fixing.contains(rule.name), !rule.repair.empty())

@@ -43,11 +43,19 @@ Strings Result::rules() const {
   return names;
 }
 
+std::map<std::string, std::string>& variables() {
+  static std::map<std::string, std::string> all;
+  return all;
+}
+
 Result run_tool(Disk& disk, const Strings& arguments, const std::string& input) {
   std::istringstream in(input);
   std::ostringstream out;
   std::ostringstream err;
   Environment environment{in, out, err, {.now_ns = 0, .disk = &disk}};
+  environment.runtime.variable = [](const char* name) {
+    return variables().contains(name) ? variables().at(name) : "";
+  };
   const int status = run(arguments, environment);
   return {status, out.str(), err.str()};
 }

@@ -42,6 +42,9 @@ struct Result {
   [[nodiscard]] Strings rules() const;
 };
 
+// All that `run_tool` has in its environment. Each FolderTest starts without any.
+std::map<std::string, std::string>& variables();
+
 // Runs a command line in this process.
 Result run_tool(const Strings& arguments, const std::string& input = "");
 Result run_tool(Disk& disk, const Strings& arguments, const std::string& input = "");

@@ -1,0 +1,218 @@
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "engine/adapters.hpp"
+#include "engine/tokenizers.hpp"
+#include "formats/json.hpp"
+#include "loaders/loaders.hpp"
+#include "loaders/module_names.hpp"
+#include "rules/adapter/remapping.hpp"
+#include "rules/text/language_model.hpp"
+#include "rules/versions.hpp"
+
+namespace ckpt_doctor::rules::base_mismatch {
+namespace {
+
+constexpr const char* use_right_base = "use the base that the adapter was trained on";
+
+std::string class_of(const lora::Fit& fit) {
+  return fit.base->class_name.empty() ? "the base" : "the base's " + fit.base->class_name;
+}
+
+void report_misfits(const Context& context, const WeightSet& adapter, const LoraView& lora, Findings& findings) {
+  const lora::Fit& fit = lora.fits.value().best;
+  if (!fit.homeless.empty()) {
+    Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} that {} lacks", adapter.name(),
+                                    count_of(fit.homeless.size(), "module"), class_of(fit));
+    finding.tensors = names_of(fit.homeless);
+    finding.details = {summarize_names(finding.tensors), "PEFT drops them, with a warning at most."};
+    finding.fix = remapping(context, adapter, lora);
+    if (!finding.fix) finding.help = use_right_base;
+  }
+  if (fit.misshapen.empty()) return;
+  Strings names;
+  Strings labels;
+  for (const auto& [tensor, label] : fit.misshapen) {
+    names.push_back(tensor->name);
+    labels.push_back(label);
+  }
+  Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} of the wrong shape for {}",
+                                  adapter.name(), count_of(names.size(), "tensor"), class_of(fit));
+  finding.details = {summarize_names(names, labels), "PEFT raises a size mismatch."};
+  finding.tensors = std::move(names);
+  finding.help = use_right_base;
+}
+
+void report_unadapted(const WeightSet& adapter, const LoraView& lora, const lora::Fit& fit, Findings& findings) {
+  std::set<std::string> kinds;
+  for (const lora::Placement& placement : fit.placements)
+    kinds.insert(without_numbers(owner_of(placement.parameter->names.back())));
+  const auto has_siblings = [&](const std::string& module) { return kinds.contains(without_numbers(module)); };
+  if (fit.unadapted.empty()) return;
+  Strings lost;
+  std::ranges::copy_if(fit.unadapted, std::back_inserter(lost), has_siblings);
+  const bool is_random = json::find_flag(lora.config.json, "/init_lora_weights") == false;
+  // An adapter for the language model alone targets a vision tower's modules of the same names, to no effect.
+  const auto is_beside_adapted = [&](const std::string& module) {
+    const std::string stack = module.substr(0, module.find_first_of("0123456789"));
+    return stack == module || std::ranges::any_of(fit.placements, [&](const auto& one) {
+             return one.parameter->names.back().starts_with(stack);
+           });
+  };
+  const Severity severity = is_random || !lost.empty() ? Severity::error
+                            : is_beside_adapted(fit.unadapted.front()) || is_beside_adapted(fit.unadapted.back())
+                                ? Severity::warning
+                                : Severity::note;
+  const Strings& shown = lost.empty() || is_random ? fit.unadapted : lost;
+  Finding& finding = findings.add(severity, adapter.name(), "{} has nothing for {} of the base that its config targets",
+                                  adapter.name(), count_of(shown.size(), "module"));
+  finding.details = {summarize_names(shown), is_random
+                                                 ? "init_lora_weights is false, so PEFT gives them a random update."
+                                                 : "PEFT only warns, and they stay as they are in the base."};
+  if (severity != Severity::note) finding.help = "the adapter has lost them, or was trained on another base";
+}
+
+void report_omissions(const WeightSet& adapter, const lora::Fit& fit, Findings& findings) {
+  if (!fit.unsaved.empty()) {
+    Finding& finding =
+        findings.add(Severity::error, adapter.name(), "{} lacks {} of modules_to_save, so PEFT raises a KeyError",
+                     adapter.name(), count_of(fit.unsaved.size(), "tensor"));
+    finding.details = {summarize_names(fit.unsaved)};
+    finding.help =
+        "save the adapter again with save_pretrained; if the module was not trained, take it out of modules_to_save";
+  }
+  if (fit.random.empty()) return;
+  Finding& finding = findings.add(Severity::error, adapter.name(), "neither {} nor the base holds {} of {}",
+                                  adapter.name(), count_of(fit.random.size(), "tensor"), fit.base->class_name);
+  finding.details = {summarize_names(fit.random), "Each load makes up other values for them."};
+  finding.help = "train with task_type set, or with the head in modules_to_save";
+}
+
+// The rows that the embedding and each head have with the adapter on them, and in the base.
+struct Rows {
+  std::uint64_t least = UINT64_MAX;
+  std::uint64_t most = 0;
+  std::uint64_t in_base = 0;
+  std::string shortest;
+};
+
+Rows rows_of(const lora::Fit& fit) {
+  Rows rows;
+  const auto& all = fit.base->parameters.all;
+  for (const lora::Parameter& one : all) {
+    const Shape shape = name_tables().is_embedding(one.names.back()) ? fit.base->shape_of(one) : Shape();
+    if (shape.size() == 2) rows.in_base = std::max(rows.in_base, shape[0]);
+  }
+  for (const lora::Parameter& one : all) {
+    const Shape stored = is_embedding_or_head(one.names.back()) ? fit.base->shape_of(one) : Shape();
+    if (stored.size() != 2 || stored[0] != rows.in_base || fit.shape_of(one).empty()) continue;
+    std::uint64_t count = fit.shape_of(one)[0];
+    for (const lora::Parameter* member : fit.base->tied_with(one)) {
+      const auto trained = fit.token_rows.find(member);
+      while (trained != fit.token_rows.end() && contains(trained->second.second, count)) ++count;
+    }
+    if (count < rows.least) rows.shortest = one.names.back();
+    rows.least = std::min(rows.least, count);
+    rows.most = std::max(rows.most, count);
+  }
+  return rows;
+}
+
+void check_new_tokens(const Context& context, const WeightSet& adapter, const lora::Fit& fit, Findings& findings) {
+  const Rows rows = rows_of(fit);
+  if (rows.most == 0) return;
+  Strings lost;
+  std::uint64_t token_count = 0;
+  if (context.checkpoint.has(Part::tokenizer)) {
+    const Tokenizer& tokenizer = tokenizer_of(context);
+    std::vector<AddedToken> tokens = tokenizer.added;
+    if (const auto last = tokenizer.vocabulary != nullptr ? tokenizer.vocabulary->last() : std::nullopt;
+        last && !tokenizer.find_added(last->text))
+      tokens.push_back({last->text, last->id, last->id, tokenizer.vocabulary_file});
+    for (const AddedToken& token : tokens) token_count = std::max(token_count, token.id + 1);
+    std::erase_if(tokens, [&](const AddedToken& token) {
+      return token.id < rows.least || token.file.empty() || is_media_placeholder(token);
+    });
+    const Tokenizer of_base =
+        tokens.empty() ? Tokenizer() : resolve_tokenizer(*context.settings.base.checkpoint, Release::v4_57);
+    for (const AddedToken& token : tokens) {
+      if (!of_base.id_of(token.text)) lost.push_back(fmt::format("{} ({})", token.text.substr(0, 40), token.id));
+    }
+  }
+  if (!lost.empty() || rows.least != rows.most) {
+    Finding& finding =
+        findings.add(Severity::warning, adapter.name(), "{} has no rows of {} for {}", adapter.name(), rows.shortest,
+                     lost.empty() ? count_of(rows.most - rows.least, "new token") : "the new tokens " + listing(lost));
+    finding.details = {"The base has none either, so each load makes them up."};
+    finding.help =
+        "train with trainable_token_indices, or with the embedding and the head in modules_to_save, and save with "
+        "save_embedding_layers=True";
+  } else if (rows.most != rows.in_base && (token_count != rows.most || rows.most < rows.in_base)) {
+    findings.add(Severity::note, adapter.name(),
+                 "the adapter has {} tokens and the base {}, so PEFT needs resize_token_embeddings({}) first",
+                 with_commas(rows.most), with_commas(rows.in_base), rows.most);
+  }
+}
+
+void report_other_version(const Context& context, const WeightSet& adapter, const lora::Fits& fits,
+                          Findings& findings) {
+  if (!fits.other || fits.other->homeless.empty()) return;
+  const auto version_of = [](const lora::Fit& fit) {
+    return fit.base->release == Release::v4_57 ? Version::transformers4 : Version::transformers5;
+  };
+  const Reach reach = reach_of(context, version_of(fits.best), version_of(*fits.other));
+  Finding& finding = reach.add(findings, adapter.name(), "under {}, the base has other names for {} of {}", reach.who,
+                               count_of(fits.other->homeless.size(), "module"), adapter.name());
+  finding.tensors = names_of(fits.other->homeless);
+  finding.details = {summarize_names(finding.tensors), "There PEFT does not apply them."};
+  finding.help = "a model from ckpt-doctor merge loads in both";
+}
+
+void check(const Context& context, const WeightSet& adapter, Findings& findings) {
+  if (!lora::is_lora(context.checkpoint))
+    return findings.unchecked(Aspect::base, "only a LoRA with its config is compared with it");
+  if (base_weights(context) == nullptr) return findings.unchecked(Aspect::base, context.settings.base.obstacle);
+  const LoraView& lora = lora_of(context, adapter);
+  if (!lora.fits)
+    return findings.unchecked(Aspect::base,
+                              fmt::format("an adapter with {} is not compared with it", lora.config.variant_field()));
+  const lora::Fit& fit = lora.fits->best;
+  if (!fit.doubt.empty()) findings.unchecked(Aspect::base, fit.doubt);
+  report_misfits(context, adapter, lora, findings);
+  if (fit.doubt.empty() && fit.misfit_count() == 0) {
+    report_unadapted(adapter, lora, fit, findings);
+    report_omissions(adapter, fit, findings);
+    check_new_tokens(context, adapter, fit, findings);
+    report_other_version(context, adapter, *lora.fits, findings);
+  }
+  // It may be the base that is wrong, so the adapter's own files are not in doubt.
+  for (Finding& finding : findings.found) finding.blocks_repair = false;
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "base-mismatch",
+      .stage = Stage::model,
+      .aspect = Aspect::base,
+      .summary = "A LoRA adapter does not fit its base model.",
+      .explanation =
+          "PEFT raises on a matrix of another width. It drops the modules that the base does not have under that name, "
+          "with a warning at most, and leaves those alone for which the adapter has nothing. A head or the rows of new "
+          "tokens that neither side holds are made up at each load. The base is the one that `--base` names, or else "
+          "`base_model_name_or_path`, if that is a folder or is in the local Hugging Face cache. Another base of the "
+          "same "
+          "shape cannot be detected.",
+      .cause =
+          "The adapter was trained on another model, or on another class of it, such as the language model of a "
+          "vision-language model. Or the run added tokens or a head, and did not save them.",
+      .repair =
+          "If exactly one change to the start of the names makes every module fit, the tensors are renamed. That is "
+          "unsafe, because the adapter then no longer fits the class that it was trained on.",
+      .messages = {"size mismatch for base_model.model.", "Found missing adapter keys", "expected target modules in"},
+      .check = on_adapter(check),
+  };
+}
+
+}  // namespace ckpt_doctor::rules::base_mismatch

@@ -1,0 +1,193 @@
+#include <cmath>
+#include <deque>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "engine/adapters.hpp"
+#include "engine/rule.hpp"
+#include "loaders/module_names.hpp"
+#include "lora/merge.hpp"
+#include "lora/updates.hpp"
+#include "rules/adapter/unmerged.hpp"
+#include "rules/rewriting.hpp"
+
+namespace ckpt_doctor::rules::unmerged_adapter {
+namespace {
+
+// A wrapped model's state dict, taken apart.
+struct Halves {
+  std::deque<Tensor> own;  // the base's tensors, under their own names
+  std::vector<const Tensor*> base;
+  lora::Adapter adapter;
+  std::vector<Edit> edits;  // that leave only the base's tensors
+  bool has_collision = false;
+};
+
+Halves take_apart(const Context& context, const WeightSet& model) {
+  Halves halves;
+  std::vector<const Tensor*> trained;
+  Strings trained_names;
+  edit::Drop drop{model.id, {}};
+  edit::Rename rename{model.id, {}};
+  std::set<std::string> taken;
+  for (const Tensor* tensor : context.tensors(model).all()) {
+    const std::string saved = saved_adapter_name(tensor->name);
+    const std::string plain = lora::name_in_base(std::string_view(saved).substr(peft_prefix.size()));
+    const bool is_trained =
+        has(saved, ".lora_") || has(tensor->name, ".modules_to_save.") || has(saved, ".trainable_tokens_");
+    halves.has_collision |= !taken.insert(is_trained ? saved : plain).second;
+    if (is_trained) {
+      drop.names.push_back(tensor->name);
+      if (has(saved, ".trainable_tokens_original")) continue;
+      trained.push_back(tensor);
+      trained_names.push_back(saved);
+    } else {
+      if (plain != tensor->name) rename.names[tensor->name] = plain;
+      halves.own.emplace_back(*tensor).name = plain;
+      halves.base.push_back(&halves.own.back());
+    }
+  }
+  halves.adapter = lora::read_adapter(trained, trained_names);
+  halves.edits = {std::move(drop), std::move(rename)};
+  return halves;
+}
+
+enum class Update { unknown, pending, added };
+
+// merge_adapter() adds the update to the weights, and leaves the LoRA's tensors where they were.
+Update compare_with_base(const Context& context, const lora::Fit& fit, const lora::Config& config) {
+  const WeightSet* weights = base_weights(context);
+  if (weights == nullptr) return Update::unknown;
+  const Json& base_config = context.settings.base.checkpoint->config();
+  std::optional<lora::BaseModel> base;
+  try {
+    base = fit.base->class_name.empty()
+               ? lora::BaseModel(base_config, weights->tensors())
+               : lora::BaseModel(fit.base->release, fit.base->class_name, base_config, weights->tensors());
+  } catch (const architecture::Undecidable&) {
+    return Update::unknown;
+  }
+  std::size_t pending = 0;
+  std::size_t added = 0;
+  for (const lora::Placement& placement : fit.placements) {
+    if (placement.module->down->element_count() == 0 || placement.module->up->element_count() == 0)
+      return Update::unknown;
+    const auto [parameter, update] = lora::updates_of(placement, fit, config).at(0);
+    const lora::Parameter* there = base->find(parameter->names.back());
+    const Tensor* before = there != nullptr ? base->tensor_of(*there) : nullptr;
+    const Tensor* now = fit.values_of(*parameter);
+    if (before == nullptr || now == nullptr || before->shape != now->shape) continue;
+    if (!std::ranges::all_of(std::array{before, now, &update.left.tensor, &update.right.tensor,
+                                        update.magnitudes ? &*update.magnitudes : now},
+                             [](const Tensor* tensor) { return can_cast(tensor->stored_dtype); }))
+      return Update::unknown;
+    lora::ChangeSample sample;
+    sample.add(*before, with_update(*before, update, DType::f32), *now);
+    if (sample.wanted == 0) continue;
+    constexpr double rounding = 0x1p-16;  // of bfloat16, squared
+    if (sample.products > 0.5 * std::sqrt(sample.wanted * sample.found)) {
+      ++added;
+    } else if (sample.found <= rounding * sample.values) {
+      ++pending;
+    } else {
+      return Update::unknown;
+    }
+  }
+  // An update that is lost in rounding looks pending, so only the lack of any added one shows that all are.
+  return added > pending ? Update::added : added == 0 && pending > 0 ? Update::pending : Update::unknown;
+}
+
+// Returns why there can be no fix, or "".
+std::string offer_fix(const Context& context, const WeightSet& model, Finding& finding) {
+  Halves halves = take_apart(context, model);
+  if (halves.has_collision) return "they hold several adapters";
+  if (!halves.adapter.unknown.empty())
+    return fmt::format("{} is no tensor of a plain LoRA", halves.adapter.unknown[0]->name);
+  const bool has_config = context.checkpoint.has_config(Library::peft);
+  const lora::Config config(context.checkpoint);
+  if (std::string obstacle = has_config ? lora::obstacle_to_merge(config) : ""; !obstacle.empty()) return obstacle;
+  const Json& model_config = context.checkpoint.config();
+  lora::Fit fit = lora::fit_best(halves.base, model_config, halves.adapter, config).best;
+  // Here the names show which modules are copies.
+  fit.copies.merge(fit.replacements);
+  const Update update = compare_with_base(context, fit, config);
+  if (update != Update::unknown)
+    finding.details.emplace_back(update == Update::added
+                                     ? "The base shows that the update has been added to the weights already."
+                                     : "The base shows that the update has not been added to the weights.");
+  const auto agrees_with_config = [&](const lora::Placement& one) {
+    return (one.is_of_parameter || config.rank_of(one.target) == one.module->down->shape[0]) &&
+           config.is_set("use_dora") == (one.module->magnitudes != nullptr);
+  };
+  if (fit.misfit_count() == 0 && fit.doubt.empty() && fit.placements.size() != halves.adapter.modules.size())
+    return "a module lacks lora_A or lora_B";
+  if (update == Update::added) {
+    fit.placements.clear();
+  } else if (!has_config || !config.is_set("lora_alpha")) {
+    return "only the run's adapter_config.json has the LoRA's scale";
+  } else if (!std::ranges::all_of(fit.placements, agrees_with_config)) {
+    return "adapter_config.json is that of another LoRA";
+  }
+  if (fit.token_rows.size() != halves.adapter.token_rows.size() && update != Update::added)
+    return "adapter_config.json does not name the trained tokens";
+  lora::Merge merge = lora::plan_merge(fit, config, model_config, model.id, std::nullopt);
+  if (!merge.refusal.empty()) return merge.refusal;
+  std::ranges::move(merge.edits, std::back_inserter(halves.edits));
+  if (has_config) halves.edits.emplace_back(edit::RemoveJson{config_name(Library::peft)});
+  finding.fix = renaming(context, model,
+                         update == Update::added ? "drop the LoRA's tensors, and give the others their own names"
+                                                 : "add the LoRA to the weights, and give them their own names",
+                         std::move(halves.edits));
+  if (finding.fix && update == Update::unknown)
+    finding.fix->assume(
+        "merge_adapter() was not called before the save, so the update is not in the weights yet, which --base DIR "
+        "would show");
+  return "";
+}
+
+void check(const Context& context, const WeightSet& model, Findings& findings) {
+  if (!holds_unmerged_lora(context, model)) return;
+  Finding& finding = findings.add(Severity::error, model.name(),
+                                  "{} is a whole model that was saved with its LoRA layers still in it", model.name());
+  for (const Tensor* tensor : context.tensors(model).all()) {
+    if (is_lora_tensor(tensor->name)) finding.tensors.push_back(tensor->name);
+  }
+  finding.details = {summarize_names(finding.tensors),
+                     "No weight is lost, but transformers does not find the adapted ones, and ignores the LoRA."};
+  const std::string obstacle = context.checkpoint.describes(Library::transformers) ? offer_fix(context, model, finding)
+                                                                                   : "there is no config.json";
+  if (obstacle.empty()) return;
+  finding.details.push_back(fmt::format("There is no fix, because {}.", obstacle));
+  finding.help = context.checkpoint.has_config(Library::peft)
+                     ? "load the state dict into the PEFT model, call merge_and_unload(), and save the result"
+                     : "copy the run's adapter_config.json into this folder, and check it again with --base DIR";
+}
+
+}  // namespace
+
+Rule rule() {
+  return {
+      .name = "unmerged-adapter",
+      .stage = Stage::tensors,
+      .summary = "A whole model was saved with its LoRA layers still in it.",
+      .explanation =
+          "The adapted weights are named `.base_layer.weight`, with `lora_A` and `lora_B` beside them. transformers "
+          "leaves those layers at random values, with only a log line.",
+      .cause =
+          "The model inside a PEFT model was saved, or `merge_adapter()` was called in place of `merge_and_unload()`. "
+          "Save "
+          "what `merge_and_unload()` returns, or save the adapter and use `ckpt-doctor merge`.",
+      .repair =
+          "The update is added to the weights, the LoRA's tensors are dropped, and the others get their own names. "
+          "That "
+          "needs the run's adapter_config.json in the folder, for the scale. After `merge_adapter()` the update is "
+          "already "
+          "in the weights, and must not be added again. With `--base`, that is decided from the values. Without, the "
+          "fix is "
+          "unsafe, and assumes that it is not.",
+      .messages = {"were not used when initializing*.base_layer.", "were not used when initializing*.lora_A."},
+      .check = on_model(check),
+  };
+}
+
+}  // namespace ckpt_doctor::rules::unmerged_adapter

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "engine/settings.hpp"
+#include "model/checkpoint.hpp"
+
+namespace ckpt_doctor {
+
+// Finds the base of each checkpoint of a run, and scans each base once.
+class Bases {
+ public:
+  // `named` is what --base says. Throws Error unless that is empty, or a model whose weights can be read.
+  explicit Bases(const std::string& named);
+
+  // A checkpoint that is not on the local disk cannot point to a folder there.
+  Base base_of(const Checkpoint& checkpoint, bool is_local);
+
+ private:
+  const Base& scanned(const std::string& folder);
+
+  std::string named_;
+  std::map<std::string, Base> known_;  // by folder
+};
+
+}  // namespace ckpt_doctor

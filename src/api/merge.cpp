@@ -1,0 +1,223 @@
+#include "lora/merge.hpp"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "api/bases.hpp"
+#include "api/merged_folder.hpp"
+#include "api/paths.hpp"
+#include "api/repairer.hpp"
+#include "api/settings_file.hpp"
+#include "base/parallel.hpp"
+#include "ckpt_doctor/ckpt_doctor.hpp"
+#include "engine/adapters.hpp"
+#include "engine/diagnose.hpp"
+#include "engine/edits.hpp"
+#include "engine/pass.hpp"
+#include "loaders/loaders.hpp"
+#include "loaders/module_names.hpp"
+#include "lora/updates.hpp"
+#include "repair/session.hpp"
+#include "rules/registry.hpp"
+#include "rules/rewriting.hpp"
+#include "scan/scan.hpp"
+#include "source/local_disk.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+// The files beside the weights do not decide what a merge computes. The final check reports on them.
+bool stands_in_the_way(const Problem& problem) {
+  return problem.severity == Severity::error && (rule_named(problem.rule).stage != Stage::text);
+}
+
+CheckpointReport report_on(const Checkpoint& checkpoint, const Settings& settings) {
+  Diagnosis diagnosis = diagnose(checkpoint, settings, all_rules());
+  return {.location = {checkpoint.path(), checkpoint.folder},
+          .findings = std::move(diagnosis.findings),
+          .ignored_blockers = std::move(diagnosis.ignored_blockers),
+          .is_blocked = diagnosis.is_blocked,
+          .coverage = std::move(diagnosis.coverage),
+          .base = settings.base.checkpoint ? settings.base.checkpoint->folder : "",
+          .advice = {.needs_output = is_cache_snapshot(checkpoint.folder)}};
+}
+
+std::optional<double> surviving_share_of(const std::vector<lora::UpdatedWeight>& weights) {
+  constexpr std::size_t most_samples = 256;
+  // An odd step meets each kind of module in a layer.
+  const std::size_t step = (weights.size() / most_samples) | 1U;
+  lora::ChangeSample sample;
+  for (std::size_t i = 0; i < weights.size(); i += step)
+    sample.add(weights[i].before, weights[i].exact, weights[i].written);
+  return sample.wanted > 0 && std::isfinite(sample.wanted) ? std::optional(sample.agreement()) : std::nullopt;
+}
+
+std::string rounding_remark(std::optional<double> share, DType dtype) {
+  if (!share) return "The update is zero wherever it was sampled. Was the adapter trained?";
+  if (dtype == DType::f32) return "The weights are float32, so all of the update survives rounding.";
+  const std::string remark =
+      fmt::format("{:.1f}% of the update survives rounding to {}.", 100 * *share, info(dtype).torch_name);
+  constexpr double enough = 0.9;
+  if (*share >= enough) return remark;
+  return remark + (dtype == DType::bf16 ? " --dtype float16 keeps more of it, and --dtype float32 all."
+                                        : " --dtype float32 keeps all of it.");
+}
+
+class Merger {
+ public:
+  Merger(const std::string& path, const Options& options)
+      : options_(options),
+        adapter_(scan_checkpoint(local_disk(), folder_of(local_disk(), existing_paths({{path}})[0]))) {
+    if (!adapter_.has_config(Library::peft) && adapter_.candidates(Library::peft).empty())
+      fail("{} holds no adapter: there is no adapter_config.json", adapter_.folder);
+    settings_ = settings_for(local_disk(), adapter_.folder, options).settings;
+    settings_.base = Bases(options.base).base_of(adapter_, true);
+    merged_.report.options = {.targets = options.targets, .ignore = options.ignore};
+  }
+
+  Merged run(Disk& disk) && {
+    if (!settings_.base.checkpoint)
+      fail("{} cannot be merged without its base: {}", adapter_.folder, settings_.base.obstacle);
+    const Checkpoint& base = *settings_.base.checkpoint;
+    OutputFolder output(base.folder, options_.output);
+    if (!check_both()) return std::move(merged_);
+    MergedFolder folder(base, adapter_);
+    const lora::Merge merge = plan(folder.checkpoint);
+    for (const Edit& edit : merge.edits) apply_edit(folder.checkpoint, edit);
+    if (!check_planned(folder.checkpoint)) return std::move(merged_);
+
+    Changes changes;
+    Plan plan = checked_plan(folder.checkpoint, model_settings(), changes);
+    plan.entries = base.entries;
+    for (const std::string& name : plan.model_files) folder.copies[name] = join_path(base.folder, name);
+    output.add(std::move(plan), {}, folder.subfolders);
+    for (const auto& [name, path] : folder.copies) {
+      if (status_of(path).exists()) output.add_copy(name, local_disk().open(path));
+    }
+    for (const std::string& name : folder.subfolders) output.add_subfolder(name);
+    output.watch(adapter_);
+    merged_.surviving_share = surviving_share_of(merge.updated);
+    output.write(disk);
+
+    merged_.is_written = true;
+    merged_.updated_tensors = merge.updated.size();
+    merged_.size = output.size();
+    describe_result(merge, folder, std::move(changes.left_behind));
+    return std::move(merged_);
+  }
+
+ private:
+  [[noreturn]] void refuse(const std::string& why) const { fail("{} cannot be merged: {}", adapter_.folder, why); }
+
+  [[nodiscard]] Settings model_settings() const {
+    Settings settings = settings_;
+    settings.base = {};
+    settings.dtype.reset();
+    return settings;
+  }
+
+  // Returns whether the merge can go on.
+  bool check_both() {
+    Settings of_adapter = settings_;
+    of_adapter.deep = true;  // one NaN in it would spread over a row or a column
+    of_adapter.targets.clear();
+    std::vector<CheckpointReport> reports{report_on(adapter_, of_adapter),
+                                          report_on(*settings_.base.checkpoint, model_settings())};
+    for (const ReportedFinding& finding : reports[0].findings) {
+      if (finding.severity == Severity::warning)
+        warnings_.push_back(fmt::format("The adapter has a warning[{}]: {}.", finding.rule, finding.message));
+    }
+    const auto is_sound = [](const CheckpointReport& report) {
+      return !report.is_blocked && std::ranges::none_of(report.findings, stands_in_the_way);
+    };
+    if (std::ranges::all_of(reports, is_sound)) return true;
+    if (is_sound(reports[1])) {
+      reports.pop_back();
+      merged_.report.options.base = options_.base;
+    }
+    merged_.report.checkpoints = std::move(reports);
+    return false;
+  }
+
+  lora::Merge plan(const Checkpoint& model) {
+    const Context context(adapter_, settings_);
+    const WeightSet* weights = primary_set(adapter_, Library::peft);
+    if (const std::string obstacle = lora::obstacle_to_merge(lora::Config(adapter_)); !obstacle.empty())
+      refuse(obstacle);
+    // The rules that the user leaves out do not change what can be computed.
+    if (weights == nullptr || !weights->is_intact()) refuse("its weights cannot be read whole");
+    const LoraView& lora = lora_of(context, *weights);
+    if (!lora.config.json.contains("lora_alpha"))
+      refuse("adapter_config.json has no lora_alpha; set it to the run's, or to 8 as PEFT would");
+    if (!lora.adapter.unknown.empty())
+      refuse(fmt::format("{} is no tensor of a plain LoRA", lora.adapter.unknown[0]->name));
+    const lora::Fit& fit = lora.fits.value().best;
+    const WeightSet& set = model.sets[0];
+    lora::Merge merge = lora::plan_merge(fit, lora.config, model.config(), set.id, settings_.dtype);
+    if (!merge.refusal.empty()) refuse(merge.refusal);
+    if (fit.placements.size() != lora.adapter.modules.size()) refuse("a module lacks lora_A or lora_B");
+    if (!rules::can_be_rewritten(Context(model, settings_), set))
+      refuse(set.name() + " cannot be converted to safetensors");
+    for (const Tensor* tensor : lora.adapter.others) {
+      if (!tensor->name.starts_with(peft_prefix)) unused_.push_back(tensor->name);
+    }
+    return merge;
+  }
+
+  bool check_planned(const Checkpoint& model) {
+    const Settings settings = model_settings();
+    CheckpointReport report{{options_.output, options_.output}};
+    for (auto& [stage, finding] : run_pass(Context(model, settings), all_rules(), Allowed::none).findings) {
+      finding.fix.reset();  // there is nothing to repair yet
+      if (stands_in_the_way(finding)) report.findings.push_back(as_reported(finding));
+    }
+    if (report.findings.empty()) return true;
+    report.remarks = warnings_;
+    report.remarks.emplace_back("These are the faults that the merged model would have.");
+    merged_.report.checkpoints = {std::move(report)};
+    return false;
+  }
+
+  void describe_result(const lora::Merge& merge, const MergedFolder& folder, std::vector<LeftBehind> left_behind) {
+    CheckpointReport report =
+        report_on(scan_checkpoint(local_disk(), without_trailing_slashes(options_.output)), model_settings());
+    report.base = settings_.base.checkpoint->folder;
+    report.remarks = {fmt::format("Merged {} into {} of its base, and wrote {} to {}.", adapter_.folder,
+                                  count_of(merged_.updated_tensors, "tensor"), human_size(merged_.size),
+                                  options_.output)};
+    if (!merge.updated.empty())
+      report.remarks.push_back(rounding_remark(merged_.surviving_share, merge.updated[0].written.dtype));
+    if (!folder.from_adapter.empty())
+      report.remarks.push_back(fmt::format("From the adapter: {}.", listing(folder.from_adapter, 8)));
+    report.remarks.insert(report.remarks.end(), merge.remarks.begin(), merge.remarks.end());
+    report.remarks.insert(report.remarks.end(), warnings_.begin(), warnings_.end());
+    if (!unused_.empty()) left_behind.push_back({primary_set(adapter_, Library::peft)->name(), unused_});
+    report.changes.left_behind = std::move(left_behind);
+    merged_.report.checkpoints = {std::move(report)};
+  }
+
+  const Options& options_;
+  Checkpoint adapter_;
+  Settings settings_;
+  Strings warnings_;
+  Strings unused_;  // tensors of the adapter
+  Merged merged_;
+};
+
+}  // namespace
+
+Merged merge(const std::string& adapter, const Options& options, const Runtime& runtime) {
+  if (options.output.empty()) fail("merge needs --output DIR");
+  const RuntimeScope scope(runtime);
+  try {
+    return Merger(adapter, options).run(disk_of(runtime));
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    fail("{}. Nothing was written", error.what());
+  } catch (const DataFault& fault) {
+    fail("{} {}. Nothing was written", fault.path(), fault.what());
+  }
+}
+
+}  // namespace ckpt_doctor

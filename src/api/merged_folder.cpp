@@ -1,0 +1,73 @@
+#include "api/merged_folder.hpp"
+
+#include "base/path.hpp"
+#include "loaders/loaders.hpp"
+#include "loaders/name_tables.hpp"
+#include "source/local_disk.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+Strings part_files_of(const Checkpoint& checkpoint) {
+  Strings names;
+  for (const auto& [name, file] : checkpoint.json_files) names.push_back(name);
+  for (const auto& [name, file] : checkpoint.raw_files) names.push_back(name);
+  return names;
+}
+
+bool is_of(const std::string& name, Part part) { return part_of(name) && part_of(name)->part == part; }
+
+bool has_vocabulary(const Checkpoint& checkpoint) {
+  return std::ranges::any_of(part_files_of(checkpoint), [](const std::string& name) {
+    return is_of(name, Part::tokenizer) && part_of(name)->reading != PartFile::Reading::parsed &&
+           name != "added_tokens.json";
+  });
+}
+
+// Such as the licence, or the settings of another library.
+bool is_other_companion(const Checkpoint& base, const std::string& name) {
+  const auto holds_it = [&](const WeightSet& set) { return set.holds_file(name); };
+  return !name.starts_with('.') && !part_of(name) && !format_of_name(name) && !parse_weight_name(name) &&
+         !name.ends_with(".index.json") && !name_tables().unread_format(name) && !base.unread_files.contains(name) &&
+         !has(name, ".onnx") && !name_tables().is_training_state(name) && std::ranges::none_of(base.sets, holds_it) &&
+         status_of(join_path(base.folder, name)).type == FileType::regular;
+}
+
+}  // namespace
+
+MergedFolder::MergedFolder(const Checkpoint& base, const Checkpoint& adapter) {
+  checkpoint.folder = base.folder;
+  checkpoint.listing = base.listing;
+  checkpoint.sets = {*primary_set(base, Library::transformers)};
+  const auto take = [&](const Checkpoint& from, const std::string& name) {
+    copies[name] = join_path(from.folder, name);
+    if (from.json_files.contains(name)) checkpoint.json_files.insert_or_assign(name, from.json_files.at(name));
+    if (from.raw_files.contains(name)) checkpoint.raw_files.insert_or_assign(name, from.raw_files.at(name));
+  };
+  // A file of the base's tokenizer or template could override the adapter's.
+  const bool has_own_tokenizer = has_vocabulary(adapter);
+  const bool has_own_template = adapter.has(Part::chat_template);
+  for (const std::string& name : part_files_of(base)) {
+    const bool is_outdated =
+        (has_own_tokenizer && is_of(name, Part::tokenizer)) || (has_own_template && is_of(name, Part::chat_template));
+    if (!is_outdated && !is_of(name, Part::card)) take(base, name);
+  }
+  for (const std::string& name : base.entries) {
+    if (is_other_companion(base, name)) take(base, name);
+  }
+  for (const std::string& name : part_files_of(adapter)) {
+    for (const Part part : {Part::tokenizer, Part::chat_template, Part::generation, Part::processor}) {
+      if (is_of(name, part)) from_adapter.push_back(name);
+    }
+  }
+  for (const std::string& name : from_adapter) take(adapter, name);
+  checkpoint.components = base.components;
+  checkpoint.absent_components = base.absent_components;
+  checkpoint.component_folders = base.component_folders;
+  for (const auto& [name, folder] : base.component_folders) subfolders.push_back(name);
+  checkpoint.entries = subfolders;
+  for (const auto& [name, path] : copies) checkpoint.entries.push_back(name.substr(0, name.find('/')));
+  for (std::string& name : checkpoint.sets[0].present_files()) checkpoint.entries.push_back(std::move(name));
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "model/checkpoint.hpp"
+
+namespace ckpt_doctor {
+
+// The folder that a merge starts from: the base's model without its card and its other weights, and with the adapter's
+// tokenizer, templates and settings in place of its own.
+struct MergedFolder {
+  MergedFolder(const Checkpoint& base, const Checkpoint& adapter);
+
+  Checkpoint checkpoint;                      // with one set of weights
+  std::map<std::string, std::string> copies;  // the path of each file that is no weight, by name
+  Strings from_adapter;                       // those of them
+  Strings subfolders;                         // of the base
+};
+
+}  // namespace ckpt_doctor

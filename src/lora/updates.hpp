@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "lora/fit.hpp"
+#include "values/low_rank.hpp"
+
+namespace ckpt_doctor::lora {
+
+// A placement's update of each tensor that its parameter is stored as: one, or a part of each expert.
+std::vector<std::pair<const Parameter*, LowRankUpdate>> updates_of(const Placement& placement, const Fit& fit,
+                                                                   const Config& config);
+
+// Sums over a sample of the rows of some weights, of two changes from the same values.
+struct ChangeSample {
+  double wanted = 0;    // the squares of one change
+  double found = 0;     // the squares of the other
+  double products = 0;  // of the two
+  double values = 0;    // the squares of the values that both start from
+
+  // Adds the changes from `before` to each of the other two.
+  void add(const Tensor& before, const Tensor& with_wanted, const Tensor& with_found);
+  // One minus the length of the difference between the changes, relative to that of the wanted one.
+  [[nodiscard]] double agreement() const;
+};
+
+}  // namespace ckpt_doctor::lora

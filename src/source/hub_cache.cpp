@@ -1,0 +1,53 @@
+#include "source/hub_cache.hpp"
+
+#include "base/parallel.hpp"
+#include "base/path.hpp"
+#include "base/reading.hpp"
+#include "base/text.hpp"
+#include "source/local_disk.hpp"
+
+namespace ckpt_doctor {
+
+bool is_repository_id(std::string_view text) {
+  constexpr std::size_t longest_name = 96;
+  const auto is_name = [](std::string_view name) {
+    const auto is_allowed = [](unsigned char letter) {
+      return letter < 128 && (std::isalnum(letter) != 0 || letter == '_' || letter == '-' || letter == '.');
+    };
+    return !name.empty() && name.size() <= longest_name && std::ranges::all_of(name, is_allowed) &&
+           !has("-.", name.substr(0, 1)) && !has("-.", name.substr(name.size() - 1)) && !has(name, "--") &&
+           !has(name, "..");
+  };
+  const auto names = split(text, '/');
+  return names.size() <= 2 && std::ranges::all_of(names, is_name) && !text.ends_with(".git");
+}
+
+std::string path_in_variable(const char* name, const std::string& fallback) {
+  const auto& variable = RuntimeScope::current().variable;
+  const std::string path = variable(name);
+  if (path.empty()) return fallback;
+  return path == "~" || path.starts_with("~/") ? variable("HOME") + path.substr(1) : path;
+}
+
+std::string hub_home() {
+  const std::string caches = path_in_variable("XDG_CACHE_HOME", path_in_variable("HOME", "") + "/.cache");
+  return path_in_variable("HF_HOME", join_path(caches, "huggingface"));
+}
+
+std::optional<std::string> cached_snapshot(const std::string& id, const std::string& revision) {
+  if (!is_repository_id(id) || revision.empty() || !stays_inside(revision)) return std::nullopt;
+  const std::string cache =
+      path_in_variable("HF_HUB_CACHE", path_in_variable("HUGGINGFACE_HUB_CACHE", join_path(hub_home(), "hub")));
+  std::string repository = join_path(cache, "models");
+  for (const std::string_view name : split(id, '/')) repository.append("--").append(name);
+  const std::string reference = join_path(repository, "refs/" + revision);
+  constexpr std::uint64_t longest_commit = 128;
+  const std::string commit = status_of(reference).type == FileType::regular
+                                 ? std::string(trim(local_disk().open(reference)->peek(0, longest_commit)))
+                                 : revision;
+  const std::string snapshot = join_path(repository, "snapshots/" + commit);
+  const bool is_there = !commit.empty() && stays_inside(commit) && status_of(snapshot).type == FileType::folder;
+  return is_there ? std::optional(snapshot) : std::nullopt;
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,143 @@
+#include "support/lora_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+class Merging : public LoraTest {
+ protected:
+  void expect_refused(int status, const std::string& words, const Strings& flags = {}) const {
+    const Result result = merge(flags);
+    EXPECT_EQ(result.status, status);
+    EXPECT_THAT(result.out + result.err, AllOf(HasSubstr(words), HasSubstr("Nothing was written")));
+    EXPECT_FALSE(status_of(output).exists());
+  }
+
+  void put_base(const StateDict& tensors) const {
+    for (const std::string& name : list_folder(base)) {
+      if (has(name, "safetensors")) std::filesystem::remove(join_path(base, name));
+    }
+    put_file(base + "/model.safetensors", safetensors_of(tensors));
+  }
+
+  [[nodiscard]] nlohmann::json merged_config() const {
+    return nlohmann::json::parse(read_whole_file(output + "/config.json"));
+  }
+};
+
+TEST_F(Merging, AddsTheScaledProductAndLeavesTheRest) {
+  const auto before = snapshot(base);
+  const Result result = merge({"--dtype", "float32"});
+  ASSERT_EQ(result.status, 0) << result.out << result.err;
+  const std::string name = std::string(query) + ".weight";
+  const std::vector<double> a = numbers_of(adapter.at(std::string(query) + ".lora_A.weight"));
+  const std::vector<double> b = numbers_of(adapter.at(std::string(query) + ".lora_B.weight"));
+  std::vector<double> wanted = numbers_of(llama().at(name));
+  for (std::size_t i = 0; i < wanted.size(); ++i)
+    wanted[i] += 3 * (b[i / 8 * 2] * a[i % 8] + b[i / 8 * 2 + 1] * a[8 + i % 8]);
+  const StateDict found = load_saved(output);
+  EXPECT_THAT(numbers_of(found.at(name)), ::testing::Pointwise(::testing::DoubleNear(1e-5), wanted));
+  EXPECT_EQ(found.at("lm_head.weight"), cast_to(DType::f32, llama().at("lm_head.weight")));
+  EXPECT_EQ(merged_config().at("dtype"), "float32");
+  EXPECT_EQ(list_folder(output), list_folder(base));
+  EXPECT_TRUE(snapshot(base) == before);
+}
+
+TEST_F(Merging, TakesTheAdaptersTemplateAndNoStaleFileOfTheBase) {
+  for (const char* name : {"README.md", "LICENSE", "model.onnx", "chat_template.jinja", "original/params.json"})
+    put_file(join_path(base, name), "of the base");
+  std::filesystem::copy(base + "/model-00001-of-00003.safetensors", base + "/old.safetensors");
+  put("chat_template.jinja", "of the adapter");
+  put("trainer_state.json", "{}");
+  output = in_model("merged");
+  const Result result = merge();
+  ASSERT_EQ(result.status, 0) << result.out << result.err;
+  EXPECT_THAT(list_folder(output),
+              ElementsAre("LICENSE", "chat_template.jinja", "config.json", "generation_config.json",
+                          "model-00001-of-00003.safetensors", "model-00002-of-00003.safetensors",
+                          "model-00003-of-00003.safetensors", "model.safetensors.index.json"));
+  EXPECT_EQ(read_whole_file(output + "/chat_template.jinja"), "of the adapter");
+}
+
+TEST_F(Merging, ConvertsAPickledBase) {
+  base = workspace.copy("pickle/sharded", "pickled");
+  ASSERT_EQ(merge().status, 0);
+  EXPECT_THAT(list_folder(output), Not(Contains(HasSubstr(".bin"))));
+  EXPECT_EQ(without("q_proj", load_saved(output)), without("q_proj", load_saved(fixture_path("pickle/sharded/want"))));
+}
+
+TEST_F(Merging, UntiesWhatTheAdapterChangesOnOneSide) {
+  put_base(without("lm_head", llama()));
+  set_base_config(R"({"tie_word_embeddings": true})");
+  ASSERT_EQ(merge().status, 0);
+  EXPECT_FALSE(load_saved(output).contains("lm_head.weight"));
+  output += "-untied";
+  set_adapter(R"({"target_modules": ["q_proj", "lm_head"]})");
+  add_module("lm_head", 20, 8);
+  ASSERT_EQ(merge().status, 0);
+  EXPECT_EQ(merged_config().at("tie_word_embeddings"), false);
+  EXPECT_EQ(load_saved(output).at("model.embed_tokens.weight"), llama().at("model.embed_tokens.weight"));
+  EXPECT_NE(load_saved(output).at("lm_head.weight"), llama().at("model.embed_tokens.weight"));
+}
+
+TEST_F(Merging, RefusesWhatItCannotDoExactly) {
+  const std::string sound = read_whole_file(in_model("adapter_config.json"));
+  for (const auto& [members, words] :
+       {std::pair(R"({"init_lora_weights": "pissa"})", "alters the base"),
+        std::pair(R"({"peft_type": "IA3"})", "only LORA"), std::pair(R"({"use_qalora": true})", "sets use_qalora"),
+        std::pair(R"({"new_trick": 3})", "sets new_trick"),
+        std::pair(R"({"alpha_pattern": {"(": 3}})", "cannot be evaluated")}) {
+    put("adapter_config.json", sound);
+    set_adapter(members);
+    expect_refused(2, words);
+  }
+  put("adapter_config.json", sound);
+  base = workspace.copy("quantized/int8", "quantized");
+  const Result quantized = merge({"--ignore", "base-mismatch"});
+  EXPECT_THAT(quantized.err, HasSubstr("the base is quantized")) << quantized.out;
+}
+
+TEST_F(Merging, RefusesAPairWithAFault) {
+  const StateDict sound = adapter;
+  add_module(query, 8, 16);
+  expect_refused(1, "error[base-mismatch]");
+  expect_refused(2, "does not fit", {"--ignore", "base-mismatch"});
+  StateDict diverged = sound;
+  diverged.begin()->second.bytes.replace(0, 4, raw_bytes<float>({NAN}));
+  put_adapter(diverged);
+  expect_refused(1, "error[non-finite-values]");
+  put_adapter(sound);
+  put_base(without("model.norm", llama()));
+  expect_refused(1, "error[missing-tensor]");
+}
+
+TEST_F(Merging, RefusesASumThatOverflows) {
+  set_adapter(R"({"lora_alpha": 100000})");
+  expect_refused(2, "too large for float16", {"--dtype", "float16"});
+}
+
+TEST_F(Merging, SaysWhenRoundingLosesTheUpdate) {
+  EXPECT_GT(merge({"--format", "json"}).json().at("merge").at("surviving_share"), 0.99);
+  set_adapter(R"({"lora_alpha": 0.0005})");
+  output += "-faint";
+  EXPECT_THAT(merge().out, HasSubstr("survives rounding to bfloat16. --dtype float16 keeps more"));
+}
+
+TEST_F(Merging, GivesTheSameBytesOnAnyNumberOfThreads) {
+  constexpr std::uint64_t width = 100'003;  // so that rows straddle blocks
+  StateDict tensors = llama();
+  for (auto& [name, array] : tensors) {
+    if (has(name, "mlp")) array = dice.floats(has(name, "down") ? Shape{8, width} : Shape{width, 8});
+  }
+  put_base(tensors);
+  set_base_config(fmt::format(R"({{"intermediate_size": {}}})", width));
+  set_adapter(R"({"target_modules": ["q_proj", "down_proj"]})");
+  for (const char* layer : {"0", "1"}) add_module(fmt::format("model.layers.{}.mlp.down_proj", layer), 8, width);
+  ASSERT_EQ(merge({"--jobs", "1"}).status, 0);
+  const auto first = snapshot(std::exchange(output, output + "-again"));
+  ASSERT_EQ(merge({"--jobs", "5"}).status, 0);
+  EXPECT_TRUE(snapshot(output) == first);
+}
+
+}  // namespace
+
+}  // namespace ckpt_doctor::testing
