@@ -30,7 +30,7 @@ foreach(call close copy_file_range flock fstat64 fsync linkat lstat64 pread64 re
   target_link_options(repair_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 add_suite(fixtures fixtures rules)
-add_suite(commands adapters api cli distributed)
+add_suite(commands adapters api cli distributed gguf)
 add_suite(hostile hostile fuzz)
 
 if(CKPT_DOCTOR_FUZZ)

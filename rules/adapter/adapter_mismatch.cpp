@@ -5,6 +5,7 @@
 #include "loaders/module_names.hpp"
 #include "rules/adapter/checks.hpp"
 #include "rules/adapter/lora_files.hpp"
+#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::adapter_mismatch {
 namespace {
@@ -134,7 +135,8 @@ Rule rule() {
           "and DoRA vectors without `use_dora`. It takes 8 for an absent `lora_alpha`. It leaves an absent matrix, "
           "vector or layer at its initial value, and a classifier's unsaved head at random. With `--target vllm`, what "
           "vLLM refuses is an error too. In the LoRA file of a diffusion model, the two matrices of each pair are "
-          "compared.",
+          "compared. "
+          "So are those of a GGUF LoRA.",
       .cause =
           "The config is from another run, or an exporter wrote it. Only the training run knows the right one: `r` "
           "also "
@@ -145,8 +147,9 @@ Rule rule() {
       .messages = {"size mismatch for*lora_", "Target modules*not found in the base model",
                    "Can't find 'adapter_config.json'", "keys have not been correctly renamed",
                    "KeyError: 'lora_unet_*lora_up", "KeyError: 'peft_type'", "KeyError: 'base_model.model.",
-                   "does not yet support DoRA", "is unsupported LoRA weight", "is greater than max_lora_rank"},
-      .check = both(on_adapter(check), on_lora_files(check_lora_pairs)),
+                   "does not yet support DoRA", "is unsupported LoRA weight", "is greater than max_lora_rank",
+                   "is missing one component", "has unexpected suffix", "lora_a tensor is not transposed"},
+      .check = both(both(on_adapter(check), on_lora_files(check_lora_pairs)), gguf::adapter_mismatch()),
   };
 }
 

@@ -7,6 +7,7 @@
 #include "loaders/loaders.hpp"
 #include "loaders/module_names.hpp"
 #include "rules/adapter/remapping.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/versions.hpp"
 
@@ -154,18 +155,26 @@ void check_new_tokens(const Context& context, const WeightSet& adapter, const lo
   }
 }
 
-void report_other_version(const Context& context, const WeightSet& adapter, const lora::Fits& fits,
-                          Findings& findings) {
-  if (!fits.other || fits.other->homeless.empty()) return;
+void report_other_names(const Context& context, const WeightSet& adapter, const lora::Fits& fits, Findings& findings) {
+  const bool fails_in_all = !fits.best.orphaned.empty();
+  if (!fails_in_all && !fits.other) return;
+  const lora::Fit& failing = fails_in_all ? fits.best : *fits.other;
+  Strings names = names_of(failing.homeless);
+  std::ranges::move(names_of(failing.orphaned), std::back_inserter(names));
+  if (names.empty() && fits.best.unsaved.empty()) names = failing.unsaved;
+  if (names.empty()) return;
   const auto version_of = [](const lora::Fit& fit) {
     return fit.base->release == Release::v4_57 ? Version::transformers4 : Version::transformers5;
   };
-  const Reach reach = reach_of(context, version_of(fits.best), version_of(*fits.other));
+  // An adapter that fits neither was made with a still older version.
+  const Reach reach = fails_in_all ? Reach{Severity::error, "today's transformers"}
+                                   : reach_of(context, version_of(fits.best), version_of(failing));
   Finding& finding = reach.add(findings, adapter.name(), "under {}, the base has other names for {} of {}", reach.who,
-                               count_of(fits.other->homeless.size(), "module"), adapter.name());
-  finding.tensors = names_of(fits.other->homeless);
-  finding.details = {summarize_names(finding.tensors), "There PEFT does not apply them."};
-  finding.help = "a model from ckpt-doctor merge loads in both";
+                               count_of(names.size(), "module"), adapter.name());
+  finding.details = {summarize_names(names), "There PEFT raises, or does not apply them."};
+  finding.tensors = std::move(names);
+  finding.help = fails_in_all ? "ckpt-doctor merge --ignore base-mismatch gives a model that loads"
+                              : "ckpt-doctor merge gives a model that loads in both";
 }
 
 void check(const Context& context, const WeightSet& adapter, Findings& findings) {
@@ -183,7 +192,7 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
     report_unadapted(adapter, lora, fit, findings);
     report_omissions(adapter, fit, findings);
     check_new_tokens(context, adapter, fit, findings);
-    report_other_version(context, adapter, *lora.fits, findings);
+    report_other_names(context, adapter, *lora.fits, findings);
   }
   // It may be the base that is wrong, so the adapter's own files are not in doubt.
   for (Finding& finding : findings.found) finding.blocks_repair = false;
@@ -203,15 +212,18 @@ Rule rule() {
           "tokens that neither side holds are made up at each load. The base is the one that `--base` names, or else "
           "`base_model_name_or_path`, if that is a folder or is in the local Hugging Face cache. Another base of the "
           "same "
-          "shape cannot be detected.",
+          "shape cannot be detected. "
+          "A GGUF LoRA or mmproj file is compared with the models beside it, or with `--base`.",
       .cause =
           "The adapter was trained on another model, or on another class of it, such as the language model of a "
           "vision-language model. Or the run added tokens or a head, and did not save them.",
       .repair =
           "If exactly one change to the start of the names makes every module fit, the tensors are renamed. That is "
           "unsafe, because the adapter then no longer fits the class that it was trained on.",
-      .messages = {"size mismatch for base_model.model.", "Found missing adapter keys", "expected target modules in"},
-      .check = on_adapter(check),
+      .messages = {"size mismatch for base_model.model.", "Found missing adapter keys", "expected target modules in",
+                   "model arch and LoRA arch mismatch", "has incorrect shape (hint", "does not exist in base model",
+                   "mismatch between text model*and mmproj"},
+      .check = both(on_adapter(check), gguf::base_mismatch()),
   };
 }
 

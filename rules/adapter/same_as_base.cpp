@@ -51,7 +51,9 @@ void compare(const Context& context, const WeightSet& model, const WeightSet& of
 }
 
 void check(const Context& context, Findings& findings) {
-  if (!context.settings.base.is_named || !context.checkpoint.candidates(Library::peft).empty()) return;
+  if (!context.settings.base.is_named || context.checkpoint.sets.empty() ||
+      !context.checkpoint.candidates(Library::peft).empty())
+    return;
   if (base_weights(context) == nullptr) return findings.unchecked(Aspect::base, context.settings.base.obstacle);
   if (context.model() == nullptr)
     return findings.unchecked(Aspect::base, "only a model of transformers is compared with it");

@@ -121,6 +121,7 @@ std::string offer_fix(const Context& context, const WeightSet& model, Finding& f
   };
   if (fit.misfit_count() == 0 && fit.doubt.empty() && fit.placements.size() != halves.adapter.modules.size())
     return "a module lacks lora_A or lora_B";
+  if (!has_config && fit.misfit_count() > 0) return "only the run's adapter_config.json says what the LoRA lies on";
   if (update == Update::added) {
     fit.placements.clear();
   } else if (!has_config || !config.is_set("lora_alpha")) {

@@ -1,4 +1,5 @@
 #include "rules/config/checks.hpp"
+#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {
 namespace {
@@ -41,7 +42,8 @@ Rule rule() {
           "Version 5 also checks the type of every field. Version 4 silently ignores `rope_parameters` and other "
           "fields that 5 has renamed. vLLM, llama.cpp and mergekit refuse a wrapper's class in `architectures`. The "
           "rule also finds a `quantization_config` over plain float weights, and a config that describes millions of "
-          "tensors.",
+          "tensors. "
+          "llama.cpp refuses a GGUF file that lacks a key of its architecture, or has one in another type.",
       .cause =
           "The config was edited by hand, saved from a wrapped model, kept from the quantized base after a merge, or "
           "written by transformers 5 for use with transformers 4.",
@@ -68,8 +70,12 @@ Rule rule() {
                    "must be equal to the number of `layer_types`",
                    "unsupported operand type(s) for *'Tensor' and 'str'",
                    "must be tuple of ints,*got str",
-                   "`rope_scaling` must be a dictionary with"},
-      .check = on_model(check),
+                   "`rope_scaling` must be a dictionary with",
+                   "key not found in model",
+                   "has wrong type*but expected type",
+                   "invalid n_rot",
+                   "has wrong array length"},
+      .check = both(on_model(check), gguf::config_mismatch()),
       .recognises = blames_config,
   };
 }

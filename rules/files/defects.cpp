@@ -76,6 +76,20 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
       complete(finding);
     }
   }
+  for (const WeightSet& set : context.checkpoint.gguf_sets) {
+    for (const WeightFile& file : set.files) {
+      for (const Defect& defect : file.defects) {
+        if (defect.kind != kind) continue;
+        // A clone often fetches only the format that it needs.
+        const bool is_spare = kind == Defect::Kind::lfs_pointer && !context.checkpoint.sets.empty();
+        Finding& finding = report(file.name, defect, is_spare ? Severity::warning : Severity::error);
+        finding.blocks_repair = false;
+        complete(finding);
+        if (kind == Defect::Kind::malformed || kind == Defect::Kind::truncated)
+          finding.help = "download it again, or convert and quantize it again with a current llama.cpp";
+      }
+    }
+  }
   for_each_json_file(context, [&](const JsonFile& file, Severity severity, bool decides_model) {
     if (!file.defect || file.defect->kind != kind) return;
     Finding& finding = report(file.name, *file.defect, severity);

@@ -29,7 +29,7 @@ Rule rule() {
           "The repository was cloned without Git LFS, or with GIT_LFS_SKIP_SMUDGE=1. Run `git lfs install` and "
           "`git lfs pull`.",
       .messages = {"header too large", "HeaderTooLarge", "invalid load key, 'v'", "Unsupported operand 118",
-                   "without having git-lfs installed"},
+                   "without having git-lfs installed", "invalid magic characters: 'vers'"},
       .check = check,
   };
 }

@@ -25,7 +25,9 @@ Rule rule() {
           "`accelerator.wait_for_everyone()` before the job exits or uploads.",
       .messages = {"failed finding central directory", "MetadataIncompleteBuffer",
                    "incomplete metadata, file not fully covered", "invalid header length", "unexpected EOF, expected",
-                   "pickle data was truncated", "unexpected pos * vs", "PyTorchFileReader*Invalid argument"},
+                   "pickle data was truncated", "unexpected pos * vs", "PyTorchFileReader*Invalid argument",
+                   "data is not within the file bounds", "failed to read key-value pairs",
+                   "failed to read tensor info"},
       .check = check,
       .shows_during_save = true,
   };

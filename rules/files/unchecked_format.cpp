@@ -1,5 +1,6 @@
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::unchecked_format {
 namespace {
@@ -51,12 +52,14 @@ Rule rule() {
       .stage = Stage::files,
       .summary = "Weights in a format that ckpt-doctor does not read went unchecked.",
       .explanation =
-          "GGUF, ONNX, Flax, TensorFlow, CTranslate2 and other such files are not read, nor is a TorchScript program "
+          "ONNX, Flax, TensorFlow, CTranslate2 and other such files are not read, nor is a TorchScript program "
           "or a saved tensor that is named directly. A `.pt`, `.pth` or `.ckpt` file in a "
           "folder is only searched for code, since it may not be weights; name the file itself to have it "
-          "checked in full.",
+          "checked in full. "
+          "Nor is a GGUF tensor of a type that is not known.",
       .cause = "Nothing is wrong; the note only keeps silence from passing for health.",
-      .check = check,
+      .messages = {"has invalid ggml type"},
+      .check = both(check, gguf::unchecked_format()),
   };
 }
 

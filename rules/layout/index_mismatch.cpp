@@ -5,6 +5,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "model/file_names.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/soundness.hpp"
 #include "values/compare.hpp"
 
@@ -165,14 +166,16 @@ Rule rule() {
       .explanation =
           "transformers 4 leaves a tensor that the index omits at its initial value, and one that the index "
           "promises and no shard holds uninitialised. Every version fails on an index without `metadata`. Of a "
-          "name in two shards, the later file wins.",
+          "name in two shards, the later file wins. "
+          "The parts of a split GGUF model must agree with their names and with the count in the first.",
       .cause = "Shards were edited or replaced without their index, or the index was written by hand.",
       .repair =
           "The index is rebuilt from the shards, and a second copy of a tensor is dropped if it has the same "
           "bytes. There is no repair for a tensor that is lost, or stored twice with different values.",
       .messages = {"KeyError: 'metadata'", "KeyError: 'weight_map'", "Mismatch between weight map and model parts",
-                   "File does not contain tensor"},
-      .check = check,
+                   "File does not contain tensor", "invalid split file idx", "tensors expected but",
+                   "invalid model: tensor*is duplicated"},
+      .check = both(check, gguf::index_mismatch()),
   };
 }
 

@@ -1,5 +1,6 @@
 #include "engine/affected_loaders.hpp"
 #include "engine/rule.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/rivals.hpp"
 #include "rules/soundness.hpp"
 
@@ -54,14 +55,16 @@ Rule rule() {
       .summary = "A shard is absent.",
       .explanation =
           "Its tensors are lost to this folder. An index without it would load, with those weights at their "
-          "initial values, so there is no repair.",
+          "initial values, so there is no repair. "
+          "llama.cpp finds the parts of a split GGUF model by their names, so a renamed part is lost to it too.",
       .cause =
           "A copy, upload or download did not finish, a commit left the file out, or each node of a job kept its "
           "own files.",
       .messages = {"No such file or directory*-of-0*.safetensors", "No such file or directory*-of-0*.bin",
                    "does not appear to have files named", "no file named*found in",
-                   "No such file or directory: *.safetensors"},
-      .check = check,
+                   "No such file or directory: *.safetensors", "failed to load GGUF split", "invalid split file name",
+                   "must be loaded with the first split"},
+      .check = both(check, gguf::missing_shard()),
       .shows_during_save = true,
   };
 }

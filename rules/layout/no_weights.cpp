@@ -14,7 +14,8 @@ void check_staged_removal(const Checkpoint& checkpoint, Findings& findings) {
 }
 
 void check_absence(const Checkpoint& checkpoint, Findings& findings) {
-  if (!weight_files_in(checkpoint).empty() || !checkpoint.unread_files.empty() || !checkpoint.components.empty())
+  if (!weight_files_in(checkpoint).empty() || !checkpoint.unread_files.empty() || checkpoint.has_gguf() ||
+      !checkpoint.components.empty())
     return;
   if (checkpoint.staged) return check_staged_removal(checkpoint, findings);
   if (!checkpoint.expects_weights()) return;

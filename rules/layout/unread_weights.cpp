@@ -69,7 +69,7 @@ void check_own_library(const Context& context, Findings& findings) {
   const auto finds_some = [&](const Library library) { return has_library(checkpoint, library); };
   const auto is_of_ranks = [](const WeightSet& set) { return set.distribution.has_value(); };
   if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.unread_files.empty() ||
-      !checkpoint.components.empty() || has_library(checkpoint, Library::peft) ||
+      checkpoint.has_gguf() || !checkpoint.components.empty() || has_library(checkpoint, Library::peft) ||
       std::any_of(libraries.begin(), libraries.end(), finds_some) ||
       std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_of_ranks))
     return;
@@ -125,6 +125,9 @@ void check_named_targets(const Context& context, Findings& findings) {
   for (const auto& [file, format] :
        checkpoint.sets.empty() ? checkpoint.unread_files : std::map<std::string, std::string>())
     files.push_back(file);
+  for (const WeightSet& set : checkpoint.gguf_sets) {
+    if (checkpoint.sets.empty()) files.push_back(set.name());
+  }
   Strings lost;
   for (const Loader& loader : all_loaders()) {
     if (!contains(context.settings.targets, loader.id) || !contains(loader.libraries, Library::transformers)) continue;
@@ -132,9 +135,7 @@ void check_named_targets(const Context& context, Findings& findings) {
     const bool reads_it =
         model != nullptr && ((loader.transformers_major > 0 && !model->is_configured) ||
                              (!model->files.empty() && loader.globs(model->files[0].name, model->final_format())));
-    const auto is_its_format = [&](const auto& file) { return contains(loader.other_formats, file.second); };
-    if (loader.pick(checkpoint) == nullptr && !reads_it &&
-        std::none_of(checkpoint.unread_files.begin(), checkpoint.unread_files.end(), is_its_format))
+    if (loader.pick(checkpoint) == nullptr && !reads_it && !(loader.reads_gguf && checkpoint.has_gguf()))
       lost.push_back(loader.name);
   }
   if (lost.empty() || files.empty()) return;

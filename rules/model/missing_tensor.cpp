@@ -3,6 +3,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/model/layer_counts.hpp"
 #include "rules/model/nearest_class.hpp"
 #include "rules/model/siblings.hpp"
@@ -95,14 +96,16 @@ Rule rule() {
           "of its architectures and those of diffusers. A class that is unknown or has its own code is compared with "
           "the built-in class of its model type. Where there is none, fewer layers than the config counts, a gap in "
           "their numbering, and a layer that lacks what its siblings have are warnings. A tensor that only training "
-          "uses, such as wav2vec2's mask embedding, is a note.",
+          "uses, such as wav2vec2's mask embedding, is a note. "
+          "llama.cpp refuses a GGUF file that lacks one.",
       .cause =
           "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",
       .messages = {"were not initialized from the model checkpoint", "Missing key(s) in state_dict",
                    "Following weights were not initialized from checkpoint", "| MISSING",
-                   "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size"},
-      .check = on_models(check),
+                   "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size",
+                   "error loading model: missing tensor", "check_tensor_dims: tensor*not found"},
+      .check = both(on_models(check), gguf::missing_tensor()),
   };
 }
 

@@ -1,5 +1,6 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
 #include "rules/model/siblings.hpp"
 #include "rules/model/stated_heads.hpp"
@@ -98,14 +99,15 @@ Rule rule() {
       .explanation =
           "transformers and diffusers raise, or with `ignore_mismatched_sizes` replace the tensor by random values. "
           "The classifier of a timm model and the dense layer of a sentence-transformers model are compared too. For "
-          "an unknown architecture, a layer whose shapes differ from all its siblings' is a warning.",
+          "an unknown architecture, a layer whose shapes differ from all its siblings' is a warning. "
+          "llama.cpp refuses a GGUF file whose keys imply another shape.",
       .cause =
           "The embeddings were resized and the config of the base model was saved, the config is from another "
           "model, or a conversion transposed a matrix.",
       .repair = "When `vocab_size` alone explains every mismatch, an unsafe fix sets it to the number of rows stored.",
       .messages = {"size mismatch for", "Trying to set a tensor of shape", "ignore_mismatched_sizes", "| MISMATCH",
-                   "Cannot load*because*expected shape"},
-      .check = on_models(check),
+                   "Cannot load*because*expected shape", "has wrong shape; expected"},
+      .check = both(on_models(check), gguf::shape_mismatch()),
   };
 }
 

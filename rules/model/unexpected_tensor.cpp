@@ -2,6 +2,7 @@
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/model/layer_counts.hpp"
 #include "rules/versions.hpp"
 
@@ -62,13 +63,14 @@ Rule rule() {
       .explanation =
           "transformers ignores it, which loses whatever was trained into it, and vLLM fails on it. Old buffers, "
           "multi-token-prediction layers, and the pooler and heads of BERT's pretraining, which loaders skip on "
-          "purpose, are a note.",
+          "purpose, are a note. "
+          "llama.cpp refuses a GGUF file with one.",
       .cause =
           "The config names another class or fewer layers than were trained, or leaves a switch such as "
           "`attention_bias` off; or a custom head was saved with the model.",
       .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
-                   "There is no module or parameter named", "| UNEXPECTED"},
-      .check = on_models(check),
+                   "There is no module or parameter named", "| UNEXPECTED", "wrong number of tensors; expected"},
+      .check = both(on_models(check), gguf::unexpected_tensor()),
   };
 }
 

@@ -4,6 +4,7 @@
 #include "engine/quantization.hpp"
 #include "engine/rule.hpp"
 #include "formats/json.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
 #include "rules/model/stated_heads.hpp"
 #include "rules/soundness.hpp"
@@ -101,13 +102,15 @@ Rule rule() {
       .explanation =
           "The class is not in the table or comes with its own code through `auto_map`, and no built-in class has "
           "just these tensors; or the config is outside what the table was verified on. Missing and misshapen tensors "
-          "may then go unnoticed. Layers are still counted, and compared with each other.",
+          "may then go unnoticed. Layers are still counted, and compared with each other. "
+          "The same holds for a GGUF file of an architecture that its own table lacks.",
       .cause =
           "Nothing need be wrong. Load the model once with `output_loading_info=True` to see what transformers "
           "says.",
       .messages = {"but Transformers does not recognize this architecture",
-                   "contains custom code which must be executed"},
-      .check = check,
+                   "contains custom code which must be executed", "unknown model architecture",
+                   "unsupported model architecture: 'clip'"},
+      .check = both(check, gguf::unknown_architecture()),
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/unicode.hpp"
 #include "formats/json.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"
 #include "rules/text/template_copies.hpp"
@@ -103,8 +104,7 @@ class TemplateCheck {
   void check_markers(const Markers& markers) {
     Strings plain = markers.all;
     std::erase_if(plain, [&](const std::string& marker) {
-      const bool looks_special = marker.starts_with("<|") || marker.starts_with("<｜") || has(marker, "_of_");
-      return !looks_special || tokenizer_of(context_).id_of(marker);
+      return !looks_special(marker) || tokenizer_of(context_).id_of(marker);
     });
     if (plain.empty()) return;
     // Some models were trained on markers in plain text, but generate can stop only on a token.
@@ -137,7 +137,8 @@ void check(const Context& context, Findings& findings) {
     findings.add(
         Severity::error, tokenizer_config_name,
         "chat_template in tokenizer_config.json is a list, and its items are not objects with a name and a template");
-  if (copies.empty()) findings.unchecked(Aspect::chat_template, "none could be read");
+  if (copies.empty() && context.checkpoint.has(Part::chat_template))
+    findings.unchecked(Aspect::chat_template, "none could be read");
   check_copies(context, copies, findings);
 }
 
@@ -153,7 +154,9 @@ Rule rule() {
           "The tokenizer loads, and `apply_chat_template` raises or builds another prompt than in training. Templates "
           "are parsed and never rendered, so a fault that depends on the messages is not found. An unknown filter "
           "inside an `if` raises only when it is reached, and is a warning. Up to four files can hold a template, and "
-          "tokenizers, processors and llama.cpp each prefer another.",
+          "tokenizers, processors and llama.cpp each prefer another. "
+          "llama.cpp aborts on a GGUF file whose template does not parse, and cuts a marker that is typed as a normal "
+          "token into pieces.",
       .cause =
           "The template was edited by hand or in only one of its places, was taken from another model, or was left out "
           "of a copy.",
@@ -165,7 +168,7 @@ Rule rule() {
                    "tokenizer.chat_template is not set", "does not have a chat template",
                    "multiple chat templates with no default", "default chat template is no longer allowed",
                    "no loader for this environment specified"},
-      .check = check,
+      .check = both(check, gguf::chat_template()),
   };
 }
 

@@ -192,6 +192,7 @@ class SettingsCheck {
 };
 
 void check(const Context& context, Findings& findings) {
+  if (!context.checkpoint.has(Part::generation) && !generates_text(context)) return;
   if (!generates_text(context))
     return findings.unchecked(Aspect::generation, "no config names a class that is known to generate text");
   const std::string source = generation_source(context);

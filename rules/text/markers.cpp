@@ -42,6 +42,26 @@ Markers markers_in(const jinja::Template& parsed) {
   return markers;
 }
 
+std::optional<std::string> turn_end_outside(const std::vector<std::uint64_t>& stops, const Tokenizer& tokenizer,
+                                            std::string_view source) {
+  Markers markers;
+  if (defect_while([&] { markers = markers_in(jinja::parse(source)); })) return std::nullopt;
+  const auto is_stop = [&](const std::optional<std::uint64_t>& id) { return id && contains(stops, *id); };
+  const auto stops_there = [&](const std::string& marker) { return is_stop(tokenizer.id_of(marker)); };
+  if ((markers.ends_with_eos && is_stop(tokenizer.special_id("eos_token"))) ||
+      std::ranges::any_of(markers.after_content, stops_there))
+    return std::nullopt;
+  std::optional<std::string> first;
+  for (const Strings& candidates : {markers.after_content, markers.all}) {
+    for (const std::string& marker : candidates) {
+      if (!is_turn_end(marker) || !tokenizer.id_of(marker)) continue;
+      if (stops_there(marker)) return std::nullopt;
+      if (!first) first = marker;
+    }
+  }
+  return first;
+}
+
 bool is_turn_end(std::string_view token) { return name_tables().turn_ends.match(lower_case(token)); }
 
 }  // namespace ckpt_doctor::rules

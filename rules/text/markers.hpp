@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "formats/jinja.hpp"
+#include "loaders/tokenizer.hpp"
 
 namespace ckpt_doctor::rules {
 
@@ -15,5 +16,14 @@ struct Markers {
 Markers markers_in(const jinja::Template& parsed);
 
 bool is_turn_end(std::string_view token);
+
+// The token with which a template ends a turn, unless it prints one of the stops there.
+std::optional<std::string> turn_end_outside(const std::vector<std::uint64_t>& stops, const Tokenizer& tokenizer,
+                                            std::string_view source);
+
+// Whether a marker is spelled as only special tokens are.
+inline bool looks_special(std::string_view marker) {
+  return marker.starts_with("<|") || marker.starts_with("<｜") || has(marker, "_of_");
+}
 
 }  // namespace ckpt_doctor::rules

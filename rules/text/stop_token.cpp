@@ -3,6 +3,7 @@
 #include "formats/json.hpp"
 #include "loaders/chat_templates.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"
 
@@ -75,33 +76,13 @@ bool check_eos(const Context& context, const std::string& file, const Ids& stops
   return true;
 }
 
-// The token with which the template ends a turn, unless the template prints one of the stops there.
-std::optional<std::string> turn_end_outside(const Ids& stops, const Tokenizer& tokenizer, const TemplateCopy& source) {
-  Markers markers;
-  if (defect_while([&] { markers = markers_in(jinja::parse(source.text)); })) return std::nullopt;
-  const auto is_stop = [&](const std::optional<std::uint64_t>& id) { return id && contains(stops, *id); };
-  const auto stops_there = [&](const std::string& marker) { return is_stop(tokenizer.id_of(marker)); };
-  if ((markers.ends_with_eos && is_stop(tokenizer.special_id("eos_token"))) ||
-      std::ranges::any_of(markers.after_content, stops_there))
-    return std::nullopt;
-  std::optional<std::string> first;
-  for (const Strings& candidates : {markers.after_content, markers.all}) {
-    for (const std::string& marker : candidates) {
-      if (!is_turn_end(marker) || !tokenizer.id_of(marker)) continue;
-      if (stops_there(marker)) return std::nullopt;
-      if (!first) first = marker;
-    }
-  }
-  return first;
-}
-
 void check_turn_end(const Context& context, const std::string& file, Ids stops, Findings& findings) {
   const Tokenizer& tokenizer = tokenizer_of(context);
   const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
   const TemplateCopy* used = default_template(copies);
   if (used == nullptr || stops.empty()) return;
   const auto eos = tokenizer.special_id("eos_token");
-  if (const auto end = turn_end_outside(stops, tokenizer, *used)) {
+  if (const auto end = turn_end_outside(stops, tokenizer, used->text)) {
     stops.push_back(tokenizer.id_of(*end).value_or(0));
     Finding& finding =
         findings.add(Severity::note, file, "the chat template ends a turn with {}, and generate does not stop there",
@@ -113,7 +94,7 @@ void check_turn_end(const Context& context, const std::string& file, Ids stops, 
         "tokenizer_config.json",
         Json(stops).dump(), *end);
   } else if (const auto other = eos && contains(context.settings.targets, "llama.cpp")
-                                    ? turn_end_outside({*eos}, tokenizer, *used)
+                                    ? turn_end_outside({*eos}, tokenizer, used->text)
                                     : std::nullopt;
              other && !contains(name_tables().llama_cpp_stops, *other)) {
     findings
@@ -155,12 +136,13 @@ Rule rule() {
           "It stops only on `eos_token_id` of generation_config.json, or of config.json if that file is absent. The "
           "tokenizer plays no part, so the model runs on to the length limit. vLLM adds the tokenizer's EOS. llama.cpp "
           "takes only that one, and tokens whose spelling it knows. A chat template that ends turns with another token "
-          "is a note, because base models are published that way.",
+          "is a note, because base models are published that way. "
+          "In a GGUF file it is a warning.",
       .cause =
           "The tokenizer got a new EOS for a fine-tune, and the generation config is still the base model's, as after "
           "merging a LoRA. Set `model.generation_config.eos_token_id` before saving.",
       .repair = "The tokenizer's EOS is added to the stop tokens, and the old ones stay.",
-      .check = check,
+      .check = both(check, gguf::stop_token()),
   };
 }
 

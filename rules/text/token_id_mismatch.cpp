@@ -2,6 +2,7 @@
 
 #include "formats/json.hpp"
 #include "loaders/pre_tokenizer.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::token_id_mismatch {
@@ -150,15 +151,16 @@ Rule rule() {
           "Most models cannot be built with a `pad_token_id` past the embedding. A post-processor adds the id that it "
           "holds, whatever the vocabulary says. A classifier that is built on a decoder finds the end of each text by "
           "the pad id. For a model that generates, another BOS or pad id than the tokenizer's is a note, since many "
-          "sound models have one.",
+          "sound models have one. "
+          "llama.cpp replaces an id past the tokens of a GGUF file by its own default.",
       .cause =
           "A pad token was added without resizing the embedding, or the tokenizer was changed and the configs were "
           "not.",
       .repair = "The pad id is set to the tokenizer's. That is safe for a decoder that only generates.",
       .messages = {"Padding_idx must be within num_embeddings", "Image features and image tokens do not match",
                    "Cannot handle batch sizes > 1 if no padding token is defined",
-                   "Asking to pad but the tokenizer does not have a padding token"},
-      .check = check,
+                   "Asking to pad but the tokenizer does not have a padding token", "bad special token"},
+      .check = both(check, gguf::token_id_mismatch()),
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include "formats/json.hpp"
 #include "formats/tokenizer.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_config {
@@ -71,7 +72,9 @@ Rule rule() {
           "transformers 5 lets a model's class rebuild the pipeline of tokenizer.json, and ignores `add_bos_token`, "
           "which 4 obeys. Both raise on a key that is also the name of a method, and on a merge that the vocabulary "
           "lacks. Both let a leftover special_tokens_map.json overrule the config that 5 wrote, and give an added "
-          "token the next free id, whichever the files state.",
+          "token the next free id, whichever the files state. "
+          "llama.cpp refuses a GGUF file without tokens or merges, aborts on a repeated token, and guesses an absent "
+          "pre-tokenizer.",
       .cause =
           "The tokenizer was saved by one version for use with the other, saved over an older one, or edited by hand. "
           "Change a tokenizer in Python, and save it into an empty folder.",
@@ -79,17 +82,33 @@ Rule rule() {
           "The files are changed so that both versions give what the one that saved them gives. For a folder that "
           "transformers 5 saved, that takes `--target transformers4`.",
       .messages = {"Tokenizer class*does not exist or is not currently imported",
-                   "'list' object has no attribute 'keys'", "'NoneType' object has no attribute 'keys'",
-                   "requires the protobuf library", "conflicts with the method", "has to be either str or AddedToken",
+                   "'list' object has no attribute 'keys'",
+                   "'NoneType' object has no attribute 'keys'",
+                   "requires the protobuf library",
+                   "conflicts with the method",
+                   "has to be either str or AddedToken",
                    "side should be selected between 'right' and 'left'",
                    "Cannot instantiate this tokenizer from a slow version",
-                   "did not match any variant of untagged enum", "Token `*` out of vocabulary",
-                   "Error while initializing BPE", "add_bos_token = True but bos_token = None",
-                   "token count between text and `input_ids`", "TokenizerFast has no attribute*_token",
+                   "did not match any variant of untagged enum",
+                   "Token `*` out of vocabulary",
+                   "Error while initializing BPE",
+                   "add_bos_token = True but bos_token = None",
+                   "token count between text and `input_ids`",
+                   "TokenizerFast has no attribute*_token",
                    "model_max_length*not supported between instances of",
-                   "One of the tokens is not a string or an AddedToken", "is not a list or tuple",
-                   "Input must be a List[Union[str, AddedToken]]", "_special_tokens must be a list"},
-      .check = check,
+                   "One of the tokens is not a string or an AddedToken",
+                   "is not a list or tuple",
+                   "Input must be a List[Union[str, AddedToken]]",
+                   "_special_tokens must be a list",
+                   "cannot find tokenizer vocab",
+                   "cannot find tokenizer merges",
+                   "error loading model vocabulary: unknown tokenizer",
+                   "unknown pre-tokenizer type",
+                   "missing pre-tokenizer type",
+                   "Index out of array bounds for",
+                   "id_to_token.size() == token_to_id.size()",
+                   "BPE pre-tokenizer was not recognized"},
+      .check = both(check, gguf::tokenizer_config()),
   };
 }
 

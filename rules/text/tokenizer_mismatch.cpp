@@ -2,6 +2,7 @@
 #include <set>
 
 #include "formats/json.hpp"
+#include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_mismatch {
@@ -104,13 +105,15 @@ Rule rule() {
           "The model loads, and fails with an index error or a device-side assert once such a token occurs. A special "
           "token that is in no vocabulary is silently appended, and counts too. More "
           "rows than tokens is padding, and fine. Placeholders for images, video and audio are replaced before "
-          "the look-up, and are not counted. A mask token alone is a note, unless the model is one that fills masks.",
+          "the look-up, and are not counted. A mask token alone is a note, unless the model is one that fills masks. "
+          "In a GGUF file, the rows must equal the tokens.",
       .cause =
           "Tokens were added without calling `model.resize_token_embeddings(len(tokenizer))`, or the tokenizer or its "
           "config is another model's.",
       .repair = "An appended special token gets the text that its id in config.json stands for. That is unsafe.",
-      .messages = {"index out of range in self", "srcIndex < srcSelectDimSize"},
-      .check = check,
+      .messages = {"index out of range in self", "srcIndex < srcSelectDimSize",
+                   "tensor 'token_embd.weight' has wrong shape"},
+      .check = both(check, gguf::tokenizer_mismatch()),
   };
 }
 

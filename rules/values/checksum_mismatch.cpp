@@ -39,6 +39,12 @@ void check_weights(const Context& context, const WeightSet& set, const WeightFil
 
 void check(const Context& context, Findings& findings) {
   on_values(check_weights)(context, findings);
+  for (const WeightSet& set : context.checkpoint.gguf_sets) {
+    for (const WeightFile& file : set.files) {
+      if (file.is_intact() && context.checkpoint.digests.contains(file.name))
+        report_digest(context, file.name, sha256_of(*file.file), Severity::error, findings);
+    }
+  }
   for (const WeightFile& file : context.checkpoint.other_pickles) {
     if (file.file && file.defects.empty() && context.checkpoint.digests.contains(file.name))
       report_digest(context, file.name, sha256_of(*file.file), Severity::warning, findings);

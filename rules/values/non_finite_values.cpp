@@ -3,6 +3,7 @@
 #include "engine/quantization.hpp"
 #include "engine/rule.hpp"
 #include "loaders/name_tables.hpp"
+#include "rules/gguf/checks.hpp"
 #include "values/sample.hpp"
 
 namespace ckpt_doctor::rules::non_finite_values {
@@ -88,13 +89,15 @@ Rule rule() {
       .explanation =
           "One such value spreads to every output. A plain check reads 4 KiB from each of 16 tensors, which shows a "
           "run that diverged. `--deep` scans every value of every float dtype, float8 included. Masks and clipping "
-          "bounds may hold infinity. A NaN loss at the end of trainer_state.json is a warning.",
+          "bounds may hold infinity. A NaN loss at the end of trainer_state.json is a warning. "
+          "In a GGUF file, the scale of each quantized block counts too.",
       .cause =
           "Training diverged, or a cast to float16 overflowed. Go back to an earlier checkpoint, or cast from the "
           "float32 weights to bfloat16.",
-      .messages = {"probability tensor contains either `inf`, `nan`"},
-      .check = both(on_values(check_file), add_logged_divergence),
-      .quick_check = both(on_primary_sets(check_sample), add_logged_divergence),
+      .messages = {"probability tensor contains either `inf`, `nan`", "has invalid data",
+                   "ggml_validate_row_data: found"},
+      .check = both(both(on_values(check_file), add_logged_divergence), gguf::non_finite_values()),
+      .quick_check = both(both(on_primary_sets(check_sample), add_logged_divergence), gguf::non_finite_samples()),
   };
 }
 

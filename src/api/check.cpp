@@ -113,7 +113,7 @@ class Run {
         repairer_.resume(report))
       checkpoint = scan_checkpoint(source, checkpoint.folder, checkpoint.lone_file);
     settings.base = bases_.base_of(checkpoint, is_local());
-    if (settings.base.checkpoint) report.base = settings.base.checkpoint->folder;
+    if (settings.base.checkpoint) report.base = settings.base.checkpoint->path();
     std::optional<Checkpoint> unrepaired;
     if (makes_copy() && may_write) unrepaired = checkpoint;
     if (makes_copy() && !may_write) repairer_.leave_out_of_copy(checkpoint);

@@ -76,7 +76,7 @@ class Merger {
   }
 
   Merged run(Disk& disk) && {
-    if (!settings_.base.checkpoint)
+    if (!settings_.base.obstacle.empty())
       fail("{} cannot be merged without its base: {}", adapter_.folder, settings_.base.obstacle);
     const Checkpoint& base = *settings_.base.checkpoint;
     OutputFolder output(base.folder, options_.output);

@@ -44,6 +44,8 @@ inline constexpr Limit tensor_rank{16, "dimensions in a tensor"};
 inline constexpr Limit dimension_count{3'000'000, "dimensions in all the tensors of a pickle"};
 inline constexpr Limit name_size{4096, "bytes in a tensor's name"};
 inline constexpr Limit shard_count{100'000, "shards in an index"};
+inline constexpr Limit gguf_header{256 * mebibyte, "bytes in a GGUF header"};
+inline constexpr Limit gguf_layers{10'000, "layers"};
 inline constexpr Limit zip_entries{610'000, "entries in a zip archive"};
 inline constexpr Limit zip_directory_size{100'000'000, "bytes in a zip directory"};
 inline constexpr Limit zip_pickles{1000, "pickles in a zip archive"};

@@ -18,7 +18,7 @@ const LoraView& lora_of(const Context& context, const WeightSet& adapter) {
 
 const WeightSet* base_weights(const Context& context) {
   const auto& base = context.settings.base.checkpoint;
-  return base ? primary_set(*base, Library::transformers) : nullptr;
+  return base && context.settings.base.obstacle.empty() ? primary_set(*base, Library::transformers) : nullptr;
 }
 
 }  // namespace ckpt_doctor

@@ -2,6 +2,7 @@
 
 #include "architecture/quantization.hpp"
 #include "loaders/name_tables.hpp"
+#include "model/gguf_header.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -22,17 +23,32 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& set
       std::any_of(checkpoint.other_pickles.begin(), checkpoint.other_pickles.end(), may_be_weights);
   const bool has_only_other_weights = checkpoint.sets.empty() && has_other_weights;
 
+  const auto any_gguf = [&](std::initializer_list<GgufKind> kinds, std::string_view key = "") {
+    return std::ranges::any_of(checkpoint.gguf_sets, [&](const WeightSet& set) {
+      const auto& header = set.files[0].gguf;
+      // One that cannot be read is most likely a model.
+      if (!header || !header->is_whole || header->kind == GgufKind::later_part)
+        return contains(kinds, GgufKind::model) && key.empty();
+      return contains(kinds, header->kind) && (key.empty() || header->keys.contains(key));
+    });
+  };
+  const bool has_gguf = !checkpoint.gguf_sets.empty();
   const std::pair<Aspect, bool> candidates[] = {
       {Aspect::files, true},
-      {Aspect::layout, !checkpoint.sets.empty() || checkpoint.expects_weights() || !checkpoint.components.empty()},
-      {Aspect::architecture, any_set(std::not_fn(is_adapter)) || has_only_other_weights},
+      {Aspect::layout,
+       has_gguf || !checkpoint.sets.empty() || checkpoint.expects_weights() || !checkpoint.components.empty()},
+      {Aspect::architecture, any_gguf({GgufKind::model, GgufKind::projector, GgufKind::other}) ||
+                                 any_set(std::not_fn(is_adapter)) || has_only_other_weights},
       {Aspect::quantization, architecture::declares_quantization(checkpoint.config()) || any_set(is_quantized)},
-      {Aspect::values, !checkpoint.sets.empty() || has_other_weights},
-      {Aspect::tokenizer, checkpoint.has(Part::tokenizer)},
-      {Aspect::chat_template, checkpoint.has(Part::chat_template)},
-      {Aspect::generation, checkpoint.has(Part::generation)},
+      {Aspect::values, has_gguf || !checkpoint.sets.empty() || has_other_weights},
+      {Aspect::tokenizer, any_gguf({GgufKind::model, GgufKind::vocabulary}) || checkpoint.has(Part::tokenizer)},
+      {Aspect::chat_template,
+       any_gguf({GgufKind::model}, "tokenizer.chat_template") || checkpoint.has(Part::chat_template)},
+      {Aspect::generation,
+       any_gguf({GgufKind::model}, "tokenizer.ggml.eos_token_id") || checkpoint.has(Part::generation)},
       {Aspect::processor, checkpoint.has(Part::processor)},
-      {Aspect::base, any_set(is_adapter) || (settings.base.is_named && !checkpoint.sets.empty())},
+      {Aspect::base, any_gguf({GgufKind::lora, GgufKind::projector}) || any_set(is_adapter) ||
+                         (settings.base.is_named && !checkpoint.sets.empty())},
       {Aspect::training_state, !checkpoint.training.names.empty()},
   };
   std::vector<Aspect> aspects;

@@ -20,8 +20,8 @@ struct Checkpoint;
 
 // The model that a checkpoint is compared with.
 struct Base {
-  std::shared_ptr<const Checkpoint> checkpoint;  // null when there is none; its weights can be read whole
-  std::string obstacle{};                        // why there is none
+  std::shared_ptr<const Checkpoint> checkpoint;  // null when there is none
+  std::string obstacle{};                        // why it has no weights that transformers loads
   bool is_named = false;                         // by --base, and not by the adapter's config
 };
 

@@ -27,7 +27,7 @@ Loader read_loader(const Json& entry) {
                                              [&](Library library) { return info(library).id == id; }));
   }
   loader.transformers_major = json::find_unsigned(entry, "/transformers_major").value_or(0);
-  loader.other_formats = json::find_strings(entry, "/other_formats");
+  loader.reads_gguf = entry.value("reads_gguf", false);
   loader.reads = json::find_strings(entry, "/reads");
   loader.unpickler = entry.at("unpickler");
   loader.refuses = json::find_strings(entry, "/refuses");

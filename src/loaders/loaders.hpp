@@ -15,8 +15,8 @@ struct Loader {
   bool is_default = false;
   std::vector<Library> libraries;
   std::uint64_t transformers_major = 0;  // 4 or 5 for transformers itself
-  Strings other_formats;                 // that it loads, and ckpt-doctor does not read
-  Strings reads;                         // kinds of set, of which it takes the first that exists
+  bool reads_gguf = false;
+  Strings reads;  // kinds of set, of which it takes the first that exists
   std::string unpickler;
   Strings refuses;  // traits that make it fail or load wrong values
   // Without an index it reads every file that one of these matches, as one model.

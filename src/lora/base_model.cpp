@@ -5,27 +5,38 @@
 #include "architecture/quantization.hpp"
 #include "formats/json.hpp"
 #include "model/names.hpp"
+#include "values/compare.hpp"
 
 namespace ckpt_doctor::lora {
 namespace {
 
-// A composite model's language model can be loaded alone, and then has its own part of the config.
+// A part of a composite model can be loaded alone, and then has its own part of the config.
 const Json& config_of_class(const std::string& class_name, const Json& config) {
   const std::string type = architecture::model_type_of(class_name);
-  const bool is_nested =
-      json::find_string(config, "/text_config/model_type") == type && json::find_string(config, "/model_type") != type;
-  return is_nested ? config["text_config"] : config;
+  if (type.empty() || json::find_string(config, "/model_type") == type) return config;
+  const auto nested = std::find_if(config.begin(), config.end(),
+                                   [&](const Json& one) { return json::find_string(one, "/model_type") == type; });
+  return nested != config.end() ? *nested : config;
 }
 
 }  // namespace
 
 BaseModel::BaseModel(Release of_release, std::string of_class, const Json& config, std::vector<const Tensor*> stored)
     : release(of_release), class_name(std::move(of_class)), tensors(std::move(stored)) {
+  is_part_of_base = &config_of_class(class_name, config) != &config;
   std::vector<architecture::StoredTensor> views;
   views.reserve(tensors.size());
   for (const Tensor* tensor : tensors) views.push_back({tensor->name, tensor->shape, is_plain_float(tensor->dtype)});
   parameters = architecture::list_parameters(release, class_name, config_of_class(class_name, config), views);
   build_index();
+  // transformers 5 does not tie what is stored with two different values, as in Flan-T5.
+  for (architecture::NeededTie& tie : parameters.ties) {
+    const Tensor* source = find(tie.source) != nullptr ? tensor_of(*find(tie.source)) : nullptr;
+    const Tensor* alias = find(tie.alias) != nullptr ? tensor_of(*find(tie.alias)) : nullptr;
+    if (is_version_5(release) && tie.active != false && source != nullptr && alias != nullptr &&
+        samples_differ(*source, *alias))
+      tie.active = false;
+  }
 }
 
 BaseModel::BaseModel(const Json& config, std::vector<const Tensor*> stored) : tensors(std::move(stored)) {
@@ -121,6 +132,7 @@ Strings classes_for(const Config& adapter, const Json& base_config) {
   const std::string own = json::find_string(base_config, "/architectures/0").value_or("");
   Strings known = architecture::classes_of(json::find_string(base_config, "/model_type").value_or(""));
   if (architecture::is_known_class(own)) known.insert(known.begin(), own);
+  if (&config_of_class(adapter.trained_class(), base_config) != &base_config) known.push_back(adapter.trained_class());
   Strings classes;
   const auto add_those = [&](auto test) {
     for (const std::string& name : known) {

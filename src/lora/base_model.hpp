@@ -21,7 +21,8 @@ class BaseModel {
   BaseModel(const Json& config, std::vector<const Tensor*> stored);
 
   Release release = Release::v5_27;
-  std::string class_name;  // empty for such a class
+  std::string class_name;        // empty for such a class
+  bool is_part_of_base = false;  // as a vision tower is
   std::vector<const Tensor*> tensors;
   architecture::Parameters parameters;
 

@@ -46,6 +46,7 @@ std::vector<std::uint64_t> numbers_in(const Json* value) {
 
 Config::Config(const Checkpoint& checkpoint)
     : json(checkpoint.adapter_config()),
+      model_config(checkpoint.config()),
       targets_(names_at<Names>(json, "/target_modules")),
       excluded_(names_at<Names>(json, "/exclude_modules")),
       parameters_(names_at<Names>(json, "/target_parameters")),

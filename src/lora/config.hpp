@@ -20,6 +20,7 @@ class Config {
   explicit Config(const Checkpoint& checkpoint);
 
   const Json& json;
+  const Json& model_config;  // that some runs save beside it
   [[nodiscard]] bool is_set(std::string_view field) const;
   [[nodiscard]] const PeftTask* task() const;
   [[nodiscard]] std::string trained_class() const;  // empty when it is not recorded

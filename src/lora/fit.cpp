@@ -69,6 +69,8 @@ class Fitter {
         is_embedding_or_head(name) || is_in_new_head(name) || base_.tied_with(*parameter).size() > 1;
     if (may_be_resized && !wanted.empty() && !tensor.shape.empty()) wanted[0] = tensor.shape[0];
     if (!wanted.empty()) require_shape(tensor, wanted);
+    if (config_.saves_copy_of(name) && name != parameter->names.back() && is_version_5(base_.release))
+      fit_.orphaned.push_back(&tensor);
     (config_.saves_copy_of(name) ? fit_.copies : fit_.replacements)[parameter] = &tensor;
   }
 
@@ -95,6 +97,11 @@ class Fitter {
     }
     if (placement.parameter == nullptr) return note_homeless(module.path, module.any_tensor());
     adapted_.insert(placement.parameter);
+    // PEFT brings old names up to date in the weights. In the config it does so only for experts.
+    const std::string in_memory(owner_of(placement.parameter->names.back()));
+    if (in_memory != module.path && !placement.is_of_parameter && !placement.parameter->is_part &&
+        config_.exclusion_of(in_memory) != Exclusion::none)
+      fit_.orphaned.push_back(module.any_tensor());
     if (module.down == nullptr || module.up == nullptr) return;
     const Shape weight = fit_.shape_of(*placement.parameter);
     if (weight.empty()) {
@@ -198,7 +205,8 @@ class Fitter {
 
 bool fits_better(const Fit& one, const Fit& other) {
   const auto rank = [](const Fit& fit) {
-    return std::tuple(fit.misfit_count(), !fit.doubt.empty(), fit.unsaved.size() + fit.unadapted.size());
+    return std::tuple(fit.misfit_count(), !fit.doubt.empty(), fit.orphaned.size(),
+                      fit.unsaved.size() + fit.unadapted.size());
   };
   return rank(one) < rank(other);
 }

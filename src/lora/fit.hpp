@@ -33,6 +33,7 @@ struct Fit {
   std::map<const Parameter*, std::pair<const Tensor*, std::vector<std::uint64_t>>> token_rows;
 
   std::vector<const Tensor*> homeless;  // the base has no module of that name
+  std::vector<const Tensor*> orphaned;  // it has the module under a newer name, at which PEFT does not apply them
   std::vector<Misfit> misshapen;
   Strings unadapted;  // modules that the config targets, and the adapter has nothing for
   Strings unsaved;    // tensors of modules_to_save that the adapter lacks

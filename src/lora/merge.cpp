@@ -12,6 +12,7 @@
 #include "lora/updates.hpp"
 #include "model/names.hpp"
 #include "values/compare.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor::lora {
 namespace {
@@ -30,6 +31,18 @@ const Tensor& computable(const Tensor& tensor) {
   if (!can_cast(tensor.stored_dtype))
     refuse("{} is {}, and a merge computes in float32", tensor.name, info(tensor.dtype).torch_name);
   return tensor;
+}
+
+// BART has a buffer with a number for each token, which a resize pads with zeros and PEFT does not save.
+Tensor padded_to(const Tensor& buffer, std::uint64_t count) {
+  Tensor padded{.name = buffer.name, .dtype = buffer.dtype, .stored_dtype = buffer.dtype, .shape = {1, count}};
+  const auto compute = [](const std::vector<Tensor>& inputs, std::uint64_t offset, std::span<char> into) {
+    std::ranges::fill(into, 0);
+    if (offset < inputs[0].byte_size())
+      read_values(inputs[0], offset, into.first(std::min(into.size(), inputs[0].byte_size() - offset)));
+  };
+  padded.formula = std::make_shared<const Formula>(Formula{{buffer}, compute});
+  return padded;
 }
 
 // That of most of the values.
@@ -207,6 +220,16 @@ class MergePlanner {
                                              with_commas(old[0])));
       }
     }
+    const Parameter* buffer = base_.find("final_logits_bias");
+    if (vocabulary && buffer != nullptr && buffer->stored) {
+      Tensor& tensor = start(*buffer).tensor;
+      const DType dtype = std::exchange(tensor.dtype, tensor.stored_dtype);
+      tensor = padded_to(tensor, *vocabulary);
+      tensor.dtype = dtype;
+    }
+    if (peft_table().classes_with_new_head.match(base_.class_name) &&
+        config_edits_.take_labels(config_.model_config, labels))
+      return;
     if (!labels) return;
     config_edits_.set_label_count(*labels);
     merge_.remarks.push_back(
@@ -215,11 +238,14 @@ class MergePlanner {
   }
 
   void add_edits() {
-    const bool changes_class =
-        !base_.class_name.empty() && json::find_string(base_config_, "/architectures/0") != base_.class_name;
+    // A part is merged where it lies, and is loaded from the result as it was from the base.
+    const bool changes_class = !base_.is_part_of_base && !base_.class_name.empty() &&
+                               json::find_string(base_config_, "/architectures/0") != base_.class_name;
     // A body that is stored without its prefix cannot have a head beside it.
     const bool renames =
         changes_class || std::ranges::any_of(results_, [](const auto& entry) { return !entry.first->stored; });
+    if (renames && base_.is_part_of_base)
+      refuse("it adds tensors to {}, which is only a part of the base", base_.class_name);
     edit::Rename rename{set_, {}};
     edit::Replace replace{set_, {}};
     std::set<const Tensor*> taken;

@@ -38,9 +38,23 @@ void MergedConfig::set_vocabulary(std::uint64_t old_size, std::uint64_t size) {
   if (json::find_unsigned(config_, "/decoder_vocab_size") == old_size) set("/decoder_vocab_size", size);
 }
 
-void MergedConfig::set_label_count(std::uint64_t count) {
+std::uint64_t MergedConfig::label_count() const {
   const Json* labels = json::find(config_, "/id2label");
-  if ((labels != nullptr ? labels->size() : json::find_unsigned(config_, "/num_labels").value_or(2)) == count) return;
+  return labels != nullptr ? labels->size() : json::find_unsigned(config_, "/num_labels").value_or(2);
+}
+
+bool MergedConfig::take_labels(const Json& other, std::optional<std::uint64_t> count) {
+  const Json* labels = json::find(other, "/id2label");
+  if (labels == nullptr || !labels->is_object() || labels->size() != count.value_or(label_count())) return false;
+  for (const char* key : {"/id2label", "/label2id", "/problem_type", "/pad_token_id"}) {
+    if (const Json* value = json::find(other, key)) set(key, *value);
+  }
+  if (config_.contains("num_labels")) set("/num_labels", labels->size());
+  return true;
+}
+
+void MergedConfig::set_label_count(std::uint64_t count) {
+  if (label_count() == count) return;
   Json names = Json::object();
   Json ids = Json::object();
   for (std::uint64_t id = 0; id < count; ++id) {

@@ -73,6 +73,10 @@ struct Checkpoint {
 
   // The model's parts.
   std::vector<WeightSet> sets;  // every candidate for its weights
+  // Each holds its own config and tokenizer, so none is a rival of another set. They are never changed.
+  std::vector<WeightSet> gguf_sets;
+  std::vector<WeightSet> gguf_beside;  // of a lone LoRA or projector: the others of its folder
+  bool has_gguf_below = false;         // in a subfolder, which is a checkpoint of its own
   std::map<std::string, Lazy<JsonFile>, std::less<>> json_files;
   std::map<std::string, Lazy<RawFile>, std::less<>> raw_files;
   TrainingState training;
@@ -87,6 +91,7 @@ struct Checkpoint {
   [[nodiscard]] std::string path() const { return path_below(folder, lone_file); }
 
   [[nodiscard]] bool has(Part part) const;
+  [[nodiscard]] bool has_gguf() const { return !gguf_sets.empty() || has_gguf_below; }
   [[nodiscard]] bool has_config(Library library) const { return json_files.contains(config_name(library)); }
   // Whether that config is the library's own. Other tools use the same file names.
   [[nodiscard]] bool describes(Library library) const;

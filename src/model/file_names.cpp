@@ -28,7 +28,7 @@ FileTable read_file_table() {
     const auto& row = all.at("libraries").at(id);
     table.libraries.push_back({id, row.at("name"), row.at("config"), row.at("config_keys").get<Strings>(), {}});
   }
-  for (const char* id : {"safetensors", "pickle"}) {
+  for (const char* id : {"safetensors", "pickle", "gguf"}) {
     const auto& row = all.at("formats").at(id);
     table.formats.push_back({row.at("extension"), row.at("names").get<Strings>()});
     for (LibraryInfo& library : table.libraries)
@@ -125,6 +125,20 @@ std::optional<WeightName> parse_weight_name(std::string_view name) {
     }
   }
   return std::nullopt;
+}
+
+std::string SplitName::name_of(std::uint64_t part) const {
+  return fmt::format("{}-{:05}-of-{:05}.gguf", stem, part, count);
+}
+
+std::optional<SplitName> parse_split_name(std::string_view name) {
+  constexpr std::string_view ending = "-00001-of-00002.gguf";
+  if (name.size() <= ending.size()) return std::nullopt;
+  const std::size_t stem = name.size() - ending.size();
+  const SplitName split{std::string(name.substr(0, stem)), parse_number(name.substr(stem + 1, 5)).value_or(0),
+                        parse_number(name.substr(stem + 10, 5)).value_or(0)};
+  return split.number > 0 && split.number <= split.count && split.name_of(split.number) == name ? std::optional(split)
+                                                                                                : std::nullopt;
 }
 
 std::string format_weight_name(const WeightName& name) {

@@ -18,7 +18,7 @@ inline constexpr std::array all_libraries{Library::transformers, Library::peft, 
                                           Library::none};
 
 // Of weight files, in the order in which loaders prefer them.
-enum class Format { safetensors, pickle };
+enum class Format { safetensors, pickle, gguf };
 
 // What a file beside the weights is for.
 enum class Part { config, quantization, pipeline, tokenizer, chat_template, generation, processor, code, card };
@@ -51,6 +51,7 @@ inline constexpr const char* preprocessor_config_name = "preprocessor_config.jso
 
 // The format that a file's name promises, if any.
 std::optional<Format> format_of_name(std::string_view name);
+inline bool is_gguf_name(std::string_view name) { return format_of_name(name) == Format::gguf; }
 // The extension by which loaders choose that format's parser.
 const std::string& extension_of(Format format);
 
@@ -72,6 +73,16 @@ struct WeightName {
   std::uint64_t shard = 0;        // from 1
   std::uint64_t shard_count = 0;  // 0 when it is no shard
 };
+
+// The parts of a name such as model-00002-of-00003.gguf.
+struct SplitName {
+  std::string stem;
+  std::uint64_t number = 0;  // from 1
+  std::uint64_t count = 0;
+
+  [[nodiscard]] std::string name_of(std::uint64_t part) const;
+};
+std::optional<SplitName> parse_split_name(std::string_view name);
 
 // Nothing for a name that no loader looks for.
 std::optional<WeightName> parse_weight_name(std::string_view name);

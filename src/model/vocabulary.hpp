@@ -23,6 +23,11 @@ class Vocabulary {
   void add_outside_model(Token token);
   // Call it after the last `add`, and before `id_of`.
   void build_index();
+  // The ids of the tokens whose text an earlier one has.
+  [[nodiscard]] const std::vector<std::uint64_t>& repeated() const { return repeated_; }
+  [[nodiscard]] bool has_same_tokens(const Vocabulary& other) const {
+    return texts_ == other.texts_ && entries_ == other.entries_;
+  }
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
   [[nodiscard]] std::optional<std::uint64_t> id_of(std::string_view text) const;
@@ -38,6 +43,8 @@ class Vocabulary {
     std::uint32_t start;
     std::uint32_t size;
     std::uint64_t id;
+
+    bool operator==(const Entry&) const = default;
   };
   [[nodiscard]] std::string_view text_at(std::size_t place) const;
 
@@ -45,6 +52,7 @@ class Vocabulary {
   std::vector<Entry> entries_;
   NameIndex index_;
   std::vector<Token> added_;
+  std::vector<std::uint64_t> repeated_;
 };
 
 }  // namespace ckpt_doctor

@@ -57,6 +57,8 @@ struct OpaqueEntry {
   std::string what;  // "a sparse tensor"
 };
 
+struct GgufHeader;
+
 struct PickleFacts {
   std::vector<PickleUse> opcodes;
   std::vector<PickleUse> globals;
@@ -69,7 +71,7 @@ struct PickleFacts {
   StoragePtr own_bytes;  // data.pkl itself, for its CRC
 };
 
-enum class Container { unknown, safetensors, torch_zip, torch_legacy, bare_pickle };
+enum class Container { unknown, safetensors, torch_zip, torch_legacy, bare_pickle, gguf };
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -81,6 +83,7 @@ struct WeightFile {
   std::vector<Tensor> tensors;
   std::optional<Metadata> metadata;
   std::optional<PickleFacts> pickle;
+  std::shared_ptr<GgufHeader> gguf;
   std::vector<Defect> defects;
   bool rewrite = false;  // an edit changed it
 

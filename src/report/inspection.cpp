@@ -5,6 +5,7 @@
 #include "base/unicode.hpp"
 #include "base/wording.hpp"
 #include "loaders/loaders.hpp"
+#include "model/gguf_header.hpp"
 #include "model/names.hpp"
 #include "report/json_output.hpp"
 
@@ -12,12 +13,13 @@ namespace ckpt_doctor {
 namespace {
 
 std::string_view format_name(Container format) {
-  constexpr std::array names{"unknown", "safetensors", "torch zip", "legacy torch", "pickle"};
+  constexpr std::array names{"unknown", "safetensors", "torch zip", "legacy torch", "pickle", "GGUF"};
   return names.at(static_cast<std::size_t>(format));
 }
 
 std::string layout_name(const WeightSet& set) {
   constexpr std::array names{"single file", "indexed shards", "unindexed shards", "distributed"};
+  if (set.format == Format::gguf && set.layout != Layout::single) return "split";
   return names.at(static_cast<std::size_t>(set.layout));
 }
 
@@ -37,7 +39,7 @@ std::map<std::string, std::string> aliases_in(const WeightSet& set) {
 Strings readers_of(const Checkpoint& checkpoint, const WeightSet& set) {
   Strings names;
   for (const Loader& loader : all_loaders()) {
-    if (loader.pick(checkpoint) == &set) names.push_back(loader.name);
+    if (set.format == Format::gguf ? loader.reads_gguf : loader.pick(checkpoint) == &set) names.push_back(loader.name);
   }
   return names;
 }
@@ -55,12 +57,43 @@ Strings problems_of(const WeightSet& set, const WeightFile& file) {
   return problems;
 }
 
-void add_tensor_table(std::vector<const Tensor*> tensors, Strings& lines) {
-  std::sort(tensors.begin(), tensors.end(),
-            [](const Tensor* left, const Tensor* right) { return natural_less(left->name, right->name); });
+// A tensor as its format describes it. A quantized one of GGUF is held as bytes.
+struct Described {
+  const Tensor* tensor;
+  std::string dtype;
+  Shape shape;
+};
+
+std::vector<Described> described_in(const WeightFile& file) {
+  std::vector<Described> all;
+  for (const Tensor& tensor : file.tensors) {
+    const GgufTensor* entry = file.gguf ? &file.gguf->tensors[all.size()] : nullptr;
+    all.push_back(entry != nullptr ? Described{&tensor, entry->type_name(), entry->dimensions}
+                                   : Described{&tensor, std::string(info(tensor.dtype).name), tensor.shape});
+  }
+  return all;
+}
+
+void add_keys(const GgufHeader& header, Strings& lines) {
+  for (const auto& [key, value] : header.keys)
+    lines.push_back(fmt::format("    key: {} ({}): {}", key, value.type, value.excerpt()));
+}
+
+JsonOutput keys_as_json(const GgufHeader& header) {
+  JsonOutput keys = JsonOutput::array();
+  for (const auto& [key, value] : header.keys)
+    keys.push_back({{"name", key}, {"type", value.type}, {"length", value.count}, {"value", value.excerpt()}});
+  return keys;
+}
+
+void add_tensor_table(std::vector<Described> described, Strings& lines) {
+  std::ranges::sort(described, natural_less, [](const Described& one) { return std::string_view(one.tensor->name); });
+  std::vector<const Tensor*> tensors;
   Strings labels;
-  for (const Tensor* tensor : tensors)
-    labels.push_back(fmt::format("{} {}", info(tensor->dtype).name, shape_text(tensor->shape)));
+  for (const auto& [tensor, dtype, shape] : described) {
+    tensors.push_back(tensor);
+    labels.push_back(fmt::format("{} {}", dtype, shape_text(shape)));
+  }
   const std::vector<NameGroup> groups = fold_names(names_of(tensors), labels);
   std::size_t width = 0;
   for (const NameGroup& group : groups) width = std::max(width, std::min<std::size_t>(group.text.size(), 80));
@@ -72,9 +105,10 @@ void add_tensor_table(std::vector<const Tensor*> tensors, Strings& lines) {
 }
 
 void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines) {
-  const std::vector<const Tensor*> tensors = set.tensors();
+  std::vector<Described> tensors;
+  for (const WeightFile& file : set.files) std::ranges::move(described_in(file), std::back_inserter(tensors));
   std::uint64_t elements = 0;
-  for (const Tensor* tensor : tensors) elements += tensor->element_count();
+  for (const Described& one : tensors) elements += product(one.shape);
   lines.push_back(
       fmt::format("  {}: {}, {}, {}, {}", set.name(), set.distribution ? set.distribution->kind : layout_name(set),
                   count_of(tensors.size(), "tensor"), count_of(elements, "value"), human_size(set.byte_size())));
@@ -102,7 +136,8 @@ void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines)
     for (const std::size_t member : group.members) own.push_back(owners[member]);
     lines.push_back(fmt::format("    alias: {} is {}", group.text, summarize_names(own)));
   }
-  add_tensor_table(tensors, lines);
+  if (!set.files.empty() && set.files[0].gguf) add_keys(*set.files[0].gguf, lines);
+  add_tensor_table(std::move(tensors), lines);
 }
 
 JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
@@ -115,11 +150,13 @@ JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
                      {"bytes", file.file ? file.file->size() : 0},
                      {"metadata", file.metadata ? JsonOutput(*file.metadata) : JsonOutput()},
                      {"problems", problems_of(set, file)}});
-    for (const Tensor& tensor : file.tensors) {
+    if (file.gguf) files.back()["keys"] = keys_as_json(*file.gguf);
+    for (const Described& described : described_in(file)) {
+      const Tensor& tensor = *described.tensor;
       const auto alias = aliases.find(tensor.name);
       tensors.push_back({{"name", tensor.name},
-                         {"dtype", info(tensor.dtype).name},
-                         {"shape", tensor.shape},
+                         {"dtype", described.dtype},
+                         {"shape", described.shape},
                          {"bytes", tensor.byte_size()},
                          {"file", file.name},
                          {"alias_of", alias != aliases.end() ? JsonOutput(alias->second) : JsonOutput()}});
@@ -140,9 +177,10 @@ std::string inspection_as_text(const std::vector<Checkpoint>& checkpoints) {
     if (!lines.empty()) lines.emplace_back();
     lines.push_back(checkpoint.path());
     if (!checkpoint.components.empty()) lines.push_back("  components: " + listing(checkpoint.components, 10));
-    if (checkpoint.sets.empty() && checkpoint.components.empty())
+    if (checkpoint.sets.empty() && checkpoint.gguf_sets.empty() && checkpoint.components.empty())
       lines.emplace_back("  no weights that ckpt-doctor reads");
     for (const WeightSet& set : checkpoint.sets) add_set(checkpoint, set, lines);
+    for (const WeightSet& set : checkpoint.gguf_sets) add_set(checkpoint, set, lines);
     if (!checkpoint.training.names.empty())
       lines.push_back("  training state: " + listing(checkpoint.training.names, 10));
     for (const auto& [name, format] : checkpoint.unread_files)
@@ -157,6 +195,7 @@ std::string inspection_as_json(const std::vector<Checkpoint>& checkpoints) {
   for (const Checkpoint& checkpoint : checkpoints) {
     JsonOutput sets = JsonOutput::array();
     for (const WeightSet& set : checkpoint.sets) sets.push_back(set_as_json(checkpoint, set));
+    for (const WeightSet& set : checkpoint.gguf_sets) sets.push_back(set_as_json(checkpoint, set));
     list.push_back({{"path", checkpoint.path()},
                     {"sets", sets},
                     {"training_state", checkpoint.training.names},

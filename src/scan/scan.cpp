@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/parallel.hpp"
+#include "formats/gguf.hpp"
 #include "formats/identify.hpp"
 #include "formats/json.hpp"
 #include "formats/readers.hpp"
@@ -14,6 +15,7 @@
 #include "scan/backup_folder.hpp"
 #include "scan/components.hpp"
 #include "scan/distributed.hpp"
+#include "scan/gguf_sets.hpp"
 #include "scan/weight_sets.hpp"
 
 namespace ckpt_doctor {
@@ -73,6 +75,7 @@ void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
     Strings names = reader.try_to_list(name).value_or(Strings());
     if (!names.empty()) names.insert(names.begin(), name);
     for (const std::string& file : names) {
+      checkpoint.has_gguf_below = checkpoint.has_gguf_below || is_gguf_name(file);
       const auto format = name_tables().unread_format(file);
       if (format && format != "NumPy") checkpoint.unread_files.try_emplace(name + "/", *format);
     }
@@ -132,6 +135,15 @@ void note_config_beside(const Source& source, Checkpoint& lone) {
   }
 }
 
+// Ollama keeps its GGUF files under their digests.
+bool holds_gguf(FolderReader& reader, const std::string& name) {
+  if (format_of_name(name) || name_tables().unread_format(name)) return is_gguf_name(name);
+  const WeightFile file = reader.open(name);
+  std::string start;
+  if (file.file) defect_while([&] { start = file.file->peek(0, gguf::signature.size()); });
+  return start == gguf::signature;
+}
+
 void read_lone_weights(FolderReader& reader, Checkpoint& checkpoint) {
   WeightFile file = reader.read_weights(checkpoint.lone_file);
   if (auto format = format_out_of_scope(file)) {
@@ -172,6 +184,9 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     const Strings files = files_among(checkpoint, reader);
     LooseFiles loose = read_known_files(files, reader, checkpoint);
     checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
+    Strings gguf_names;
+    std::ranges::copy_if(files, std::back_inserter(gguf_names), is_gguf_name);
+    checkpoint.gguf_sets = read_gguf_sets(gguf_names, reader);
     scan_distributed(reader, checkpoint);
     read_other_files(files, reader, checkpoint);
     note_components(checkpoint, reader);
@@ -180,6 +195,8 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
     read_trainer_state(source, checkpoint);
+  } else if (holds_gguf(reader, lone_file)) {
+    read_lone_gguf(reader, checkpoint);
   } else if (const auto format = name_tables().unread_format(lone_file)) {
     checkpoint.unread_files[lone_file] = *format;
   } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {
@@ -198,11 +215,11 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
 bool is_checkpoint(const Checkpoint& checkpoint) {
   const JsonFile* config = checkpoint.json_file(config_name());
   const bool is_broken = config != nullptr && !config->parses() && checkpoint.has(Part::generation);
-  return !checkpoint.sets.empty() || !checkpoint.other_pickles.empty() || !checkpoint.unread_files.empty() ||
-         checkpoint.expects_weights() || is_broken || checkpoint.json_files.contains(pipeline_index_name) ||
-         !checkpoint.components.empty() || checkpoint.backups.has_unfinished_repair ||
-         !checkpoint.listing_error.empty() || !checkpoint.other_defects.empty() ||
-         (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
+  return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.other_pickles.empty() ||
+         !checkpoint.unread_files.empty() || checkpoint.expects_weights() || is_broken ||
+         checkpoint.json_files.contains(pipeline_index_name) || !checkpoint.components.empty() ||
+         checkpoint.backups.has_unfinished_repair || !checkpoint.listing_error.empty() ||
+         !checkpoint.other_defects.empty() || (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
 }
 
 bool has_components(const Source& source, const std::string& folder) {
@@ -214,7 +231,8 @@ bool suggests_checkpoint(std::string_view name) {
   const NameTables& names = name_tables();
   return !is_mac_companion(name) &&
          (parse_weight_name(name) || name.ends_with(".safetensors") || names.pickle_files.match(name) ||
-          names.is_training_state(name) || names.unread_format(name) || name.starts_with("global_step") ||
+          names.is_training_state(name) || names.unread_format(name) || is_gguf_name(name) ||
+          name.starts_with("global_step") ||
           is_one_of(name, {config_name(), config_name(Library::peft), pipeline_index_name, module_list_name,
                            "model.bin", ".cache"}));
 }

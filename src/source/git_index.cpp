@@ -37,7 +37,7 @@ bool is_only_intended(std::string_view status) {
 }  // namespace
 
 bool is_weight_file_name(std::string_view name) {
-  return name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".distcp") ||
+  return name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".distcp") || is_gguf_name(name) ||
          name_tables().pickle_files.match(name) || name_tables().unread_format(name);
 }
 

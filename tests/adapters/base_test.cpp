@@ -1,3 +1,4 @@
+#include "lora/base_model.hpp"
 #include "support/lora_test.hpp"
 
 namespace ckpt_doctor::testing {
@@ -68,6 +69,20 @@ TEST_F(AdapterBase, NamesAreMovedWhereTheyFit) {
   expect_refusal(with_base);
   expect_repair({"--base", base, "--unsafe-fixes"});
   EXPECT_EQ(load_saved(model, "adapter_model"), prefixed("base_model.model.", sound));
+}
+
+TEST_F(AdapterBase, AModuleThatVersion5RenamesIsLostThere) {
+  set_base_config(R"({"model_type": "gpt_neox", "architectures": ["GPTNeoXForCausalLM"]})");
+  StateDict tensors;
+  const auto base_model = lora::BaseModel(lora::Release::v4_57, "GPTNeoXForCausalLM",
+                                          nlohmann::json::parse(read_whole_file(base + "/config.json")), {});
+  for (const lora::Parameter& one : base_model.parameters.all) tensors[one.names.back()] = dice.floats(one.shape);
+  put_file(base + "/model.safetensors", safetensors_of(tensors));
+  set_adapter(R"({"target_modules": ["embed_out"]})");
+  put_adapter({});
+  add_module("embed_out", 20, 8);
+  EXPECT_EQ(outline(with_base), "healthy warning[base-mismatch]");
+  EXPECT_EQ(outline({"--base", base, "--target", "transformers5"}), "damaged error[base-mismatch]");
 }
 
 TEST_F(AdapterBase, OfAnUnknownClassIsNoEvidenceAgainstAName) {

@@ -57,14 +57,14 @@ TEST_F(CoverageTest, RemoteCodeIsNamedEvenIfTheTensorsFitAKnownClass) {
   }
 }
 
-TEST_F(CoverageTest, NothingIsClaimedOfAGgufFile) {
-  put("model.gguf", "GGUF");
-  for (const std::string& path : {model, in_model("model.gguf")}) {
+TEST_F(CoverageTest, NothingIsClaimedOfAnOnnxFile) {
+  put("model.onnx", "ONNX");
+  for (const std::string& path : {model, in_model("model.onnx")}) {
     model = path;
     EXPECT_THAT(checked({"--deep"}), IsEmpty());
     EXPECT_THAT(unchecked({"--deep"}), AllOf(ElementsAre(Key("architecture"), Key("files"), Key("values")),
-                                             ::testing::Each(::testing::Pair(::testing::_, HasSubstr("GGUF")))));
-    EXPECT_THAT(text(), AllOf(HasSubstr("nothing was checked"), HasSubstr("does not read GGUF)")));
+                                             ::testing::Each(::testing::Pair(::testing::_, HasSubstr("ONNX")))));
+    EXPECT_THAT(text(), AllOf(HasSubstr("nothing was checked"), HasSubstr("does not read ONNX)")));
   }
 }
 
@@ -107,7 +107,7 @@ TEST_F(CoverageTest, EachPartOfAFolderIsListed) {
 }
 
 TEST_F(CoverageTest, TheSummaryCountsPartlyCheckedFoldersApart) {
-  put("other/model.gguf", "GGUF");
+  put("other/model.onnx", "ONNX");
   const std::string run = std::exchange(model, in_model("llama"));
   put_llama();
   EXPECT_THAT(run_tool({run}).out, HasSubstr("1 fully checked apart from values, 1 partly checked."));

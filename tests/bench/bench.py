@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from gguf_input import build_reader, write_gguf
 from shapes import LLAMA_8B, llama, mixtral, write_sparse
 from timing import Contender, evict, race
 from vocabulary import write_tokenizer
@@ -58,6 +59,12 @@ class Bench:
         size = (model / "tokenizer.json").stat().st_size
         contenders = [self.checker("ckpt-doctor", model), self.peer("Python", "check", model)]
         race(f"Check: 8B Llama with a tokenizer.json of {size / 1e6:.0f} MB", contenders, 11)
+
+    def gguf(self) -> None:
+        model = self.folder / "model.gguf"
+        size = write_gguf(model)
+        reader = Contender("gguf_init_from_file", [build_reader(self.folder / "gguf-reader"), model])
+        race(f"Check: GGUF with a header of {size / 1e6:.1f} MB", [self.checker("ckpt-doctor", model), reader], 21)
 
     def repair(self, kind: str, peers: Callable[[Path], list[Contender]] = lambda _: []) -> None:
         model = self.written(kind)
@@ -125,6 +132,7 @@ class Bench:
             ),
             "zero2": lambda: self.repair("zero2"),
             "zero3": lambda: self.repair("zero3"),
+            "gguf": self.gguf,
             "merge": self.merge,
             "deep": self.deep,
             "pickle-float32": lambda: self.repair("pickle-float32"),

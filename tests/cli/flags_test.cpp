@@ -58,7 +58,7 @@ TEST_F(Flags, StrictFailsOnWarningsAndNeverOnNotes) {
   start_from("pickle/sharded");
   EXPECT_EQ(check().status, 0);
   EXPECT_EQ(check({"--strict"}).status, 1);
-  EXPECT_EQ(run_tool({fixture_path("healthy/gguf-only/model"), "--strict"}).status, 0);
+  EXPECT_EQ(run_tool({fixture_path("healthy/flax-only/model"), "--strict"}).status, 0);
 }
 
 TEST_F(Flags, SelectAndIgnoreTakeListsAndRepeat) {

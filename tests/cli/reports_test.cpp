@@ -78,7 +78,7 @@ TEST_F(Reports, NamesFromFilesCannotSteerATerminalOrForgeALine) {
   StateDict tensors = llama();
   tensors[hostile] = tensors.at("lm_head.weight");
   put("model.safetensors", safetensors_of(tensors));
-  put(hostile + "\xFE.gguf", "GGUF");
+  put(hostile + "\xFE.onnx", "ONNX");
 
   const std::vector<Strings> commands{{model},
                                       {model, "--format", "github"},

@@ -1,11 +1,13 @@
 #include <filesystem>
 
+#include "base/unicode.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/recipe.hpp"
 #include "fuzz/repair_promises.hpp"
 #include "fuzz/targets.hpp"
 #include "repair/journal.hpp"
 #include "scan/backup_folder.hpp"
+#include "support/gguf_file.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::fuzz {
@@ -75,6 +77,14 @@ void run_distributed(std::string_view input) {
 void run_repair(std::string_view input) {
   const Workspace workspace;
   require_sound_repair(changed_fixture(workspace, input), {"--unsafe-fixes"});
+}
+
+void run_gguf(std::string_view input) {
+  static const Workspace workspace;
+  write_whole_file(workspace.path("input.gguf"), input);
+  write_whole_file(workspace.path("model.gguf"), testing::gguf_llama().bytes());
+  checked(workspace.path(), {"--deep"});
+  require(is_utf8(testing::run_tool({"inspect", workspace.path()}).out), "an inspection is UTF-8");
 }
 
 void run_merge(std::string_view input) {

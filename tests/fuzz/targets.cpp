@@ -7,6 +7,7 @@
 #include "fuzz/archive.hpp"
 #include "fuzz/recipe.hpp"
 #include "repair/journal.hpp"
+#include "support/gguf_file.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::fuzz {
@@ -107,6 +108,16 @@ Strings merge_seeds() {
   return headed_seeds({"healthy/*/adapter_*", "adapter/type-absent/*", "adapter/unmerged-save/*"});
 }
 
+Strings gguf_seeds() {
+  testing::GgufFile lora{.tensors = {{"blk.0.attn_q.weight.lora_a", {32, 1}, 8, std::string(34, 'a')},
+                                     {"blk.0.attn_q.weight.lora_b", {1, 2}}}};
+  lora.set("general.architecture", "llama");
+  lora.set("general.type", "adapter");
+  testing::GgufFile part = lora;
+  part.set_split(1, 2, 4);
+  return {testing::gguf_llama().bytes(), testing::gguf_llama("granite").bytes(), lora.bytes(), part.bytes()};
+}
+
 Strings journal_seeds() { return {sample_journal(), format_owner({"node", 1, 2})}; }
 
 constexpr auto all_targets = std::to_array<Target>({
@@ -114,6 +125,7 @@ constexpr auto all_targets = std::to_array<Target>({
     {"zip", run_zip, zip_seeds},
     {"pickle", run_pickle, pickle_seeds},
     {"torch", run_torch, torch_seeds},
+    {"gguf", run_gguf, gguf_seeds},
     {"json", run_json, json_seeds, mutate_members},
     {"template", run_template, template_seeds},
     {"vocabulary", run_vocabulary, vocabulary_seeds, mutate_members},

@@ -36,6 +36,7 @@ void run_torch(std::string_view input);
 void run_json(std::string_view input);
 void run_template(std::string_view input);
 void run_vocabulary(std::string_view input);
+void run_gguf(std::string_view input);
 void run_card(std::string_view input);
 void run_journal(std::string_view input);
 

@@ -43,7 +43,7 @@ class Kind:
     loaded_as: str = ""
     loading: dict = field(default_factory=dict)
     vocabulary: int = 0
-    peft_merges_it: bool = True  # PEFT's own merge changes both sides of a tie
+    peft_merges_it: bool = True  # PEFT's own merge changes both sides of a tie, and widens BART's buffer
 
 
 def targets(*names, **settings):
@@ -88,6 +88,7 @@ KINDS = {
     ),
     "features": Kind({"task_type": "FEATURE_EXTRACTION"}, loaded_as="AutoModel"),
     "seq2seq": Kind(targets("q", "v", task_type="SEQ_2_SEQ_LM"), "t5", saved_as="AutoModelForSeq2SeqLM"),
+    "resized-with-buffer": Kind({}, "bart", saved_as="AutoModelForSeq2SeqLM", vocabulary=23, peft_merges_it=False),
     "resized": Kind(vocabulary=23),
     "resized-and-adapted": Kind(targets("embed_tokens", "lm_head"), vocabulary=23),
     "resized-tied": Kind(config=TIED, vocabulary=23),
@@ -111,6 +112,10 @@ KINDS = {
     "parameter": Kind({"target_parameters": ["o_proj.weight"]}),
     "vision-language": Kind({}, "llava", saved_as="AutoModelForImageTextToText"),
 }
+if not IS_5:  # which ties every T5 that it builds
+    KINDS["untied-seq2seq"] = Kind(
+        targets("q", "lm_head"), "t5", {"tie_word_embeddings": False}, "AutoModelForSeq2SeqLM"
+    )
 
 
 def quieten():

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from lora_kinds import KINDS, agree, load_base, load_whole, outputs_of, quieten, save_base, trained
+from lora_kinds import IS_5, KINDS, agree, load_base, load_whole, outputs_of, quieten, save_base, trained
 from verdicts import Tally, attempt, findings
 
 
@@ -30,7 +30,8 @@ def gives_live_outputs(binary, kind, folder):
     save_base(kind, folder / "base", torch.float32, max_shard_size=12_000)
     live = trained(kind, folder / "base", torch.float32)
     live.save_pretrained(folder / "adapter")
-    if alarms := findings(binary, folder / "adapter", "--ignore", "model-card"):
+    found = findings(binary, folder / "adapter", "--ignore", "model-card")
+    if alarms := [one for one in found if not one["message"].startswith("under transformers 5") or IS_5]:
         return alarms[0]["message"]
     wanted = outputs_of(live)
     if agree(outputs_of(load_base(kind, folder / "base", torch.float32)), wanted):
@@ -88,7 +89,7 @@ def main():
             run(gives_values_of_peft, name)
     for name in ("linear", "embedding", "tied-head"):
         run(gives_live_outputs_when_widened, name)
-    for name in ("linear", "dora", "conv1d", "saved-modules", "tied", "lora-bias", "vision-language"):
+    for name in ("linear", "dora", "conv1d", "saved-modules", "embedding", "tied", "lora-bias", "vision-language"):
         for is_added in (False, True):
             run(repairs_unmerged_save, name, is_added=is_added)
     return tally.finish()

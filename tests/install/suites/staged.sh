@@ -170,8 +170,18 @@ a_linked_worktree_finds_lfs_objects_of_a_subfolder() {
   staged_content_counts "my model/$shard" truncated-file
 }
 
+a_cut_gguf_file_fails() {
+  enter_guarded healthy/gguf-only
+  stage_a_readme
+  commit_passes
+  truncate -s -9 model-f32.gguf
+  git add model-f32.gguf
+  commit_is_stopped truncated-file
+}
+
 trial a_forgotten_shard_fails
 trial a_file_that_is_only_intended_does_not_count
+trial a_cut_gguf_file_fails
 trial an_untracked_checkpoint_is_ignored
 trial a_repository_without_weights_yet_passes
 trial commit_all_after_a_conversion_fails

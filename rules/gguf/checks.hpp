@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/rule.hpp"
+
+namespace ckpt_doctor::rules::gguf {
+
+// The GGUF side of the rules of these names.
+Check unchecked_format();
+Check missing_shard();
+Check index_mismatch();
+Check config_mismatch();
+Check missing_tensor();
+Check shape_mismatch();
+Check unexpected_tensor();
+Check unknown_architecture();
+Check tokenizer_mismatch();
+Check tokenizer_config();
+Check token_id_mismatch();
+Check stop_token();
+Check chat_template();
+Check adapter_mismatch();
+Check base_mismatch();
+Check non_finite_values();
+Check non_finite_samples();
+
+}  // namespace ckpt_doctor::rules::gguf

@@ -1,0 +1,119 @@
+#include <set>
+
+#include "rules/gguf/checks.hpp"
+#include "rules/gguf/model.hpp"
+
+namespace ckpt_doctor::rules::gguf {
+namespace {
+
+void note_unknown_types(const WeightFile& file, Findings& findings) {
+  std::set<std::string> types;
+  Strings names;
+  for (std::size_t i = 0; i < file.tensors.size(); ++i) {
+    if (file.gguf->tensors[i].type != nullptr) continue;
+    types.insert(file.gguf->tensors[i].type_name());
+    names.push_back(file.tensors[i].name);
+  }
+  if (names.empty()) return;
+  const std::string unknown = listing({types.begin(), types.end()});
+  Finding& finding = findings.add(Severity::note, file.name, "{} has {} of {}, which ckpt-doctor does not know",
+                                  file.name, count_of(names.size(), "tensor"), unknown);
+  finding.details = {"A newer llama.cpp or a fork may have written it. One that lacks the type refuses the file."};
+  finding.tensors = std::move(names);
+  for (const Aspect aspect : {Aspect::files, Aspect::values})
+    findings.unchecked(aspect, fmt::format("GGUF's {} is not known", unknown));
+}
+
+void note_gaps(const Context& /*context*/, const WeightSet& set, Findings& findings) {
+  for (const WeightFile& file : set.files) {
+    if (file.gguf) note_unknown_types(file, findings);
+  }
+  const auto& header = set.files[0].gguf;
+  if (!header || !header->is_whole || header->kind == GgufKind::later_part) {
+    for (const Aspect aspect : {Aspect::architecture, Aspect::tokenizer})
+      findings.unchecked(aspect, fmt::format("the keys of {} could not be read", set.name()));
+  } else if (header->kind == GgufKind::vocabulary) {
+    findings.add(Severity::note, set.name(), "{} holds only a vocabulary, and no model", set.name());
+    findings.unchecked(Aspect::tokenizer, "a vocabulary without a model is not judged");
+  } else if (header->kind != GgufKind::model && header->kind != GgufKind::lora) {
+    findings.unchecked(Aspect::architecture, fmt::format("{} is no language model", set.name()));
+  } else if (!Model(set).has_all_parts) {
+    findings.unchecked(Aspect::architecture, fmt::format("a part of {} could not be read", set.name()));
+  }
+}
+
+void check_presence(const Context& context, const WeightSet& set, Findings& findings) {
+  if (const Strings absent = set.absent_files(); !absent.empty()) {
+    findings.add(Severity::error, set.name(), "{} {} absent", listing(absent, 3), absent.size() == 1 ? "is" : "are")
+        .help = context.checkpoint.staged ? "git add " + shell_path(join_path(context.checkpoint.folder, absent[0]))
+                                          : "download every part into one folder, under its own name";
+  }
+  const auto& header = set.files[0].gguf;
+  if (set.layout != Layout::single || !header || header->number("split.count").value_or(0) < 2) return;
+  const SplitName wanted{"NAME", header->number("split.no").value_or(0) + 1, header->number("split.count").value_or(0)};
+  findings
+      .add(Severity::error, set.name(), "{} is part {} of {}, and llama.cpp finds the others only by their names",
+           set.name(), wanted.number, wanted.count)
+      .help = fmt::format("name it {}, and the other parts alike", wanted.name_of(wanted.number));
+}
+
+Strings faults_of_part(const GgufHeader& header, std::uint64_t place, std::uint64_t count) {
+  Strings faults;
+  // Of a later part, llama.cpp reads only the number.
+  for (const auto& [key, wanted] : {std::pair("split.no", place), std::pair("split.count", count)}) {
+    const GgufValue* value = header.find(key);
+    if (place > 0 && std::string_view(key) != "split.no") continue;
+    if (value == nullptr) {
+      faults.push_back(fmt::format("it has no {}", key));
+    } else if (value->type != "u16" || value->number() != wanted) {
+      faults.push_back(
+          fmt::format("{} is the {} {}, and must be the u16 {}", key, value->type, value->excerpt(), wanted));
+    }
+  }
+  return faults;
+}
+
+void check_parts(const Context& /*context*/, const WeightSet& set, Findings& findings) {
+  const auto& first = set.files[0].gguf;
+  if (const GgufValue* count = first ? first->find("split.count") : nullptr;
+      set.layout == Layout::single && count != nullptr && count->type != "u16")
+    findings.add(Severity::error, set.name(), "{} has split.count as {}, and llama.cpp needs u16", set.name(),
+                 count->type);
+  if (set.layout == Layout::single) return;
+  bool are_all_read = true;
+  std::map<std::string_view, const WeightFile*> homes;
+  Strings repeated;
+  for (std::size_t place = 0; place < set.files.size(); ++place) {
+    const WeightFile& file = set.files[place];
+    are_all_read = are_all_read && file.gguf && file.gguf->is_whole;
+    if (!file.gguf || !file.gguf->is_whole) continue;
+    if (const Strings faults = faults_of_part(*file.gguf, place, set.files.size()); !faults.empty())
+      findings.add(Severity::error, file.name, "{} is not the part that its name says: {}", file.name, listing(faults));
+    for (const Tensor& tensor : file.tensors) {
+      if (homes.try_emplace(tensor.name, &file).first->second != &file) repeated.push_back(tensor.name);
+    }
+  }
+  if (!repeated.empty()) {
+    Finding& finding = findings.add(Severity::error, set.name(), "{} in two parts of {}",
+                                    count_is(repeated.size(), "tensor"), set.name());
+    finding.details = {summarize_names(repeated)};
+    finding.tensors = std::move(repeated);
+  }
+  const GgufValue* total = are_all_read ? first->find("split.tensors.count") : nullptr;
+  if (are_all_read && (total == nullptr || total->type != "i32" || total->number() != homes.size())) {
+    findings.add(Severity::error, set.name(), "the parts of {} hold {}, and its split.tensors.count is {}", set.name(),
+                 count_of(homes.size(), "tensor"),
+                 total == nullptr ? "absent" : fmt::format("the {} {}", total->type, total->excerpt()));
+  }
+  for (Finding& finding : findings.found) {
+    if (set.holds_file(finding.file)) finding.help = "download all parts again, from one revision";
+  }
+}
+
+}  // namespace
+
+Check unchecked_format() { return on_sets(note_gaps); }
+Check missing_shard() { return on_sets(check_presence); }
+Check index_mismatch() { return on_sets(check_parts); }
+
+}  // namespace ckpt_doctor::rules::gguf

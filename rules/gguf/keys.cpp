@@ -1,0 +1,62 @@
+#include <nlohmann/json.hpp>
+
+#include "base/limits.hpp"
+#include "formats/json.hpp"
+#include "rules/gguf/checks.hpp"
+#include "rules/gguf/table.hpp"
+
+namespace ckpt_doctor::rules::gguf {
+namespace {
+
+void add_faults_of_values(const Model& model, Strings& faults) {
+  if (const auto scaling = model.header.text(model.key("*.rope.scaling.type"));
+      scaling && !is_in_table("rope_scalings", *scaling))
+    faults.push_back(fmt::format("{} is {}, on which llama.cpp aborts", model.key("*.rope.scaling.type"),
+                                 json::quote(scaling->substr(0, 40))));
+  const std::uint64_t heads = model.number("*.attention.head_count").value_or(0);
+  const auto width = model.number("*.embedding_length");
+  const auto rotated = model.number("*.rope.dimension_count");
+  if (heads > 0 && width && rotated && is_in_table("rotating_whole_heads", model.architecture)) {
+    if (const std::uint64_t size = model.number("*.attention.key_length").value_or(*width / heads); size != rotated)
+      faults.push_back(fmt::format("{} is {}, and must be the size of a head, {}", model.key("*.rope.dimension_count"),
+                                   *rotated, size));
+  }
+  const auto layers = model.number("*.block_count");
+  if (layers > limits::gguf_layers.most)
+    faults.push_back(fmt::format("{} {}", model.key("*.block_count"), limits::gguf_layers.complaint()));
+  if (parts_of(model.architecture).empty()) return;
+  const std::uint64_t experts = model.number("*.expert_count").value_or(0);
+  const std::uint64_t used = model.number("*.expert_used_count").value_or(0);
+  if (used > experts || (experts > 0 && used == 0))
+    faults.push_back(
+        fmt::format("{} is {}, for {}", model.key("*.expert_used_count"), used, count_of(experts, "expert")));
+  if (heads == 0 && model.header.find(model.key("*.attention.head_count")) == nullptr)
+    faults.push_back(model.key("*.attention.head_count is absent"));
+  const bool has_sizes_of_experts =
+      model.architecture.ends_with("moe") && model.number("*.expert_feed_forward_length") &&
+      (model.number("*.expert_shared_feed_forward_length") || !model.tensors.contains("blk.0.ffn_up_shexp.weight"));
+  if (!has_sizes_of_experts && model.header.find(model.key("*.feed_forward_length")) == nullptr)
+    faults.push_back(model.key("*.feed_forward_length is absent"));
+}
+
+void check_keys(const Context& /*context*/, const Model& model, Findings& findings) {
+  Strings faults;
+  if (model.architecture.empty()) {
+    faults = {"general.architecture is absent, or is no string"};
+  } else if (model.header.has_known_architecture) {
+    faults = faults_of_keys(model, model_table().at("keys"));
+    for (const Json* part : parts_of(model.architecture)) {
+      for (std::string& fault : faults_of_keys(model, part->value("keys", Json::object()))) {
+        if (!contains(faults, fault)) faults.push_back(std::move(fault));
+      }
+    }
+    add_faults_of_values(model, faults);
+  }
+  for (const std::string& fault : faults) findings.add(Severity::error, model.name(), "{}: {}", model.name(), fault);
+}
+
+}  // namespace
+
+Check config_mismatch() { return on_kind(GgufKind::model, check_keys); }
+
+}  // namespace ckpt_doctor::rules::gguf

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/text.hpp"
+#include "model/tensor.hpp"
+#include "model/vocabulary.hpp"
+
+namespace ckpt_doctor {
+
+// How a tensor's values are stored, from rules/data/gguf_types.json.
+struct GgufType {
+  std::string name;
+  std::uint64_t block = 0;  // values in a block; 0 for a type that was removed
+  std::uint64_t bytes = 0;
+  std::vector<std::uint64_t> scales;  // their offsets in a block
+  std::uint32_t exponent_bits = 0;    // a scale with all of these set is not finite
+};
+
+struct GgufValue {
+  std::string type;         // "u32", or "[string]" for an array
+  std::uint64_t count = 1;  // of elements, or of a string's bytes
+  std::string bytes;        // numbers as they are stored, or a string. Of a long value, only the start.
+  Strings first_strings;    // of an array
+
+  [[nodiscard]] bool is_array() const { return type.starts_with('['); }
+  [[nodiscard]] std::string_view element_type() const {
+    return is_array() ? std::string_view(type).substr(1, type.size() - 2) : type;
+  }
+  // Nothing unless that element was kept, and is a whole number that is not negative.
+  [[nodiscard]] std::optional<std::uint64_t> number(std::uint64_t index = 0) const;
+  [[nodiscard]] std::string excerpt() const;
+};
+
+// The bytes of a type of number, such as "u32". 0 for any other type.
+std::size_t size_of_gguf_number(std::string_view type);
+
+struct GgufTensor {
+  Shape dimensions;  // innermost first, as llama.cpp prints them
+  std::uint32_t type_id = 0;
+  const GgufType* type = nullptr;  // null when it is not known
+
+  [[nodiscard]] std::string type_name() const {
+    return type != nullptr ? type->name : "type " + std::to_string(type_id);
+  }
+};
+
+enum class GgufKind { model, later_part, vocabulary, projector, lora, other };
+
+// What a GGUF file says beyond its Tensors. Those hold a quantized tensor as rows of bytes.
+struct GgufHeader {
+  GgufKind kind = GgufKind::other;
+  bool has_known_architecture = false;
+  std::map<std::string, GgufValue, std::less<>> keys;
+  std::vector<GgufTensor> tensors;  // in the order of the file's Tensors
+  std::shared_ptr<const Vocabulary> tokens;
+  bool is_whole = false;  // the header was read to its end
+
+  [[nodiscard]] const GgufValue* find(std::string_view key) const;
+  [[nodiscard]] std::optional<std::uint64_t> number(std::string_view key) const;  // of an array, the first
+  [[nodiscard]] std::optional<std::string> text(std::string_view key) const;
+  [[nodiscard]] std::string architecture() const { return text("general.architecture").value_or(""); }
+};
+
+}  // namespace ckpt_doctor
