@@ -47,6 +47,8 @@ find_library(DEFLATE_LIBRARY deflate REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
+# Only its headers: linking libcurl would load thirty libraries at every start, so it is opened when it is needed.
+find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)
 
 # Adds the sources of some folders to a target as one unity file. Most of the compiler's and clang-tidy's time goes
 # into the third-party headers, which are then processed once for the group. Names that are local to a file must
@@ -65,7 +67,7 @@ include(rules/data/embed.cmake)
 # The headers beside the sources, and the libraries that they include.
 add_library(ckpt_doctor_internals INTERFACE)
 target_include_directories(ckpt_doctor_internals INTERFACE include src .)
-target_include_directories(ckpt_doctor_internals SYSTEM INTERFACE ${TOML_INCLUDE_DIR})
+target_include_directories(ckpt_doctor_internals SYSTEM INTERFACE ${TOML_INCLUDE_DIR} ${CURL_INCLUDE_DIR})
 target_compile_definitions(ckpt_doctor_internals INTERFACE CKPT_DOCTOR_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ckpt_doctor_internals INTERFACE nlohmann_json::nlohmann_json fmt::fmt-header-only)
 
@@ -92,7 +94,10 @@ add_group(ckpt_doctor_logic engine src/engine src/repair)
 add_group(ckpt_doctor_logic api src/report src/api)
 
 add_lighter_library(ckpt_doctor_scan OBJECT -O1)
-add_group(ckpt_doctor_scan scan src/loaders src/source src/scan)
+target_compile_definitions(ckpt_doctor_scan PRIVATE
+                           CKPT_DOCTOR_LIBCURL="$<IF:$<PLATFORM_ID:Darwin>,libcurl.4.dylib,libcurl.so.4>")
+add_group(ckpt_doctor_scan source src/source)
+add_group(ckpt_doctor_scan scan src/loaders src/scan)
 add_group(ckpt_doctor_scan lora src/lora)
 
 add_library(ckpt_doctor STATIC ${EMBEDDED_TABLES_SOURCE})
@@ -101,7 +106,7 @@ add_group(ckpt_doctor architecture src/architecture)
 target_sources(ckpt_doctor PRIVATE $<TARGET_OBJECTS:ckpt_doctor_scan> $<TARGET_OBJECTS:ckpt_doctor_logic>)
 target_include_directories(ckpt_doctor PUBLIC include)
 target_link_libraries(ckpt_doctor PRIVATE ckpt_doctor_internals Threads::Threads ZLIB::ZLIB OpenSSL::Crypto
-                                          ${DEFLATE_LIBRARY} ${PCRE2_LIBRARY} ${YAML_LIBRARY})
+                                          ${DEFLATE_LIBRARY} ${PCRE2_LIBRARY} ${YAML_LIBRARY} ${CMAKE_DL_LIBS})
 
 add_lighter_library(ckpt_doctor_cli STATIC -Og)
 add_group(ckpt_doctor_cli cli src/cli)

@@ -34,6 +34,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_MAINTAINER "The ckpt-doctor authors")
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, ca-certificates")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "git, git-lfs")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "Checks that a model checkpoint will load the intended weights, and repairs\nit, without Python and without running anything from its files.")

@@ -48,11 +48,11 @@ Strings names_of_its_own(const Context& context, const WeightSet& set, const Wei
 }
 
 bool holds_other_values(const Context& context, const WeightSet& set, const WeightSet& other) {
-  const auto tensors = real_tensors(context, set);
-  return std::any_of(tensors.begin(), tensors.end(), [&](const Tensor* tensor) {
-    const Tensor* counterpart = context.tensors(other).find(tensor->name);
-    return counterpart != nullptr && samples_differ(*tensor, *counterpart);
-  });
+  std::vector<TensorPair> pairs;
+  for (const Tensor* tensor : real_tensors(context, set)) {
+    if (const Tensor* counterpart = context.tensors(other).find(tensor->name)) pairs.emplace_back(tensor, counterpart);
+  }
+  return any_samples_differ(std::move(pairs));
 }
 
 std::vector<const WeightSet*> RivalSets::rivals_among(const Checkpoint& checkpoint, Library library, Format format) {
@@ -177,7 +177,9 @@ void RivalSets::conclude(Finding& finding) const {
             : fmt::format("unusable ({})", candidate.flaw);
     finding.details.push_back(fmt::format("{}: {}", describe(set), state));
   }
-  if (is_redundancy_) finding.details.emplace_back("They hold the same values.");
+  if (is_redundancy_)
+    finding.details.emplace_back(rests_on_samples(context_) ? "Samples of their values are the same."
+                                                            : "They hold the same values.");
   if (winner_ != nullptr) {
     finding.fix = keeping(*winner_);
     return;

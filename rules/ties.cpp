@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/audits.hpp"
+#include "engine/comparisons.hpp"
 #include "formats/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "rules/soundness.hpp"
@@ -73,7 +74,7 @@ Strings droppable_aliases(const Context& context, const WeightSet& set, const St
   Strings aliases;
   for (const auto& [alias, source] : ties) {
     const TensorPair pair(tensor_named(alias), tensor_named(source));
-    if (pair.first != nullptr && pair.second != nullptr && !ties.contains(source) && !bytes_differ({pair})[0])
+    if (pair.first != nullptr && pair.second != nullptr && !ties.contains(source) && have_same_bytes(context, {pair}))
       aliases.push_back(alias);
   }
   return aliases;

@@ -33,6 +33,15 @@ add_suite(fixtures fixtures rules)
 add_suite(commands adapters api cli distributed gguf)
 add_suite(hostile hostile fuzz)
 
+# These need Python, and nothing beside its standard library.
+find_package(Python3 3.10 REQUIRED)
+function(add_python_suite name)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest discover --quiet "${CMAKE_CURRENT_SOURCE_DIR}/${name}")
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKPT_DOCTOR=$<TARGET_FILE:ckpt-doctor>")
+endfunction()
+
+add_python_suite(hub)
+
 if(CKPT_DOCTOR_FUZZ)
   add_subdirectory(fuzz)
 endif()

@@ -24,4 +24,10 @@ class ReadError : public Error {
   std::string cause_;
 };
 
+// A source will not fetch more values. What needed them is reported as unchecked.
+class OverBudget : public Error {
+ public:
+  OverBudget() : Error("comparing more values would exceed the budget for downloads") {}
+};
+
 }  // namespace ckpt_doctor

@@ -11,7 +11,8 @@
 
 namespace ckpt_doctor {
 
-// What to check: folders or files, and where they are.
+// What to check: folders or files, and where they are. With the local disk as the source, a path may also be an
+// hf:// address, or the id of a model in the Hugging Face cache.
 struct Subject {
   std::vector<std::string> paths{"."};
   const Source* source = &local_disk();
@@ -26,6 +27,7 @@ struct Options {
   std::optional<std::vector<std::string>> ignore;
   bool deep = false;
   std::string base;
+  std::string upload_to;  // for `check` only
 
   // These shape the repair, and so the fixes that a check proposes.
   std::string keep;
@@ -48,7 +50,9 @@ struct Runtime {
   unsigned jobs = 0;  // threads; 0 for one for each core
   // Follows long work, in bytes. Calls about one step never overlap, and its last has `done` equal to `total`.
   std::function<void(std::string_view step, std::uint64_t done, std::uint64_t total)> on_progress;
-  // The environment, which says where the Hugging Face cache is. An unset variable is "".
+  // Says why nothing will happen for a while. Calls never overlap.
+  std::function<void(std::string_view why)> on_wait;
+  // The environment, which says where the Hugging Face Hub and its cache are. An unset variable is "".
   std::function<std::string(const char* name)> variable = process_variable;
 
   // Tests replace these two.

@@ -114,6 +114,8 @@ struct Advice {
   bool holds_kept_file = false;
   bool needs_output = false;   // the checkpoint cannot be repaired in place
   std::string usable_sibling;  // of a damaged checkpoint: the newest one that is not
+  std::string local_folder;    // of a checkpoint on the Hub: where it can be repaired
+  std::string download;        // the command that makes that folder, unless it is there
 };
 
 // A subfolder that a pipeline names.
@@ -140,10 +142,19 @@ struct CheckpointReport {
   [[nodiscard]] Verdict verdict() const;
 };
 
+// What --upload-to found in the repository.
+struct Upload {
+  std::string repository;              // as an hf:// address
+  std::string commit;                  // empty when the upload creates the repository
+  std::vector<std::string> leftovers;  // they would outlast the upload, and hide or contradict its files
+  std::vector<std::string> commands;   // these upload the folder, and delete the leftovers
+};
+
 struct Report {
   Options options;
   std::vector<CheckpointReport> checkpoints;
   std::vector<std::string> failures;  // what could not be done, failed repairs included
+  std::optional<Upload> upload;
 
   // Whether a finding of at least this severity was not fixed.
   [[nodiscard]] bool has_open(Severity severity) const;

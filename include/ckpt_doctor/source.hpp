@@ -49,6 +49,11 @@ struct ReadRequest {
   std::span<char> into;
 };
 
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
 // A regular file as it was when it was opened. Every member is called from several threads, and throws ReadError.
 class File {
  public:
@@ -68,6 +73,15 @@ class File {
   // Throws if a mapped range has read as zeros, because the file could no longer supply it.
   virtual void require_mappings_whole() const {}
 
+  // These four are for a source in which every read costs time and traffic.
+  [[nodiscard]] virtual bool is_metered() const { return false; }
+  // Reads the values of tensors, which may throw OverBudget.
+  virtual void read_values(std::span<const ReadRequest> requests) const { read_ranges(requests); }
+  // Says which ranges will be read next, one by one.
+  virtual void prefetch(std::span<const ByteRange> /*ranges*/) const {}
+  // Files with the same hash are equal. Empty when none is known.
+  [[nodiscard]] virtual std::string_view content_hash() const { return {}; }
+
   void read(std::uint64_t offset, std::span<char> into) const;
   // Up to `count` bytes: fewer at the end of the file.
   [[nodiscard]] std::string peek(std::uint64_t offset, std::uint64_t count) const;
@@ -80,7 +94,7 @@ class File {
 using FilePtr = std::shared_ptr<const File>;
 
 struct KnownDigest {
-  std::string sha256;
+  std::string hash;              // 64 digits of SHA-256, or the 40 of a git blob's SHA-1
   std::string origin;            // "its Git LFS pointer"
   bool may_be_outdated = false;  // the file was written after the digest was taken
 };
@@ -111,7 +125,7 @@ class Source {
   [[nodiscard]] virtual std::optional<std::string> link_target(const std::string& /*path*/) const { return {}; }
   [[nodiscard]] virtual std::string resolved(const std::string& path) const { return path; }
 
-  // The SHA-256 that a file is known to have.
+  // The hash that a file is known to have.
   [[nodiscard]] virtual std::optional<KnownDigest> digest_of(const std::string& /*path*/) const { return {}; }
   // Nothing, unless the source is a commit in the making.
   [[nodiscard]] virtual std::optional<StagedFacts> staged_facts(const std::string& /*folder*/) const { return {}; }

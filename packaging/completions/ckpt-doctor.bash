@@ -30,7 +30,7 @@ _ckpt_doctor() {
     inspect | diff) flags="--format --jobs" ;;
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
-        --base --ignore --strict --staged --jobs --format --version"
+        --base --upload-to --ignore --strict --staged --jobs --format --version"
       formats="text json sarif github"
       ;;
   esac
@@ -40,7 +40,7 @@ _ckpt_doctor() {
     --dtype) _ckpt_doctor_offer "$current" "float32 bfloat16 float16" ;;
     --target) _ckpt_doctor_offer "$current" "$loaders" ;;
     --select | --ignore) _ckpt_doctor_offer "$current" "$(_ckpt_doctor_rules)" ;;
-    --jobs) ;;
+    --jobs | --upload-to) ;;
     *)
       if [[ $current == -* ]]; then
         _ckpt_doctor_offer "$current" "$flags --help"

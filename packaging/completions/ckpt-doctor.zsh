@@ -28,6 +28,7 @@ case $command in
       '--keep=[of rival weight sets, keep the one with this file]:file:_files'
       '--keep-tied[store every name of a tie]'
       '--dry-run[show the plan and the space it needs; write nothing]'
+      '--upload-to=[judge a repository as an upload would leave it]:address:'
       '--deep[also read every value]'
       '*--select=[report only these rules]:rule:->rules'
       '--strict[warnings fail too]'

@@ -35,7 +35,7 @@ std::vector<TensorPair> counterparts(const Context& context, const WeightSet& lo
 }
 
 Strings differing_names(const Context& context, const WeightSet& loaded, const WeightSet& pickle) {
-  const std::vector<TensorPair> pairs = counterparts(context, loaded, pickle);
+  const std::vector<TensorPair> pairs = affordable_samples(counterparts(context, loaded, pickle));
   const std::vector<bool> in_full = context.settings.deep ? differ_anywhere(context, pairs) : std::vector<bool>();
   constexpr std::size_t most_sampled = 256;
   const std::size_t step = context.settings.deep ? 1 : pairs.size() / most_sampled + 1;
@@ -79,12 +79,11 @@ void check_cut_pickle(const Context& context, const WeightSet& loaded, const Wei
   if (pickle.is_intact() || !flaw_of(context, loaded).empty()) return;
   const std::vector<const Tensor*> real = real_tensors(context, pickle);
   const std::unordered_set<const Tensor*> readable(real.begin(), real.end());
-  const std::vector<TensorPair> pairs = counterparts(context, loaded, pickle);
-  const auto differs = [&](const TensorPair& pair) {
-    return readable.contains(pair.second) && info(pair.first->dtype).is_float &&
-           samples_differ(*pair.first, *pair.second);
-  };
-  if (std::none_of(pairs.begin(), pairs.end(), differs)) return;
+  std::vector<TensorPair> pairs = counterparts(context, loaded, pickle);
+  std::erase_if(pairs, [&](const TensorPair& pair) {
+    return !readable.contains(pair.second) || !info(pair.first->dtype).is_float;
+  });
+  if (!any_samples_differ(std::move(pairs))) return;
   Finding& finding = findings.add(Severity::error, pickle.name(), "{} is incomplete, and holds other weights than {}",
                                   pickle.name(), loaded.name());
   finding.details.push_back(fmt::format("{} is the one loaded by {}, and may be the base of a fine-tune that is cut.",

@@ -6,14 +6,17 @@
 namespace ckpt_doctor::rules::checksum_mismatch {
 namespace {
 
-void report_digest(const Context& context, const std::string& name, const std::string& found, Severity severity,
-                   Findings& findings) {
-  const auto known = context.checkpoint.digests.find(name);
-  if (known == context.checkpoint.digests.end() || found.empty() || found == known->second.sha256) return;
+// `sha256` is empty unless the survey of the values has worked it out.
+void check_digest(const Context& context, const WeightFile& file, const std::string& sha256, Severity severity,
+                  Findings& findings) {
+  const auto known = context.checkpoint.digests.find(file.name);
+  if (known == context.checkpoint.digests.end() || !file.file) return;
   const KnownDigest& digest = known->second;
-  Finding& finding = findings.add(digest.may_be_outdated ? Severity::warning : severity, name,
-                                  "{} does not have the SHA-256 of {}", name, digest.origin);
-  finding.details = {"recorded: " + digest.sha256, "found:    " + found};
+  const std::string found = sha256.empty() ? hash_like(digest.hash, *file.file) : sha256;
+  if (found == digest.hash) return;
+  Finding& finding = findings.add(digest.may_be_outdated ? Severity::warning : severity, file.name,
+                                  "{} does not have the {} of {}", file.name, name_of_hash(found), digest.origin);
+  finding.details = {"recorded: " + digest.hash, "found:    " + found};
   finding.help = digest.may_be_outdated
                      ? "that is expected if you saved or repaired it since git add; otherwise fetch it again"
                      : "download it again";
@@ -21,7 +24,7 @@ void report_digest(const Context& context, const std::string& name, const std::s
 
 void check_weights(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
                    Findings& findings) {
-  report_digest(context, file.name, survey.sha256, severity_of_damage(context, set), findings);
+  check_digest(context, file, survey.sha256, severity_of_damage(context, set), findings);
   const std::vector<StoragePtr>& failing = survey.failing_crc;
   if (failing.empty()) return;
   Finding& finding =
@@ -41,13 +44,11 @@ void check(const Context& context, Findings& findings) {
   on_values(check_weights)(context, findings);
   for (const WeightSet& set : context.checkpoint.gguf_sets) {
     for (const WeightFile& file : set.files) {
-      if (file.is_intact() && context.checkpoint.digests.contains(file.name))
-        report_digest(context, file.name, sha256_of(*file.file), Severity::error, findings);
+      if (file.is_intact()) check_digest(context, file, "", Severity::error, findings);
     }
   }
   for (const WeightFile& file : context.checkpoint.other_pickles) {
-    if (file.file && file.defects.empty() && context.checkpoint.digests.contains(file.name))
-      report_digest(context, file.name, sha256_of(*file.file), Severity::warning, findings);
+    if (file.defects.empty()) check_digest(context, file, "", Severity::warning, findings);
   }
 }
 
@@ -59,8 +60,10 @@ Rule rule() {
       .stage = Stage::values,
       .summary = "A file no longer has the checksum that was recorded for it.",
       .explanation =
-          "torch does not verify an archive's CRCs, so a flipped bit loads unnoticed. SHA-256 is compared with "
-          "the blob's name in a Hugging Face cache, and with the Git LFS pointer in a work tree; a file written "
+          "torch does not verify an archive's CRCs, so a flipped bit loads unnoticed. In a Hugging Face cache, each "
+          "file's hash is compared with "
+          "its blob's name. In a work tree, the SHA-256 of weights is compared with the Git LFS pointer; a file "
+          "written "
           "since git last saw it is only a warning. This runs under `--deep`, and the CRCs are also verified "
           "before any conversion.",
       .cause = "A failing disk, faulty memory, or a damaged transfer. Copy or download the file again.",

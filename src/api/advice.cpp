@@ -126,6 +126,16 @@ void note_usable_siblings(const Source& source, Settings settings, std::span<Che
   }
 }
 
+void advise_on_hub(const Place& place, std::span<CheckpointReport> reports) {
+  for (CheckpointReport& report : reports) {
+    const std::string& folder = report.location.folder;
+    const bool is_uploaded = !place.uploaded.empty() && status_of(place.before_upload(folder)).exists();
+    report.advice.local_folder =
+        is_uploaded ? place.before_upload(folder) : after_download(place.address.value(), folder);
+    if (!is_uploaded) report.advice.download = place.address.value().download_command();
+  }
+}
+
 void judge_pipelines(std::span<CheckpointReport> reports) {
   // From the end, so that a pipeline within a pipeline is judged first.
   for (std::size_t place = reports.size(); place-- > 0;) judge_pipeline(reports[place], reports.subspan(place + 1));

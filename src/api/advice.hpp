@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "api/places.hpp"
 #include "ckpt_doctor/report.hpp"
 #include "engine/diagnose.hpp"
 
@@ -24,6 +25,9 @@ void locate_in_repository(const Source& source, CheckpointReport& report, const 
 // Points each damaged checkpoint to the newest usable one of the numbered checkpoints inside its folder, or beside it
 // if it is one of them.
 void note_usable_siblings(const Source& source, Settings settings, std::span<CheckpointReport> reports);
+
+// Says where each checkpoint of a place on the Hub can be repaired: in the uploaded folder, or after a download.
+void advise_on_hub(const Place& place, std::span<CheckpointReport> reports);
 
 // Gives each pipeline the verdicts and the gaps of its components, which follow it in the list.
 void judge_pipelines(std::span<CheckpointReport> reports);

@@ -1,6 +1,6 @@
 #include <cerrno>
 
-#include "api/paths.hpp"
+#include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
 #include "base/parallel.hpp"

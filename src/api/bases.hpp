@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <string>
 
+#include "api/places.hpp"
 #include "engine/settings.hpp"
 #include "model/checkpoint.hpp"
 
@@ -18,9 +20,10 @@ class Bases {
   Base base_of(const Checkpoint& checkpoint, bool is_local);
 
  private:
-  const Base& scanned(const std::string& folder);
+  const Base& scanned(const Source& source, const std::string& folder);
 
-  std::string named_;
+  std::optional<Place> named_;
+  std::mutex mutex_;
   std::map<std::string, Base> known_;  // by folder
 };
 

@@ -5,7 +5,7 @@
 
 #include "api/bases.hpp"
 #include "api/merged_folder.hpp"
-#include "api/paths.hpp"
+#include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
 #include "base/parallel.hpp"
@@ -67,7 +67,7 @@ class Merger {
  public:
   Merger(const std::string& path, const Options& options)
       : options_(options),
-        adapter_(scan_checkpoint(local_disk(), folder_of(local_disk(), existing_paths({{path}})[0]))) {
+        adapter_(scan_checkpoint(local_disk(), folder_of(local_disk(), place_of(local_disk(), path).path))) {
     if (!adapter_.has_config(Library::peft) && adapter_.candidates(Library::peft).empty())
       fail("{} holds no adapter: there is no adapter_config.json", adapter_.folder);
     settings_ = settings_for(local_disk(), adapter_.folder, options).settings;
@@ -208,6 +208,9 @@ class Merger {
 
 Merged merge(const std::string& adapter, const Options& options, const Runtime& runtime) {
   if (options.output.empty()) fail("merge needs --output DIR");
+  refuse_address(adapter, "merge", "merge", " --output " + shell_path(options.output));
+  refuse_address(options.base, "merge",
+                 fmt::format("merge {} --output {} --base", shell_path(adapter), shell_path(options.output)));
   const RuntimeScope scope(runtime);
   try {
     return Merger(adapter, options).run(disk_of(runtime));

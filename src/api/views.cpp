@@ -1,4 +1,4 @@
-#include "api/paths.hpp"
+#include "api/places.hpp"
 #include "base/parallel.hpp"
 #include "base/wording.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
@@ -54,15 +54,18 @@ WeightSet readable_set(const Source& source, const std::string& path) {
 std::string inspect(const Subject& subject, Notation notation, const Runtime& runtime) {
   const RuntimeScope scope(runtime);
   std::vector<Checkpoint> checkpoints;
-  for (const std::string& path : existing_paths(subject)) {
-    for (Checkpoint& checkpoint : checkpoints_at(*subject.source, path)) checkpoints.push_back(std::move(checkpoint));
+  for (const Place& place : places_of(subject)) {
+    for (Checkpoint& checkpoint : checkpoints_at(*place.source, place.path))
+      checkpoints.push_back(std::move(checkpoint));
   }
   return notation == Notation::json ? inspection_as_json(checkpoints) : inspection_as_text(checkpoints);
 }
 
 Diff diff(const Subject& subject, Notation notation, const Runtime& runtime) {
   const RuntimeScope scope(runtime);
-  const Strings paths = existing_paths(subject);
+  Strings paths;
+  for (const std::string& given : subject.paths) refuse_address(given, "diff", "diff", " OTHER");
+  for (const Place& place : places_of(subject)) paths.push_back(place.path);
   if (paths.size() != 2) fail("diff takes 2 paths");
   const WeightSet left = readable_set(*subject.source, paths[0]);
   const WeightSet right = readable_set(*subject.source, paths[1]);

@@ -1,6 +1,6 @@
 #include "base/checksum.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <libdeflate.h>
 #include <zlib.h>
 
@@ -48,15 +48,30 @@ void Sha256::add(std::string_view bytes) {
 std::string Sha256::finish() {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256_Final(digest.data(), static_cast<SHA256_CTX*>(state_.get()));
-  std::string hexadecimal;
-  for (const unsigned char byte : digest) hexadecimal += fmt::format("{:02x}", byte);
-  return hexadecimal;
+  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 std::string sha256_of(const File& file) {
   Sha256 hash;
   for_each_block(file, [&](std::string_view block) { hash.add(block); });
   return hash.finish();
+}
+
+bool is_hash(std::string_view text) {
+  return (text.size() == sha256_digits || text.size() == std::size_t{2} * SHA_DIGEST_LENGTH) &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+std::string hash_like(std::string_view known, const File& file) {
+  if (known.size() == sha256_digits) return sha256_of(file);
+  SHA_CTX state;
+  SHA1_Init(&state);
+  const auto add = [&](std::string_view bytes) { SHA1_Update(&state, bytes.data(), bytes.size()); };
+  add(fmt::format("blob {}", file.size()) + '\0');
+  for_each_block(file, add);
+  std::array<unsigned char, SHA_DIGEST_LENGTH> digest{};
+  SHA1_Final(digest.data(), &state);
+  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 }  // namespace ckpt_doctor

@@ -27,4 +27,13 @@ class Sha256 {
 
 std::string sha256_of(const File& file);
 
+// Whether the text is a SHA-256, or the SHA-1 of a git object.
+bool is_hash(std::string_view text);
+// The file's hash of the same kind as `known`.
+std::string hash_like(std::string_view known, const File& file);
+inline constexpr std::size_t sha256_digits = 64;
+inline std::string_view name_of_hash(std::string_view hash) {
+  return hash.size() == sha256_digits ? "SHA-256" : "SHA-1";
+}
+
 }  // namespace ckpt_doctor

@@ -62,5 +62,13 @@ inline constexpr Limit rank_count{100'000, "ranks"};
 inline constexpr Limit aliased_pieces{2'000'000, "pieces of tied tensors in a ZeRO checkpoint"};
 inline constexpr Limit chunk_pairs{20'000'000, "pairs of a tensor's chunks that share rows"};
 inline constexpr Limit folder_depth{64, "levels of folders"};
+inline constexpr Limit hub_redirects{20, "redirects"};
+inline constexpr Limit hub_pages{1000, "pages in a repository's listing"};
+inline constexpr Limit hub_entries{200'000, "entries in a repository's listing"};
+inline constexpr Limit hub_answer{32 * mebibyte, "bytes in an answer of the Hub's API"};
+inline constexpr Limit hub_reads{50'000, "reads of a repository's headers and small files"};
+inline constexpr Limit hub_bytes{2048 * mebibyte, "bytes of a repository's headers and small files"};
+inline constexpr Limit hub_value_reads{2048, "reads of a repository's values"};
+inline constexpr Limit hub_value_bytes{32 * mebibyte, "bytes of a repository's values"};
 
 }  // namespace ckpt_doctor::limits

@@ -1,10 +1,13 @@
 #include "base/parallel.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <exception>
 #include <mutex>
+#include <semaphore>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -24,6 +27,75 @@ unsigned job_count() {
   return std::clamp(requested != 0 ? requested : cores, 1U, most_jobs);
 }
 
+thread_local unsigned held_turns = 0;
+
+std::counting_semaphore<most_jobs>& free_turns() {
+  static std::counting_semaphore<most_jobs> turns(most_jobs);
+  return turns;
+}
+
+// Takes as many of the spare waiting threads as it can get.
+class Waiters {
+ public:
+  explicit Waiters(std::size_t wanted) {
+    std::size_t left = spare().load();
+    while (!spare().compare_exchange_weak(left, left - std::min(left, wanted))) {
+    }
+    count_ = std::min(left, wanted);
+  }
+  ~Waiters() { spare() += count_; }
+  Waiters(const Waiters&) = delete;
+  Waiters& operator=(const Waiters&) = delete;
+
+  [[nodiscard]] std::size_t count() const { return count_; }
+
+ private:
+  static std::atomic<std::size_t>& spare() {
+    // Each holds descriptors, so a low `ulimit -n` allows fewer.
+    static std::atomic<std::size_t> threads = [] {
+      rlimit files{};
+      return ::getrlimit(RLIMIT_NOFILE, &files) == 0 ? std::min<std::size_t>(files.rlim_cur / 16, most_waiters) : 0;
+    }();
+    return threads;
+  }
+
+  std::size_t count_ = 0;
+};
+
+void share_work(std::size_t count, std::size_t helpers, const std::function<void(std::size_t)>& work) {
+  std::atomic<std::size_t> next{0};
+  std::mutex failure_mutex;
+  std::exception_ptr failure;
+  std::size_t failed_index = count;
+  const auto drain = [&, &runtime = RuntimeScope::current()] {
+    const RuntimeScope scope(runtime);
+    const bool was_working = std::exchange(is_working, is_working || helpers > 0);
+    for (std::size_t index = next++; index < count; index = next++) {
+      try {
+        stop_if_interrupted();
+        work(index);
+      } catch (...) {
+        next = count;
+        const std::lock_guard lock(failure_mutex);
+        if (index < failed_index) {
+          failed_index = index;
+          failure = std::current_exception();
+        }
+      }
+    }
+    is_working = was_working;
+  };
+  std::vector<std::thread> threads;
+  try {
+    while (threads.size() < helpers && next < count) threads.emplace_back(drain);
+  } catch (const std::system_error&) {
+    // Out of threads: those that did start share the work.
+  }
+  drain();
+  for (std::thread& thread : threads) thread.join();
+  if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace
 
 std::string process_variable(const char* name) {
@@ -41,44 +113,20 @@ const Runtime& RuntimeScope::current() {
 }
 
 void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work) {
-  if (is_working || count < 2 || job_count() == 1) {
-    for (std::size_t index = 0; index < count; ++index) {
-      stop_if_interrupted();
-      work(index);
-    }
-    return;
-  }
-  std::atomic<std::size_t> next{0};
-  std::mutex failure_mutex;
-  std::exception_ptr failure;
-  std::size_t failed_index = count;
-  const auto drain = [&, &runtime = RuntimeScope::current()] {
-    const RuntimeScope scope(runtime);
-    is_working = true;
-    for (std::size_t index = next++; index < count; index = next++) {
-      try {
-        stop_if_interrupted();
-        work(index);
-      } catch (...) {
-        next = count;
-        const std::lock_guard lock(failure_mutex);
-        if (index < failed_index) {
-          failed_index = index;
-          failure = std::current_exception();
-        }
-      }
-    }
-    is_working = false;
-  };
-  std::vector<std::thread> threads;
-  try {
-    while (threads.size() + 1 < std::min<std::size_t>(job_count(), count)) threads.emplace_back(drain);
-  } catch (const std::system_error&) {
-    // Out of threads: those that did start share the work.
-  }
-  drain();
-  for (std::thread& thread : threads) thread.join();
-  if (failure) std::rethrow_exception(failure);
+  share_work(count, is_working || count < 2 ? 0 : std::min<std::size_t>(job_count(), count) - 1, work);
+}
+
+ParsingTurn::ParsingTurn() {
+  if (held_turns++ == 0) free_turns().acquire();
+}
+
+ParsingTurn::~ParsingTurn() {
+  if (--held_turns == 0) free_turns().release();
+}
+
+void concurrent_for(std::size_t count, const std::function<void(std::size_t)>& work) {
+  const Waiters waiters(count < 2 || RuntimeScope::current().jobs == 1 ? 0 : count - 1);
+  share_work(count, waiters.count(), work);
 }
 
 }  // namespace ckpt_doctor

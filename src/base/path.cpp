@@ -30,4 +30,10 @@ bool stays_inside(std::string_view name) {
   });
 }
 
+std::optional<std::string> relative_path(std::string_view root, std::string_view path) {
+  if (path == root) return "";
+  const std::string start = with_slash(root);
+  return path.starts_with(start) ? std::optional(std::string(path.substr(start.size()))) : std::nullopt;
+}
+
 }  // namespace ckpt_doctor

@@ -16,4 +16,7 @@ std::string_view base_name(std::string_view path);
 // Whether a name taken from a file stays below its folder: relative, and without "..".
 bool stays_inside(std::string_view name);
 
+// What follows `root` in `path`: "" for the root itself, and nothing for a path outside it.
+std::optional<std::string> relative_path(std::string_view root, std::string_view path);
+
 }  // namespace ckpt_doctor

@@ -49,6 +49,7 @@ po::options_description describe_flags() {
       ("output", one("DIR"), "with --fix or merge: write the result there, and leave PATH alone")             //
       ("dtype", one("TYPE"), "for a merge, or floats rebuilt from rank files: float32, bfloat16 or float16")  //
       ("base", one("DIR"), "the model to compare an adapter or a merged model with, or to merge into")        //
+      ("upload-to", one("ADDRESS"), "judge hf://OWNER/NAME as an upload of PATH would leave it")              //
       ("deep", "also read every value")                                                                       //
       ("target", list(),
        "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
@@ -111,6 +112,7 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
   }
   require_known("format", invocation.format, shape.formats);
   if (given.count("base") > 0 && invocation.options.base.empty()) fail("--base takes a folder");
+  if (given.count("upload-to") > 0 && invocation.options.upload_to.empty()) fail("--upload-to takes an address");
   if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
   if (invocation.command != "check") return;
   for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output"}) {
@@ -159,6 +161,7 @@ Invocation parse_invocation(const Strings& arguments) {
   options.ignore = list_of("ignore");
   options.deep = is_given("deep");
   options.base = text_of("base");
+  options.upload_to = text_of("upload-to");
   options.keep = text_of("keep");
   options.dtype = text_of("dtype");
   options.keep_tied = is_given("keep-tied");
@@ -180,7 +183,7 @@ std::string help_text() {
   std::ostringstream text;
   text << "Checks that a model checkpoint will load the intended weights, and repairs it.\n\n"
           "Usage:\n"
-          "  ckpt-doctor [check] [PATH...]           check folders or files; the default is .\n"
+          "  ckpt-doctor [check] [PATH...]           check folders, files or hf://OWNER/NAME; the default is .\n"
           "  ckpt-doctor merge ADAPTER --output DIR  add a LoRA to its base, which --base DIR names\n"
           "  ckpt-doctor undo PATH                   restore the folder as it was before the last repair\n"
           "  ckpt-doctor clean PATH                  delete the kept originals, after asking\n"

@@ -17,6 +17,7 @@ ExitStatus dispatch(const Invocation& invocation, Environment& environment) {
   const std::string jobs = environment.runtime.variable("CKPT_DOCTOR_JOBS");
   environment.runtime.jobs =
       invocation.jobs || jobs.empty() ? invocation.jobs.value_or(0) : parse_jobs("CKPT_DOCTOR_JOBS", jobs);
+  environment.runtime.on_wait = [&](std::string_view why) { complain(environment, why); };
   const std::map<std::string, ExitStatus (*)(const Invocation&, Environment&)> commands{
       {"check", run_check},     {"merge", run_merge},     {"undo", run_undo}, {"clean", run_clean},
       {"explain", run_explain}, {"inspect", run_inspect}, {"diff", run_diff}};

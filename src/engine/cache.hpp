@@ -27,6 +27,7 @@ struct Cache {
   // These go by where the values lie, so no edit outdates them.
   KnownValues values;
   std::map<std::pair<std::string, std::string>, bool> differences;
+  bool rests_on_samples = false;
 };
 
 }  // namespace ckpt_doctor

@@ -1,5 +1,6 @@
 #include "engine/comparisons.hpp"
 
+#include "base/checksum.hpp"
 #include "engine/cache.hpp"
 #include "loaders/module_names.hpp"
 
@@ -14,15 +15,23 @@ std::vector<TensorPair> namesakes(const Context& context, const WeightSet& left,
   return found;
 }
 
+bool have_same_bytes(const Context& context, const std::vector<TensorPair>& pairs) {
+  const auto has_two_dtypes = [](const TensorPair& pair) { return pair.first->dtype != pair.second->dtype; };
+  if (std::ranges::any_of(pairs, has_two_dtypes) || any_samples_differ(pairs)) return false;
+  try {
+    return !contains(bytes_differ(pairs), true);
+  } catch (const OverBudget&) {
+    context.cache().rests_on_samples = true;
+    return true;
+  }
+}
+
+bool rests_on_samples(const Context& context) { return context.cache().rests_on_samples; }
+
 bool agree_in_full(const Context& context, const WeightSet& left, const WeightSet& right) {
   auto& agreements = context.cache().agreements;
   const std::pair key(std::min(left.id, right.id), std::max(left.id, right.id));
-  if (!agreements.contains(key)) {
-    const std::vector<TensorPair> shared = namesakes(context, left, right);
-    const auto shows_difference = [](const TensorPair& pair) { return samples_differ(*pair.first, *pair.second); };
-    agreements[key] =
-        std::none_of(shared.begin(), shared.end(), shows_difference) && !contains(bytes_differ(shared), true);
-  }
+  if (!agreements.contains(key)) agreements[key] = have_same_bytes(context, namesakes(context, left, right));
   return agreements.at(key);
 }
 
@@ -33,8 +42,9 @@ const std::map<const WeightFile*, FileSurvey>& surveys_of(const Context& context
   std::vector<SurveyRequest> requests;
   for (const WeightSet& set : checkpoint.sets) {
     for (const WeightFile& file : set.files) {
-      if (set.layout != Layout::distributed && file.is_intact())
-        requests.push_back({&file, file.file && checkpoint.digests.contains(file.name)});
+      const auto digest = checkpoint.digests.find(file.name);
+      const bool has_sha256 = digest != checkpoint.digests.end() && digest->second.hash.size() == sha256_digits;
+      if (set.layout != Layout::distributed && file.is_intact()) requests.push_back({&file, file.file && has_sha256});
     }
   }
   const auto may_be_compared = [&](const Tensor& tensor) {

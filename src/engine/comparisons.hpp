@@ -11,7 +11,11 @@ namespace ckpt_doctor {
 // The tensors that both sets name.
 std::vector<TensorPair> namesakes(const Context& context, const WeightSet& left, const WeightSet& right);
 
-// Whether two sets hold the same bytes under every name that they share. May read both in full.
+// Whether every pair holds the same bytes. May read all of them, unless that is too large a download: then samples
+// decide, and the report says so.
+bool have_same_bytes(const Context& context, const std::vector<TensorPair>& pairs);
+bool rests_on_samples(const Context& context);
+// The same for two sets, under every name that they share.
 bool agree_in_full(const Context& context, const WeightSet& left, const WeightSet& right);
 
 // These two are for --deep. Together they read each tensor once, however many rules and passes ask.

@@ -1,5 +1,6 @@
 #include "engine/pass.hpp"
 
+#include "engine/comparisons.hpp"
 #include "engine/vetoes.hpp"
 
 namespace ckpt_doctor {
@@ -29,6 +30,8 @@ std::optional<DataFault> run_rule(const Context& context, const Rule& rule, cons
   Findings findings(rule.name, context.settings);
   try {
     check(context, findings);
+  } catch (const OverBudget& error) {
+    findings.unchecked(aspect_of(rule), error.what());
   } catch (const DataFault& fault) {
     return fault;
   } catch (const ReadError& error) {
@@ -101,6 +104,7 @@ Pass run_pass(const Context& context, const std::vector<Rule>& rules, Allowed al
       std::erase_if(pass.findings, [](const StagedFinding& one) { return !one.finding.hides_others; });
     if (any([&](const StagedFinding& one) { return is_applicable(one.finding, allowed); })) break;
   }
+  if (rests_on_samples(context)) pass.gaps.push_back({Aspect::layout, OverBudget().what()});
   return pass;
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/parallel.hpp"
 #include "formats/identify.hpp"
 #include "formats/json.hpp"
 #include "formats/safetensors.hpp"
@@ -24,11 +25,16 @@ void read_safetensors(WeightFile& file) {
   safetensors::read(file);
 }
 
+void read_pickle(WeightFile& file) {
+  const ParsingTurn turn;
+  read_state_dict(file);
+}
+
 constexpr std::array<WeightReader, 2> weight_readers{{
     {Format::safetensors, "a safetensors file", [](Content content) { return content == Content::safetensors; },
      read_safetensors},
     {Format::pickle, "a torch pickle",
-     [](Content content) { return content == Content::zip || content == Content::pickle; }, read_state_dict},
+     [](Content content) { return content == Content::zip || content == Content::pickle; }, read_pickle},
 }};
 
 // Loaders choose the parser by the extension, so the right content under another format's fails to load.
@@ -44,7 +50,7 @@ void note_wrong_name(WeightFile& file, const WeightReader& used) {
 void read_without_signature(WeightFile& file, std::string_view start) {
   const auto stub = identify_stub(start, file.file->size(), false);
   if (!file.name.ends_with(extension_of(Format::safetensors))) {
-    read_state_dict(file);  // a pickle of protocol 0 is text, and may run code like any other
+    read_pickle(file);  // a pickle of protocol 0 is text, and may run code like any other
   } else if (!stub) {
     read_safetensors(file);  // for its account of what is wrong
   }

@@ -70,6 +70,7 @@ bool TorchFile::has_lost(std::string_view key) const { return !storages_.contain
 StoragePtr TorchFile::storage(pickle::Value id) {
   const StorageId wanted = StorageId::parse(id);
   const std::string key(wanted.key);
+  if (storages_.empty()) prefetch_local_headers();
   auto known = storages_.find(key);
   if (known == storages_.end()) {
     const zip::Entry* record = entry("data/" + key);
@@ -84,6 +85,12 @@ StoragePtr TorchFile::storage(pickle::Value id) {
               count_of(wanted.byte_size, "byte"), key);
   }
   return known->second;
+}
+
+void TorchFile::prefetch_local_headers() const {
+  std::vector<ByteRange> ranges;
+  for (const auto& [name, record] : entries_) ranges.push_back(zip::local_header_range(range_, record));
+  range_.file->prefetch(ranges);
 }
 
 const zip::Entry* TorchFile::entry(std::string_view name) const {
@@ -167,7 +174,8 @@ void TorchFile::report_lost(std::uint64_t least_size) const {
 void TorchFile::salvage_zip() {
   const zip::LocalHeader first = zip::read_local_header(range_, 0);
   if (!first.is_stored || !first.name.ends_with("/data.pkl") || first.data_offset > range_.size) report_lost(0);
-  const std::uint64_t window = std::min(range_.size - first.data_offset, limits::pickle_size.most);
+  const std::uint64_t window = std::min(range_.size - first.data_offset,
+                                        range_.file->is_metered() ? 8 * limits::mebibyte : limits::pickle_size.most);
   Cursor cursor(load({range_.file, range_.offset + first.data_offset, window, {}, {}}), "pickle");
   root_ = machine_->run(cursor);
 
@@ -226,21 +234,29 @@ void TorchFile::read_pickle_stream() {
 void TorchFile::locate_legacy_storages(pickle::Value keys, std::uint64_t position) {
   limits::tensor_count.enforce(keys.items().size());
   const auto ids = ids_by_key();
+  std::vector<StorageId> whole;
+  std::vector<ByteRange> counts;
   for (const pickle::Value& key : keys.items()) {
     limits::name_size.enforce(key.raw_text().size());
     const auto found = ids.find(key.raw_text());
     if (found == ids.end()) malformed("lists a storage that its pickle never uses");
     const StorageId id = StorageId::parse(found->second);
-    const std::uint64_t start = checked_sum(position, sizeof(std::uint64_t));
-    const std::string count = range_.peek(position, sizeof(std::uint64_t));
-    position = checked_sum(start, id.byte_size);
+    const ByteRange count{range_.offset + position, sizeof(std::uint64_t)};
+    position = checked_sum(checked_sum(position, count.size), id.byte_size);
     if (position > range_.size) continue;
+    whole.push_back(id);
+    counts.push_back(count);
+  }
+  range_.file->prefetch(counts);
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    const StorageId& id = whole[i];
+    const std::string count = range_.file->peek(counts[i].offset, counts[i].size);
     if (checked_product(Cursor(count, "storage").read<std::uint64_t>(), element_size_of_storage(id.class_name)) !=
         id.byte_size) {
       malformed("gives storage {} another size than its pickle does", id.key);
     }
     storages_[std::string(id.key)] =
-        std::make_shared<const Storage>(Storage{range_.file, range_.offset + start, id.byte_size, {}, {}});
+        std::make_shared<const Storage>(Storage{range_.file, counts[i].offset + counts[i].size, id.byte_size, {}, {}});
   }
   if (position > range_.size) truncated("ends {} early", count_of(position - range_.size, "byte"));
 }

@@ -34,6 +34,7 @@ class TorchFile {
  private:
   void read_zip();
   void read_directory(std::vector<zip::Entry> entries);
+  void prefetch_local_headers() const;
   void salvage_zip();
   void read_pickle_stream();
   void locate_legacy_storages(pickle::Value keys, std::uint64_t position);

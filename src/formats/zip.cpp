@@ -9,6 +9,7 @@ namespace {
 constexpr std::uint64_t end_record_size = 22;
 constexpr std::uint64_t locator_size = 20;
 constexpr std::uint64_t local_header_size = 30;
+constexpr std::uint64_t local_header_reach = local_header_size + 512;  // with its name
 constexpr std::uint64_t in_zip64_field = 0xFFFFFFFF;
 constexpr std::uint16_t deflate_method = 8;
 
@@ -108,7 +109,7 @@ std::optional<std::vector<Entry>> read_directory(const Range& archive) {
 }
 
 LocalHeader read_local_header(const Range& archive, std::uint64_t offset) {
-  const std::string bytes = archive.peek(offset, local_header_size + 512);
+  const std::string bytes = archive.peek(offset, local_header_reach);
   if (!bytes.starts_with(entry_signature))
     malformed("has no zip entry at offset {}, where its directory points", offset);
   Cursor cursor(bytes, "zip entry header");
@@ -120,6 +121,10 @@ LocalHeader read_local_header(const Range& archive, std::uint64_t offset) {
   header.data_offset = offset + local_header_size + name_size + cursor.read<std::uint16_t>();
   header.name = cursor.take(std::min(name_size, cursor.remaining()));
   return header;
+}
+
+ByteRange local_header_range(const Range& archive, const Entry& entry) {
+  return {archive.offset + std::min(entry.header_offset, archive.size), local_header_reach};
 }
 
 Storage locate(const Range& archive, const Entry& entry) {

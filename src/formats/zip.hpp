@@ -44,4 +44,7 @@ std::optional<std::vector<Entry>> read_directory(const Range& archive);
 LocalHeader read_local_header(const Range& archive, std::uint64_t offset);
 Storage locate(const Range& archive, const Entry& entry);
 
+// What `locate` will read.
+ByteRange local_header_range(const Range& archive, const Entry& entry);
+
 }  // namespace ckpt_doctor::zip

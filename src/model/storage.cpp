@@ -28,8 +28,9 @@ class InflateState {
   void inflate_into(const Storage& storage, std::span<char> into) {
     while (!into.empty()) {
       const std::uint64_t wanted = std::clamp<std::uint64_t>(into.size(), 512, 65536);
-      std::string input =
-          storage.file->peek(storage.offset + consumed_, std::min(wanted, *storage.deflated_size - consumed_));
+      std::string input(std::min(wanted, *storage.deflated_size - consumed_), '\0');
+      const ReadRequest request{storage.offset + consumed_, input};
+      storage.file->read_values({&request, 1});
       const auto room = static_cast<uInt>(std::min<std::size_t>(into.size(), 1U << 30U));
       stream_.next_in = reinterpret_cast<Bytef*>(input.data());
       stream_.avail_in = static_cast<uInt>(input.size());
@@ -110,7 +111,7 @@ void Storage::read(std::span<ReadRequest> requests) const {
     if (deflated_size) inflater_for(*this).read(position, into);
     position += offset;
   }
-  if (!deflated_size) file->read_ranges(requests);
+  if (!deflated_size) file->read_values(requests);
 }
 
 }  // namespace ckpt_doctor

@@ -18,6 +18,10 @@ std::string escaped_for_glob(std::string_view name) {
   return pattern;
 }
 
+std::string after_any_download(const Advice& advice, const std::string& command) {
+  return advice.download.empty() ? command : advice.download + " && " + command;
+}
+
 bool needs_choice(const ReportedFinding& finding) {
   return !finding.choices.empty() && !(finding.fix && finding.fix->is_safe());
 }
@@ -25,7 +29,13 @@ bool needs_choice(const ReportedFinding& finding) {
 }  // namespace
 
 std::string Commands::fix() const {
-  std::string command = fmt::format("ckpt-doctor check {} --fix", shell_path(checkpoint.location.path));
+  const Location& location = checkpoint.location;
+  const std::string path =
+      checkpoint.advice.local_folder.empty()
+          ? location.path
+          : join_path(checkpoint.advice.local_folder, relative_path(location.folder, location.path).value_or(""));
+  std::string command =
+      after_any_download(checkpoint.advice, fmt::format("ckpt-doctor check {} --fix", shell_path(path)));
   for (const auto& [flag, list] : {std::pair("target", &options.targets), std::pair("select", &options.select),
                                    std::pair("ignore", &options.ignore)}) {
     if (*list) command += fmt::format(" --{} {}", flag, shell_quote(join(list->value_or(Strings()), ",")));
@@ -46,8 +56,11 @@ std::string Commands::fix() const {
 Strings Commands::compare(const ReportedFinding& finding) const {
   if (finding.is_fixed() || !needs_choice(finding) || finding.choices.size() < 2 || !finding.are_choices_comparable)
     return {};
-  const auto path_of = [&](const std::string& name) { return shell_path(join_path(checkpoint.location.folder, name)); };
-  return {fmt::format("ckpt-doctor diff {} {}", path_of(finding.choices[0]), path_of(finding.choices[1]))};
+  const Advice& advice = checkpoint.advice;
+  const std::string& folder = advice.local_folder.empty() ? checkpoint.location.folder : advice.local_folder;
+  const auto path_of = [&](const std::string& name) { return shell_path(join_path(folder, name)); };
+  return {after_any_download(
+      advice, fmt::format("ckpt-doctor diff {} {}", path_of(finding.choices[0]), path_of(finding.choices[1])))};
 }
 
 Strings Commands::choose(const ReportedFinding& finding) const {
@@ -62,17 +75,21 @@ Strings Commands::upload() const {
   if (location.path != location.folder && !options.output.empty()) return {};
   const std::string folder =
       changes.destination.empty() ? location.folder : join_path(changes.destination, location.below_root);
-  const std::string& place = location.in_repository;
+  return upload_commands("REPO", folder, location.in_repository, changes.removed);
+}
+
+Strings upload_commands(const std::string& repository, const std::string& folder, const std::string& place,
+                        Strings deleted, const std::string& flags) {
   // hf takes a folder with these characters for a glob.
   const bool is_plain = folder.find_first_of("*?[") == std::string::npos;
-  Strings names = changes.removed;
-  for (std::string& name : names) name = escaped_for_glob(name);
+  for (std::string& name : deleted) name = escaped_for_glob(name);
 
   // One command for each pattern: huggingface_hub 0.36 keeps only the last --delete, and later versions take no list.
   Strings commands;
-  for (const std::string& pattern : folded_files(names)) {
-    const std::string upload = fmt::format("hf upload REPO {} {} --delete {}", is_plain ? shell_path(folder) : ".",
-                                           place.empty() ? "." : shell_path(place), shell_quote(pattern));
+  for (const std::string& pattern : folded_files(deleted)) {
+    const std::string upload =
+        fmt::format("hf upload {} {} {}{} --delete {}", repository, is_plain ? shell_path(folder) : ".",
+                    place.empty() ? "." : shell_path(place), flags, shell_quote(pattern));
     commands.push_back(is_plain ? upload : fmt::format("(cd {} && {})", shell_path(folder), upload));
   }
   return commands;

@@ -94,6 +94,7 @@ std::string uri_of(const std::string& path) {
   const auto is_special = [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) == 0 && !has("/-._~", std::string_view(&letter, 1));
   };
+  if (path.starts_with("hf://")) return "hf:" + percent_encoded(path.substr(3), is_special);
   return (path.starts_with('/') ? "file://" : "") + percent_encoded(path, is_special);
 }
 
@@ -105,7 +106,14 @@ JsonOutput report_as_json(const Report& report) {
     checkpoints.push_back(checkpoint_as_json(checkpoint));
     for (const ReportedFinding& finding : checkpoint.findings) findings.push_back(finding_as_json(commands, finding));
   }
-  return {{"version", 1}, {"checkpoints", checkpoints}, {"findings", findings}};
+  JsonOutput all{{"version", 1}, {"checkpoints", checkpoints}, {"findings", findings}};
+  if (const auto& upload = report.upload) {
+    all["upload"] = {{"repository", upload->repository},
+                     {"commit", text_or_null(upload->commit)},
+                     {"leftovers", upload->leftovers},
+                     {"commands", upload->commands}};
+  }
+  return all;
 }
 
 }  // namespace

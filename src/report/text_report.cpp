@@ -33,6 +33,7 @@ class TextReport {
       if (needs_heading && &checkpoint != &checkpoints.back()) text_ += '\n';
     }
     if (checkpoints.size() > 1) text_ += '\n' + totals_sentence(report_) + '\n';
+    if (report_.upload) add_upload(*report_.upload);
     return std::move(text_);
   }
 
@@ -97,6 +98,14 @@ class TextReport {
     if (!uploads.empty())
       line("If the old files are on the Hub, a plain upload leaves them there. To delete them as you upload:");
     for (const std::string& command : uploads) line("  " + command);
+  }
+
+  void add_upload(const Upload& upload) {
+    if (upload.leftovers.empty()) return;
+    line(fmt::format(
+        "A plain upload would leave {} in {}, to hide or contradict your files. To delete {} as you upload:",
+        listing(folded_files(upload.leftovers), 12), upload.repository, upload.leftovers.size() > 1 ? "them" : "it"));
+    for (const std::string& command : upload.commands) text_ += "  " + styled("1", command) + "\n";
   }
 
   void add_left_behind(const Changes& changes) {

@@ -98,7 +98,7 @@ class DcpAssembler {
         by_file[manifest_.tensors[tensor].chunks[i].file].emplace_back(tensor, i);
     }
     std::vector<std::optional<Defect>> defects(ranks_.size());
-    parallel_for(ranks_.size(), [&](std::size_t file) {
+    concurrent_for(ranks_.size(), [&](std::size_t file) {
       defects[file] = defect_while([&] {
         prepare(ranks_[file]);
         for (const auto& [tensor, i] : by_file[file])

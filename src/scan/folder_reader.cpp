@@ -20,6 +20,7 @@ bool parse_other_pickle(WeightFile& file, std::string_view start, bool is_promis
   // A .distcp file is many archives in a row; those of the model are read through its .metadata.
   if (content == Content::safetensors || file.name.ends_with(".distcp")) return false;
   if (content == Content::other && !is_promised && !file.name.ends_with(".bin")) return false;
+  const ParsingTurn turn;
   read_pickle_facts(file);
   if (file.defects.empty() || !file.pickle->globals.empty())
     return content != Content::other || is_promised || file.defects.empty();
@@ -167,7 +168,7 @@ std::optional<WeightFile> FolderReader::read_other_pickle(const std::string& nam
 
 std::vector<WeightFile> FolderReader::read_other_pickles(const Strings& names) {
   std::vector<std::optional<WeightFile>> read(names.size());
-  parallel_for(names.size(), [&](std::size_t i) { read[i] = read_other_pickle(names[i]); });
+  concurrent_for(names.size(), [&](std::size_t i) { read[i] = read_other_pickle(names[i]); });
   std::vector<WeightFile> pickles;
   for (auto& file : read) {
     if (file) pickles.push_back(std::move(*file));

@@ -107,7 +107,9 @@ class AdapterPicker {
     if (ranks == nullptr || json::find_string(settings_, "/peft_type") != "ADALORA") return;
     try {
       refuse(prune_ranks(assembly_.tensors, *ranks));
-    } catch (const std::runtime_error& error) {
+    } catch (const DataFault& fault) {
+      refuse(fmt::format("its singular values cannot be read: {}", fault.what()));
+    } catch (const ReadError& error) {
       refuse(fmt::format("its singular values cannot be read: {}", error.what()));
     }
   }

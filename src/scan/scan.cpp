@@ -45,10 +45,11 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
     } else if (parsed || (name.ends_with(".safetensors") && !name_tables().is_training_state(name))) {
       jobs.emplace_back([&, &file = loose.weights[name]] { file = reader.read_weights(name); });
     } else if (part_of(name) && !is_raw_part(name)) {
-      checkpoint.json_files.emplace(name, reader.open_json(name));
+      auto& json = checkpoint.json_files.emplace(name, JsonFile()).first->second;
+      jobs.emplace_back([&, &opened = json] { opened = reader.open_json(name); });
     }
   }
-  parallel_for(jobs.size(), [&](std::size_t job) { jobs[job](); });
+  concurrent_for(jobs.size(), [&](std::size_t job) { jobs[job](); });
   return loose;
 }
 

@@ -8,6 +8,7 @@
 #include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
 #include "source/git_index.hpp"
+#include "source/hub_cache.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
@@ -15,13 +16,20 @@ namespace {
 
 constexpr std::uint64_t largest_outside_lfs = 10'000'000;  // the Hugging Face Hub refuses more
 
-class WorkTree : public LocalDisk {
+class DiskWithCache : public LocalDisk {
+ public:
+  [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override {
+    return cache_digest_of(path);
+  }
+};
+
+class WorkTree : public DiskWithCache {
  public:
   explicit WorkTree(const std::string& folder) : index_(folder) {}
 
   [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override {
     const GitIndex::Entry* entry = index_.find(path);
-    if (entry == nullptr || !entry->pointer) return LocalDisk::digest_of(path);
+    if (entry == nullptr || !entry->pointer) return cache_digest_of(path);
     return KnownDigest{entry->pointer->sha256, "its Git LFS pointer", !entry->is_as_staged(link_status_of(path))};
   }
 
@@ -126,13 +134,13 @@ bool is_in_work_tree(const std::string& folder) {
 
 std::unique_ptr<Source> staged_source(const std::string& folder) { return std::make_unique<StagedSource>(folder); }
 
-std::unique_ptr<Source> disk_with_lfs_digests(const std::string& folder) {
+std::unique_ptr<Source> disk_with_digests(const std::string& folder) {
   try {
     if (is_in_work_tree(folder)) return std::make_unique<WorkTree>(folder);
   } catch (const Error&) {
     // git is not installed, or distrusts another user's repository: there are then no pointers to be had.
   }
-  return std::make_unique<LocalDisk>();
+  return std::make_unique<DiskWithCache>();
 }
 
 }  // namespace ckpt_doctor

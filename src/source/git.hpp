@@ -10,7 +10,7 @@ namespace ckpt_doctor {
 // The disk, with a folder as git is about to commit it. Throws Error when that is in no work tree.
 std::unique_ptr<Source> staged_source(const std::string& folder);
 
-// The disk, with the digests that Git LFS pointers record if the folder is in a work tree.
-std::unique_ptr<Source> disk_with_lfs_digests(const std::string& folder);
+// The disk, with the digests that Git LFS pointers and the names in the Hugging Face cache record.
+std::unique_ptr<Source> disk_with_digests(const std::string& folder);
 
 }  // namespace ckpt_doctor

@@ -1,26 +1,14 @@
 #include "source/hub_cache.hpp"
 
+#include "base/checksum.hpp"
 #include "base/parallel.hpp"
 #include "base/path.hpp"
 #include "base/reading.hpp"
 #include "base/text.hpp"
+#include "source/hub_address.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
-
-bool is_repository_id(std::string_view text) {
-  constexpr std::size_t longest_name = 96;
-  const auto is_name = [](std::string_view name) {
-    const auto is_allowed = [](unsigned char letter) {
-      return letter < 128 && (std::isalnum(letter) != 0 || letter == '_' || letter == '-' || letter == '.');
-    };
-    return !name.empty() && name.size() <= longest_name && std::ranges::all_of(name, is_allowed) &&
-           !has("-.", name.substr(0, 1)) && !has("-.", name.substr(name.size() - 1)) && !has(name, "--") &&
-           !has(name, "..");
-  };
-  const auto names = split(text, '/');
-  return names.size() <= 2 && std::ranges::all_of(names, is_name) && !text.ends_with(".git");
-}
 
 std::string path_in_variable(const char* name, const std::string& fallback) {
   const auto& variable = RuntimeScope::current().variable;
@@ -32,6 +20,12 @@ std::string path_in_variable(const char* name, const std::string& fallback) {
 std::string hub_home() {
   const std::string caches = path_in_variable("XDG_CACHE_HOME", path_in_variable("HOME", "") + "/.cache");
   return path_in_variable("HF_HOME", join_path(caches, "huggingface"));
+}
+
+std::optional<KnownDigest> cache_digest_of(const std::string& path) {
+  const auto target = link_target_of(path);
+  if (!target || base_name(parent_of(*target)) != "blobs" || !is_hash(base_name(*target))) return std::nullopt;
+  return KnownDigest{std::string(base_name(*target)), "its name in the Hugging Face cache"};
 }
 
 std::optional<std::string> cached_snapshot(const std::string& id, const std::string& revision) {

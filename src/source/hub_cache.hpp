@@ -4,16 +4,18 @@
 #include <string>
 #include <string_view>
 
+#include "ckpt_doctor/source.hpp"
+
 namespace ckpt_doctor {
 
 // The local cache of huggingface_hub, found through the runtime's environment variables.
 
-// Whether the Hub would accept the text as a repository's id, with or without an owner.
-bool is_repository_id(std::string_view text);
-
 // A variable that names a path, with `~` expanded; `fallback` when it is unset.
 std::string path_in_variable(const char* name, const std::string& fallback);
 std::string hub_home();
+
+// The hash in the name of the blob that a file of a snapshot links to.
+std::optional<KnownDigest> cache_digest_of(const std::string& path);
 
 // The folder of a model's snapshot, for a branch, a tag or a commit. Throws ReadError.
 std::optional<std::string> cached_snapshot(const std::string& id, const std::string& revision);

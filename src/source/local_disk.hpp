@@ -27,8 +27,6 @@ class LocalDisk : public Source {
     return link_target_of(path);
   }
   [[nodiscard]] std::string resolved(const std::string& path) const override { return resolved_path(path); }
-  // A Hugging Face cache names each large blob by its digest.
-  [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override;
 };
 
 }  // namespace ckpt_doctor

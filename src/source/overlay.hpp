@@ -26,6 +26,7 @@ class Overlay final : public Source {
   [[nodiscard]] std::string resolved(const std::string& path) const override { return lower_.resolved(path); }
 
  private:
+  [[nodiscard]] bool gains_files(const std::string& folder) const;
   [[nodiscard]] bool is_unchanged(const std::string& path) const {
     return !leaving_.contains(path) && !arriving_.contains(path);
   }

@@ -3,8 +3,12 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <map>
 
+#include "base/limits.hpp"
+#include "base/parallel.hpp"
 #include "base/text.hpp"
+#include "ckpt_doctor/error.hpp"
 #include "values/blocks.hpp"
 #include "values/cast.hpp"
 #include "values/reader.hpp"
@@ -18,6 +22,48 @@ constexpr std::uint64_t sample_count = 4;
 bool is_comparable(const Tensor& left, const Tensor& right) {
   return left.shape == right.shape &&
          (left.dtype == right.dtype || (is_plain_float(left.dtype) && is_plain_float(right.dtype)));
+}
+
+// Whether both are one view, or the same range of files that are known to be equal.
+bool is_known_equal(const Tensor& left, const Tensor& right) {
+  if (is_same_view(left, right)) return true;
+  if (!left.is_verbatim() || !right.is_verbatim() || left.dtype != right.dtype || left.shape != right.shape)
+    return false;
+  const auto place_of = [](const Piece& piece) {
+    return std::pair(piece.storage->file->content_hash(), piece.storage->offset + piece.offset);
+  };
+  return !place_of(left.pieces[0]).first.empty() && place_of(left.pieces[0]) == place_of(right.pieces[0]);
+}
+
+bool is_metered(const Tensor& tensor) {
+  return std::ranges::any_of(tensor.pieces,
+                             [](const Piece& piece) { return piece.storage && piece.storage->file->is_metered(); });
+}
+
+bool costs_downloads(const TensorPair& pair) {
+  const auto& [left, right] = pair;
+  return (is_metered(*left) || is_metered(*right)) && is_comparable(*left, *right) && !is_known_equal(*left, *right);
+}
+
+// Fetches all that a comparison in full will read, in few requests. Throws OverBudget before it begins, if it must.
+void fetch_in_full(const std::vector<TensorPair>& pairs) {
+  std::vector<const Tensor*> tensors;
+  std::uint64_t total = 0;
+  for (const TensorPair& pair : pairs) {
+    for (const Tensor* tensor : {pair.first, pair.second}) {
+      if (!is_metered(*tensor) || !costs_downloads(pair)) continue;
+      if ((total += tensor->byte_size()) > limits::hub_value_bytes.most / 2) throw OverBudget();
+      if (tensor->is_verbatim()) tensors.push_back(tensor);
+    }
+  }
+  std::vector<char> unused(total);
+  std::map<const File*, std::vector<ReadRequest>> requests;
+  for (const Tensor* tensor : tensors) {
+    const Piece& piece = tensor->pieces[0];
+    requests[piece.storage->file.get()].push_back(
+        {piece.storage->offset + piece.offset, std::span(unused).first(tensor->byte_size())});
+  }
+  for (const auto& [file, ranges] : requests) file->read_values(ranges);
 }
 
 // The largest relative error of rounding to a dtype.
@@ -69,6 +115,7 @@ void mark_casts(const std::vector<float>& from, const std::vector<float>& to, st
 }
 
 bool is_slice_a_cast(const Tensor& left, const Tensor& right, const Slice& slice) {
+  if (is_known_equal(left, right)) return true;
   if (left.dtype == right.dtype && !slice_differs(left, right, slice)) return true;
   if (!can_cast(left.stored_dtype) || !can_cast(right.stored_dtype)) return false;
   constexpr std::uint64_t step = 32 << 10;
@@ -89,12 +136,14 @@ bool is_slice_a_cast(const Tensor& left, const Tensor& right, const Slice& slice
 }
 
 std::vector<bool> compare_in_full(const std::vector<TensorPair>& pairs, bool dtypes_must_match) {
+  fetch_in_full(pairs);
   std::vector<std::atomic<bool>> differs(pairs.size());
   std::vector<std::uint64_t> sizes;
   for (const auto& [left, right] : pairs) {
     const bool is_unlike = (dtypes_must_match && left->dtype != right->dtype) || samples_differ(*left, *right);
     differs[sizes.size()] = is_unlike;
-    const bool is_settled = is_unlike || is_same_view(*left, *right) || left->byte_size() <= sample_count * sample_size;
+    const bool is_settled =
+        is_unlike || is_known_equal(*left, *right) || left->byte_size() <= sample_count * sample_size;
     sizes.push_back(is_settled ? 0 : left->byte_size());
   }
   const std::vector<Slice> slices = cut_into_slices(sizes);
@@ -109,7 +158,7 @@ std::vector<bool> compare_in_full(const std::vector<TensorPair>& pairs, bool dty
 
 bool samples_differ(const Tensor& left, const Tensor& right) {
   if (!is_comparable(left, right)) return true;
-  if (is_same_view(left, right)) return false;
+  if (is_known_equal(left, right)) return false;
   const std::uint64_t size = left.byte_size();
   if (size <= sample_count * sample_size) return slice_differs(left, right, {0, 0, size});
   // The last sample ends with the tensor, because that is where the rows of added tokens are.
@@ -119,6 +168,25 @@ bool samples_differ(const Tensor& left, const Tensor& right) {
     if (slice_differs(left, right, {0, begin, begin + sample_size})) return true;
   }
   return false;
+}
+
+std::vector<TensorPair> affordable_samples(std::vector<TensorPair> pairs) {
+  constexpr std::size_t most_pairs = 16;
+  const auto costly = static_cast<std::size_t>(std::ranges::count_if(pairs, costs_downloads));
+  std::size_t place = 0;
+  // The last is often the head.
+  std::erase_if(pairs, [&](const TensorPair& pair) {
+    return costs_downloads(pair) && place++ % (costly / most_pairs + 1) != 0 && place != costly;
+  });
+  concurrent_for(costly == 0 ? 0 : pairs.size(), [&](std::size_t i) {
+    if (costs_downloads(pairs[i])) samples_differ(*pairs[i].first, *pairs[i].second);
+  });
+  return pairs;
+}
+
+bool any_samples_differ(std::vector<TensorPair> pairs) {
+  return std::ranges::any_of(affordable_samples(std::move(pairs)),
+                             [](const TensorPair& pair) { return samples_differ(*pair.first, *pair.second); });
 }
 
 bool holds_only_zeros(const Tensor& tensor) {
@@ -132,13 +200,14 @@ bool holds_only_zeros(const Tensor& tensor) {
 }
 
 bool are_equal_but_for_rounding(const std::vector<TensorPair>& pairs) {
-  std::vector<const Tensor*> lefts;
-  for (const auto& [left, right] : pairs) {
+  for (const auto& [left, right] : affordable_samples(pairs)) {
     if (!is_comparable(*left, *right) ||
         !is_slice_a_cast(*left, *right, {0, 0, std::min(sample_size, left->byte_size())}))
       return false;
-    lefts.push_back(left);
   }
+  fetch_in_full(pairs);
+  std::vector<const Tensor*> lefts;
+  for (const auto& [left, right] : pairs) lefts.push_back(left);
   std::atomic<bool> is_equal{true};
   const std::vector<Slice> slices = cut_into_slices(lefts);
   for_each_slice(slices, "comparing", [&](std::size_t place) {

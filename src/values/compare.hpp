@@ -13,8 +13,14 @@ using TensorPair = std::pair<const Tensor*, const Tensor*>;
 // rounding explains the gap. Small tensors are compared whole.
 bool samples_differ(const Tensor& left, const Tensor& right);
 
+// The pairs without most of those whose samples would have to be downloaded. The samples of the rest are fetched.
+std::vector<TensorPair> affordable_samples(std::vector<TensorPair> pairs);
+bool any_samples_differ(std::vector<TensorPair> pairs);  // among those
+
 // Whether every value is zero, of either sign. Stops at the first that is not.
 bool holds_only_zeros(const Tensor& tensor);
+
+// These three throw OverBudget in place of a large download.
 
 // The test of samples_differ on every value, for each pair.
 std::vector<bool> values_differ(const std::vector<TensorPair>& pairs);

@@ -52,7 +52,7 @@ std::vector<Sample> sample_values(const std::vector<const Tensor*>& tensors,
   }
   std::vector<Sample> samples;
   for (const auto& [rank, tensor] : chosen) samples.push_back({tensor});
-  parallel_for(samples.size(), [&](std::size_t place) { read_sample(samples[place]); });
+  concurrent_for(samples.size(), [&](std::size_t place) { read_sample(samples[place]); });
   return samples;
 }
 

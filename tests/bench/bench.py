@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gguf_input import build_reader, write_gguf
+from mock_hub import MockHub, Repository, files_in
 from shapes import LLAMA_8B, llama, mixtral, write_sparse
 from timing import Contender, evict, race
 from vocabulary import write_tokenizer
@@ -59,6 +60,22 @@ class Bench:
         size = (model / "tokenizer.json").stat().st_size
         contenders = [self.checker("ckpt-doctor", model), self.peer("Python", "check", model)]
         race(f"Check: 8B Llama with a tokenizer.json of {size / 1e6:.0f} MB", contenders, 11)
+
+    def hub(self) -> None:
+        model = self.folder / "776 GiB MoE"
+        write_sparse(model, mixtral(64, 512), 160)
+        hub = MockHub()
+        hub.repositories["owner/name"], hub.delay = Repository(files_in(model)), 0.05
+        variables = ["env", "-i", *map("=".join, hub.variables(self.scratch).items())]
+        ours = Contender("ckpt-doctor", [*variables, self.binary, "check", "hf://owner/name", "--strict"])
+        theirs = Contender(
+            "huggingface_hub", [*variables, sys.executable, HERE / "peers.py", "metadata", "owner/name"], self.clear
+        )
+        race("Hub: 160 shards at 50 ms a request", [ours, theirs], 5)
+        for contender in (ours, theirs):
+            hub.sent, hub.requests = 0, []
+            contender.run()
+            print(f"  {contender.name} is sent {hub.sent / 1e6:.1f} MB in {len(hub.requests)} requests")
 
     def gguf(self) -> None:
         model = self.folder / "model.gguf"
@@ -132,6 +149,7 @@ class Bench:
             ),
             "zero2": lambda: self.repair("zero2"),
             "zero3": lambda: self.repair("zero3"),
+            "hub": self.hub,
             "gguf": self.gguf,
             "merge": self.merge,
             "deep": self.deep,

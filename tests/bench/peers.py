@@ -16,6 +16,12 @@ def check(folder: Path) -> None:
     sys.exit(found != weight_map)
 
 
+def metadata(repository: Path) -> None:
+    from huggingface_hub import get_safetensors_metadata
+
+    get_safetensors_metadata(str(repository))
+
+
 def convert(folder: Path, output: Path) -> None:
     import torch
     from safetensors.torch import save_file

@@ -93,6 +93,11 @@ Strings vocabulary_seeds() {
 
 Strings card_seeds() { return {"---\nbase_model: &a [b, {c: d}]\nwidget: *a\ntext: |\n  e\n---\n"}; }
 
+Strings hub_seeds() {
+  return {"hf://models/a/b@refs/pr/1/c/d", "https://huggingface.co/a/b/tree/v%2F1/c%20d?e", R"(<?a>; rel="next", <b>)",
+          R"([{"type": "file", "path": "a/b", "size": 1, "lfs": {"oid": "0"}}, {"type": "directory", "path": "a"}])"};
+}
+
 Strings text_seeds() {
   return headed_seeds({"text/*/tokenizer_config.json", "text/*/generation_config.json", "text/*-by-*/config.json",
                        "text/class-*/tokenizer.json", "text/flag*/tokenizer.json",
@@ -130,6 +135,7 @@ constexpr auto all_targets = std::to_array<Target>({
     {"template", run_template, template_seeds},
     {"vocabulary", run_vocabulary, vocabulary_seeds, mutate_members},
     {"card", run_card, card_seeds},
+    {"hub", run_hub, hub_seeds, mutate_members},
     {"text", run_repair, text_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"families", run_repair, family_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"distributed", run_distributed, distributed_seeds, mutate_below_heading, Fuzzed::below_heading},

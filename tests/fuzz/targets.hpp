@@ -38,6 +38,7 @@ void run_template(std::string_view input);
 void run_vocabulary(std::string_view input);
 void run_gguf(std::string_view input);
 void run_card(std::string_view input);
+void run_hub(std::string_view input);  // as an address, a listing and a Link header
 void run_journal(std::string_view input);
 
 // These take a heading such as "pickle/sharded config.json", and the bytes that replace that file of that fixture.

@@ -1,0 +1,208 @@
+#include "api/run.hpp"
+
+#include <chrono>
+#include <map>
+#include <set>
+
+#include "api/advice.hpp"
+#include "api/bases.hpp"
+#include "api/cache_blobs.hpp"
+#include "api/places.hpp"
+#include "api/repairer.hpp"
+#include "api/settings_file.hpp"
+#include "base/parallel.hpp"
+#include "ckpt_doctor/ckpt_doctor.hpp"
+#include "repair/session.hpp"
+#include "rules/registry.hpp"
+#include "scan/discover.hpp"
+#include "scan/scan.hpp"
+#include "source/git.hpp"
+#include "source/local_disk.hpp"
+
+namespace ckpt_doctor {
+namespace {
+
+bool is_in_cache(const CheckpointReport& report) { return is_cache_snapshot(report.location.folder); }
+
+// One call of check or repair.
+class Run {
+ public:
+  Run(RunKind kind, Options options, Bases& bases)
+      : report_{std::move(options)},
+        repairs_(kind == RunKind::repair),
+        is_staged_(kind == RunKind::check_staged),
+        repairer_(report_.options, disk_of(RuntimeScope::current())),
+        bases_(bases) {}
+
+  Report finish(const std::vector<Place>& places) && {
+    // A mistyped config file stops the run before anything is repaired.
+    std::vector<PathSettings> settings;
+    for (const Place& place : places) settings.push_back(settings_at(place, place.path));
+    std::vector<CheckpointReport>& checkpoints = report_.checkpoints;
+    try {
+      for (std::size_t i = 0; i < places.size(); ++i) visit_place(places[i], settings[i]);
+    } catch (const Error& error) {
+      // What was found or repaired until then is still reported.
+      if (checkpoints.empty() || makes_copy()) throw;
+      report_.failures.emplace_back(error.what());
+    }
+    for (auto place = superseded_.rbegin(); place != superseded_.rend(); ++place)
+      checkpoints.erase(checkpoints.begin() + static_cast<std::ptrdiff_t>(*place));
+    for (const CheckpointReport& checkpoint : checkpoints) {
+      if (!checkpoint.failure.empty()) report_.failures.push_back("the repair failed: " + checkpoint.failure);
+    }
+    return std::move(report_);
+  }
+
+ private:
+  struct Visit {
+    std::size_t place = 0;  // in the report
+    bool may_write = false;
+  };
+
+  [[nodiscard]] const Options& options() const { return report_.options; }
+  [[nodiscard]] bool makes_copy() const { return !options().output.empty(); }
+  [[nodiscard]] bool verifies_blobs() const { return options().deep && place_->is_local() && !is_staged_ && !repairs_; }
+
+  [[nodiscard]] PathSettings settings_at(const Place& place, const std::string& path) const {
+    return place.uploaded.empty() ? settings_for(*place.source, path, options())
+                                  : settings_for(local_disk(), place.before_upload(path), options());
+  }
+
+  void visit_place(const Place& place, const PathSettings& own) {
+    place_ = &place;
+    const std::string& path = place.path;
+    const std::string root = folder_of(*place.source, path);
+    std::unique_ptr<Source> with_git;
+    if (place.is_local() && (is_staged_ || options().deep))
+      with_git = is_staged_ ? staged_source(root) : disk_with_digests(root);
+    const Source& source = with_git ? *with_git : *place.source;
+    if (makes_copy()) repairer_.begin_copy(path);
+
+    const std::size_t first = report_.checkpoints.size();
+    bool has_found_any = false;
+    const auto take = [&](Checkpoint checkpoint, Placement placement) {
+      has_found_any = true;
+      const bool is_own = placement != Placement::nested;
+      const bool may_write =
+          repairs_ && (is_own || options().recursive) && (placement != Placement::linked || makes_copy());
+      if (repairer_.was_interrupted() || !is_new_visit(checkpoint, placement, may_write)) return;
+      const Settings settings = is_own ? own.settings : settings_at(place, checkpoint.folder).settings;
+      if (verifies_blobs()) blobs_.before_rules(checkpoint);
+      report_.checkpoints.push_back(examine(source, std::move(checkpoint), settings, may_write, placement));
+      if (verifies_blobs()) blobs_.after_rules(report_.checkpoints.back());
+      locate_in_repository(source, report_.checkpoints.back(), root);
+    };
+    const auto is_excluded = [&](const std::string& below) {
+      return !own.excluded.empty() &&
+             own.excludes(place.uploaded.empty() ? source.resolved(below) : resolved_path(place.before_upload(below)));
+    };
+    discover(source, path, {take, is_excluded});
+
+    // A repository that has no weights yet must not fail its hook.
+    if (!has_found_any && !is_staged_)
+      report_.failures.push_back("nothing to check in " + path + ": no weights, and no config of a model");
+    if (makes_copy() && has_found_any) repairer_.finish_copy(path, report_.checkpoints);
+    const auto found = std::span(report_.checkpoints).subspan(first);
+    if (!is_staged_) note_usable_siblings(source, own.settings, found);
+    if (verifies_blobs() && std::ranges::any_of(found, is_in_cache)) blobs_.verify_others(path, own.settings, found);
+    if (place.address) advise_on_hub(place, found);
+    if (!place.remark.empty() && !found.empty()) found[0].remarks.push_back(place.remark);
+    judge_pipelines(found);
+  }
+
+  // A checkpoint that was met as a nested one is taken again when it is named for repair.
+  bool is_new_visit(const Checkpoint& checkpoint, Placement placement, bool may_write) {
+    // Two components may be links to one folder, and each is a part of its own.
+    const std::string identity =
+        placement == Placement::linked ? checkpoint.folder : place_->source->resolved(checkpoint.folder);
+    const auto [visit, is_new] = visits_.try_emplace(join_path(identity, checkpoint.lone_file));
+    if (!is_new && (visit->second.may_write || !may_write)) return false;
+    if (!is_new) superseded_.insert(visit->second.place);
+    visit->second = {report_.checkpoints.size(), may_write};
+    return true;
+  }
+
+  CheckpointReport examine(const Source& source, Checkpoint checkpoint, Settings settings, bool may_write,
+                           Placement placement) {
+    CheckpointReport report{{checkpoint.path(), checkpoint.folder}};
+    if (may_write && !options().dry_run && !makes_copy() && checkpoint.backups.has_unfinished_repair &&
+        repairer_.resume(report))
+      checkpoint = scan_checkpoint(source, checkpoint.folder, checkpoint.lone_file);
+    settings.base = bases_.base_of(checkpoint, place_->is_local() || !place_->uploaded.empty());
+    if (settings.base.checkpoint) report.base = settings.base.checkpoint->path();
+    std::optional<Checkpoint> unrepaired;
+    if (makes_copy() && may_write) unrepaired = checkpoint;
+    if (makes_copy() && !may_write) repairer_.leave_out_of_copy(checkpoint);
+
+    std::optional<Checkpoint> repaired = diagnose_into(report, std::move(checkpoint), settings, may_write || !repairs_);
+    if (unrepaired) {
+      repairer_.add_to_copy(std::move(repaired ? *repaired : *unrepaired), settings, report,
+                            report_.checkpoints.size());
+    } else if (may_write && repaired && report.failure.empty()) {
+      repairer_.repair_in_place(std::move(*repaired), settings, report);
+    } else if (repairs_ && !may_write && repaired) {
+      report.remarks.emplace_back(
+          placement == Placement::linked
+              ? "This folder is a link, so it is repaired only when you name it, or with --output DIR."
+              : "Nested checkpoints are repaired only with --recursive.");
+    }
+    const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+    if (!is_staged_ && !place_->address)
+      note_recent_writes(source, report, RuntimeScope::current().now_ns.value_or(now.count()));
+    return report;
+  }
+
+  // Returns the repaired model, if there is one.
+  std::optional<Checkpoint> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings,
+                                          bool expects_kept_file) {
+    for (const std::string& name : checkpoint.components) {
+      const auto folder = checkpoint.component_folders.find(name);
+      const bool is_only_config =
+          folder != checkpoint.component_folders.end() && folder->second.config && folder->second.entries.size() == 1;
+      if (!contains(checkpoint.absent_components, name))
+        report.components.push_back({name, std::nullopt, is_only_config});
+    }
+    report.advice.needs_output = place_->is_local() && !makes_copy() && needs_output(checkpoint);
+    report.advice.holds_kept_file = std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),
+                                                [&](const WeightSet& set) { return set.holds_file(settings.keep); });
+    if (!settings.keep.empty() && !report.advice.holds_kept_file && expects_kept_file)
+      report.remarks.push_back(
+          fmt::format("--keep {} names no weight file of {}.", settings.keep, report.location.path));
+    const std::string overruling = report.advice.holds_kept_file ? file_overruling_keep(checkpoint, settings) : "";
+
+    Diagnosis diagnosis = diagnose(std::move(checkpoint), settings, all_rules());
+    std::set<std::string> ignored;
+    for (const ReportedFinding& finding : diagnosis.ignored_blockers) ignored.insert(finding.rule);
+    if (!ignored.empty())
+      report.remarks.push_back(
+          fmt::format("Nothing is repaired or compared with the architecture, because of {}, which you left out.",
+                      listing({ignored.begin(), ignored.end()})));
+    if (!overruling.empty() && !(diagnosis.repaired && contains(diagnosis.repaired->pending.removed, overruling)))
+      report.remarks.push_back(fmt::format(
+          "In spite of --keep, transformers loads {}, which config.json names in transformers_weights.", overruling));
+    report.findings = std::move(diagnosis.findings);
+    report.ignored_blockers = std::move(diagnosis.ignored_blockers);
+    report.is_blocked = diagnosis.is_blocked;
+    report.coverage = std::move(diagnosis.coverage);
+    return std::move(diagnosis.repaired);
+  }
+
+  Report report_;
+  bool repairs_;
+  bool is_staged_;
+  Repairer repairer_;
+  Bases& bases_;
+  CacheBlobs blobs_;
+  const Place* place_ = nullptr;         // that is being visited
+  std::map<std::string, Visit> visits_;  // by resolved path
+  std::set<std::size_t> superseded_;
+};
+
+}  // namespace
+
+Report run_over(const std::vector<Place>& places, RunKind kind, const Options& options, Bases& bases) {
+  return Run(kind, options, bases).finish(places);
+}
+
+}  // namespace ckpt_doctor
