@@ -144,11 +144,12 @@ Rule rule() {
       .repair =
           "An absent or miscased `peft_type` is set, and a number that is written as a string becomes a number. "
           "Turning the string `\"false\"` into false is unsafe.",
-      .messages = {"size mismatch for*lora_", "Target modules*not found in the base model",
-                   "Can't find 'adapter_config.json'", "keys have not been correctly renamed",
-                   "KeyError: 'lora_unet_*lora_up", "KeyError: 'peft_type'", "KeyError: 'base_model.model.",
-                   "does not yet support DoRA", "is unsupported LoRA weight", "is greater than max_lora_rank",
-                   "is missing one component", "has unexpected suffix", "lora_a tensor is not transposed"},
+      .messages = {"expect general.type to be 'adapter'", "size mismatch for*lora_",
+                   "Target modules*not found in the base model", "Can't find 'adapter_config.json'",
+                   "keys have not been correctly renamed", "KeyError: 'lora_unet_*lora_up", "KeyError: 'peft_type'",
+                   "KeyError: 'base_model.model.", "does not yet support DoRA", "is unsupported LoRA weight",
+                   "is greater than max_lora_rank", "is missing one component", "has unexpected suffix",
+                   "lora_a tensor is not transposed"},
       .check = both(both(on_adapter(check), on_lora_files(check_lora_pairs)), gguf::adapter_mismatch()),
   };
 }

@@ -50,7 +50,8 @@ Rule rule() {
       .repair =
           "A value with one reading is spelled as transformers wants it, a stale `quantization_config` is removed, and "
           "renamed fields are repeated under their older names. The rest of the file stays as it was.",
-      .messages = {"Model architectures*are not supported",
+      .messages = {"GGML_ASSERT(hparams.n_expert_used",
+                   "Model architectures*are not supported",
                    "must be equal to the number of layer types",
                    "Supplied state dict for*does not contain `bitsandbytes__",
                    "Should have a `model_type` key",

@@ -23,11 +23,11 @@ Rule rule() {
       .cause =
           "A save, copy or download was stopped or ran out of disk. In a distributed job, call "
           "`accelerator.wait_for_everyone()` before the job exits or uploads.",
-      .messages = {"failed finding central directory", "MetadataIncompleteBuffer",
-                   "incomplete metadata, file not fully covered", "invalid header length", "unexpected EOF, expected",
-                   "pickle data was truncated", "unexpected pos * vs", "PyTorchFileReader*Invalid argument",
-                   "data is not within the file bounds", "failed to read key-value pairs",
-                   "failed to read tensor info"},
+      .messages = {"failed to read magic", "failed to read tensor data", "failed finding central directory",
+                   "MetadataIncompleteBuffer", "incomplete metadata, file not fully covered", "invalid header length",
+                   "unexpected EOF, expected", "pickle data was truncated", "unexpected pos * vs",
+                   "PyTorchFileReader*Invalid argument", "data is not within the file bounds",
+                   "failed to read key-value pairs", "failed to read tensor info"},
       .check = check,
       .shows_during_save = true,
   };

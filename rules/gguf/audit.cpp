@@ -128,7 +128,11 @@ TensorAudit compare_layers(const Model& model, std::optional<std::uint64_t> laye
     stack[*layer][std::string_view(name).substr(4 + segments[1].size())] = &tensor->dimensions;
     if (layers && layer >= layers) audit.unexpected.push_back(name);
   }
-  if (stack.empty()) return audit;
+  if (stack.empty()) {
+    if (layers > 0 && !is_in_table("without_blocks", model.architecture) && model.header.has_known_architecture)
+      for (std::uint64_t layer = 0; layer < layers; ++layer) audit.missing.push_back(fmt::format("blk.{}", layer));
+    return audit;
+  }
   // A list with an entry for each layer can single one out, or leave it without tensors.
   Json lists = Json::object();
   for (const auto& [key, value] : model.header.keys) {
@@ -136,6 +140,8 @@ TensorAudit compare_layers(const Model& model, std::optional<std::uint64_t> laye
       lists[key].push_back(value.number(i).value_or(0));
   }
   const std::uint64_t optional_layers = model.number("*.nextn_predict_layers").value_or(0);
+  // A draft for speculative decoding holds only those layers.
+  if (optional_layers > 0 && layers && stack.begin()->first + optional_layers >= *layers) return audit;
   const GgufValue* heads = model.header.find(model.key("*.attention.head_count"));
   for (std::uint64_t layer = 0; layer + optional_layers < layers.value_or(0); ++layer) {
     if (!stack.contains(layer) && !(heads != nullptr && heads->is_array() && heads->number(layer) == 0))
@@ -149,6 +155,21 @@ TensorAudit compare_layers(const Model& model, std::optional<std::uint64_t> laye
   return audit;
 }
 
+void compare_embedding(const Model& model, TensorAudit& audit) {
+  const std::string name = "token_embd.weight";
+  const auto width = model.number("*.embedding_length");
+  if (!model.header.has_known_architecture || !width || is_in_table("with_other_embeddings", model.architecture) ||
+      model.number("*.nextn_predict_layers") > 0)
+    return;
+  const Shape* found = model.dimensions_of(name);
+  if (found == nullptr) {
+    audit.missing.push_back(name);
+  } else if (!found->empty() && found->front() != width) {
+    audit.misshapen.push_back(name);
+    audit.shape_labels.push_back(fmt::format("{}, where the keys imply a width of {}", shape_text(*found), *width));
+  }
+}
+
 }  // namespace
 
 TensorAudit audit_tensors(const Model& model) {
@@ -157,6 +178,7 @@ TensorAudit audit_tensors(const Model& model) {
   if (!model.has_all_parts) return {};
   if (layers && !parts_of(model.architecture).empty()) return TableAudit(model, *layers).run();
   TensorAudit audit = compare_layers(model, layers);
+  compare_embedding(model, audit);
   audit.undecided = model.architecture.empty() || !parts_of(model.architecture).empty()
                         ? fmt::format("the keys of {} do not describe them", model.name())
                         : fmt::format("the layers of a GGUF {} are only counted, and compared with each other",

@@ -30,8 +30,14 @@ void add_faults_of_values(const Model& model, Strings& faults) {
   if (used > experts || (experts > 0 && used == 0))
     faults.push_back(
         fmt::format("{} is {}, for {}", model.key("*.expert_used_count"), used, count_of(experts, "expert")));
+  for (const char* key : {"*.attention.head_count", "*.attention.head_count_kv", "*.context_length"}) {
+    if (model.number(key) == 0 && !model.header.find(model.key(key))->is_array())
+      faults.push_back(model.key(key) + " is 0");
+  }
   if (heads == 0 && model.header.find(model.key("*.attention.head_count")) == nullptr)
     faults.push_back(model.key("*.attention.head_count is absent"));
+  if (experts == 0 && model.number("*.feed_forward_length") == 0)
+    faults.push_back(model.key("*.feed_forward_length is 0"));
   const bool has_sizes_of_experts =
       model.architecture.ends_with("moe") && model.number("*.expert_feed_forward_length") &&
       (model.number("*.expert_shared_feed_forward_length") || !model.tensors.contains("blk.0.ffn_up_shexp.weight"));

@@ -1,5 +1,6 @@
 #include "rules/gguf/audit.hpp"
 #include "rules/gguf/checks.hpp"
+#include "rules/gguf/table.hpp"
 
 namespace ckpt_doctor::rules::gguf {
 namespace {
@@ -28,7 +29,22 @@ void check_missing(const Context& /*context*/, const Model& model, Findings& fin
                "{} lacks {} that its other layers have", findings);
 }
 
+// llama.cpp loads these, and aborts on the first token.
+Strings of_unusable_types(const Model& model) {
+  Strings names;
+  if (parts_of(model.architecture).empty()) return names;
+  for (const auto& [name, tensor] : model.tensors) {
+    const std::string type = tensor->type_name();
+    if (tensor->type != nullptr &&
+        (name.ends_with("_norm.weight") ? type != "F32" : is_one_of(type, {"I8", "I16", "I32", "I64", "F64"})))
+      names.push_back(name);
+  }
+  return names;
+}
+
 void check_shapes(const Context& /*context*/, const Model& model, Findings& findings) {
+  report_names(model, Severity::error, of_unusable_types(model), {},
+               "{} has {} of a type that llama.cpp cannot compute with", findings);
   TensorAudit audit = audit_tensors(model);
   report_names(model, Severity::error, std::move(audit.misshapen), audit.shape_labels, "{} has {} of the wrong shape",
                findings);
@@ -58,7 +74,7 @@ void check_rows(const Context& /*context*/, const Model& model, Findings& findin
                               fmt::format("{} has no embedding and tokens to compare", model.name()));
   const std::uint64_t rows = (*embedding)[1];
   const std::uint64_t tokens = model.header.tokens->size();
-  if (rows == tokens) return;
+  if (rows == tokens || is_in_table("with_other_embeddings", model.architecture)) return;
   // A few architectures add rows for images or sound, and each says how many in its own way.
   const bool is_certain = rows < tokens || audit_tensors(model).undecided.empty();
   Finding& finding = findings.add(is_certain ? severity_for(model) : Severity::warning, model.name(),

@@ -46,7 +46,12 @@ void warn_of_unknown(const Model& model, std::string_view what, const std::strin
 void check_vocabulary(const Context& /*context*/, const Model& model, Findings& findings) {
   const GgufHeader& header = model.header;
   const std::string kind = header.text("tokenizer.ggml.model").value_or("");
-  if (is_one_of(kind, {"none", "no_vocab"})) return;
+  if (is_one_of(kind, {"none", "no_vocab"})) {
+    if (!parts_of(model.architecture).empty() && !model.number("*.vocab_size"))
+      findings.add(Severity::error, model.name(), "{} has no tokenizer, and {} is absent", model.name(),
+                   model.key("*.vocab_size"));
+    return;
+  }
   if (!header.has_known_architecture)
     return findings.unchecked(Aspect::tokenizer, "it is not known which program reads it");
   Strings faults = faults_of_keys(model, model_table().at("tokenizer_keys"));
@@ -100,6 +105,9 @@ void check_stops(const Context& /*context*/, const Model& model, Findings& findi
   for (const char* key : {"tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id"})
     stops.push_back(header.number(key).value_or(eos));
   for (const std::string& text : name_tables().llama_cpp_stops) stops.push_back(tokenizer.id_of(text).value_or(eos));
+  if (header.text("tokenizer.ggml.pre") == "flint") {
+    for (const char* text : {"<|user|>", "<|observation|>"}) stops.push_back(tokenizer.id_of(text).value_or(eos));
+  }
   if (const auto text = tokenizer.text_of(eos)) tokenizer.specials.push_back({"eos_token", *text, model.name()});
   const std::string source = header.text(template_key).value_or("");
   auto end = turn_end_outside(stops, tokenizer, source);
@@ -109,10 +117,13 @@ void check_stops(const Context& /*context*/, const Model& model, Findings& findi
   const auto is_stop = [&](const std::string& marker) {
     return contains(stops, tokenizer.id_of(marker).value_or(UINT64_MAX));
   };
-  if (!end && !has(source, "eos_token") && std::ranges::none_of(markers.all, is_stop) &&
-      !markers.after_content.empty() && looks_special(markers.after_content.back()) &&
-      tokenizer.id_of(markers.after_content.back()))
-    end = markers.after_content.back();
+  // The marker that opens the answer would stop it at once.
+  const std::string_view prompt =
+      std::string_view(source).substr(std::min(source.rfind("add_generation_prompt"), source.size()));
+  const std::string last = markers.after_content.empty() ? "" : markers.after_content.back();
+  if (!end && !has(source, "eos_token") && !has(source, tokenizer.text_of(eos).value_or("")) &&
+      std::ranges::none_of(markers.all, is_stop) && looks_special(last) && !has(prompt, last) && tokenizer.id_of(last))
+    end = last;
   if (!end) return;
   Finding& finding = findings.add(Severity::warning, model.name(),
                                   "{}: the chat template ends a turn with {}, and llama.cpp does not stop there",
@@ -156,6 +167,11 @@ void check_templates(const Context& /*context*/, const Model& model, Findings& f
       const jinja::Template parsed = jinja::parse(source);
       if (!parsed.error && key == template_key && model.header.tokens)
         check_marker_types(model, markers_in(parsed), findings);
+      if (std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw) && !parsed.error && key == template_key)
+        findings
+            .add(Severity::error, model.name(), "{}: {} has a raw block, which llama.cpp's Jinja lacks", model.name(),
+                 key)
+            .help = "write its text as a string, and " + setting_command("--chat-template-file FILE");
       if (!parsed.error) return;
       findings
           .add(key == template_key ? Severity::error : Severity::warning, model.name(),

@@ -101,9 +101,9 @@ Rule rule() {
       .cause =
           "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",
-      .messages = {"were not initialized from the model checkpoint", "Missing key(s) in state_dict",
-                   "Following weights were not initialized from checkpoint", "| MISSING",
-                   "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size",
+      .messages = {"unable to find tensor", "were not initialized from the model checkpoint",
+                   "Missing key(s) in state_dict", "Following weights were not initialized from checkpoint",
+                   "| MISSING", "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size",
                    "error loading model: missing tensor", "check_tensor_dims: tensor*not found"},
       .check = both(on_models(check), gguf::missing_tensor()),
   };

@@ -105,8 +105,9 @@ Rule rule() {
           "The embeddings were resized and the config of the base model was saved, the config is from another "
           "model, or a conversion transposed a matrix.",
       .repair = "When `vocab_size` alone explains every mismatch, an unsafe fix sets it to the number of rows stored.",
-      .messages = {"size mismatch for", "Trying to set a tensor of shape", "ignore_mismatched_sizes", "| MISMATCH",
-                   "Cannot load*because*expected shape", "has wrong shape; expected"},
+      .messages = {"binary_op: unsupported types", "size mismatch for", "Trying to set a tensor of shape",
+                   "ignore_mismatched_sizes", "| MISMATCH", "Cannot load*because*expected shape",
+                   "has wrong shape; expected"},
       .check = both(on_models(check), gguf::shape_mismatch()),
   };
 }

@@ -107,7 +107,8 @@ Rule rule() {
       .cause =
           "Nothing need be wrong. Load the model once with `output_loading_info=True` to see what transformers "
           "says.",
-      .messages = {"but Transformers does not recognize this architecture",
+      .messages = {"CLIP cannot be used as main model", "unknown projector type",
+                   "but Transformers does not recognize this architecture",
                    "contains custom code which must be executed", "unknown model architecture",
                    "unsupported model architecture: 'clip'"},
       .check = both(check, gguf::unknown_architecture()),

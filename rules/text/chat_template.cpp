@@ -163,11 +163,11 @@ Rule rule() {
       .repair =
           "For `--target transformers4.39`, chat_template.jinja is repeated in tokenizer_config.json. Replacing a "
           "different copy with it is unsafe.",
-      .messages = {"TemplateSyntaxError", "TemplateAssertionError", "TemplateRuntimeError", "No filter named",
-                   "access to attribute*is unsafe", "UndefinedError: '*_token' is undefined",
-                   "tokenizer.chat_template is not set", "does not have a chat template",
-                   "multiple chat templates with no default", "default chat template is no longer allowed",
-                   "no loader for this environment specified"},
+      .messages = {"failed to initialize chat template", "Unknown statement: raw", "TemplateSyntaxError",
+                   "TemplateAssertionError", "TemplateRuntimeError", "No filter named", "access to attribute*is unsafe",
+                   "UndefinedError: '*_token' is undefined", "tokenizer.chat_template is not set",
+                   "does not have a chat template", "multiple chat templates with no default",
+                   "default chat template is no longer allowed", "no loader for this environment specified"},
       .check = both(check, gguf::chat_template()),
   };
 }

@@ -81,7 +81,8 @@ Rule rule() {
       .repair =
           "The files are changed so that both versions give what the one that saved them gives. For a folder that "
           "transformers 5 saved, that takes `--target transformers4`.",
-      .messages = {"Tokenizer class*does not exist or is not currently imported",
+      .messages = {"key not found in model: tokenizer.",
+                   "Tokenizer class*does not exist or is not currently imported",
                    "'list' object has no attribute 'keys'",
                    "'NoneType' object has no attribute 'keys'",
                    "requires the protobuf library",

@@ -102,7 +102,7 @@ class Lexer {
     for (std::size_t end = source_.find("{%", at_); end != std::string_view::npos; end = source_.find("{%", at_)) {
       at_ = end + 2;
       if (take_bare_tag("endraw", true))
-        return lexemes_.push_back({Kind::text, text, std::string(source_.substr(text, end - text))});
+        return lexemes_.push_back({Kind::text, text, std::string(source_.substr(text, end - text)), true});
     }
     refuse(start, "this raw block is never closed");
   }

@@ -24,7 +24,8 @@ struct Lexeme {
   };
   Kind kind;
   std::size_t offset;
-  std::string value;  // a string's has its escapes decoded, and an error's is the message
+  std::string value;    // a string's has its escapes decoded, and an error's is the message
+  bool is_raw = false;  // text in a raw block
 
   [[nodiscard]] bool is(std::string_view word) const {
     return (kind == Kind::name || kind == Kind::symbol) && value == word;

@@ -123,6 +123,20 @@ TEST_F(Gguf, AConfigMayHaveItsWeightsInSubfolders) {
   EXPECT_EQ(outline({"--target", "llama.cpp"}), "healthy healthy");
 }
 
+TEST_F(Gguf, ADraftHoldsOnlyItsOwnLayers) {
+  file = gguf_llama("granite");
+  file.drop("blk.0.");
+  file.drop("blk.1.");
+  EXPECT_EQ(judged(), "damaged error[missing-tensor]");
+  file.set("granite.nextn_predict_layers", 1);
+  EXPECT_EQ(judged(), "healthy");
+}
+
+TEST_F(Gguf, TheMarkerThatOpensTheAnswerIsNoEndOfTurn) {
+  file.set("tokenizer.chat_template", "{{ messages[0].content }}{% if add_generation_prompt %}<|over|>{% endif %}");
+  EXPECT_EQ(judged(), "healthy");
+}
+
 TEST_F(Gguf, SilentFaultsOfTheTextSideAreWarnings) {
   file.set("tokenizer.chat_template", "{{ messages[0].content }}<|over|>");
   EXPECT_EQ(judged(), "healthy warning[stop-token]");

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Report an error exactly where llama.cpp refuses a GGUF file or aborts on it: gguf_files.py BINARY [ARCHITECTURE...]."""
+"""Expects an error exactly where llama.cpp refuses a GGUF file or aborts: gguf_files.py BINARY [ARCHITECTURE...]."""
 
 import shutil
 import struct
@@ -86,7 +86,37 @@ def editing(key, change):
     return lambda model: model.set(key, model.keys[key][0], change(model.keys[key][1]))
 
 
+def retyping(name, dtype):
+    return lambda model: model.tensors.update({name: model.tensors[name].astype(dtype)})
+
+
+def as_granite(keeps):
+    """An architecture that is not in the table, with the tensors that `keeps` passes through."""
+
+    def change(model):
+        model.keys = {key.replace("llama.", "granite."): value for key, value in model.keys.items()}
+        model.architecture = "granite"
+        model.set("*.logit_scale", Type.FLOAT32, 1.0)
+        model.tensors = {name: kept for name, one in model.tensors.items() if (kept := keeps(name, one)) is not None}
+
+    return change
+
+
 LLAMA_CHANGES = {
+    "granite": as_granite(lambda _, one: one),
+    "granite without layers": as_granite(lambda name, one: None if "blk." in name else one),
+    "granite without an embedding": as_granite(lambda name, one: None if "embd" in name else one),
+    "granite with a narrow embedding": as_granite(lambda name, one: one[:, :32] if "embd" in name else one),
+    "float16 norm": retyping("blk.1.attn_norm.weight", np.float16),
+    "int8 matrix": retyping("blk.1.ffn_up.weight", np.int8),
+    "float64 matrix": retyping("blk.1.ffn_up.weight", np.float64),
+    **{
+        f"{key} of 0": setting(f"*.{key}", Type.UINT32, 0)
+        for key in ("attention.head_count", "attention.head_count_kv", "feed_forward_length", "context_length")
+    },
+    "no tokenizer": setting("tokenizer.ggml.model", Type.STRING, "none"),
+    "signed id": setting("tokenizer.ggml.fim_pre_token_id", Type.INT32, 1),
+    "raw block": editing("tokenizer.chat_template", lambda text: text + "{% raw %}a{% endraw %}"),
     "heads by layer": setting("*.attention.head_count", Type.INT32, [HEADS] * LAYERS),
     "heads for too few layers": setting("*.attention.head_count", Type.UINT32, [HEADS]),
     "wrong vocab_size": setting("*.vocab_size", Type.UINT32, 7),
