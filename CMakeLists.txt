@@ -1,11 +1,18 @@
 cmake_minimum_required(VERSION 3.22)
-project(ckpt-doctor VERSION 0.1.0 DESCRIPTION "Linter and repair tool for ML checkpoints" LANGUAGES CXX)
+project(ckpt-doctor VERSION 0.1.0 DESCRIPTION "Linter and repair tool for ML checkpoints" LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(FATAL_ERROR "ckpt-doctor needs a C++20 compiler. On Debian or Ubuntu, run:\n  sudo apt-get install g++")
+endif()
+enable_language(CXX)
 
 option(CKPT_DOCTOR_TESTS "Build the tests" OFF)
 option(CKPT_DOCTOR_WERROR "Treat compiler warnings as errors" OFF)
 option(CKPT_DOCTOR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(CKPT_DOCTOR_FUZZ "Build the libFuzzer targets; needs clang and the sanitizers" OFF)
-option(CKPT_DOCTOR_STATIC "Link every library but the C library into the binary" ON)
+option(CKPT_DOCTOR_STATIC "Link the libraries statically where they are installed that way" ON)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -33,22 +40,7 @@ if(CKPT_DOCTOR_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
-find_package(Threads REQUIRED)
-if(CKPT_DOCTOR_STATIC)
-  set(Boost_USE_STATIC_LIBS ON)
-  list(PREPEND CMAKE_FIND_LIBRARY_SUFFIXES .a)
-endif()
-find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(fmt 9 REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-find_library(DEFLATE_LIBRARY deflate REQUIRED)
-find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
-find_library(YAML_LIBRARY yaml-cpp REQUIRED)
-find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
-# Only its headers: linking libcurl would load thirty libraries at every start, so it is opened when it is needed.
-find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)
+include(packaging/dependencies.cmake)
 
 # Adds the sources of some folders to a target as one unity file. Most of the compiler's and clang-tidy's time goes
 # into the third-party headers, which are then processed once for the group. Names that are local to a file must
@@ -67,7 +59,7 @@ include(rules/data/embed.cmake)
 # The headers beside the sources, and the libraries that they include.
 add_library(ckpt_doctor_internals INTERFACE)
 target_include_directories(ckpt_doctor_internals INTERFACE include src .)
-target_include_directories(ckpt_doctor_internals SYSTEM INTERFACE ${TOML_INCLUDE_DIR} ${CURL_INCLUDE_DIR})
+target_include_directories(ckpt_doctor_internals SYSTEM INTERFACE ${TOML_INCLUDE_DIR} ${CURL_INCLUDE_DIR} ${SIMDJSON_INCLUDE_DIR})
 target_compile_definitions(ckpt_doctor_internals INTERFACE CKPT_DOCTOR_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ckpt_doctor_internals INTERFACE nlohmann_json::nlohmann_json fmt::fmt-header-only)
 
@@ -106,7 +98,8 @@ add_group(ckpt_doctor architecture src/architecture)
 target_sources(ckpt_doctor PRIVATE $<TARGET_OBJECTS:ckpt_doctor_scan> $<TARGET_OBJECTS:ckpt_doctor_logic>)
 target_include_directories(ckpt_doctor PUBLIC include)
 target_link_libraries(ckpt_doctor PRIVATE ckpt_doctor_internals Threads::Threads ZLIB::ZLIB OpenSSL::Crypto
-                                          ${DEFLATE_LIBRARY} ${PCRE2_LIBRARY} ${YAML_LIBRARY} ${CMAKE_DL_LIBS})
+                                          ${DEFLATE_LIBRARY} ${PCRE2_LIBRARY} ${YAML_LIBRARY} ${SIMDJSON_LIBRARY}
+                                          ${CMAKE_DL_LIBS})
 
 add_lighter_library(ckpt_doctor_cli STATIC -Og)
 add_group(ckpt_doctor_cli cli src/cli)
@@ -114,7 +107,8 @@ target_link_libraries(ckpt_doctor_cli PUBLIC ckpt_doctor ckpt_doctor_internals P
 
 add_executable(ckpt-doctor src/cli/main.cpp)
 target_link_libraries(ckpt-doctor PRIVATE ckpt_doctor_cli)
-if(CKPT_DOCTOR_STATIC AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CKPT_DOCTOR_SANITIZE)
+# Debian's simdjson is only a shared library, and brings the shared C++ library with it.
+if(SIMDJSON_LIBRARY MATCHES "\\.a$" AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CKPT_DOCTOR_SANITIZE)
   target_link_options(ckpt-doctor PRIVATE -static-libstdc++ -static-libgcc)
 endif()
 

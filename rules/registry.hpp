@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ckpt_doctor/explain.hpp"
 #include "engine/rule.hpp"
 
 namespace ckpt_doctor {
@@ -7,7 +8,6 @@ namespace ckpt_doctor {
 // Every rule, in the order in which they run.
 const std::vector<Rule>& all_rules();
 
-Strings rule_names();
 // Throws Error for an unknown name, with the nearest spelling.
 const Rule& rule_named(const std::string& name);
 

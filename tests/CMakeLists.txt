@@ -37,10 +37,13 @@ add_suite(hostile hostile fuzz)
 find_package(Python3 3.10 REQUIRED)
 function(add_python_suite name)
   add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest discover --quiet "${CMAKE_CURRENT_SOURCE_DIR}/${name}")
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CKPT_DOCTOR=$<TARGET_FILE:ckpt-doctor>")
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT
+                       "CKPT_DOCTOR=$<TARGET_FILE:ckpt-doctor>;PYTHONPATH=${PROJECT_SOURCE_DIR}/src/python:${CMAKE_CURRENT_SOURCE_DIR}/hub")
 endfunction()
 
 add_python_suite(hub)
+add_python_suite(python)
+add_python_suite(manual)
 
 if(CKPT_DOCTOR_FUZZ)
   add_subdirectory(fuzz)

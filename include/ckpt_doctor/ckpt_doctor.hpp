@@ -30,7 +30,7 @@ struct Merged {
 // Adds a LoRA adapter to `options.base`, and writes the model to `options.output`. Without a base, the adapter's config
 // names it. Throws Error for what cannot be merged exactly.
 Merged merge(const std::string& adapter, const Options& options, const Runtime& runtime = {});
-std::string json_report(const Merged& merged);
+std::string json_report(const Merged& merged, std::string_view text = {});
 
 // The folders at a path that hold the originals of repairs: its own, its components', and with `recursive` nested ones.
 std::vector<std::string> folders_with_backups(const std::string& path, bool recursive);

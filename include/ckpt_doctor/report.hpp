@@ -162,7 +162,7 @@ struct Report {
 
 // Strings from files are escaped in every format, so that they cannot steer a terminal or forge an annotation.
 std::string text_report(const Report& report, bool has_colour = false);
-std::string json_report(const Report& report);
+std::string json_report(const Report& report, std::string_view text = {});  // with that as the field `text`, if any
 std::string sarif_report(const Report& report);
 std::string github_report(const Report& report);
 

@@ -23,14 +23,14 @@ _ckpt_doctor() {
     if [[ " $commands " == *" $word "* ]]; then command=$word && break; fi
   done
   case $command in
-    merge) flags="--base --output --dtype --target --ignore --jobs --format" ;;
+    merge) flags="--base --output --dtype --target --ignore --jobs --format --with-text" ;;
     undo) flags="--recursive" ;;
     clean) flags="--recursive --yes --jobs" ;;
-    explain) flags="--format" formats="text markdown man" ;;
+    explain) flags="--format" formats="text json markdown man" ;;
     inspect | diff) flags="--format --jobs" ;;
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
-        --base --upload-to --ignore --strict --staged --jobs --format --version"
+        --base --upload-to --ignore --strict --staged --jobs --format --with-text --version"
       formats="text json sarif github"
       ;;
   esac

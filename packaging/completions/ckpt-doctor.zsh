@@ -12,13 +12,14 @@ local -a shared=(
   '--dtype=[for a merge, or floats rebuilt from rank files]:dtype:(float32 bfloat16 float16)'
   "*--target=[more loaders that must work]:loader:_sequence compadd - $loaders"
   '*--ignore=[do not report these rules]:rule:->rules'
+  '--with-text[add the text report to the JSON one]'
 )
 
 case $command in
   merge) specs=($shared $jobs_flag '--format=[output format]:format:(text json)' '2:adapter:_files -/') ;;
   undo) specs=($recursive '2:checkpoint:_files') ;;
   clean) specs=($recursive $jobs_flag '--yes[do not ask]' '2:checkpoint:_files') ;;
-  explain) specs=('--format=[format of the rule reference]:format:(text markdown man)' '2:rule:->rule') ;;
+  explain) specs=('--format=[output format]:format:(text json markdown man)' '2:rule:->rule') ;;
   inspect | diff) specs=($jobs_flag '--format=[output format]:format:(text json)' '*:path:_files') ;;
   *)
     specs=(

@@ -28,7 +28,8 @@ ExitStatus run_check(const Invocation& invocation, Environment& environment) {
   const Report report =
       (invocation.fix ? repair : check)(subject_of(invocation), invocation.options, environment.runtime);
   if (invocation.format == "text") environment.out << text_report(report, has_colour(environment));
-  if (invocation.format == "json") environment.out << json_report(report);
+  if (invocation.format == "json")
+    environment.out << json_report(report, invocation.with_text ? text_report(report) : "");
   if (invocation.format == "sarif") environment.out << sarif_report(report);
   if (invocation.format == "github") environment.out << github_report(report);
   environment.out.flush();
@@ -39,13 +40,10 @@ ExitStatus run_check(const Invocation& invocation, Environment& environment) {
 
 ExitStatus run_merge(const Invocation& invocation, Environment& environment) {
   const Merged merged = merge(invocation.operands[0], invocation.options, environment.runtime);
-  if (invocation.format == "json") {
-    environment.out << json_report(merged);
-  } else {
-    environment.out << text_report(merged.report, has_colour(environment));
-    if (!merged.is_written)
-      environment.out << printable("Nothing was written to " + invocation.options.output + ".") << "\n";
-  }
+  const bool is_json = invocation.format == "json";
+  std::string text = text_report(merged.report, !is_json && has_colour(environment));
+  if (!merged.is_written) text += printable("Nothing was written to " + invocation.options.output + ".") + "\n";
+  environment.out << (is_json ? json_report(merged, invocation.with_text ? text : "") : text);
   return !merged.is_written || merged.report.has_open(Severity::error) ? error_remains : no_error_remains;
 }
 

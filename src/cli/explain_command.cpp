@@ -21,39 +21,43 @@ std::string read_log(std::istream& in) {
   return log;
 }
 
-}  // namespace
+struct Explanation {
+  Strings rules;
+  std::string text;
+};
 
-ExitStatus run_explain(const Invocation& invocation, Environment& environment) {
-  if (invocation.format != "text") {
-    if (!invocation.operands.empty())
-      fail("--format {} prints every rule, and takes no other argument", invocation.format);
-    environment.out << (invocation.format == "man" ? rule_reference_as_man() : rule_reference_as_markdown());
-    return no_error_remains;
-  }
-  std::string text = join(invocation.operands, " ");
+Explanation explain(std::string text, Environment& environment) {
   if (text.empty()) {
-    environment.out << rule_list()
-                    << "\nckpt-doctor explain RULE shows one. ckpt-doctor explain - reads a pasted error or a log.\n";
-    return no_error_remains;
+    return {
+        rule_names(),
+        rule_list() + "\nckpt-doctor explain RULE shows one. ckpt-doctor explain - reads a pasted error or a log.\n"};
   }
   const bool is_log = text == "-";
   if (is_log && environment.is_input_terminal) environment.err << "Paste the error, then press Ctrl-D.\n";
   if (is_log) text = read_log(environment.in);
   const Strings names = rules_behind(text);
   // One word that is no loader's message is a rule's name, or a typo of one.
-  if (!is_log && (is_rule(text) || (names.empty() && text.find_first_of(" \n") == std::string::npos))) {
-    environment.out << rule_page(text);
+  if (!is_log && (is_rule(text) || (names.empty() && text.find_first_of(" \n") == std::string::npos)))
+    return {{text}, rule_page(text)};
+  if (names.empty())
+    return {{}, "No rule lists a message in that text. To examine the folder itself, run: ckpt-doctor check PATH\n"};
+  std::string pages = "That error points to " + listing(names, names.size()) + ".\n";
+  for (const std::string& name : names) pages += "\n" + rule_page(name, false);
+  return {names, pages + "\nIf weights were written, find out which applies with: ckpt-doctor check PATH\n"};
+}
+
+}  // namespace
+
+ExitStatus run_explain(const Invocation& invocation, Environment& environment) {
+  if (is_one_of(invocation.format, {"markdown", "man"})) {
+    if (!invocation.operands.empty())
+      fail("--format {} prints every rule, and takes no other argument", invocation.format);
+    environment.out << (invocation.format == "man" ? rule_reference_as_man() : rule_reference_as_markdown());
     return no_error_remains;
   }
-  if (names.empty()) {
-    environment.out
-        << "No rule lists a message in that text. To examine the folder itself, run: ckpt-doctor check PATH\n";
-    return error_remains;
-  }
-  environment.out << "That error points to " << listing(names, names.size()) << ".\n";
-  for (const std::string& name : names) environment.out << "\n" << rule_page(name, false);
-  environment.out << "\nIf weights were written, find out which applies with: ckpt-doctor check PATH\n";
-  return no_error_remains;
+  const auto [rules, text] = explain(join(invocation.operands, " "), environment);
+  environment.out << (invocation.format == "json" ? explanation_as_json(rules, text) : text);
+  return rules.empty() ? error_remains : no_error_remains;
 }
 
 }  // namespace ckpt_doctor

@@ -25,10 +25,11 @@ const std::map<std::string, CommandShape>& command_shapes() {
   constexpr std::size_t any = SIZE_MAX;
   static const std::map<std::string, CommandShape> shapes{
       {"check", {0, any, {}, {"text", "json", "sarif", "github"}}},
-      {"merge", {1, 1, {"base", "output", "dtype", "target", "ignore", "jobs", "format"}, {"text", "json"}}},
+      {"merge",
+       {1, 1, {"base", "output", "dtype", "target", "ignore", "jobs", "format", "with-text"}, {"text", "json"}}},
       {"undo", {1, 1, {"recursive"}, {"text"}}},
       {"clean", {1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
-      {"explain", {0, any, {"format"}, {"text", "markdown", "man"}}},
+      {"explain", {0, any, {"format"}, {"text", "json", "markdown", "man"}}},
       {"inspect", {0, any, {"format", "jobs"}, {"text", "json"}}},
       {"diff", {2, 2, {"format", "jobs"}, {"text", "json"}}},
   };
@@ -53,15 +54,16 @@ po::options_description describe_flags() {
       ("deep", "also read every value")                                                                       //
       ("target", list(),
        "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
-       "mergekit, mergekit-lazy")                                                              //
-      ("select", list(), "report only these rules")                                            //
-      ("ignore", list(), "do not report these rules")                                          //
-      ("strict", "warnings fail too")                                                          //
-      ("staged", "judge what git is about to commit")                                          //
-      ("jobs", one("N"), "threads; also CKPT_DOCTOR_JOBS")                                     //
-      ("format", one("FORMAT"), "text, json, sarif or github; with explain, markdown or man")  //
-      ("yes", "with clean: do not ask")                                                        //
-      ("help,h", "show this help")                                                             //
+       "mergekit, mergekit-lazy")                                                                   //
+      ("select", list(), "report only these rules")                                                 //
+      ("ignore", list(), "do not report these rules")                                               //
+      ("strict", "warnings fail too")                                                               //
+      ("staged", "judge what git is about to commit")                                               //
+      ("jobs", one("N"), "threads; also CKPT_DOCTOR_JOBS")                                          //
+      ("format", one("FORMAT"), "text, json, sarif or github; with explain, also markdown or man")  //
+      ("with-text", "with --format json: add the text report as the field `text`")                  //
+      ("yes", "with clean: do not ask")                                                             //
+      ("help,h", "show this help")                                                                  //
       ("version,V", "show the version");
   return flags;
 }
@@ -114,6 +116,7 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
   if (given.count("base") > 0 && invocation.options.base.empty()) fail("--base takes a folder");
   if (given.count("upload-to") > 0 && invocation.options.upload_to.empty()) fail("--upload-to takes an address");
   if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
+  if (invocation.with_text && invocation.format != "json") fail("--with-text goes with --format json");
   if (invocation.command != "check") return;
   for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output"}) {
     if (given.count(flag) > 0 && !invocation.fix) fail("--{} goes with --fix", flag);
@@ -173,6 +176,7 @@ Invocation parse_invocation(const Strings& arguments) {
   invocation.strict = is_given("strict");
   invocation.staged = is_given("staged");
   invocation.yes = is_given("yes");
+  invocation.with_text = is_given("with-text");
   if (is_given("format")) invocation.format = text_of("format");
   if (is_given("jobs")) invocation.jobs = parse_jobs("--jobs", text_of("jobs"));
   check_combination(invocation, given);

@@ -16,6 +16,7 @@ struct Invocation {
   bool strict = false;
   bool staged = false;
   bool yes = false;
+  bool with_text = false;
   bool wants_help = false;
   bool wants_version = false;
   std::string format = "text";

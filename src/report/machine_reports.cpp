@@ -1,5 +1,6 @@
 #include "base/unicode.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
+#include "ckpt_doctor/explain.hpp"
 #include "engine/rule.hpp"
 #include "report/commands.hpp"
 #include "report/json_output.hpp"
@@ -98,7 +99,7 @@ std::string uri_of(const std::string& path) {
   return (path.starts_with('/') ? "file://" : "") + percent_encoded(path, is_special);
 }
 
-JsonOutput report_as_json(const Report& report) {
+JsonOutput report_as_json(const Report& report, std::string_view text) {
   JsonOutput checkpoints = JsonOutput::array();
   JsonOutput findings = JsonOutput::array();
   for (const CheckpointReport& checkpoint : report.checkpoints) {
@@ -107,6 +108,7 @@ JsonOutput report_as_json(const Report& report) {
     for (const ReportedFinding& finding : checkpoint.findings) findings.push_back(finding_as_json(commands, finding));
   }
   JsonOutput all{{"version", 1}, {"checkpoints", checkpoints}, {"findings", findings}};
+  if (!text.empty()) all["text"] = text;
   if (const auto& upload = report.upload) {
     all["upload"] = {{"repository", upload->repository},
                      {"commit", text_or_null(upload->commit)},
@@ -118,15 +120,19 @@ JsonOutput report_as_json(const Report& report) {
 
 }  // namespace
 
-std::string json_report(const Report& report) { return dumped(report_as_json(report)); }
+std::string json_report(const Report& report, std::string_view text) { return dumped(report_as_json(report, text)); }
 
-std::string json_report(const Merged& merged) {
-  JsonOutput all = report_as_json(merged.report);
+std::string json_report(const Merged& merged, std::string_view text) {
+  JsonOutput all = report_as_json(merged.report, text);
   all["merge"] = {{"written", merged.is_written},
                   {"updated_tensors", merged.updated_tensors},
                   {"bytes", merged.size},
                   {"surviving_share", merged.surviving_share ? JsonOutput(*merged.surviving_share) : JsonOutput()}};
   return dumped(all);
+}
+
+std::string explanation_as_json(const Strings& rules, std::string_view text) {
+  return dumped({{"version", 1}, {"rules", rules}, {"text", text}});
 }
 
 std::string sarif_report(const Report& report) {

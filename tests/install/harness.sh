@@ -96,12 +96,17 @@ checks_and_repairs() {
   exits 0 env -i "$1" diff model "$case/want"
 }
 
-# libm is a part of glibc.
-needs_only_libc() {
+# needs_only PROGRAM [LIBRARY...], beside the parts of glibc.
+needs_only() {
   exits 0 ldd "$1"
   says libc.so
-  exits 1 grep -Ev '^\s*(linux-vdso|libc|libm|/.*/ld-linux[^ ]*)\.so' <<<"$output"
+  exits 1 grep -Ev "^\s*(linux-vdso|lib(c|m|dl|rt|pthread$(printf '|%s' "${@:2}"))|/.*/ld-linux[^ ]*)\.so" <<<"$output"
 }
+
+needs_only_simdjson() { needs_only "$1" simdjson 'stdc\+\+' gcc_s; }
+
+# example_in_manual FIRST_WORDS prints the example in docs/install.md that begins with them.
+example_in_manual() { sed -n "/^$1/,/^\`\`\`/p" "$root/docs/install.md" | sed '/^```/,$d'; }
 
 # has_data_files SHARE ZSH_FOLDER [MAN_SUFFIX]
 has_data_files() {
@@ -109,6 +114,10 @@ has_data_files() {
   for file in "man/man1/ckpt-doctor.1${3-}" "man/man7/ckpt-doctor-rules.7${3-}" "zsh/$2/_ckpt-doctor" \
     bash-completion/completions/ckpt-doctor ckpt-doctor/report.schema.json; do
     exits 0 test -s "$1/$file"
+  done
+  for file in 'Boost Software License' 'Niels Lohmann' Lemire Zverovich 'Mark Adler' 'Eric Biggers' 'OpenSSL Project' \
+    'University of Cambridge' 'Jesse Beder' 'Mark Gillard' 'TERMS AND CONDITIONS FOR USE'; do
+    exits 0 grep -c "$file" "$1/ckpt-doctor/THIRD-PARTY-NOTICES"
   done
 }
 

@@ -1,0 +1,37 @@
+"""Checks and repairs ML checkpoints. Each function runs the bundled program once, and its keywords mirror the flags."""
+
+from ._commands import check, diff, explain, fix, inspect, merge, undo
+from ._program import ToolError
+from ._report import Checkpoint, CheckpointError, Finding, Fix, LeftBehind, Merge, Plan, Report, Unchecked, Upload
+from ._views import Change, Contents, Diff, Explanation, Inspection, Tensor, TensorType, Undone, WeightFile, WeightSet
+
+__all__ = [
+    "Change",
+    "Checkpoint",
+    "CheckpointError",
+    "Contents",
+    "Diff",
+    "Explanation",
+    "Finding",
+    "Fix",
+    "Inspection",
+    "LeftBehind",
+    "Merge",
+    "Plan",
+    "Report",
+    "Tensor",
+    "TensorType",
+    "ToolError",
+    "Unchecked",
+    "Undone",
+    "Upload",
+    "WeightFile",
+    "WeightSet",
+    "check",
+    "diff",
+    "explain",
+    "fix",
+    "inspect",
+    "merge",
+    "undo",
+]

@@ -1,0 +1,106 @@
+"""One function for each command. Each raises ToolError where the program would exit with status 2."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+
+from ._decoding import decode
+from ._program import FlagValue, Names, StrPath, run
+from ._report import Report
+from ._views import Diff, Explanation, Inspection, Undone
+
+
+def report_of(
+    command: str, paths: Iterable[StrPath], flags: Mapping[str, FlagValue], timeout: float | None = None
+) -> Report:
+    ok, output = run(command, paths, {**flags, "format": "json", "with_text": True}, timeout=timeout)
+    return decode(Report, json.loads(output) | {"ok": ok})
+
+
+def check(
+    path: StrPath = ".",
+    *more_paths: StrPath,
+    deep: bool = False,
+    base: StrPath | None = None,
+    target: Names | None = None,
+    select: Names | None = None,
+    ignore: Names | None = None,
+    strict: bool = False,
+    keep: StrPath | None = None,
+    keep_tied: bool = False,
+    dtype: str | None = None,
+    jobs: int | None = None,
+    staged: bool = False,
+    upload_to: str | None = None,
+    timeout: float | None = None,
+) -> Report:
+    """Checks folders, files or hf:// addresses, and writes nothing. `timeout` is in seconds."""
+    flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
+    flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "staged": staged, "upload_to": upload_to}
+    return report_of("check", [path, *more_paths], {**flags, "jobs": jobs}, timeout)
+
+
+def fix(
+    path: StrPath,
+    *more_paths: StrPath,
+    output: StrPath | None = None,
+    unsafe_fixes: bool = False,
+    recursive: bool = False,
+    dry_run: bool = False,
+    deep: bool = False,
+    base: StrPath | None = None,
+    target: Names | None = None,
+    select: Names | None = None,
+    ignore: Names | None = None,
+    strict: bool = False,
+    keep: StrPath | None = None,
+    keep_tied: bool = False,
+    dtype: str | None = None,
+    jobs: int | None = None,
+) -> Report:
+    """Applies the safe repairs and keeps the originals, as `check --fix` does."""
+    flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
+    flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "output": output, "unsafe_fixes": unsafe_fixes}
+    flags |= {"recursive": recursive, "dry_run": dry_run, "fix": True}
+    return report_of("check", [path, *more_paths], {**flags, "jobs": jobs})
+
+
+def merge(
+    adapter: StrPath,
+    *,
+    output: StrPath,
+    base: StrPath | None = None,
+    dtype: str | None = None,
+    target: Names | None = None,
+    ignore: Names | None = None,
+    jobs: int | None = None,
+) -> Report:
+    """Adds a LoRA to its base. The report is not `ok` if they do not fit, and nothing is written then."""
+    flags = {"output": output, "base": base, "dtype": dtype, "target": target, "ignore": ignore}
+    return report_of("merge", [adapter], {**flags, "jobs": jobs})
+
+
+def undo(path: StrPath, *, recursive: bool = False) -> Undone:
+    """Restores a folder as it was before its last repair."""
+    return Undone(run("undo", [path], {"recursive": recursive})[1])
+
+
+def inspect(path: StrPath = ".", *more_paths: StrPath, jobs: int | None = None) -> Inspection:
+    """Lists the files and tensors of each checkpoint, without judging them."""
+    return decode(Inspection, json.loads(run("inspect", [path, *more_paths], {"format": "json", "jobs": jobs})[1]))
+
+
+def diff(a: StrPath, b: StrPath, *, jobs: int | None = None) -> Diff:
+    """Compares the names, shapes and values of two weight sets."""
+    return decode(Diff, json.loads(run("diff", [a, b], {"format": "json", "jobs": jobs})[1]))
+
+
+def explain(subject: str | BaseException | None = None) -> Explanation:
+    """Gives a rule's page, or the rules behind an error or a log. Without a subject, it lists all rules."""
+    if subject is None:
+        operands, log = [], ""
+    elif isinstance(subject, BaseException):
+        operands, log = ["-"], f"{type(subject).__name__}: {subject}"
+    else:
+        operands, log = ([subject], "") if re.fullmatch(r"[a-z]+(-[a-z]+)+", subject) else (["-"], subject)
+    return decode(Explanation, json.loads(run("explain", operands, {"format": "json"}, log)[1]))
