@@ -7,9 +7,13 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=$1 out=$2 work=$root/build-portable platform=manylinux_2_12_x86_64
 export CXX=$tools/bin/x86_64-conda-linux-gnu-g++
-# After the old C library's own headers.
-export CXXFLAGS="-idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu -D__STDC_FORMAT_MACROS"
-mkdir -p "$work" "$out"
+export CXXFLAGS="-isystem $work/include -D__STDC_FORMAT_MACROS"
+export LDFLAGS="-static-libstdc++ -static-libgcc" # the shared ones need a newer C library
+mkdir -p "$work"/include/openssl "$out"
+
+# Only these of Debian's headers, since those of its C library are too new.
+ln -sf /usr/include/{boost,fmt,nlohmann,toml++,yaml-cpp,{libdeflate,pcre2,simdjson,zconf,zlib}.h,x86_64-linux-gnu/curl} "$work/include"
+ln -sf /usr/include/{,x86_64-linux-gnu/}openssl/* "$work/include/openssl"
 
 # Debian has no static simdjson, so its source package is compiled.
 build_simdjson() (

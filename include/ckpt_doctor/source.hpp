@@ -35,13 +35,20 @@ class Bytes {
  public:
   Bytes() = default;
   explicit Bytes(std::string text);
-  Bytes(std::shared_ptr<const void> owner, std::string_view view) : owner_(std::move(owner)), view_(view) {}
+  Bytes(std::shared_ptr<const void> owner, std::string_view view, bool is_padded = false)
+      : owner_(std::move(owner)), view_(view), is_padded_(is_padded) {}
+
+  // A vectorised parser may read this far past the end of padded bytes.
+  static constexpr std::size_t padding = 64;
 
   [[nodiscard]] std::string_view view() const { return view_; }
+  [[nodiscard]] bool is_padded() const { return is_padded_; }
+  [[nodiscard]] Bytes first(std::size_t count) const { return {owner_, view_.substr(0, count), is_padded_}; }
 
  private:
   std::shared_ptr<const void> owner_;
   std::string_view view_;
+  bool is_padded_ = false;
 };
 
 struct ReadRequest {
@@ -85,6 +92,8 @@ class File {
   void read(std::uint64_t offset, std::span<char> into) const;
   // Up to `count` bytes: fewer at the end of the file.
   [[nodiscard]] std::string peek(std::uint64_t offset, std::uint64_t count) const;
+  // A padded copy of a range, which stays as it is whatever becomes of the file.
+  [[nodiscard]] Bytes copy(std::uint64_t offset, std::uint64_t count) const;
 
  private:
   std::string path_;
@@ -105,6 +114,11 @@ struct StagedFacts {
   std::vector<std::string> outside_lfs;
 };
 
+struct FolderEntry {
+  std::string name;
+  std::optional<FileType> type{};  // of the entry itself, if the listing tells
+};
+
 // Where files come from. A check reads nothing except through one. Every member is called from several threads.
 class Source {
  public:
@@ -119,6 +133,10 @@ class Source {
   [[nodiscard]] virtual FileStatus status(const std::string& path) const = 0;
   // Throws ReadError.
   [[nodiscard]] virtual FilePtr open(const std::string& path) const = 0;
+
+  // These two save calls on a slow disk.
+  [[nodiscard]] virtual std::vector<FolderEntry> entries(const std::string& folder) const;
+  [[nodiscard]] virtual FilePtr open_regular(const std::string& path) const { return open(path); }  // as it was listed
 
   // These three need no override in a source without links or a current folder.
   [[nodiscard]] virtual FileStatus link_status(const std::string& path) const { return status(path); }

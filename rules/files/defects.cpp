@@ -44,9 +44,15 @@ Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::strin
 }  // namespace
 
 void for_each_json_file(const Context& context, const std::function<void(const JsonFile&, Severity, bool)>& visit) {
-  for (const auto& [name, file] : context.checkpoint.json_files)
+  // A tokenizer takes long to parse, and its faults block no repair.
+  const auto is_reported = [&](const char* rule) { return context.settings.reports(rule); };
+  const bool wants_tokenizers =
+      std::ranges::any_of(std::array{"invalid-json", "lfs-pointer", "malformed-file", "unreadable-file"}, is_reported);
+  for (const auto& [name, file] : context.checkpoint.json_files) {
+    if (!wants_tokenizers && is_streamed_part(name)) continue;
     visit(*file, is_superseded(context.checkpoint, name) ? Severity::warning : Severity::error,
           is_one_of(name, {config_name(), config_name(Library::peft)}));
+  }
   for (const WeightSet& set : context.checkpoint.sets) {
     if (set.index) visit(set.index->json, severity_of_damage(context, set), true);
   }

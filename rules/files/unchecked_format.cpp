@@ -30,6 +30,9 @@ void check(const Context& context, Findings& findings) {
     if (name_tables().further_models.match(name))
       record_gap(checkpoint, name + " is another model; name it to have it checked", findings);
   }
+  if (checkpoint.unopened_count > 0)
+    findings.unchecked(Aspect::files,
+                       count_is(checkpoint.unopened_count, "unrelated file") + " not searched for pickles");
   Strings pickles;
   for (const WeightFile& file : checkpoint.other_pickles) {
     if (file.defects.empty() && !has(file.name, "/") && !checkpoint.unread_files.contains(file.name) &&

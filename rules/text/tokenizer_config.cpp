@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/json.hpp"
+#include "formats/merges.hpp"
 #include "formats/tokenizer.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/text/tokenizer_checks.hpp"

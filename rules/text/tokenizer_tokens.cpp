@@ -53,7 +53,7 @@ void check_stated_ids(const Tokenizer& tokenizer, Findings& findings) {
 // Version 4 would save the same entries. The vocabulary keeps no flags, so the list is parsed again here.
 std::optional<Fix> listing_tokens(const Context& context, const Tokenizer& newer) {
   constexpr std::size_t most_edits = 256;
-  const auto added = json::member_text(context.checkpoint.json_file(tokenizer_name)->text.view(), "added_tokens");
+  const auto added = json::member_text(context.checkpoint.json_file(tokenizer_name)->text->view(), "added_tokens");
   if (!added || added->size() > limits::config_size.most) return std::nullopt;
   const JsonFile tokens = json::parsed(std::string(*added));
   const Json& listed = context.checkpoint.tokenizer_config().at("added_tokens_decoder");

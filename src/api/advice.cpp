@@ -72,11 +72,7 @@ void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport
 
 }  // namespace
 
-bool needs_output(const Checkpoint& checkpoint) {
-  const bool is_lone_pickle =
-      !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
-  return is_lone_pickle || is_cache_snapshot(checkpoint.folder) || !is_writable(checkpoint.folder);
-}
+bool needs_output(const std::string& folder) { return is_cache_snapshot(folder) || !is_writable(folder); }
 
 std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& settings) {
   for (const WeightSet& set : checkpoint.sets) {

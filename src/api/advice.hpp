@@ -11,7 +11,7 @@ namespace ckpt_doctor {
 // What a report tells the user beyond the findings.
 
 // Whether only --output can repair a checkpoint on the local disk.
-bool needs_output(const Checkpoint& checkpoint);
+bool needs_output(const std::string& folder);
 
 // The file that config.json has transformers load in place of the set that --keep names, or "".
 std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& settings);

@@ -41,6 +41,7 @@ Strings folders_with_backups(const std::string& path, bool recursive) {
   const auto take = [&](const Checkpoint& checkpoint, Placement placement) {
     const bool is_wanted = placement == Placement::named || (placement == Placement::nested && recursive);
     if (is_wanted && !contains(folders, checkpoint.folder)) folders.push_back(checkpoint.folder);
+    return [] {};
   };
   if (folders[0] == root && (recursive || has_components(local_disk(), root))) discover(local_disk(), root, {take});
   std::erase_if(folders, std::not_fn(has_backups));

@@ -1,5 +1,6 @@
 #include "api/run.hpp"
 
+#include <atomic>
 #include <chrono>
 #include <map>
 #include <set>
@@ -15,6 +16,7 @@
 #include "repair/session.hpp"
 #include "rules/registry.hpp"
 #include "scan/discover.hpp"
+#include "scan/json_files.hpp"
 #include "scan/scan.hpp"
 #include "source/git.hpp"
 #include "source/local_disk.hpp"
@@ -69,6 +71,17 @@ class Run {
                                   : settings_for(local_disk(), place.before_upload(path), options());
   }
 
+  // A plain check mostly waits for the disk. The other kinds keep the cores busy, or change things.
+  [[nodiscard]] bool is_concurrent() const { return !repairs_ && !is_staged_ && !options().deep; }
+
+  [[nodiscard]] bool may_have_own_settings(const Checkpoint& checkpoint, const std::string& resolved_root) const {
+    if (!relative_path(resolved_root, checkpoint.resolved_folder)) return true;
+    for (std::string folder = checkpoint.resolved_folder; folder != resolved_root; folder = parent_of(folder)) {
+      if (place_->source->status(join_path(folder, settings_name)).exists()) return true;
+    }
+    return false;
+  }
+
   void visit_place(const Place& place, const PathSettings& own) {
     place_ = &place;
     const std::string& path = place.path;
@@ -80,24 +93,37 @@ class Run {
     if (makes_copy()) repairer_.begin_copy(path);
 
     const std::size_t first = report_.checkpoints.size();
-    bool has_found_any = false;
-    const auto take = [&](Checkpoint checkpoint, Placement placement) {
+    std::atomic<bool> has_found_any = false;
+    const std::string resolved_root = source.resolved(root);
+    const auto take = [&](Checkpoint checkpoint, Placement placement) -> Discovery::Step {
       has_found_any = true;
       const bool is_own = placement != Placement::nested;
       const bool may_write =
           repairs_ && (is_own || options().recursive) && (placement != Placement::linked || makes_copy());
-      if (repairer_.was_interrupted() || !is_new_visit(checkpoint, placement, may_write)) return;
-      const Settings settings = is_own ? own.settings : settings_at(place, checkpoint.folder).settings;
+      // Two components may be links to one folder, and each is a part of its own.
+      std::string identity = join_path(placement == Placement::linked ? checkpoint.folder : checkpoint.resolved_folder,
+                                       checkpoint.lone_file);
+      if (!is_concurrent() && (repairer_.was_interrupted() || !is_new_visit(identity, may_write))) return [] {};
+      const Settings settings = is_own || !may_have_own_settings(checkpoint, resolved_root)
+                                    ? own.settings
+                                    : settings_at(place, checkpoint.folder).settings;
       if (verifies_blobs()) blobs_.before_rules(checkpoint);
-      report_.checkpoints.push_back(examine(source, std::move(checkpoint), settings, may_write, placement));
-      if (verifies_blobs()) blobs_.after_rules(report_.checkpoints.back());
-      locate_in_repository(source, report_.checkpoints.back(), root);
+      CheckpointReport report = examine(source, std::move(checkpoint), settings, may_write, placement);
+      return [&, identity = std::move(identity), report = std::move(report)]() mutable {
+        if (is_concurrent() && !is_new_visit(identity, false)) return;
+        if (verifies_blobs()) blobs_.after_rules(report);
+        locate_in_repository(source, report, root);
+        report_.checkpoints.push_back(std::move(report));
+      };
     };
     const auto is_excluded = [&](const std::string& below) {
-      return !own.excluded.empty() &&
-             own.excludes(place.uploaded.empty() ? source.resolved(below) : resolved_path(place.before_upload(below)));
+      const bool excludes =
+          !own.excluded.empty() &&
+          own.excludes(place.uploaded.empty() ? source.resolved(below) : resolved_path(place.before_upload(below)));
+      if (excludes && makes_copy()) repairer_.leave_out_of_copy(below);
+      return excludes;
     };
-    discover(source, path, {take, is_excluded});
+    discover(source, path, {take, is_excluded, is_concurrent(), tokenizers_});
 
     // A repository that has no weights yet must not fail its hook.
     if (!has_found_any && !is_staged_)
@@ -112,11 +138,8 @@ class Run {
   }
 
   // A checkpoint that was met as a nested one is taken again when it is named for repair.
-  bool is_new_visit(const Checkpoint& checkpoint, Placement placement, bool may_write) {
-    // Two components may be links to one folder, and each is a part of its own.
-    const std::string identity =
-        placement == Placement::linked ? checkpoint.folder : place_->source->resolved(checkpoint.folder);
-    const auto [visit, is_new] = visits_.try_emplace(join_path(identity, checkpoint.lone_file));
+  bool is_new_visit(const std::string& identity, bool may_write) {
+    const auto [visit, is_new] = visits_.try_emplace(identity);
     if (!is_new && (visit->second.may_write || !may_write)) return false;
     if (!is_new) superseded_.insert(visit->second.place);
     visit->second = {report_.checkpoints.size(), may_write};
@@ -163,7 +186,8 @@ class Run {
       if (!contains(checkpoint.absent_components, name))
         report.components.push_back({name, std::nullopt, is_only_config});
     }
-    report.advice.needs_output = place_->is_local() && !makes_copy() && needs_output(checkpoint);
+    const bool is_lone_pickle =
+        !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
     report.advice.holds_kept_file = std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),
                                                 [&](const WeightSet& set) { return set.holds_file(settings.keep); });
     if (!settings.keep.empty() && !report.advice.holds_kept_file && expects_kept_file)
@@ -182,6 +206,8 @@ class Run {
       report.remarks.push_back(fmt::format(
           "In spite of --keep, transformers loads {}, which config.json names in transformers_weights.", overruling));
     report.findings = std::move(diagnosis.findings);
+    report.advice.needs_output = place_->is_local() && !makes_copy() && !report.findings.empty() &&
+                                 (is_lone_pickle || needs_output(report.location.folder));
     report.ignored_blockers = std::move(diagnosis.ignored_blockers);
     report.is_blocked = diagnosis.is_blocked;
     report.coverage = std::move(diagnosis.coverage);
@@ -194,6 +220,7 @@ class Run {
   Repairer repairer_;
   Bases& bases_;
   CacheBlobs blobs_;
+  std::shared_ptr<TokenizerFiles> tokenizers_ = std::make_shared<TokenizerFiles>();
   const Place* place_ = nullptr;         // that is being visited
   std::map<std::string, Visit> visits_;  // by resolved path
   std::set<std::size_t> superseded_;

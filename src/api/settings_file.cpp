@@ -93,7 +93,7 @@ bool PathSettings::excludes(const std::string& resolved_path) const {
 PathSettings settings_for(const Source& source, const std::string& path, const Options& options) {
   PathSettings read;
   for (std::string folder = source.resolved(path); read.root.empty(); folder = parent_of(folder)) {
-    const std::string file = join_path(folder, ".ckpt-doctor.toml");
+    const std::string file = join_path(folder, settings_name);
     // A folder that this user may not search holds no settings of theirs.
     const FileStatus status = source.status(file);
     if (status.type == FileType::inaccessible && status.error != EACCES && status.error != ELOOP)

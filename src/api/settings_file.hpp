@@ -5,6 +5,8 @@
 
 namespace ckpt_doctor {
 
+inline constexpr std::string_view settings_name = ".ckpt-doctor.toml";
+
 // What applies to one path: the nearest .ckpt-doctor.toml at or above it, overridden by the options.
 struct PathSettings {
   Settings settings;

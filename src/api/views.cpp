@@ -13,7 +13,10 @@ namespace {
 
 std::vector<Checkpoint> checkpoints_at(const Source& source, const std::string& path) {
   std::vector<Checkpoint> found;
-  const auto take = [&](Checkpoint checkpoint, Placement /*placement*/) { found.push_back(std::move(checkpoint)); };
+  const auto take = [&](Checkpoint checkpoint, Placement /*placement*/) {
+    found.push_back(std::move(checkpoint));
+    return [] {};
+  };
   discover(source, path, {take});
   if (found.empty()) fail("there are no weights in {}", path);
   return found;

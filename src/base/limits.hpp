@@ -62,6 +62,8 @@ inline constexpr Limit rank_count{100'000, "ranks"};
 inline constexpr Limit aliased_pieces{2'000'000, "pieces of tied tensors in a ZeRO checkpoint"};
 inline constexpr Limit chunk_pairs{20'000'000, "pairs of a tensor's chunks that share rows"};
 inline constexpr Limit folder_depth{64, "levels of folders"};
+inline constexpr Limit unrelated_files{2000, "unrelated files in a folder"};
+inline constexpr Limit unrelated_files_alike{200, "unrelated files with one extension"};
 inline constexpr Limit hub_redirects{20, "redirects"};
 inline constexpr Limit hub_pages{1000, "pages in a repository's listing"};
 inline constexpr Limit hub_entries{200'000, "entries in a repository's listing"};

@@ -14,41 +14,48 @@ class NameIndex {
  public:
   explicit NameIndex(std::size_t most_names = 0) : slots_(std::bit_ceil(2 * most_names + 1)) {}
 
+  static std::uint64_t hash_of(std::string_view name) { return std::hash<std::string_view>()(name); }
+
   // Returns whether the name is new. Of a repeated name, the place that was added last counts.
   template <typename NameAt>
   bool add(std::size_t place, NameAt name_at) {
     const std::string_view name = name_at(place);
-    const std::uint32_t hash = hash_of(name);
-    Slot& slot = slots_[slot_of(name, hash, name_at)];
+    const std::uint64_t hash = hash_of(name);
+    Slot& slot = slots_[slot_of(hash, [&](std::size_t other) { return name_at(other) == name; })];
     const bool is_new = slot.place == vacant;
-    slot = {hash, static_cast<std::uint32_t>(place)};
+    slot = {mark_of(hash), static_cast<std::uint32_t>(place)};
     return is_new;
   }
 
   template <typename NameAt>
   [[nodiscard]] std::optional<std::size_t> find(std::string_view name, NameAt name_at) const {
-    const std::uint32_t place = slots_[slot_of(name, hash_of(name), name_at)].place;
+    const std::uint32_t place =
+        slots_[slot_of(hash_of(name), [&](std::size_t other) { return name_at(other) == name; })].place;
     return place == vacant ? std::nullopt : std::optional<std::size_t>(place);
+  }
+
+  // For many look-ups, which then wait for memory together. One absent name in a billion passes for present.
+  void prefetch(std::uint64_t hash) const { __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]); }
+  [[nodiscard]] bool has_hash(std::uint64_t hash) const {
+    return slots_[slot_of(hash, [](std::size_t /*place*/) { return true; })].place != vacant;
   }
 
  private:
   static constexpr std::uint32_t vacant = UINT32_MAX;
 
   struct Slot {
-    std::uint32_t hash = 0;
+    std::uint32_t mark = 0;
     std::uint32_t place = vacant;
   };
 
-  static std::uint32_t hash_of(std::string_view name) {
-    return static_cast<std::uint32_t>(std::hash<std::string_view>()(name));
-  }
+  static std::uint32_t mark_of(std::uint64_t hash) { return static_cast<std::uint32_t>(hash >> 32U); }
 
-  template <typename NameAt>
-  [[nodiscard]] std::size_t slot_of(std::string_view name, std::uint32_t hash, NameAt name_at) const {
+  template <typename IsAt>
+  [[nodiscard]] std::size_t slot_of(std::uint64_t hash, IsAt is_at) const {
     const std::size_t mask = slots_.size() - 1;
     for (std::size_t at = hash & mask;; at = (at + 1) & mask) {
       const Slot& slot = slots_[at];
-      if (slot.place == vacant || (slot.hash == hash && name_at(slot.place) == name)) return at;
+      if (slot.place == vacant || (slot.mark == mark_of(hash) && is_at(slot.place))) return at;
     }
   }
 

@@ -38,27 +38,25 @@ std::counting_semaphore<most_jobs>& free_turns() {
 class Waiters {
  public:
   explicit Waiters(std::size_t wanted) {
-    std::size_t left = spare().load();
-    while (!spare().compare_exchange_weak(left, left - std::min(left, wanted))) {
+    // Each holds descriptors, so a low `ulimit -n` allows fewer.
+    rlimit files{};
+    const std::size_t most = wanted > 0 && ::getrlimit(RLIMIT_NOFILE, &files) == 0
+                                 ? std::min<std::size_t>(files.rlim_cur / 16, most_waiters)
+                                 : 0;
+    for (std::size_t used = in_use_; used < most;) {
+      if (!in_use_.compare_exchange_weak(used, std::min(used + wanted, most))) continue;
+      count_ = std::min(wanted, most - used);
+      break;
     }
-    count_ = std::min(left, wanted);
   }
-  ~Waiters() { spare() += count_; }
+  ~Waiters() { in_use_ -= count_; }
   Waiters(const Waiters&) = delete;
   Waiters& operator=(const Waiters&) = delete;
 
   [[nodiscard]] std::size_t count() const { return count_; }
 
  private:
-  static std::atomic<std::size_t>& spare() {
-    // Each holds descriptors, so a low `ulimit -n` allows fewer.
-    static std::atomic<std::size_t> threads = [] {
-      rlimit files{};
-      return ::getrlimit(RLIMIT_NOFILE, &files) == 0 ? std::min<std::size_t>(files.rlim_cur / 16, most_waiters) : 0;
-    }();
-    return threads;
-  }
-
+  static inline std::atomic<std::size_t> in_use_ = 0;
   std::size_t count_ = 0;
 };
 

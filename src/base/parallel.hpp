@@ -9,7 +9,7 @@ namespace ckpt_doctor {
 
 // Each thread holds a few buffers, so their number is capped to keep the promise about memory.
 inline constexpr unsigned most_jobs = 8;
-inline constexpr unsigned most_waiters = 31;  // beside the thread that starts them
+inline constexpr unsigned most_waiters = 63;  // beside the thread that starts them
 
 // Makes a runtime that of this thread, and of the threads that parallel_for starts from it.
 class RuntimeScope {

@@ -28,7 +28,7 @@ class Progress {
   std::string step_;
   std::uint64_t total_;
   std::uint64_t done_ = 0;
-  std::mutex mutex_;
+  static inline std::mutex mutex_;  // checkpoints are examined side by side
 };
 
 }  // namespace ckpt_doctor

@@ -1,6 +1,9 @@
 #include "base/reading.hpp"
 
+#include <sys/mman.h>
+
 #include <cerrno>
+#include <new>
 
 #include "base/error.hpp"
 
@@ -11,6 +14,19 @@ FileStatus unless_failed(const FileStatus& status, const std::string& path) {
   // A loop of links is an answer, like a link to nothing.
   if (status.type == FileType::inaccessible && status.error != ELOOP) fail_to_read(path, status.error);
   return status;
+}
+
+// Uninitialised. Faulting in a large one page by page would take as long as filling it.
+std::shared_ptr<char> allocate_buffer(std::size_t size) {
+  constexpr std::size_t huge_page = 2 << 20;
+  const std::align_val_t alignment{size >= huge_page ? huge_page : alignof(std::max_align_t)};
+  std::shared_ptr<char> buffer(static_cast<char*>(::operator new(size, alignment)),
+                               [alignment](char* start) { ::operator delete(start, alignment); });
+#ifdef __linux__
+  constexpr int use_huge_pages = 14;  // MADV_HUGEPAGE, which old headers lack
+  if (size >= huge_page) ::madvise(buffer.get(), size, use_huge_pages);
+#endif
+  return buffer;
 }
 
 }  // namespace
@@ -32,9 +48,20 @@ std::string File::peek(std::uint64_t offset, std::uint64_t count) const {
   return bytes;
 }
 
-Bytes File::map(std::uint64_t offset, std::uint64_t count) const {
+Bytes File::copy(std::uint64_t offset, std::uint64_t count) const {
   if (offset > size() || count > size() - offset) throw ReadError(path_, "it ends before the range that is needed");
-  return Bytes(peek(offset, count));
+  const std::shared_ptr<char> buffer = allocate_buffer(count + Bytes::padding);
+  std::fill_n(buffer.get() + count, Bytes::padding, '\0');
+  if (count > 0) read(offset, {buffer.get(), count});
+  return {buffer, {buffer.get(), count}, true};
+}
+
+Bytes File::map(std::uint64_t offset, std::uint64_t count) const { return copy(offset, count); }
+
+std::vector<FolderEntry> Source::entries(const std::string& folder) const {
+  std::vector<FolderEntry> found;
+  for (std::string& name : list(folder)) found.push_back({std::move(name)});
+  return found;
 }
 
 FileStatus known_status(const Source& source, const std::string& path) {
@@ -43,6 +70,13 @@ FileStatus known_status(const Source& source, const std::string& path) {
 
 FileStatus known_link_status(const Source& source, const std::string& path) {
   return unless_failed(source.link_status(path), path);
+}
+
+Strings names_of(const std::vector<FolderEntry>& entries) {
+  Strings names;
+  names.reserve(entries.size());
+  for (const FolderEntry& entry : entries) names.push_back(entry.name);
+  return names;
 }
 
 std::string read_whole_file(const Source& source, const std::string& path) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/path.hpp"
+#include "base/text.hpp"
 #include "ckpt_doctor/source.hpp"
 
 namespace ckpt_doctor {
@@ -10,6 +11,8 @@ namespace ckpt_doctor {
 // For a caller that must not take a failed call for an absent file.
 FileStatus known_status(const Source& source, const std::string& path);
 FileStatus known_link_status(const Source& source, const std::string& path);
+
+Strings names_of(const std::vector<FolderEntry>& entries);
 
 std::string read_whole_file(const Source& source, const std::string& path);
 

@@ -1,3 +1,4 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -6,6 +7,11 @@
 #include "cli/run.hpp"
 
 int main(int argc, char** argv) {
+  // A repair of a thousand ranks reads from all their files at once.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
   ckpt_doctor::Environment environment{
       std::cin, std::cout, std::cerr, {}, ::isatty(STDIN_FILENO) != 0, ::isatty(STDOUT_FILENO) != 0};
   if (::isatty(STDERR_FILENO) != 0) environment.runtime.on_progress = ckpt_doctor::progress_line(std::cerr);

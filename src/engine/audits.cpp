@@ -148,7 +148,7 @@ Audit audit_by_model_type(const Context& context, const WeightSet& set, const St
 }
 
 Audit audit_with(const Context& context, const WeightSet& set, const edit::SetJson& change) {
-  const std::string_view text = context.checkpoint.json_file(change.file)->text.view();
+  const std::string_view text = context.checkpoint.json_file(change.file)->text->view();
   const JsonFile changed = json::parsed(json::with_member(text, change.pointer, change.value));
   return run_audit(context, *changed.value, set, nullptr, writer_version(context));
 }

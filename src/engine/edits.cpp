@@ -135,7 +135,7 @@ class Editor {
       checkpoint_.pending.created[change.file] = change.text;
       return;
     }
-    JsonFile file{.name = change.file, .text = Bytes(change.text), .rewrite = true};
+    JsonFile file{.name = change.file, .text = Lazy(Bytes(change.text)), .rewrite = true};
     parse_json_part(file);
     checkpoint_.json_files.insert_or_assign(change.file, Lazy(std::move(file)));
   }
@@ -201,7 +201,7 @@ class Editor {
       for (WeightSet& set : checkpoint_.sets) set.is_configured = false;
     }
     const auto set_member = [&](JsonFile& file) {
-      file.text = Bytes(json::with_member(file.text.view(), change.pointer, change.value));
+      file.text = Lazy(Bytes(json::with_member(file.text->view(), change.pointer, change.value)));
       parse_json_part(file);
     };
     if (!change_json(change.file, set_member))
@@ -285,7 +285,7 @@ void reindex(WeightSet& set) {
   index.has_metadata = true;
   index.has_dtype_metadata = false;
   index.shape_error.clear();
-  if (!index.json.parses()) index.json.text = {};
+  if (!index.json.parses()) index.json.text = Lazy(Bytes());
   index.json.defect.reset();
   index.json.syntax_error.clear();
   index.json.wrong_encoding.clear();

@@ -56,7 +56,7 @@ std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Settings
   for (const Edit& edit : fix.edits) {
     const auto* change = std::get_if<edit::SetJson>(&edit);
     const JsonFile* file = change == nullptr ? nullptr : checkpoint.json_file(change->file);
-    if (file != nullptr && (!file->parses() || !trim(file->text.view()).starts_with('{')))
+    if (file != nullptr && (!file->parses() || !trim(file->text->view()).starts_with('{')))
       return fmt::format("{} is no valid JSON object", file->name);
   }
   for (const WeightSet& set : checkpoint.sets) {

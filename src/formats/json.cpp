@@ -36,16 +36,16 @@ class KeyLister final : public SyntaxCheck {
 }  // namespace
 
 void parse(JsonFile& file) {
-  const std::optional<std::string> strict = made_strict(file.text.view());
-  const std::string_view text = strict ? *strict : file.text.view();
+  std::optional<std::string> strict = made_strict(file.text->view());
+  const Bytes text = strict ? Bytes(std::move(*strict)) : *file.text;
   SyntaxCheck check;
   file.syntax_error = stream(text, Dialect::strict, check);
-  file.value = file.syntax_error.empty() ? std::make_shared<const Json>(Json::parse(text)) : nullptr;
+  file.value = file.syntax_error.empty() ? std::make_shared<const Json>(Json::parse(text.view())) : nullptr;
 }
 
 JsonFile parsed(std::string text) {
   JsonFile file;
-  file.text = Bytes(std::move(text));
+  file.text = Lazy(Bytes(std::move(text)));
   parse(file);
   return file;
 }
@@ -102,7 +102,7 @@ bool is_truthy(const Json* value) {
 
 Strings keys_in_order(const JsonFile& file, std::string_view member) {
   KeyLister lister(member);
-  stream(file.text.view(), Dialect::python, lister);
+  stream(*file.text, Dialect::python, lister);
   return std::move(lister.keys);
 }
 

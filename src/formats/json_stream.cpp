@@ -5,7 +5,7 @@
 #include "base/limits.hpp"
 #include "base/unicode.hpp"
 #include "base/wording.hpp"
-#include "formats/plain_json.hpp"
+#include "formats/fast_json.hpp"
 #include "formats/python_json.hpp"
 #include "model/json_file.hpp"
 
@@ -104,15 +104,16 @@ void bound_full_parse(std::string_view text) {
 
 }  // namespace
 
-std::string stream(std::string_view text, Dialect dialect, Listener& listener) {
+std::string stream(const Bytes& bytes, Dialect dialect, Listener& listener) {
+  std::string_view text = bytes.view();
   // nlohmann skips a byte order mark and takes NUL for the end; the loaders do neither.
   if (text.starts_with(utf8_mark)) return at_position(text, 0, "a byte order mark");
-  const PlainProgress plain = stream_plain(text, listener);
-  if (plain.is_complete) return "";
+  const FastProgress fast = stream_fast(bytes, listener);
+  if (fast.is_complete) return "";
   bound_full_parse(text);
   const std::optional<std::string> strict = dialect == Dialect::python ? made_strict(text) : std::nullopt;
   if (strict) text = *strict;
-  SaxRelay relay(text, listener, plain.events);
+  SaxRelay relay(text, listener, fast.events);
   if (!Json::sax_parse(text.data(), text.data() + text.size(), &relay)) return relay.error();
   const std::size_t nul = text.find('\0');
   return nul == std::string_view::npos ? "" : at_position(text, nul, "a NUL byte");

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "ckpt_doctor/source.hpp"
 #include "formats/json_listener.hpp"
 
 namespace ckpt_doctor::json {
@@ -12,6 +13,6 @@ enum class Dialect {
 };
 
 // Returns the syntax error with its line and column, or "". Throws FormatError past a limit.
-std::string stream(std::string_view text, Dialect dialect, Listener& listener);
+std::string stream(const Bytes& bytes, Dialect dialect, Listener& listener);
 
 }  // namespace ckpt_doctor::json

@@ -17,15 +17,15 @@ struct WeightReader {
   Format format;
   std::string_view what;
   bool (*recognises)(Content);
-  void (*read)(WeightFile&);
+  void (*read)(WeightFile&, std::string_view start);
 };
 
-void read_safetensors(WeightFile& file) {
+void read_safetensors(WeightFile& file, std::string_view start) {
   file.container = Container::safetensors;
-  safetensors::read(file);
+  safetensors::read(file, start);
 }
 
-void read_pickle(WeightFile& file) {
+void read_pickle(WeightFile& file, std::string_view /*start*/) {
   const ParsingTurn turn;
   read_state_dict(file);
 }
@@ -50,9 +50,9 @@ void note_wrong_name(WeightFile& file, const WeightReader& used) {
 void read_without_signature(WeightFile& file, std::string_view start) {
   const auto stub = identify_stub(start, file.file->size(), false);
   if (!file.name.ends_with(extension_of(Format::safetensors))) {
-    read_pickle(file);  // a pickle of protocol 0 is text, and may run code like any other
+    read_pickle(file, start);  // a pickle of protocol 0 is text, and may run code like any other
   } else if (!stub) {
-    read_safetensors(file);  // for its account of what is wrong
+    read_safetensors(file, start);  // for its account of what is wrong
   }
   if (stub && !(file.pickle && file.defects.empty())) file.defects = {*stub};
   if (file.pickle && file.pickle->globals.empty() && !file.defects.empty()) file.pickle.reset();
@@ -64,7 +64,7 @@ void read_weight_file(WeightFile& file) {
   const std::string start = file.file->peek(0, identifying_size);
   for (const WeightReader& reader : weight_readers) {
     if (!reader.recognises(identify(start))) continue;
-    reader.read(file);
+    reader.read(file, start);
     return note_wrong_name(file, reader);
   }
   read_without_signature(file, start);
@@ -75,11 +75,7 @@ std::optional<Format> format_of_content(const WeightFile& file) {
   return file.container == Container::safetensors ? std::optional(Format::safetensors) : std::nullopt;
 }
 
-void parse_json_part(JsonFile& file) {
-  const auto part = part_of(file.name);
-  if (!part || part->reading != PartFile::Reading::streamed) return json::parse(file);
-  parse_tokenizer(file);
-}
+void parse_json_part(JsonFile& file) { is_streamed_part(file.name) ? parse_tokenizer(file) : json::parse(file); }
 
 void parse_raw_part(std::string_view name, RawFile& file) {
   std::optional<Vocabulary> vocabulary;

@@ -91,9 +91,8 @@ bool looks_like(std::string_view start) {
   return text.empty() || text.starts_with('{');
 }
 
-void read(WeightFile& file) {
+void read(WeightFile& file, std::string_view start) {
   const File& source = *file.file;
-  const std::string start = source.peek(0, length_size);
   const auto header_size = Cursor(start, "header length").read<std::uint64_t>();
   if (header_size > largest_header) {
     malformed("is not a safetensors file: its first 8 bytes claim a header of {}", human_size(header_size));
@@ -103,9 +102,9 @@ void read(WeightFile& file) {
     truncated("ends inside its header, at least {} early; every tensor is lost",
               count_of(data_start - source.size(), "byte"));
   }
-  const Bytes bytes = source.map(length_size, header_size);
+  const Bytes bytes = source.copy(length_size, header_size);
   const std::string_view text = bytes.view().substr(0, bytes.view().find_last_not_of(std::string_view("\0 ", 2)) + 1);
-  Header header = parse_header(text);
+  Header header = parse_header(bytes.first(text.size()));
   file.metadata = std::move(header.metadata);
   file.tensors = std::move(header.tensors);
   file.tensors.shrink_to_fit();

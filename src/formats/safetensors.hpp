@@ -18,13 +18,14 @@ struct Header {
 };
 
 // Parses a header's JSON, accepting the spellings that the reference reader does. Throws FormatError.
-Header parse_header(std::string_view text);
+Header parse_header(const Bytes& text);
 
 // Whether a file that begins with these bytes is meant to be safetensors.
 bool looks_like(std::string_view start);
 
-// Fills in the tensors, in the order of their data, and the defects. Throws FormatError and ReadError.
-void read(WeightFile& file);
+// Fills in the tensors, in the order of their data, and the defects. `start` is the file's first bytes. Throws
+// FormatError and ReadError.
+void read(WeightFile& file, std::string_view start);
 
 // Sorts tensors as the reference writer does: widest dtype first, which aligns every one, then by name.
 void sort_for_writing(std::vector<Tensor>& tensors);

@@ -11,6 +11,11 @@ namespace {
 // fields, a dtype may be a string or {"F32": null}, and unknown fields are skipped.
 class HeaderListener final : public json::Listener {
  public:
+  // An entry takes at least 50 bytes, and what is reserved but not used is never touched.
+  explicit HeaderListener(std::size_t size) {
+    header_.tensors.reserve(std::min<std::size_t>(size / 50, limits::tensor_count.most));
+  }
+
   Header take() { return std::move(header_); }
 
  private:
@@ -139,8 +144,8 @@ class HeaderListener final : public json::Listener {
 
 }  // namespace
 
-Header parse_header(std::string_view text) {
-  HeaderListener listener;
+Header parse_header(const Bytes& text) {
+  HeaderListener listener(text.view().size());
   const std::string error = json::stream(text, json::Dialect::strict, listener);
   if (!error.empty()) malformed("has a header that is not valid JSON: {}", error);
   return listener.take();

@@ -79,7 +79,7 @@ class IndexListener final : public json::Listener {
 
 void parse_shard_index(Index& index) {
   IndexListener listener(index);
-  index.json.syntax_error = json::stream(index.json.text.view(), json::Dialect::python, listener);
+  index.json.syntax_error = json::stream(*index.json.text, json::Dialect::python, listener);
   if (!index.json.syntax_error.empty()) index.shape_error.clear();
   if (!index.json.syntax_error.empty() || !index.shape_error.empty()) {
     index.shards.clear();
@@ -96,9 +96,9 @@ std::string format_shard_index(const Index& index) {
     weight_map += fmt::format("{}\n    {}: {}", &entry == index.entries.data() ? "" : ",", json::quote(entry.tensor),
                               json::quote(index.shards[entry.shard]));
   }
-  const bool keeps_old = index.json.parses() && trim(index.json.text.view()).starts_with('{');
+  const bool keeps_old = index.json.parses() && trim(index.json.text->view()).starts_with('{');
   const std::string_view old = keeps_old
-                                   ? index.json.text.view()
+                                   ? index.json.text->view()
                                    : "{\n  \"metadata\": {\n    \"total_size\": 0\n  },\n  \"weight_map\": {}\n}\n";
   std::string text = json::with_member(old, "/metadata/total_size", std::to_string(index.total_size.value_or(0)));
   if (!index.has_dtype_metadata) text = json::with_member(text, "/metadata/dtype", std::nullopt);

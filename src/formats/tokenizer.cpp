@@ -7,28 +7,11 @@
 #include "base/limits.hpp"
 #include "formats/json.hpp"
 #include "formats/json_stream.hpp"
+#include "formats/merges.hpp"
 #include "model/file_names.hpp"
 
 namespace ckpt_doctor {
 namespace {
-
-// With a prefix for subwords, the merged token is not simply the two parts joined.
-std::string fault_in_pair(std::string_view joined, std::size_t cut, const Vocabulary& vocabulary, bool joins_plainly) {
-  for (const std::string_view token :
-       {joined.substr(0, cut), joined.substr(cut), joined.substr(0, joins_plainly ? joined.size() : cut)}) {
-    if (!vocabulary.id_of(token))
-      return fmt::format("has a merge that needs {}, which is not in the vocabulary", json::quote(token.substr(0, 40)));
-  }
-  return "";
-}
-
-std::string fault_in_merge(std::string_view line, const Vocabulary& vocabulary, bool joins_plainly) {
-  if (line.starts_with("#version")) return "";
-  const std::size_t space = line.find(' ');
-  if (space == std::string_view::npos)
-    return fmt::format("has the merge {}, which is no pair of tokens", json::quote(line.substr(0, 40)));
-  return fault_in_pair(std::string(line).erase(space, 1), space, vocabulary, joins_plainly);
-}
 
 // An object that maps each token to its id.
 class FlatTokenListener final : public json::Listener {
@@ -72,7 +55,7 @@ class TokenizerListener final : public json::Listener {
   }
 
   void on_string(std::size_t depth, std::string_view text) override {
-    if (list_ == List::merges) return check_merge(depth, text);
+    if (merges_) return depth == 3 ? merges_->add_line(text) : merges_->add_part(text);
     // A Unigram vocabulary is a list of [piece, score], numbered by position.
     if (list_ == List::vocabulary && depth == 4) vocabulary_.add(text, vocabulary_.size());
     if (list_ == List::added && depth == 3 && key_ == "content") added_.text = text;
@@ -97,7 +80,9 @@ class TokenizerListener final : public json::Listener {
     if (depth == 2 && is_in_model_ && key_ == "vocab" && vocabulary_.size() == 0) list_ = List::vocabulary;
     if (depth == 2 && is_in_model_ && key_ == "merges") {
       list_ = List::merges;
-      joins_plainly_ = json::find_string(*open_.back(), "/continuing_subword_prefix").value_or("").empty();
+      if (vocabulary_.size() > 0 && vocabulary_.fault.empty())
+        merges_.emplace(vocabulary_,
+                        json::find_string(*open_.back(), "/continuing_subword_prefix").value_or("").empty());
     }
     open_.push_back(&keep(is_object ? Json::object() : Json::array()));
   }
@@ -111,6 +96,8 @@ class TokenizerListener final : public json::Listener {
     }
     if (depth >= open_.size()) return;
     if (list_ == List::vocabulary) vocabulary_.build_index();
+    if (merges_) vocabulary_.fault = merges_->finish();
+    merges_.reset();
     list_ = List::none;
     open_.pop_back();
   }
@@ -122,19 +109,6 @@ class TokenizerListener final : public json::Listener {
                                     : ((*open_.back())[key_] = std::move(value));
   }
 
-  // A merge is "a b", or ["a", "b"].
-  void check_merge(std::size_t depth, std::string_view text) {
-    if (vocabulary_.size() == 0 || !vocabulary_.fault.empty()) return;
-    if (depth == 3) {
-      vocabulary_.fault = fault_in_merge(text, vocabulary_, joins_plainly_);
-    } else if (!std::exchange(has_first_part_, !has_first_part_)) {
-      joined_ = text;
-    } else {
-      const std::size_t cut = joined_.size();
-      vocabulary_.fault = fault_in_pair(joined_.append(text), cut, vocabulary_, joins_plainly_);
-    }
-  }
-
   Vocabulary& vocabulary_;
   Json& settings_;
   std::vector<Json*> open_;
@@ -144,9 +118,7 @@ class TokenizerListener final : public json::Listener {
   List list_ = List::none;
   Token added_;
   std::size_t flags_ = 0;  // of that token
-  bool joins_plainly_ = true;
-  bool has_first_part_ = false;
-  std::string joined_;
+  std::optional<MergeCheck> merges_;
 };
 
 }  // namespace
@@ -157,22 +129,13 @@ void parse_tokenizer(JsonFile& file) {
   if (file.name == tokenizer_name) {
     settings = std::make_shared<Json>();
     TokenizerListener listener(*vocabulary, *settings);
-    file.syntax_error = json::stream(file.text.view(), json::Dialect::python, listener);
+    file.syntax_error = json::stream(*file.text, json::Dialect::python, listener);
   } else {
     FlatTokenListener listener(*vocabulary, file.name == "added_tokens.json");
-    file.syntax_error = json::stream(file.text.view(), json::Dialect::python, listener);
+    file.syntax_error = json::stream(*file.text, json::Dialect::python, listener);
   }
   file.value = file.syntax_error.empty() ? std::move(settings) : nullptr;
   file.vocabulary = file.syntax_error.empty() ? std::move(vocabulary) : nullptr;
-}
-
-std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary) {
-  std::string fault;
-  while (fault.empty() && !lines.empty()) {
-    const std::string_view line = take_line(lines);
-    if (!line.empty()) fault = fault_in_merge(line, vocabulary, true);
-  }
-  return fault;
 }
 
 }  // namespace ckpt_doctor

@@ -9,7 +9,4 @@ namespace ckpt_doctor {
 // Throws FormatError past a limit.
 void parse_tokenizer(JsonFile& file);
 
-// Why a line of merges.txt does not fit the vocabulary; empty when all do.
-std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary);
-
 }  // namespace ckpt_doctor

@@ -70,7 +70,7 @@ bool TorchFile::has_lost(std::string_view key) const { return !storages_.contain
 StoragePtr TorchFile::storage(pickle::Value id) {
   const StorageId wanted = StorageId::parse(id);
   const std::string key(wanted.key);
-  if (storages_.empty()) prefetch_local_headers();
+  if (storages_.empty() && range_.file->is_metered()) prefetch_local_headers();
   auto known = storages_.find(key);
   if (known == storages_.end()) {
     const zip::Entry* record = entry("data/" + key);
@@ -100,7 +100,8 @@ const zip::Entry* TorchFile::entry(std::string_view name) const {
 
 std::string_view TorchFile::load(const Storage& storage) {
   limits::pickle_size.enforce(loaded_size_ = checked_sum(loaded_size_, storage.size));
-  if (!storage.deflated_size) return loaded_.emplace_back(storage.file->map(storage.offset, storage.size)).view();
+  if (!storage.deflated_size)
+    return loaded_.emplace_back(range_.map(storage.offset - range_.offset, storage.size)).view();
   std::string inflated(storage.size, '\0');
   storage.read(0, inflated);
   return loaded_.emplace_back(std::move(inflated)).view();

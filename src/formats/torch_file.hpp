@@ -17,7 +17,8 @@ class TorchFile {
  public:
   // Throws only ReadError. What is wrong with the content is in defect(), beside the facts gathered until then.
   explicit TorchFile(zip::Range range);
-  explicit TorchFile(const FilePtr& file) : TorchFile(zip::Range{file, 0, file->size()}) {}
+  explicit TorchFile(const FilePtr& file)
+      : TorchFile(zip::Range{file, 0, file->size(), std::make_shared<zip::ReadAhead>()}) {}
 
   [[nodiscard]] Container format() const { return format_; }
   [[nodiscard]] const std::optional<Defect>& defect() const { return defect_; }

@@ -10,6 +10,7 @@ constexpr std::uint64_t end_record_size = 22;
 constexpr std::uint64_t locator_size = 20;
 constexpr std::uint64_t local_header_size = 30;
 constexpr std::uint64_t local_header_reach = local_header_size + 512;  // with its name
+constexpr std::uint64_t read_ahead_size = 4096;
 constexpr std::uint64_t in_zip64_field = 0xFFFFFFFF;
 constexpr std::uint16_t deflate_method = 8;
 
@@ -85,8 +86,28 @@ Entry read_directory_entry(Cursor& cursor) {
 
 }  // namespace
 
+std::string ReadAhead::peek(const File& file, std::uint64_t offset, std::uint64_t count) {
+  const auto holds = [&](const Window& window) {
+    return offset >= window.offset && offset + count <= window.offset + window.bytes.size();
+  };
+  if (file.is_metered()) return file.peek(offset, count);  // which plans its own reads
+  if (!holds(windows_[0])) std::swap(windows_[0], windows_[1]);
+  if (!holds(windows_[0])) {
+    const std::uint64_t start = offset - std::min(offset, read_ahead_size / 2);
+    windows_[0] = {start, file.peek(start, offset - start + count + read_ahead_size)};
+  }
+  return windows_[0].bytes.substr(std::min(offset - windows_[0].offset, windows_[0].bytes.size()), count);
+}
+
 std::string Range::peek(std::uint64_t position, std::uint64_t count) const {
-  return position < size ? file->peek(offset + position, std::min(count, size - position)) : "";
+  if (position >= size) return "";
+  count = std::min(count, size - position);
+  return ahead ? ahead->peek(*file, offset + position, count) : file->peek(offset + position, count);
+}
+
+Bytes Range::map(std::uint64_t position, std::uint64_t count) const {
+  const bool is_small = ahead && count <= read_ahead_size && position + count <= size;
+  return is_small ? Bytes(peek(position, count)) : file->map(offset + position, count);
 }
 
 std::optional<std::vector<Entry>> read_directory(const Range& archive) {
@@ -96,7 +117,7 @@ std::optional<std::vector<Entry>> read_directory(const Range& archive) {
   if (checked_sum(place.offset, place.size) > *end_offset) malformed("has a zip directory that lies outside the file");
   limits::zip_entries.enforce(place.count);
   limits::zip_directory_size.enforce(place.size);
-  const Bytes directory = archive.file->map(archive.offset + place.offset, place.size);
+  const Bytes directory = archive.map(place.offset, place.size);
   Cursor cursor(directory.view(), "zip directory");
   std::vector<Entry> entries;
   std::uint64_t inflated = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,13 +15,29 @@ namespace ckpt_doctor::zip {
 
 inline constexpr std::string_view entry_signature = "PK\x03\x04";
 
+// Serves the small reads of an archive's two ends from a few larger ones. Where archives stand in a row, the end of one
+// and the start of the next are then one read. For one thread.
+class ReadAhead {
+ public:
+  std::string peek(const File& file, std::uint64_t offset, std::uint64_t count);
+
+ private:
+  struct Window {
+    std::uint64_t offset = 0;
+    std::string bytes;
+  };
+  std::array<Window, 2> windows_;  // the last used first
+};
+
 // A zip archive may be one range of a file, as in a PyTorch distributed checkpoint.
 struct Range {
   FilePtr file;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+  std::shared_ptr<ReadAhead> ahead{};  // of that file; may be null
 
   [[nodiscard]] std::string peek(std::uint64_t position, std::uint64_t count) const;
+  [[nodiscard]] Bytes map(std::uint64_t position, std::uint64_t count) const;
 };
 
 struct Entry {

@@ -57,6 +57,7 @@ struct PendingChanges {
 // A folder as the scan found it. Edits change a copy in memory.
 struct Checkpoint {
   std::string folder;
+  std::string resolved_folder;
   std::string lone_file;                         // set when only this file of the folder was asked for
   Library lone_library = Library::transformers;  // whose file name that file's repair gets under --output
   std::optional<Lazy<JsonFile>> config_beside;   // that library's, which need not describe that file
@@ -68,6 +69,7 @@ struct Checkpoint {
   std::map<std::string, KnownDigest> digests;
   std::map<std::string, std::string> unread_files;  // or folders, each with its format
   std::map<std::string, Defect> other_defects;      // of subfolders, and of files that are not parsed
+  std::uint64_t unopened_count = 0;                 // of unrelated files
   std::optional<StagedFacts> staged;
   BackupSummary backups;
 

@@ -112,6 +112,11 @@ bool is_raw_part(std::string_view name) {
   return file && file->reading == PartFile::Reading::raw;
 }
 
+bool is_streamed_part(std::string_view name) {
+  const auto file = part_of(name);
+  return file && file->reading == PartFile::Reading::streamed;
+}
+
 std::optional<WeightName> parse_weight_name(std::string_view name) {
   for (std::size_t library = 0; library < file_table().libraries.size(); ++library) {
     for (std::size_t format = 0; format < file_table().formats.size(); ++format) {

@@ -64,6 +64,7 @@ struct PartFile {
 std::optional<PartFile> part_of(std::string_view name);
 // Whether a file belongs to a part and is not JSON that the scan reads, like tokenizer.model.
 bool is_raw_part(std::string_view name);
+bool is_streamed_part(std::string_view name);
 
 struct WeightName {
   Library library = Library::none;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "base/lazy.hpp"
 #include "model/vocabulary.hpp"
 #include "model/weight_file.hpp"
 
@@ -17,7 +18,7 @@ using Json = nlohmann::json;
 struct JsonFile {
   std::string name;
   FilePtr file;                       // null for one that a repair creates
-  Bytes text;                         // UTF-8, without a byte order mark
+  Lazy<Bytes> text{Bytes()};          // UTF-8, without a byte order mark; a large one is read again when it is needed
   std::shared_ptr<const Json> value;  // null when it does not parse; of a streamed file, at most the settings
   std::string wrong_encoding;         // "UTF-16", when loaders cannot decode the file
   std::string syntax_error;           // with line and column

@@ -11,6 +11,7 @@ void Vocabulary::add(std::string_view text, std::uint64_t id) {
   limits::json_size.enforce(texts_.size() + text.size());
   entries_.push_back({static_cast<std::uint32_t>(texts_.size()), static_cast<std::uint32_t>(text.size()), id});
   texts_.append(text);
+  if (id > entries_[highest_].id) highest_ = entries_.size() - 1;
 }
 
 void Vocabulary::add_outside_model(Token token) {
@@ -42,10 +43,8 @@ std::optional<std::string> Vocabulary::text_of(std::uint64_t id) const {
 }
 
 std::optional<Token> Vocabulary::last() const {
-  const auto highest = std::max_element(entries_.begin(), entries_.end(),
-                                        [](const Entry& left, const Entry& right) { return left.id < right.id; });
-  if (highest == entries_.end()) return std::nullopt;
-  return Token{highest->id, texts_.substr(highest->start, highest->size)};
+  if (entries_.empty()) return std::nullopt;
+  return Token{entries_[highest_].id, std::string(text_at(highest_))};
 }
 
 }  // namespace ckpt_doctor

@@ -30,6 +30,7 @@ class Vocabulary {
   }
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
+  [[nodiscard]] const NameIndex& index() const { return index_; }
   [[nodiscard]] std::optional<std::uint64_t> id_of(std::string_view text) const;
   [[nodiscard]] std::optional<std::string> text_of(std::uint64_t id) const;
   [[nodiscard]] std::optional<Token> last() const;  // the one with the highest id
@@ -51,6 +52,7 @@ class Vocabulary {
   std::string texts_;
   std::vector<Entry> entries_;
   NameIndex index_;
+  std::size_t highest_ = 0;  // the place of the highest id
   std::vector<Token> added_;
   std::vector<std::uint64_t> repeated_;
 };

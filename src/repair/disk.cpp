@@ -30,6 +30,7 @@ namespace {
 }
 
 bool is_unsupported(int error) { return error == EINVAL || error == ENOSYS || error == ENOTSUP; }
+bool lacks_renaming(int error) { return is_unsupported(error) || error == EPERM || error == EXDEV; }
 
 class SystemFile final : public OutputFile {
  public:
@@ -47,18 +48,19 @@ class SystemFile final : public OutputFile {
 
 #ifdef __linux__
   // Any failure leads to ordinary reads and writes, which say more exactly what is wrong.
-  bool copy(std::uint64_t offset, const File& source, std::uint64_t source_offset, std::uint64_t size) override {
+  std::uint64_t copy(std::uint64_t offset, const File& source, std::uint64_t source_offset,
+                     std::uint64_t size) override {
     const auto* local = dynamic_cast<const LocalFile*>(&source);
-    if (local == nullptr) return false;
+    if (local == nullptr) return 0;
     const auto input = local->descriptor();
     auto from = static_cast<off_t>(source_offset);
     auto to = static_cast<off_t>(offset);
     while (size > 0) {
       const ssize_t count = ::copy_file_range(input->number(), &from, descriptor_.number(), &to, size, 0);
-      if (count <= 0) return false;
+      if (count <= 0) break;
       size -= static_cast<std::uint64_t>(count);
     }
-    return true;
+    return static_cast<std::uint64_t>(to) - offset;
   }
 
   void start_flush(std::uint64_t offset, std::uint64_t size) override {
@@ -66,8 +68,9 @@ class SystemFile final : public OutputFile {
                       SYNC_FILE_RANGE_WRITE);
   }
 #else
-  bool copy(std::uint64_t /*offset*/, const File& /*source*/, std::uint64_t /*from*/, std::uint64_t /*size*/) override {
-    return false;
+  std::uint64_t copy(std::uint64_t /*offset*/, const File& /*source*/, std::uint64_t /*from*/,
+                     std::uint64_t /*size*/) override {
+    return 0;
   }
   void start_flush(std::uint64_t /*offset*/, std::uint64_t /*size*/) override {}
 #endif
@@ -114,20 +117,22 @@ void Disk::move(const std::string& from, const std::string& to) {
   if (target.exists()) fail("cannot move {} to {}: a file is in the way", from, to);
   if (rename_without_replacing(from, to)) return;
   if (hard_link(from, to)) return drop_old_name();
-  if (::rename(from.c_str(), to.c_str()) != 0) fail_to("move", from);
+  if (::rename(from.c_str(), to.c_str()) == 0) return;
+  if (lacks_renaming(errno)) throw CannotMove(fmt::format("cannot move {}: {}", from, system_message(errno)));
+  fail_to("move", from);
 }
 
 bool Disk::rename_without_replacing([[maybe_unused]] const std::string& from, [[maybe_unused]] const std::string& to) {
 #ifdef RENAME_NOREPLACE
   if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
-  if (!is_unsupported(errno)) fail_to("move", from);
+  if (!lacks_renaming(errno)) fail_to("move", from);
 #endif
   return false;
 }
 
 bool Disk::hard_link(const std::string& from, const std::string& to) {
   if (::linkat(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), 0) == 0) return true;
-  if (!is_unsupported(errno) && errno != EPERM && errno != EMLINK) fail_to("move", from);
+  if (!lacks_renaming(errno) && errno != EMLINK) fail_to("move", from);
   return false;
 }
 

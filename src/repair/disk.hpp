@@ -12,7 +12,13 @@
 
 namespace ckpt_doctor {
 
-// A new file. Ranges may be written from several threads.
+// The file system has no way to give a file another name, as is usual for the mount of an object store.
+class CannotMove : public Error {
+ public:
+  using Error::Error;
+};
+
+// A new file, which is written from its start to its end.
 class OutputFile {
  public:
   OutputFile() = default;
@@ -22,8 +28,9 @@ class OutputFile {
 
   virtual void write(std::uint64_t offset, std::span<const char> bytes) = 0;
 
-  // Has the kernel copy or share a range of another file. False where it cannot; the caller then writes the range.
-  virtual bool copy(std::uint64_t offset, const File& source, std::uint64_t source_offset, std::uint64_t size) = 0;
+  // Has the kernel copy or share a range of another file. Returns how much it did; the caller writes the rest.
+  virtual std::uint64_t copy(std::uint64_t offset, const File& source, std::uint64_t source_offset,
+                             std::uint64_t size) = 0;
 
   // A hint that a range is complete, so the disk can work while the rest is written and verified.
   virtual void start_flush(std::uint64_t offset, std::uint64_t size) = 0;

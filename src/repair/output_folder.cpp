@@ -4,6 +4,7 @@
 
 #include "base/interrupts.hpp"
 #include "base/limits.hpp"
+#include "base/parallel.hpp"
 #include "base/reading.hpp"
 #include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
@@ -110,13 +111,25 @@ void OutputFolder::add_parts_of_model() {
 }
 
 void OutputFolder::add_untouched(const std::string& subfolder, std::uint64_t depth) {
-  const Strings entries = list_folder(join_path(root_, subfolder));
+  const std::vector<FolderEntry> listing = local_disk().entries(join_path(root_, subfolder));
+  const Strings entries = names_of(listing);
   if (depth > 0 && is_virtual_environment(entries)) return;
   if (depth > limits::folder_depth.most) fail("{} {}", join_path(root_, subfolder), limits::folder_depth.complaint());
-  for (const std::string& entry : entries) {
+  std::vector<FilePtr> files(entries.size());
+  concurrent_for(entries.size(), [&](std::size_t i) {
+    const std::string name = join_path(subfolder, entries[i]);
+    if (listing[i].type == FileType::regular && !contains(left_out_, name))
+      files[i] = local_disk().open_regular(join_path(root_, name));
+  });
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const std::string& entry = entries[i];
     const std::string name = join_path(subfolder, entry);
     const std::string path = join_path(root_, name);
     if (contains(left_out_, name) || contains(name_tables().skipped_folders, entry)) continue;
+    if (files[i]) {
+      plan_.outputs.push_back(copy_of(name, files[i]));
+      continue;
+    }
     const bool is_link = known_link_status(local_disk(), path).type == FileType::link;
     const FileType type = known_status(local_disk(), path).type;
     if (type == FileType::regular) {
@@ -176,8 +189,13 @@ void OutputFolder::write(Disk& disk) {
         disk.sync_folder(partial);
         disk.sync_folder(destination_);
       }
-      disk.move(join_path(partial, name), path);
-      published.push_back(path);
+      try {
+        disk.move(join_path(partial, name), path);
+        published.push_back(path);
+      } catch (const CannotMove&) {
+        published.push_back(path);
+        publish_by_copying(disk, partial, name);
+      }
     }
     disk.sync_folder(partial);
     disk.remove(partial);
@@ -191,6 +209,21 @@ void OutputFolder::write(Disk& disk) {
     });
     throw;
   }
+}
+
+void OutputFolder::publish_by_copying(Disk& disk, const std::string& partial, const std::string& top) const {
+  Plan copies;
+  std::set<std::string> folders;
+  for (const Output& output : plan_.outputs) {
+    if (!relative_path(top, output.name)) continue;
+    copies.outputs.push_back(copy_of(output.name, local_disk().open(join_path(partial, output.name))));
+    folders.insert(parent_of(join_path(destination_, output.name)));
+  }
+  for (const std::string& folder : folders) make_folders(disk, folder);
+  write_outputs(disk, copies, [&](const std::string& name) { return join_path(destination_, name); });
+  for (const std::string& folder : folders) disk.sync_folder(folder);
+  copies = {};
+  disk.remove_tree(join_path(partial, top));
 }
 
 void OutputFolder::write_into(Disk& disk, const std::string& partial) {

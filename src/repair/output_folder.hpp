@@ -17,7 +17,7 @@ class OutputFolder {
   // Adds a checkpoint's repair. Its training state is left out: it would not match the repaired names.
   void add(Plan plan, const Strings& training_state, const Strings& components);
 
-  // Keeps a checkpoint below the root out of the copy.
+  // Keeps a folder below the root out of the copy.
   void leave_out(const std::string& folder);
 
   // Adds every other file below the root, following links to files and to components. Returns
@@ -41,6 +41,7 @@ class OutputFolder {
   void add_files_behind_links();
   void add_parts_of_model();
   void write_into(Disk& disk, const std::string& partial);
+  void publish_by_copying(Disk& disk, const std::string& partial, const std::string& top) const;
 
   std::string root_;
   std::string destination_;

@@ -48,7 +48,7 @@ class Planner {
       if (set.layout != Layout::distributed) add_set(set);
     }
     for (const auto& [name, file] : checkpoint_.json_files) {
-      if (file->rewrite) add_json(*file, std::string(file->text.view()));
+      if (file->rewrite) add_json(*file, std::string(file->text->view()));
     }
     for (auto& [name, text] : checkpoint_.pending.created) plan_.outputs.push_back({name, std::move(text)});
     for (const Output& output : plan_.outputs) {
@@ -88,7 +88,7 @@ class Planner {
       // An index that only needed another encoding may be beside a broken set, and must keep saying what is lost.
       if (set.is_intact()) reindex(set);
       add_json(set.index->json,
-               set.is_intact() ? format_shard_index(*set.index) : std::string(set.index->json.text.view()));
+               set.is_intact() ? format_shard_index(*set.index) : std::string(set.index->json.text->view()));
     }
     for (WeightFile& file : set.files) {
       if (file.rewrite) add_weights(file);

@@ -4,14 +4,18 @@
 
 #include "base/checksum.hpp"
 #include "base/interrupts.hpp"
+#include "base/parallel.hpp"
+#include "base/turns.hpp"
 #include "values/blocks.hpp"
 #include "values/crc_check.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
 constexpr std::uint64_t smallest_kernel_copy = 1 << 20;
 constexpr std::size_t most_open_outputs = 16;
+constexpr std::uint64_t written_slice_size = 4 << 20;
 
 // One output on its way to the disk.
 class FileWriter {
@@ -21,19 +25,24 @@ class FileWriter {
     std::uint64_t position = output.text.size();
     for (const Tensor& tensor : output.tensors)
       starts_.push_back(std::exchange(position, position + tensor.byte_size()));
-    slices_ = cut_into_slices(pointers_to(output.tensors));
+    slices_ = cut_into_slices(pointers_to(output.tensors), written_slice_size);
     computed_crcs_.resize(slices_.size());
   }
 
   void write() {
     if (output_.size() <= smallest_kernel_copy) return write_at_once();
     file_->write(0, output_.text);
-    for_each_slice(slices_, "writing " + output_.name, [&](std::size_t place) { write_slice(place); });
+    // Slices are prepared side by side and written in order, as the mounts of object stores demand.
+    Turns turns;
+    for_each_slice(slices_, "writing " + output_.name, [&](std::size_t /*place*/) {
+      Turns::Turn turn(turns);
+      write_slice(turn);
+    });
   }
 
   // Returns the file's CRC-32.
   std::uint32_t verify() {
-    const FilePtr written = local_disk().open(path_);
+    const FilePtr written = open_written();
     if (written->size() != output_.size() || written->peek(0, output_.text.size()) != output_.text) mismatch();
     std::vector<std::uint32_t> crcs(slices_.size());
     for_each_slice(slices_, "verifying " + output_.name, [&](std::size_t place) {
@@ -56,7 +65,9 @@ class FileWriter {
     return crc;
   }
 
-  void finish() { file_->sync_and_close(); }
+  void finish() {
+    if (const auto file = std::move(file_)) file->sync_and_close();
+  }
 
  private:
   void write_at_once() {
@@ -82,23 +93,44 @@ class FileWriter {
     if (crc != computed_crcs_[place]) mismatch();
   }
 
-  void write_slice(std::size_t place) {
-    const Slice& slice = slices_[place];
+  void write_slice(Turns::Turn& turn) {
+    const Slice& slice = slices_[turn.number()];
     const Tensor& tensor = output_.tensors[slice.item];
-    const std::uint64_t start = starts_[slice.item];
+    const std::uint64_t start = starts_[slice.item] + slice.begin;
     const std::uint64_t size = slice.end - slice.begin;
-    const Piece* piece = size >= smallest_kernel_copy && tensor.is_verbatim() ? tensor.pieces.data() : nullptr;
-    const bool is_copied = piece != nullptr && file_->copy(start + slice.begin, *piece->storage->file,
-                                                           piece->storage->offset + piece->offset + slice.begin, size);
-    if (!is_copied) {
-      for_each_block(tensor, slice, [&](std::uint64_t offset, std::span<const char> block) {
-        file_->write(start + offset, block);
-        if (tensor.formula)
-          computed_crcs_[place] = crc32_of({block.data(), block.size()}, computed_crcs_[place].value_or(0));
-        return true;
-      });
+    std::uint64_t copied = 0;
+    if (size >= smallest_kernel_copy && tensor.is_verbatim()) {
+      const Piece& piece = tensor.pieces[0];
+      if (!turn.wait()) return;
+      copied = file_->copy(start, *piece.storage->file, piece.storage->offset + piece.offset + slice.begin, size);
     }
-    if (size >= smallest_kernel_copy) file_->start_flush(start + slice.begin, size);
+    if (copied < size) {
+      thread_local std::vector<char> values;
+      values.resize(std::max<std::size_t>(values.size(), size));
+      for (std::uint64_t done = 0; done < size; done += reading_step(tensor))
+        read_values(tensor, slice.begin + done, {values.data() + done, std::min(reading_step(tensor), size - done)});
+      if (tensor.formula) computed_crcs_[turn.number()] = crc32_of({values.data(), size});
+      if (!turn.wait()) return;
+      file_->write(start + copied, {values.data() + copied, size - copied});
+    }
+    if (start + size - flushed_ >= 4 * written_slice_size) {
+      file_->start_flush(flushed_, start + size - flushed_);
+      flushed_ = start + size;
+    }
+  }
+
+  // The mount of an object store shows a file only once it is closed.
+  FilePtr open_written() {
+    FilePtr written;
+    bool is_shown = false;
+    defect_while([&] {
+      written = local_disk().open(path_);
+      static_cast<void>(written->peek(0, 1));
+      is_shown = written->size() == output_.size();
+    });
+    if (is_shown) return written;
+    finish();
+    return local_disk().open(path_);
   }
 
   [[noreturn]] void mismatch() const {
@@ -110,6 +142,7 @@ class FileWriter {
   std::unique_ptr<OutputFile> file_;
   std::vector<std::uint64_t> starts_;
   std::vector<Slice> slices_;
+  std::uint64_t flushed_ = 0;
   // Computing a slice again would show no more than its CRC does, and take twice as long.
   std::vector<std::optional<std::uint32_t>> computed_crcs_;
 };
@@ -124,14 +157,24 @@ std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
     for (const auto& writer : unsynced) writer->finish();
     unsynced.clear();
   };
-  std::vector<std::uint32_t> crcs;
-  for (const Output& output : plan.outputs) {
+  std::vector<std::uint32_t> crcs(plan.outputs.size());
+  const auto write = [&](std::size_t i) {
+    auto writer = std::make_unique<FileWriter>(disk, plan.outputs[i], place(plan.outputs[i].name));
+    writer->write();
+    crcs[i] = writer->verify();
+    return writer;
+  };
+  const auto is_small = [](const Output& output) { return output.size() <= smallest_kernel_copy; };
+  const bool has_many_small =
+      static_cast<std::size_t>(std::ranges::count_if(plan.outputs, is_small)) > most_open_outputs;
+  std::vector<std::size_t> small;
+  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
     stop_if_interrupted();
     if (unsynced.size() == most_open_outputs) sync_all();
-    unsynced.push_back(std::make_unique<FileWriter>(disk, output, place(output.name)));
-    unsynced.back()->write();
-    crcs.push_back(unsynced.back()->verify());
+    has_many_small&& is_small(plan.outputs[i]) ? small.push_back(i) : unsynced.push_back(write(i));
   }
+  // Syncs that wait together share one commit of the file system's journal.
+  concurrent_for(small.size(), [&](std::size_t i) { write(small[i])->finish(); });
   const std::vector<StoragePtr> damaged = failing_crc(plan.sources_with_crc);
   if (!damaged.empty()) {
     throw DataFault(DataFault::Kind::wrong_checksum, damaged[0]->file->path(),

@@ -16,6 +16,7 @@ namespace {
 struct RankData {
   WeightFile file;
   std::optional<std::map<std::string, Chunk>> safetensors_chunks;
+  std::shared_ptr<zip::ReadAhead> ahead = std::make_shared<zip::ReadAhead>();
 };
 
 class DcpAssembler {
@@ -81,8 +82,13 @@ class DcpAssembler {
     for (const std::string& name : manifest_.files) {
       ranks.insert(std::string_view(name).substr(0, name.rfind('_')));
       if (!stays_inside(name)) malformed(".metadata names {}, which lies outside the folder", name);
-      const WeightFile& file = ranks_.emplace_back(RankData{reader_.open(join_path(subfolder_, name)), {}}).file;
-      if (file.defect(Defect::Kind::absent) != nullptr) assembly_.distribution.missing_files.push_back(file.name);
+    }
+    ranks_.resize(manifest_.files.size());
+    concurrent_for(ranks_.size(),
+                   [&](std::size_t i) { ranks_[i].file = reader_.open(join_path(subfolder_, manifest_.files[i])); });
+    for (const RankData& rank : ranks_) {
+      if (rank.file.defect(Defect::Kind::absent) != nullptr)
+        assembly_.distribution.missing_files.push_back(rank.file.name);
     }
     assembly_.distribution.rank_count = ranks.size();
     std::sort(assembly_.distribution.missing_files.begin(), assembly_.distribution.missing_files.end(), natural_less);
@@ -101,10 +107,14 @@ class DcpAssembler {
     concurrent_for(ranks_.size(), [&](std::size_t file) {
       defects[file] = defect_while([&] {
         prepare(ranks_[file]);
+        std::ranges::stable_sort(by_file[file], {}, [&](const auto& place) {
+          return manifest_.tensors[place.first].chunks[place.second].offset;
+        });
         for (const auto& [tensor, i] : by_file[file])
           chunks[tensor][i] = read_chunk(ranks_[file], manifest_.tensors[tensor], manifest_.tensors[tensor].chunks[i]);
       });
       ranks_[file].safetensors_chunks.reset();
+      ranks_[file].ahead.reset();
     });
     for (std::size_t file = 0; file < ranks_.size(); ++file) {
       if (const auto& defect = defects[file]) blame(ranks_[file].file.name, *defect);
@@ -117,7 +127,7 @@ class DcpAssembler {
 
   void prepare(RankData& rank) {
     if (!rank.file.file) malformed("{}", rank.file.defects[0].message);
-    if (identify(rank.file.file->peek(0, identifying_size)) == Content::safetensors)
+    if (identify(rank.ahead->peek(*rank.file.file, 0, identifying_size)) == Content::safetensors)
       rank.safetensors_chunks = chunks_of(reader_.read_weights(rank.file.name));
   }
 
@@ -131,7 +141,7 @@ class DcpAssembler {
     } else {
       if (checked_sum(stored.offset, stored.size) > rank.file.file->size())
         truncated("ends before its chunk of {}", tensor.key);
-      TorchFile torch(zip::Range{rank.file.file, stored.offset, stored.size});
+      TorchFile torch(zip::Range{rank.file.file, stored.offset, stored.size, rank.ahead});
       note_globals(torch, rank.file);
       if (const auto& defect = torch.defect()) malformed("{}, in its chunk of {}", defect->message, tensor.key);
       chunk.values = dense_tensor(torch, torch.root());

@@ -5,6 +5,7 @@
 
 #include "base/reading.hpp"
 #include "model/checkpoint.hpp"
+#include "scan/folder_reader.hpp"
 
 namespace ckpt_doctor {
 
@@ -15,8 +16,13 @@ enum class Placement {
 };
 
 struct Discovery {
-  std::function<void(Checkpoint, Placement)> take;
+  // Gets each checkpoint, and returns the step that records it. The steps run in the order of the folders.
+  using Step = std::function<void()>;
+  std::function<Step(Checkpoint, Placement)> examine;
   std::function<bool(const std::string& path)> is_excluded = [](const std::string& /*path*/) { return false; };
+  // Whether those two may be called for several folders at once. If not, each step runs before the next scan.
+  bool is_concurrent = false;
+  std::shared_ptr<TokenizerFiles> tokenizers{};
 };
 
 // Scans each checkpoint at or below `path`, parents first. A file that loaders find by its name means nothing apart

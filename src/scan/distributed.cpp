@@ -63,6 +63,7 @@ class DistributedScan {
   [[nodiscard]] Strings find_tags() const {
     Strings tags;
     if (checkpoint_.training.latest_tag.empty() && !checkpoint_.expects_weights()) return tags;
+    reader_.list_subfolders();
     for (const std::string& name : checkpoint_.entries) {
       const bool is_latest = name == checkpoint_.training.latest_tag;
       if (name.starts_with('.') || (reader_.type_of(name) != FileType::folder && !is_latest)) continue;

@@ -10,6 +10,7 @@
 #include "formats/shard_index.hpp"
 #include "formats/state_dict.hpp"
 #include "loaders/name_tables.hpp"
+#include "scan/json_files.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -28,29 +29,6 @@ bool parse_other_pickle(WeightFile& file, std::string_view start, bool is_promis
   return is_promised;
 }
 
-JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
-                   const std::function<void(JsonFile&)>& parse) {
-  JsonFile json;
-  json.name = opened.name;
-  json.file = opened.file;
-  if (!opened.file) {
-    json.defect = opened.defects.at(0);
-    return json;
-  }
-  const auto failure = defect_while([&] {
-    json.defect = identify_stub(json.file->peek(0, identifying_size), json.file->size(), true);
-    if (json.defect) return;
-    size_limit.enforce(json.file->size());
-    // Copied, not mapped: the text outlives the scan, and a save may replace the file meanwhile.
-    DecodedText decoded = decode_text(Bytes(json.file->peek(0, json.file->size())));
-    json.text = std::move(decoded.text);
-    json.wrong_encoding = std::move(decoded.encoding);
-    parse(json);
-  });
-  if (failure) json.defect = failure;
-  return json;
-}
-
 RawFile read_raw(const WeightFile& opened) {
   RawFile raw;
   if (!opened.file) return {.defect = opened.defects.at(0)};
@@ -67,23 +45,66 @@ RawFile read_raw(const WeightFile& opened) {
 
 }  // namespace
 
+Listing listing_of(const Source& source, const std::string& folder) {
+  std::vector<FolderEntry> entries = source.entries(folder);
+  // Where the listing gives no types, they are asked for side by side. A failure shows again when the entry is used.
+  concurrent_for(
+      std::ranges::all_of(entries, [](const FolderEntry& entry) { return entry.type.has_value(); }) ? 0
+                                                                                                    : entries.size(),
+      [&](std::size_t i) {
+        if (entries[i].type) return;
+        if (const FileStatus status = source.link_status(join_path(folder, entries[i].name)); status.error == 0)
+          entries[i].type = status.type;
+      });
+  return std::make_shared<const std::vector<FolderEntry>>(std::move(entries));
+}
+
 void FolderReader::note_defect(const std::string& name, Defect defect) {
   const std::lock_guard lock(mutex_);
   checkpoint_.other_defects.insert({name.empty() ? "." : name, std::move(defect)});
 }
 
+FolderReader::FolderReader(const Source& source, Checkpoint& checkpoint, Listing own,
+                           std::shared_ptr<TokenizerFiles> tokenizers)
+    : source_(source), checkpoint_(checkpoint), tokenizers_(std::move(tokenizers)) {
+  if (own) listings_[""] = std::move(own);
+}
+
+std::optional<FileType> FolderReader::listed_type(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto listing = listings_.find(has(name, "/") ? parent_of(name) : "");
+  if (listing == listings_.end()) return std::nullopt;
+  const auto entry = std::ranges::lower_bound(*listing->second, base_name(name), natural_less, &FolderEntry::name);
+  return entry != listing->second->end() && entry->name == base_name(name) ? entry->type : std::nullopt;
+}
+
+FileType FolderReader::type_or_throw(const std::string& name) {
+  const auto listed = listed_type(name);
+  return listed ? *listed : known_link_status(source_, join_path(checkpoint_.folder, name)).type;
+}
+
 FileType FolderReader::type_of(const std::string& name) {
   FileType type = FileType::inaccessible;
-  if (auto defect = defect_while([&] { type = known_link_status(source_, join_path(checkpoint_.folder, name)).type; }))
-    note_defect(name, std::move(*defect));
+  if (auto defect = defect_while([&] { type = type_or_throw(name); })) note_defect(name, std::move(*defect));
   return type;
 }
 
-Strings FolderReader::list_or_throw(const std::string& subfolder) const {
+Strings FolderReader::list_or_throw(const std::string& subfolder) {
+  if (const std::lock_guard lock(mutex_); listings_.contains(subfolder)) return names_of(*listings_.at(subfolder));
   const std::string path = join_path(checkpoint_.folder, subfolder);
-  const FileType type = subfolder.empty() ? FileType::folder : known_link_status(source_, path).type;
-  return (type == FileType::link ? known_status(source_, path).type : type) == FileType::folder ? source_.list(path)
-                                                                                                : Strings();
+  const FileType type = subfolder.empty() ? FileType::folder : type_or_throw(subfolder);
+  if ((type == FileType::link ? known_status(source_, path).type : type) != FileType::folder) return {};
+  const Listing listing = listing_of(source_, path);
+  const std::lock_guard lock(mutex_);
+  return names_of(*(listings_[subfolder] = listing));
+}
+
+void FolderReader::list_subfolders() {
+  Strings subfolders;
+  for (const std::string& name : checkpoint_.entries) {
+    if (!name.starts_with('.') && listed_type(name) == FileType::folder) subfolders.push_back(name);
+  }
+  concurrent_for(subfolders.size(), [&](std::size_t i) { try_to_list(subfolders[i]); });
 }
 
 Strings FolderReader::list(const std::string& subfolder) {
@@ -98,6 +119,27 @@ std::optional<Strings> FolderReader::try_to_list(const std::string& subfolder) {
   return names;
 }
 
+// For a file that is not known to be a regular one, or that failed to open as one.
+FileStatus FolderReader::open_with_care(const std::string& path, WeightFile& file) {
+  FileType type = FileType::inaccessible;
+  const auto failure = defect_while([&] { type = type_or_throw(file.name); });
+  const FileStatus status = source_.status(path);
+  if (failure) {
+    file.defects.push_back(*failure);
+  } else if (type == FileType::link && !status.exists()) {
+    file.defects.push_back({Defect::Kind::unreadable, fmt::format("is a link to {}, which does not exist",
+                                                                  source_.link_target(path).value_or("?"))});
+    file.defects.back().help = "download the file again; copy a cache snapshot with cp -L";
+  } else if (!status.exists()) {
+    file.defects.push_back({Defect::Kind::absent, "is absent"});
+  } else if (auto defect = defect_while([&] {
+               file.file = status.type == FileType::regular ? source_.open_regular(path) : source_.open(path);
+             })) {
+    file.defects.push_back(std::move(*defect));
+  }
+  return status;
+}
+
 WeightFile FolderReader::open(const std::string& name) {
   WeightFile file;
   file.name = name;
@@ -106,23 +148,12 @@ WeightFile FolderReader::open(const std::string& name) {
     return file;
   }
   const std::string path = join_path(checkpoint_.folder, name);
-  FileType type = FileType::inaccessible;
-  const auto failure = defect_while([&] { type = known_link_status(source_, path).type; });
-  const FileStatus status = source_.status(path);
-  if (failure) {
-    file.defects.push_back(*failure);
-  } else if (type == FileType::absent) {
-    file.defects.push_back({Defect::Kind::absent, "is absent"});
-  } else if (type == FileType::link && !status.exists()) {
-    file.defects.push_back({Defect::Kind::unreadable, fmt::format("is a link to {}, which does not exist",
-                                                                  source_.link_target(path).value_or("?"))});
-    file.defects.back().help = "download the file again; copy a cache snapshot with cp -L";
-  } else if (auto defect = defect_while([&] { file.file = source_.open(path); })) {
-    file.defects.push_back(std::move(*defect));
-  }
+  if (listed_type(name) == FileType::regular) defect_while([&] { file.file = source_.open_regular(path); });
+  const FileStatus status = file.file ? file.file->status() : open_with_care(path, file);
+  auto digest = file.file ? source_.digest_of(path) : std::nullopt;
   const std::lock_guard lock(mutex_);
   checkpoint_.listing[name] = status;
-  if (auto digest = file.file ? source_.digest_of(path) : std::nullopt) checkpoint_.digests[name] = std::move(*digest);
+  if (digest) checkpoint_.digests[name] = std::move(*digest);
   return file;
 }
 
@@ -177,10 +208,9 @@ std::vector<WeightFile> FolderReader::read_other_pickles(const Strings& names) {
 }
 
 Lazy<JsonFile> FolderReader::open_json(const std::string& name) {
-  const auto part = part_of(name);
-  const bool is_large = part && part->reading == PartFile::Reading::streamed;
-  return Lazy<JsonFile>([opened = open(name), is_large] {
-    return read_json(opened, is_large ? limits::json_size : limits::config_size, parse_json_part);
+  return Lazy<JsonFile>([opened = open(name), tokenizers = tokenizers_] {
+    if (!is_streamed_part(opened.name)) return read_json(opened, limits::config_size, parse_json_part);
+    return tokenizers ? tokenizers->read(opened) : TokenizerFiles().read(opened);
   });
 }
 
@@ -193,6 +223,7 @@ Index FolderReader::read_index(const std::string& name) {
   });
   if (whole.defect) index = {};
   index.json = std::move(whole);
+  release_text(index.json);
   return index;
 }
 

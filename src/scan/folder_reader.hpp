@@ -9,11 +9,18 @@
 
 namespace ckpt_doctor {
 
+class TokenizerFiles;
+
+// A folder's entries, each with its type unless that could not be found out. Throws ReadError.
+using Listing = std::shared_ptr<const std::vector<FolderEntry>>;
+Listing listing_of(const Source& source, const std::string& folder);
+
 // Opens and parses the files of one checkpoint, by names relative to it. No fault of a file is thrown: each becomes a
 // defect. Safe to use from several threads.
 class FolderReader {
  public:
-  FolderReader(const Source& source, Checkpoint& checkpoint) : source_(source), checkpoint_(checkpoint) {}
+  FolderReader(const Source& source, Checkpoint& checkpoint, Listing own = {},
+               std::shared_ptr<TokenizerFiles> tokenizers = {});
 
   [[nodiscard]] const Source& source() const { return source_; }
 
@@ -22,6 +29,7 @@ class FolderReader {
   Strings list(const std::string& subfolder);
   // For a subfolder that need not belong to this checkpoint, and is reported on its own if it cannot be listed.
   std::optional<Strings> try_to_list(const std::string& subfolder);
+  void list_subfolders();  // side by side, for a caller that will then ask for each
   void note_defect(const std::string& name, Defect defect);
 
   // A file of which nothing is read yet; it has a defect if it cannot be opened.
@@ -37,11 +45,16 @@ class FolderReader {
 
  private:
   std::optional<WeightFile> read_other_pickle(const std::string& name);
-  [[nodiscard]] Strings list_or_throw(const std::string& subfolder) const;
+  Strings list_or_throw(const std::string& subfolder);
+  std::optional<FileType> listed_type(const std::string& name);
+  FileType type_or_throw(const std::string& name);
+  FileStatus open_with_care(const std::string& path, WeightFile& file);
 
   const Source& source_;
   Checkpoint& checkpoint_;
+  std::shared_ptr<TokenizerFiles> tokenizers_;
   std::mutex mutex_;
+  std::map<std::string, Listing> listings_;  // by subfolder
 };
 
 }  // namespace ckpt_doctor

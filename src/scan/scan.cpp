@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/limits.hpp"
 #include "base/parallel.hpp"
+#include "base/reading.hpp"
 #include "formats/gguf.hpp"
 #include "formats/identify.hpp"
 #include "formats/json.hpp"
@@ -46,7 +48,10 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
       jobs.emplace_back([&, &file = loose.weights[name]] { file = reader.read_weights(name); });
     } else if (part_of(name) && !is_raw_part(name)) {
       auto& json = checkpoint.json_files.emplace(name, JsonFile()).first->second;
-      jobs.emplace_back([&, &opened = json] { opened = reader.open_json(name); });
+      jobs.emplace_back([&, &opened = json] {
+        opened = reader.open_json(name);
+        if (!is_streamed_part(name)) static_cast<void>(*opened);  // read now, and not one by one in the rules
+      });
     }
   }
   concurrent_for(jobs.size(), [&](std::size_t job) { jobs[job](); });
@@ -55,10 +60,19 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
 
 void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& checkpoint) {
   Strings unread;
+  std::map<std::string_view, std::uint64_t> unrelated;  // by extension
   for (const std::string& name : files) {
     if (checkpoint.listing.contains(name)) continue;
     if (const auto format = name_tables().unread_format(name)) checkpoint.unread_files[name] = *format;
-    unread.push_back(name);
+    // A pickle may hide under any name, but a dataset beside the weights is not searched to its end.
+    const bool is_unrelated = !name.ends_with(".bin") && !suggests_checkpoint(name) && !part_of(name);
+    const std::string_view extension = std::string_view(name).substr(std::min(name.rfind('.'), name.size()));
+    if (is_unrelated && (unread.size() >= limits::unrelated_files.most ||
+                         ++unrelated[extension] > limits::unrelated_files_alike.most)) {
+      ++checkpoint.unopened_count;
+    } else {
+      unread.push_back(name);
+    }
   }
   if (contains(checkpoint.entries, template_folder_name)) {
     for (const std::string& name : reader.list(template_folder_name)) {
@@ -71,6 +85,7 @@ void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& ch
 // Transformers.js and its like keep the config at the top, and the weights in a subfolder.
 void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
   if (!checkpoint.sets.empty() || !checkpoint.expects_weights()) return;
+  reader.list_subfolders();
   for (const std::string& name : checkpoint.entries) {
     if (name.starts_with('.')) continue;
     Strings names = reader.try_to_list(name).value_or(Strings());
@@ -172,15 +187,19 @@ void distrust_failed_mappings(Checkpoint& checkpoint) {
 
 }  // namespace
 
-Checkpoint scan_checkpoint(const Source& source, const std::string& folder, const std::string& lone_file) {
+Checkpoint scan_checkpoint(const Source& source, const std::string& folder, const std::string& lone_file,
+                           ScanStart start) {
   Checkpoint checkpoint;
   checkpoint.folder = folder;
+  checkpoint.resolved_folder = start.resolved_folder.empty() ? source.resolved(folder) : start.resolved_folder;
   checkpoint.lone_file = lone_file;
   checkpoint.staged = source.staged_facts(folder);
-  if (const auto defect = defect_while([&] { checkpoint.entries = source.list(folder); }))
+  if (const auto defect =
+          start.listing ? std::nullopt : defect_while([&] { start.listing = listing_of(source, folder); }))
     checkpoint.listing_error = defect->message;
+  if (start.listing) checkpoint.entries = names_of(*start.listing);
   checkpoint.backups = BackupFolder(source, folder).summary();
-  FolderReader reader(source, checkpoint);
+  FolderReader reader(source, checkpoint, std::move(start.listing), std::move(start.tokenizers));
   if (lone_file.empty()) {
     const Strings files = files_among(checkpoint, reader);
     LooseFiles loose = read_known_files(files, reader, checkpoint);
@@ -192,7 +211,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     read_other_files(files, reader, checkpoint);
     note_components(checkpoint, reader);
     checkpoint.is_component =
-        !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(source.resolved(folder)));
+        !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(checkpoint.resolved_folder));
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
     read_trainer_state(source, checkpoint);

@@ -59,6 +59,12 @@ class StagedSource final : public WorkTree {
     return sorted;
   }
 
+  // The disk's listing says nothing of what is staged.
+  [[nodiscard]] std::vector<FolderEntry> entries(const std::string& folder) const override {
+    return Source::entries(folder);  // NOLINT(bugprone-parent-virtual-call)
+  }
+  [[nodiscard]] FilePtr open_regular(const std::string& path) const override { return open(path); }
+
   [[nodiscard]] FileStatus status(const std::string& path) const override {
     const FileStatus own = link_status(path);
     return own.type == FileType::link ? status_of(path) : own;

@@ -1,5 +1,6 @@
 #include "source/local_disk.hpp"
 
+#include <dirent.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/reading.hpp"
 #include "source/local_file.hpp"
 
 namespace ckpt_doctor {
@@ -42,6 +44,13 @@ FileStatus translate_status(int result, const SystemStatus& found) {
   return status;
 }
 
+// Some file systems do not tell.
+std::optional<FileType> listed_type(const dirent& entry) {
+  if (entry.d_type == DT_REG) return FileType::regular;
+  if (entry.d_type == DT_DIR) return FileType::folder;
+  return entry.d_type == DT_LNK ? std::optional(FileType::link) : std::nullopt;
+}
+
 }  // namespace
 
 std::string resolved_path(const std::string& path) {
@@ -67,16 +76,23 @@ FileStatus status_of_descriptor(int descriptor) {
   return translate_status(::fstat(descriptor, &found), found);
 }
 
-Strings list_folder(const std::string& path) {
-  Strings names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
+std::vector<FolderEntry> LocalDisk::entries(const std::string& folder) const {
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), ::closedir);
+  if (!stream) fail_to_read(folder, errno);
+  std::vector<FolderEntry> found;
+  while (true) {
+    errno = 0;
+    const dirent* entry = ::readdir(stream.get());
+    if (entry == nullptr) break;
+    const std::string_view name = static_cast<const char*>(entry->d_name);
+    if (name != "." && name != "..") found.push_back({std::string(name), listed_type(*entry)});
   }
-  if (error) fail_to_read(path, error.value());
-  std::sort(names.begin(), names.end(), natural_less);
-  return names;
+  if (errno != 0) fail_to_read(folder, errno);
+  std::ranges::sort(found, natural_less, &FolderEntry::name);
+  return found;
 }
+
+Strings list_folder(const std::string& path) { return names_of(local_disk().entries(path)); }
 
 std::optional<std::string> link_target_of(const std::string& path) {
   std::error_code error;
@@ -86,7 +102,15 @@ std::optional<std::string> link_target_of(const std::string& path) {
 
 bool is_writable(const std::string& folder) { return ::access(folder.c_str(), W_OK) == 0; }
 
-FilePtr LocalDisk::open(const std::string& path) const { return LocalFile::open(path); }
+FilePtr LocalDisk::open(const std::string& path) const {
+  // Opening a device can have effects.
+  const FileStatus status = status_of(path);
+  if (status.error != 0) fail_to_read(path, status.error);
+  if (status.type != FileType::regular) throw ReadError(path, "it is not a regular file");
+  return LocalFile::open(path);
+}
+
+FilePtr LocalDisk::open_regular(const std::string& path) const { return LocalFile::open(path); }
 
 const Source& local_disk() {
   static const LocalDisk disk;

@@ -22,6 +22,8 @@ class LocalDisk : public Source {
   [[nodiscard]] Strings list(const std::string& folder) const override { return list_folder(folder); }
   [[nodiscard]] FileStatus status(const std::string& path) const override { return status_of(path); }
   [[nodiscard]] FilePtr open(const std::string& path) const override;
+  [[nodiscard]] std::vector<FolderEntry> entries(const std::string& folder) const override;
+  [[nodiscard]] FilePtr open_regular(const std::string& path) const override;
   [[nodiscard]] FileStatus link_status(const std::string& path) const override { return link_status_of(path); }
   [[nodiscard]] std::optional<std::string> link_target(const std::string& path) const override {
     return link_target_of(path);

@@ -21,17 +21,23 @@ namespace interprocess = boost::interprocess;
 constexpr const char* shrank = "it shrank while it was being read; is a save or a download in progress?";
 
 // A low `ulimit -n` must leave room for the threads' own files and for a repair's outputs.
-std::size_t pool_size() {
+std::size_t share_of_descriptors(rlim_t divisor, rlim_t most) {
   rlimit limit{};
-  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? std::clamp<rlim_t>(limit.rlim_cur / 4, 1, 48) : 1;
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? std::clamp<rlim_t>(limit.rlim_cur / divisor, 1, most) : 1;
 }
 
+// Most files are read once, so their descriptors last only until later ones push them out.
 struct DescriptorPool {
   std::mutex mutex;
-  std::vector<std::shared_ptr<const Descriptor>> recent{pool_size()};
+  std::vector<std::shared_ptr<const Descriptor>> recent;
   std::size_t next = 0;
+  std::atomic<std::size_t> held = 0;
 
-  void keep(std::shared_ptr<const Descriptor> descriptor) { recent.at(next++ % recent.size()) = std::move(descriptor); }
+  void keep(std::shared_ptr<const Descriptor> descriptor) {
+    const std::lock_guard lock(mutex);
+    recent.resize(share_of_descriptors(8, 128));
+    recent.at(next++ % recent.size()).swap(descriptor);  // which is closed after the lock is released
+  }
 };
 
 DescriptorPool& descriptor_pool() {
@@ -40,10 +46,7 @@ DescriptorPool& descriptor_pool() {
 }
 
 std::shared_ptr<const Descriptor> open_for_reading(const std::string& path) {
-  // Opening a device can have effects, and opening a FIFO can block.
-  const FileStatus status = status_of(path);
-  if (status.error != 0) fail_to_read(path, status.error);
-  if (status.type != FileType::regular) throw ReadError(path, "it is not a regular file");
+  // The flags are for a FIFO or a terminal that has taken the file's place.
   const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
   if (number < 0) fail_to_read(path, errno);
   return std::make_shared<const Descriptor>(number);
@@ -82,21 +85,31 @@ struct WatchedRegion {
 FilePtr LocalFile::open(const std::string& path) {
   const auto descriptor = open_for_reading(path);
   auto file = std::make_shared<LocalFile>(path, status_of_open_file(*descriptor, path));
+  if (file->status().type != FileType::regular) throw ReadError(path, "it is not a regular file");
   file->pooled_ = descriptor;
-  const std::lock_guard lock(descriptor_pool().mutex);
   descriptor_pool().keep(descriptor);
   return file;
 }
 
+LocalFile::~LocalFile() {
+  if (held_) --descriptor_pool().held;
+}
+
 std::shared_ptr<const Descriptor> LocalFile::descriptor() const {
-  const std::lock_guard lock(descriptor_pool().mutex);
+  const std::lock_guard lock(mutex_);
   if (auto pooled = pooled_.lock()) return pooled;
   auto reopened = open_for_reading(path());
   if (!status_of_open_file(*reopened, path()).is_same_file(status())) {
     throw ReadError(path(), "it was replaced while it was being read; is a save in progress?");
   }
   pooled_ = reopened;
-  descriptor_pool().keep(reopened);
+  // A file that is needed again, as each rank's is for every tensor, stays open.
+  if (DescriptorPool& pool = descriptor_pool(); pool.held++ < share_of_descriptors(2, 16384)) {
+    held_ = reopened;
+  } else {
+    --pool.held;
+    pool.keep(reopened);
+  }
   return reopened;
 }
 
@@ -119,17 +132,17 @@ void LocalFile::require_mappings_whole() const {
 
 Bytes LocalFile::map(std::uint64_t offset, std::uint64_t count) const {
   if (offset > size() || count > size() - offset) throw ReadError(path(), shrank);
-  // Setting up and tearing down a mapping costs more than copying a few pages.
-  if (count <= 16384) return Bytes(peek(offset, count));
+  // On a network disk each page fault may be a round trip, where a read is one.
+  if (count <= 4 << 20) return copy(offset, count);
   try {
     auto mapped = std::make_shared<WatchedRegion>(*this, offset, count, fault_);
-    if (!mapped->watch.is_watched()) return Bytes(peek(offset, count));
+    if (!mapped->watch.is_watched()) return copy(offset, count);
     // Without this advice a page fault reads megabytes of tensor data around the header.
     mapped->region.advise(interprocess::mapped_region::advice_random);
     mapped->region.advise(interprocess::mapped_region::advice_willneed);
     return {mapped, mapped->bytes()};
   } catch (const interprocess::interprocess_exception&) {
-    return Bytes(peek(offset, count));  // some network and FUSE file systems cannot map
+    return copy(offset, count);  // some network and FUSE file systems cannot map
   }
 }
 

@@ -1,16 +1,19 @@
 #pragma once
 
+#include <mutex>
+
 #include "ckpt_doctor/source.hpp"
 #include "source/descriptor.hpp"
 #include "source/mapping_watch.hpp"
 
 namespace ckpt_doctor {
 
-// Headers are mapped; values are read into the caller's buffer, so that they never add to the process's memory.
+// Large pickles are mapped; values are read into the caller's buffer, so that they never add to the process's memory.
 // Descriptors come from a small shared pool, so any number of files can be in use.
 class LocalFile final : public File {
  public:
   using File::File;
+  ~LocalFile() override;
   static FilePtr open(const std::string& path);
 
   void read_ranges(std::span<const ReadRequest> requests) const override;
@@ -20,7 +23,9 @@ class LocalFile final : public File {
   [[nodiscard]] std::shared_ptr<const Descriptor> descriptor() const;
 
  private:
+  mutable std::mutex mutex_;
   mutable std::weak_ptr<const Descriptor> pooled_;
+  mutable std::shared_ptr<const Descriptor> held_;
   FaultFlag fault_ = std::make_shared<std::atomic<bool>>(false);
 };
 

@@ -7,8 +7,6 @@
 namespace ckpt_doctor {
 namespace {
 
-constexpr std::uint64_t slice_size = 16 << 20;
-
 std::span<char> at_least(std::vector<char>& buffer, std::size_t size) {
   if (buffer.size() < size) buffer = std::vector<char>(size);
   return {buffer.data(), size};
@@ -16,7 +14,7 @@ std::span<char> at_least(std::vector<char>& buffer, std::size_t size) {
 
 }  // namespace
 
-std::vector<Slice> cut_into_slices(const std::vector<std::uint64_t>& sizes) {
+std::vector<Slice> cut_into_slices(const std::vector<std::uint64_t>& sizes, std::uint64_t slice_size) {
   std::vector<Slice> slices;
   for (std::size_t item = 0; item < sizes.size(); ++item) {
     for (std::uint64_t begin = 0; begin < sizes[item]; begin += slice_size) {
@@ -26,11 +24,11 @@ std::vector<Slice> cut_into_slices(const std::vector<std::uint64_t>& sizes) {
   return slices;
 }
 
-std::vector<Slice> cut_into_slices(const std::vector<const Tensor*>& tensors) {
+std::vector<Slice> cut_into_slices(const std::vector<const Tensor*>& tensors, std::uint64_t slice_size) {
   std::vector<std::uint64_t> sizes;
   sizes.reserve(tensors.size());
   for (const Tensor* tensor : tensors) sizes.push_back(tensor->byte_size());
-  return cut_into_slices(sizes);
+  return cut_into_slices(sizes, slice_size);
 }
 
 void for_each_slice(const std::vector<Slice>& slices, const std::string& label,

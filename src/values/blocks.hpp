@@ -18,9 +18,13 @@ struct Slice {
   std::uint64_t end = 0;
 };
 
+inline constexpr std::uint64_t usual_slice_size = 16 << 20;
+
 // Cuts items of these sizes into shares for threads, in order. The cuts do not depend on the number of threads.
-std::vector<Slice> cut_into_slices(const std::vector<std::uint64_t>& sizes);
-std::vector<Slice> cut_into_slices(const std::vector<const Tensor*>& tensors);
+std::vector<Slice> cut_into_slices(const std::vector<std::uint64_t>& sizes,
+                                   std::uint64_t slice_size = usual_slice_size);
+std::vector<Slice> cut_into_slices(const std::vector<const Tensor*>& tensors,
+                                   std::uint64_t slice_size = usual_slice_size);
 
 // Calls `work` with each slice's place in the list, on several threads, and shows progress under `label`.
 void for_each_slice(const std::vector<Slice>& slices, const std::string& label,

@@ -4,8 +4,10 @@ inputs.py write KIND FOLDER     KIND is one of WRITERS
 inputs.py verify FOLDER         the folder's model.safetensors holds the same seeded values, bit for bit
 """
 
+import io
 import json
 import math
+import pickle
 import sys
 import zlib
 from collections import OrderedDict
@@ -15,7 +17,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from shapes import LLAMA_1B, shapes_of, write_config
+from shapes import LLAMA_1B, llama, shapes_of, write_config
 
 RANKS = 2
 SHAPES = shapes_of(LLAMA_1B)
@@ -82,6 +84,34 @@ def write_dcp(folder: Path) -> None:
     (folder / "rendezvous").unlink(missing_ok=True)
 
 
+def write_many_ranks(folder: Path, ranks: int) -> None:
+    """What that many processes would write of a Llama with 291 tensors, each cut by rows."""
+    from torch.distributed.checkpoint import filesystem, metadata
+
+    config = llama(32, 1024, 1024, 32, 1024)
+    write_config(folder, config)
+    target = folder / "pytorch_model_fsdp_0"
+    target.mkdir()
+    tensors, places, data = {}, {}, io.BytesIO()
+    for name, shape in shapes_of(config).items():
+        size, start = torch.Size([shape[0] // ranks, *shape[1:]]), data.tell()
+        archive = io.BytesIO()
+        torch.save(torch.ones(size, dtype=torch.bfloat16), archive)
+        length = data.write(archive.getvalue())
+        origins = [[rank * size[0], *[0] * len(shape[1:])] for rank in range(ranks)]
+        chunks = [metadata.ChunkStorageMetadata(torch.Size(origin), torch.Size(size)) for origin in origins]
+        tensors[f"model.{name}"] = metadata.TensorStorageMetadata(
+            metadata.TensorProperties(torch.bfloat16), torch.Size(shape), chunks
+        )
+        for rank, origin in enumerate(origins):
+            index = metadata.MetadataIndex(f"model.{name}", origin, rank)
+            places[index] = filesystem._StorageInfo(sys.intern(f"__{rank}_0.distcp"), start, length)
+    for rank in range(ranks):
+        (target / f"__{rank}_0.distcp").write_bytes(data.getvalue())
+    paths = {key: tuple(key.split(".", 1)) for key in tensors}
+    (target / ".metadata").write_bytes(pickle.dumps(metadata.Metadata(tensors, paths, places)))
+
+
 def write_lora(folder: Path) -> None:
     """Rank 16 on all projections, with an update of about a twentieth of the weights."""
     (folder / "config.json").unlink()
@@ -105,6 +135,8 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "zero2": lambda folder: write_zero(folder, 2),
     "zero3": lambda folder: write_zero(folder, 3),
     "dcp": write_dcp,
+    "dcp-64": lambda folder: write_many_ranks(folder, 64),
+    "dcp-1024": lambda folder: write_many_ranks(folder, 1024),
     "lora": write_lora,
 }
 

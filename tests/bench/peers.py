@@ -13,7 +13,15 @@ def check(folder: Path) -> None:
     for shard in set(weight_map.values()):
         with safe_open(folder / shard, "numpy") as file:
             found |= dict.fromkeys(file.keys(), shard)
-    sys.exit(found != weight_map)
+    if found != weight_map:
+        sys.exit(1)
+
+
+def check_with_tokenizer(folder: Path) -> None:
+    from tokenizers import Tokenizer
+
+    check(folder)
+    Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
 def metadata(repository: Path) -> None:

@@ -56,9 +56,9 @@ def write_config(folder: Path, config: Config) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 
 
-def write_sparse(folder: Path, config: Config, shard_count: int) -> None:
+def write_sparse(folder: Path, config: Config, shard_count: int, prefix: str = "") -> None:
     write_config(folder, config)
-    tensors = list(shapes_of(config).items())
+    tensors = [(prefix + name, shape) for name, shape in shapes_of(config).items()]
     weight_map: dict[str, str] = {}
     total = 0
     for shard in range(shard_count):

@@ -16,6 +16,7 @@ class Contender:
     command: Sequence[str | Path]
     prepare: Callable[[], object] = lambda: None
     most_runs: int = 1000
+    status: int = 0
     seconds: list[float] = field(default_factory=list)
     peak_kib: int = 0
     read_bytes: int = 0
@@ -25,11 +26,13 @@ class Contender:
         with tempfile.NamedTemporaryFile("r") as usage:
             start = time.perf_counter()
             # A child's peak memory starts at its parent's, so the small GNU time stands between.
-            subprocess.run(
-                ["time", "-f", "%M %I", "-o", usage.name, *self.command], check=True, stdout=subprocess.DEVNULL
+            done = subprocess.run(
+                ["time", "-q", "-f", "%M %I", "-o", usage.name, *self.command], stdout=subprocess.DEVNULL
             )
             elapsed = time.perf_counter() - start
             peak, blocks = map(int, usage.read().split())
+        if done.returncode != self.status:
+            raise RuntimeError(f"{self.name} ended with status {done.returncode}")
         self.peak_kib, self.read_bytes = max(self.peak_kib, peak), 512 * blocks
         return elapsed
 

@@ -15,7 +15,7 @@ bool is_valid_safetensors(const std::string& bytes) {
   WeightFile file;
   file.file = local_disk().open(workspace.path("file"));
   try {
-    safetensors::read(file);
+    safetensors::read(file, file.file->peek(0, 8));
   } catch (const FormatError&) {
     return false;
   }

@@ -46,7 +46,7 @@ void exercise(const WeightFile& file) {
   if (!file.is_intact()) return;
   for (const Tensor& tensor : file.tensors) read_both_ends(tensor);
   const std::string header = safetensors::format_header(file.tensors, file.metadata.value_or(Metadata()));
-  const std::vector<Tensor> again = safetensors::parse_header(std::string_view(header).substr(8)).tensors;
+  const std::vector<Tensor> again = safetensors::parse_header(Bytes(header.substr(8))).tensors;
   const auto is_alike = [](const Tensor& left, const Tensor& right) {
     return left.name == right.name && left.shape == right.shape && left.dtype == right.dtype;
   };
@@ -56,19 +56,19 @@ void exercise(const WeightFile& file) {
 void edit_members(std::string_view text) {
   for (const std::string_view pointer : {"/vocab_size", "/text_config/vocab_size"}) {
     const JsonFile set = json::parsed(json::with_member(text, pointer, "7"));
-    require(set.value && json::find_unsigned(*set.value, pointer) == 7U, "a member can be set", set.text.view());
+    require(set.value && json::find_unsigned(*set.value, pointer) == 7U, "a member can be set", set.text->view());
     const JsonFile unset = json::parsed(json::with_member(text, pointer, std::nullopt));
-    require(unset.value && json::find(*unset.value, pointer) == nullptr, "a member can be removed", unset.text.view());
+    require(unset.value && json::find(*unset.value, pointer) == nullptr, "a member can be removed", unset.text->view());
   }
 }
 
 void rewrite_index(const Index& index) {
   Index again;
-  again.json.text = Bytes(format_shard_index(index));
+  again.json.text = Lazy(Bytes(format_shard_index(index)));
   parse_shard_index(again);
   require(again.json.parses() && again.shape_error.empty() && again.entries.size() == index.entries.size() &&
               again.total_size == index.total_size.value_or(0),
-          "a written index reads back", again.json.text.view());
+          "a written index reads back", again.json.text->view());
 }
 
 }  // namespace
@@ -102,7 +102,7 @@ void run_zip(std::string_view input) {
 
 void run_json(std::string_view input) {
   JsonFile config;
-  config.text = decode_text(Bytes(std::string(input))).text;
+  config.text = Lazy(decode_text(Bytes(std::string(input))).text);
   JsonFile tokenizer = config;
   Index index{config};
   const auto refusal = defect_while([&] {
@@ -112,7 +112,7 @@ void run_json(std::string_view input) {
   });
   if (refusal) return;
   require(config.parses() == tokenizer.parses() && config.parses() == index.json.parses(), "readers agree on syntax");
-  if (config.parses() && trim(config.text.view()).starts_with('{')) edit_members(config.text.view());
+  if (config.parses() && trim(config.text->view()).starts_with('{')) edit_members(config.text->view());
   rewrite_index(index);
 }
 

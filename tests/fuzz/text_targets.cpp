@@ -2,6 +2,7 @@
 
 #include "formats/front_matter.hpp"
 #include "formats/jinja.hpp"
+#include "formats/merges.hpp"
 #include "formats/tokenizer.hpp"
 #include "formats/vocabularies.hpp"
 #include "fuzz/targets.hpp"
@@ -30,7 +31,7 @@ void run_template(std::string_view input) {
 void run_vocabulary(std::string_view input) {
   defect_while([&] {
     exercise_vocabulary(parse_word_list(input), input);
-    JsonFile file{.name = "tokenizer.json", .text = Bytes(std::string(input))};
+    JsonFile file{.name = "tokenizer.json", .text = Lazy(Bytes(std::string(input)))};
     parse_tokenizer(file);
     require(file.syntax_error.empty() == (file.vocabulary != nullptr), "a file has tokens or an error");
     if (file.vocabulary) exercise_vocabulary(*file.vocabulary, input);

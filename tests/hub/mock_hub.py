@@ -226,5 +226,7 @@ class MockHub:
 
     def variables(self, home: Path) -> dict[str, str]:
         """An environment that leads a client here, and holds none of the user's tokens or proxies."""
-        switches = dict.fromkeys([f"HF_HUB_DISABLE_{name}" for name in ("XET", "TELEMETRY", "UPDATE_CHECK")], "1")
+        switches = dict.fromkeys(
+            [f"HF_HUB_DISABLE_{name}" for name in ("XET", "TELEMETRY", "UPDATE_CHECK", "PROGRESS_BARS")], "1"
+        )
         return switches | {"PATH": os.environ["PATH"], "HOME": str(home), "HF_ENDPOINT": self.endpoint}

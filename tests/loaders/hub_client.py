@@ -83,7 +83,7 @@ def main():
     for case in (("-it's [a]\t$model*", "", None), ("model", "/text_encoder", None), ("model", "", "new folder")):
         cases.append((a_repair_is_uploaded, *case))
     with tempfile.TemporaryDirectory() as home:
-        variables = HUB.variables(Path(home)) | {"HF_TOKEN": TOKEN, "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        variables = HUB.variables(Path(home)) | {"HF_TOKEN": TOKEN}
         os.environ.clear()
         os.environ.update(variables)
         os.environ["PATH"] = os.pathsep.join(

@@ -15,18 +15,22 @@ namespace {
 class ShrinkingDisk final : public LocalDisk {
  public:
   [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override {
-    if (path.ends_with("model.safetensors")) std::filesystem::resize_file(path, 4096);
+    if (path.ends_with("notes.pkl")) std::filesystem::resize_file(path, 2 << 20);
     return std::nullopt;
   }
 };
 
 TEST(Reading, AFileThatShrinksWhileMappedIsADefectOfThatFileAlone) {
   const RepairCase subject("healthy/sharded");
-  put_file(subject.path("model.safetensors"), safetensors_of({}, R"({"notes":")" + std::string(200'000, 'x') + "\"}"));
+  // Only a large pickle is mapped. This one holds bytes, and ends far behind the cut.
+  put_file(subject.path("notes.pkl"), std::string("\x80\x03"
+                                                  "B\0\0\x60\0",
+                                                  7) +
+                                          std::string(0x600000, 'x') + '.');
   const auto scan = [&] {
     const Checkpoint checkpoint = scan_checkpoint(ShrinkingDisk(), subject.folder);
-    std::cerr << checkpoint.sets.at(0).files.at(0).defects.at(0).message;
-    ::_exit(checkpoint.sets.at(1).is_intact() ? 0 : 1);
+    std::cerr << checkpoint.other_pickles.at(0).defects.at(0).message;
+    ::_exit(checkpoint.sets.at(0).is_intact() ? 0 : 1);
   };
   EXPECT_EXIT(scan(), ExitedWithCode(0), "cannot be read: it shrank or its disk failed");
 }

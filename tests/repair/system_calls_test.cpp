@@ -2,8 +2,10 @@
 #include <gmock/gmock.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <optional>
 
+#include "ckpt_doctor/ckpt_doctor.hpp"
 #include "repair/failing_call.hpp"
 #include "repair/subject.hpp"
 #include "support/state_dict.hpp"
@@ -69,21 +71,38 @@ TEST(SystemCalls, AnErrorAtAnyReadOfARepairChangesNothing) {
   EXPECT_GT(successes, 10);
 }
 
+// Like a file system whose listings give no types, so that each entry needs a stat.
+std::string report_without_types(const std::string& path) {
+  struct UntypedDisk final : LocalDisk {
+    [[nodiscard]] std::vector<FolderEntry> entries(const std::string& folder) const override {
+      std::vector<FolderEntry> found = LocalDisk::entries(folder);
+      for (FolderEntry& entry : found) entry.type.reset();
+      return found;
+    }
+  } const disk;
+  return text_report(check({{path}, &disk}, {}, {.jobs = 1}));
+}
+
 TEST(SystemCalls, AFailedStatIsNeverTakenForAnAbsentOrEmptyFile) {
   for (const char* call : {"stat", "lstat", "fstat"}) {
-    RepairCase subject;
+    const RepairCase subject;
+    const std::string shard = subject.path("pytorch_model-00002-of-00002.bin");
+    const std::string blob = subject.workspace.path("blob-00002-of-00002");
+    std::filesystem::rename(shard, blob);
+    std::filesystem::create_symlink(blob, shard);
     const FailingCall failure(call, ESTALE, "00002-of-00002");
-    const Result result = subject.check();
-    EXPECT_TRUE(ended(result, 1, "error[unreadable-file]")) << call;
-    EXPECT_THAT(result.out, ::testing::Not(::testing::ContainsRegex("absent|empty"))) << call;
+    EXPECT_THAT(report_without_types(subject.folder),
+                ::testing::AllOf(::testing::HasSubstr("error[unreadable-file]"),
+                                 ::testing::Not(::testing::ContainsRegex("absent|empty"))))
+        << call;
   }
 }
 
 TEST(SystemCalls, ASubfolderThatCannotBeLookedAtIsReported) {
-  RepairCase subject("healthy/sharded");
+  const RepairCase subject("healthy/sharded");
   static_cast<void>(subject.workspace.copy("pickle/sharded", "runs/step-1"));
   const FailingCall failure("lstat", EIO, "step-1");
-  EXPECT_TRUE(ended(run_tool({subject.workspace.path("runs")}), 1, "unreadable-file"));
+  EXPECT_THAT(report_without_types(subject.workspace.path("runs")), ::testing::HasSubstr("unreadable-file"));
 }
 
 TEST(SystemCalls, AFailedStatAtAnyPointLeavesNoIncompleteCopy) {

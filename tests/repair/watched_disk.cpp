@@ -11,10 +11,11 @@ class WatchedDisk::WatchedFile final : public OutputFile {
     disk_.perform({Action::write, path_}, [&] { file_->write(offset, bytes); });
   }
 
-  bool copy(std::uint64_t offset, const File& source, std::uint64_t source_offset, std::uint64_t size) override {
-    bool is_copied = false;
-    disk_.perform({Action::copy, path_}, [&] { is_copied = file_->copy(offset, source, source_offset, size); });
-    return is_copied;
+  std::uint64_t copy(std::uint64_t offset, const File& source, std::uint64_t source_offset,
+                     std::uint64_t size) override {
+    std::uint64_t copied = 0;
+    disk_.perform({Action::copy, path_}, [&] { copied = file_->copy(offset, source, source_offset, size); });
+    return copied;
   }
 
   void start_flush(std::uint64_t /*offset*/, std::uint64_t /*size*/) override {}

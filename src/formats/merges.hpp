@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/vocabulary.hpp"
+
+namespace ckpt_doctor {
+
+// Checks that the merges of a BPE tokenizer join tokens into tokens. There are hundreds of thousands, so they are
+// looked up in batches.
+class MergeCheck {
+ public:
+  // With a prefix for subwords, the merged token is not simply the two parts joined.
+  MergeCheck(const Vocabulary& vocabulary, bool joins_plainly)
+      : vocabulary_(vocabulary), joins_plainly_(joins_plainly) {}
+
+  void add_line(std::string_view line);  // "a b"
+  void add_part(std::string_view part);  // one half of ["a", "b"]
+
+  // The first fault, which follows the file's name. Empty when there is none.
+  [[nodiscard]] std::string finish();
+
+ private:
+  void check_batch();
+
+  const Vocabulary& vocabulary_;
+  bool joins_plainly_;
+  std::string parts_;
+  std::vector<std::size_t> bounds_{0};  // of the parts
+  std::string fault_;
+};
+
+// The same for the lines of merges.txt.
+std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary);
+
+}  // namespace ckpt_doctor
