@@ -31,7 +31,8 @@ build_simdjson() (
 [[ -f $work/libsimdjson.a ]] || build_simdjson
 
 # Debian's yaml-cpp needs a newer C library. librt holds the clock in the old one.
-settings=(CMAKE_PREFIX_PATH=/usr "SIMDJSON_LIBRARY=$work/libsimdjson.a" "YAML_LIBRARY=$tools/lib/libyaml-cpp.a"
+settings=(CMAKE_PREFIX_PATH=/usr "CURL_INCLUDE_DIR=$work/include"
+  "SIMDJSON_LIBRARY=$work/libsimdjson.a" "YAML_LIBRARY=$tools/lib/libyaml-cpp.a"
   CMAKE_LIBRARY_ARCHITECTURE=x86_64-linux-gnu CMAKE_CXX_STANDARD_LIBRARIES=-lrt "CMAKE_IGNORE_PREFIX_PATH=$tools")
 rm -rf "$work/wheel" "$work/tarball"
 "$tools/bin/python" -m pip wheel "$root" --no-build-isolation --no-deps --wheel-dir "$work/wheel" \

@@ -95,8 +95,11 @@ std::vector<const Tensor*> partial_tensors(const Context& context, const WeightS
 Strings lost_from_index(const Context& context, const Index& index, const WeightSet& set) {
   const TensorLookup& stored = context.tensors(set);
   Strings lost;
+  std::size_t next = 0;
   for (const IndexEntry& entry : index.entries) {
-    if (!stored.contains(entry.tensor)) lost.push_back(entry.tensor);
+    const auto place = stored.place_of(entry.tensor, next);
+    next = place.value_or(next) + 1;
+    if (!place) lost.emplace_back(entry.tensor);
   }
   if (lost.empty() || is_complete(audit_of(context, set))) return {};
   std::unordered_set<std::string> explained;

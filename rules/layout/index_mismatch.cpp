@@ -71,25 +71,25 @@ std::vector<Discrepancy> compare(const Context& context, const WeightSet& set, c
   Discrepancy absent{"index-lists-absent-tensor", "lists tensors that no shard holds:", {}};
   Discrepancy misplaced{"index-names-wrong-shard", "names the wrong shard for", {}};
   Discrepancy omitted{"index-omits-tensor", "omits", {}};
-  std::vector<const Tensor*> listed;
+  std::vector<bool> is_listed(lookup.all().size());
+  std::size_t next = 0;
   for (const IndexEntry& entry : index.entries) {
-    const Tensor* tensor = lookup.find(entry.tensor);
-    if (tensor == nullptr) {
-      absent.tensors.push_back(entry.tensor);
+    const auto place = lookup.place_of(entry.tensor, next);
+    if (!place) {
+      absent.tensors.emplace_back(entry.tensor);
       continue;
     }
-    listed.push_back(tensor);
+    is_listed[*place] = true;
+    next = *place + 1;
+    const Tensor* tensor = lookup.all()[*place];
     const WeightFile* shard = shards[entry.shard];
     const std::less<const Tensor*> before;
     if (shard == nullptr || before(tensor, shard->tensors.data()) ||
         !before(tensor, shard->tensors.data() + shard->tensors.size()))
-      misplaced.tensors.push_back(entry.tensor);
+      misplaced.tensors.emplace_back(entry.tensor);
   }
-  std::sort(listed.begin(), listed.end(), std::less<>());
-  listed.erase(std::unique(listed.begin(), listed.end()), listed.end());
-  for (const Tensor* tensor : listed.size() == lookup.all().size() ? std::vector<const Tensor*>() : lookup.all()) {
-    if (!std::binary_search(listed.begin(), listed.end(), tensor, std::less<>()))
-      omitted.tensors.push_back(tensor->name);
+  for (std::size_t place = 0; place < is_listed.size(); ++place) {
+    if (!is_listed[place]) omitted.tensors.push_back(lookup.all()[place]->name);
   }
   std::vector<Discrepancy> found{omitted, misplaced, absent};
   std::erase_if(found, [](const Discrepancy& one) { return one.tensors.empty(); });

@@ -36,7 +36,7 @@ void check(const Context& context, Findings& findings) {
       for (const IndexEntry& entry : set.index->entries) {
         if (!context.tensors(set).contains(entry.tensor) &&
             std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
-          finding.tensors.push_back(entry.tensor);
+          finding.tensors.emplace_back(entry.tensor);
       }
       finding.details.push_back(fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"),
                                             summarize_lost(finding.tensors, context.tensors(set))));

@@ -14,7 +14,11 @@ namespace {
 
 Strings removed_segments(const Strings& before, const Strings& after) {
   std::set<std::string> segments;
+  std::set<std::string_view> starts;
   for (std::size_t i = 0; i < before.size(); ++i) {
+    // Most names lose the same start.
+    const std::string_view start = std::string_view(before[i]).substr(0, before[i].size() - after[i].size());
+    if (before[i].ends_with(after[i]) && !starts.insert(start).second) continue;
     const auto old = split(before[i], '.');
     const auto kept = split(after[i], '.');
     std::string removed;

@@ -78,19 +78,18 @@ Audit compare_as_loaded(AuditInput& input, Release release, std::string_view cla
   Audit result = compare(input, release, class_name);
   if (release < Release::v5_17 || result.missing.empty()) return result;
   const LoadRenames renames(release, class_name);
-  std::set<std::size_t> left_over;
-  for (const Unexpected& extra : result.unexpected) left_over.insert(extra.stored);
-  // A name outside the layers, such as hc_head_scale, may have passed for a quantizer's.
-  for (std::size_t stored = 0; stored < input.tensors.size(); ++stored) {
-    if (input.tensors[stored].name.find_first_of("0123456789") == std::string_view::npos) left_over.insert(stored);
-  }
+  std::vector<bool> is_left_over(input.tensors.size());
+  for (const Unexpected& extra : result.unexpected) is_left_over[extra.stored] = true;
   std::vector<std::pair<std::string, std::size_t>> aliases;
-  for (const std::size_t stored : left_over) {
+  for (std::size_t stored = 0; stored < input.tensors.size(); ++stored) {
     const std::string_view name = input.tensors[stored].name;
+    // A name outside the layers, such as hc_head_scale, may have passed for a quantizer's.
+    if (!is_left_over[stored] && name.find_first_of("0123456789") != std::string_view::npos) continue;
     if (std::string alias = renames.apply(std::string(name)); alias != name)
       aliases.emplace_back(std::move(alias), stored);
   }
   if (aliases.empty()) return result;
+  result = {};  // it may list every tensor
   AuditInput renamed{input.config, input.tensors, StoredNames(input.tensors)};
   renamed.names.add_aliases(std::move(aliases));
   return compare(renamed, release, class_name);

@@ -95,6 +95,7 @@ class Comparison : public NeedsVisitor {
   }
 
   Audit finish(const Needs& needs) {
+    drop_repeated_missing();
     resolve_ties(needs.ties);
     audit_.relies_on_tied_layers = needs.flag_ties_layers && lacks_repeated_optional_;
     sort_out_the_rest(needs);
@@ -179,12 +180,21 @@ class Comparison : public NeedsVisitor {
 
   void add_missing(const NeededTensor& needed) {
     Missing missing{spell(needed.names), {}};
-    // Several tensors in memory may be cut from one on disk.
-    if (!missing_names_.insert(missing.name).second) return;
     if (is_wholly_known(needed.shape)) {
       for (const Value& axis : *needed.shape) missing.shape.push_back(static_cast<std::uint64_t>(axis.integer()));
     }
     audit_.missing.push_back(std::move(missing));
+  }
+
+  // Several tensors in memory may be cut from one on disk.
+  void drop_repeated_missing() {
+    std::vector<Missing>& missing = audit_.missing;
+    std::vector<bool> is_repeated(missing.size());
+    const NameIndex index(
+        missing.size(), [&](std::size_t at) { return std::string_view(missing[at].name); },
+        [&](std::size_t at) { is_repeated[at] = true; });
+    std::erase_if(missing,
+                  [&](const Missing& one) { return is_repeated[static_cast<std::size_t>(&one - missing.data())]; });
   }
 
   void resolve_ties(const std::vector<NeededTie>& ties) {
@@ -294,7 +304,6 @@ class Comparison : public NeedsVisitor {
   std::vector<bool> is_taken_;
   std::vector<std::size_t> packed_;
   std::map<std::string, Single> singles_;  // the tensors that a tie can name, by name in memory
-  std::unordered_set<std::string> missing_names_;
   Audit audit_;
 };
 

@@ -13,10 +13,11 @@ namespace {
 
 std::optional<std::size_t> find_with_ending(const StoredNames& stored, std::string_view weight,
                                             const Strings& endings) {
-  std::string name(weight.ends_with(".weight") ? owner_of(weight) : weight);
-  const std::size_t stem = name.size();
+  const std::string_view stem = weight.ends_with(".weight") ? owner_of(weight) : weight;
+  std::string name;
   for (const std::string_view ending : endings) {
-    name.resize(stem);
+    if (!stored.may_end_with(ending)) continue;
+    name = stem;
     if (const auto found = stored.find(name.append(ending))) return found;
   }
   return std::nullopt;

@@ -42,8 +42,7 @@ Shape to_shape(const Value& value) {
 
 // Quantizers disagree on whether a scale for each row is [rows] or [rows, 1], and loaders take either.
 bool is_same_but_for_ones(Shape left, Shape right) {
-  std::erase(left, 1);
-  std::erase(right, 1);
+  for (Shape* shape : {&left, &right}) shape->erase(std::remove(shape->begin(), shape->end(), 1U), shape->end());
   return left == right;
 }
 

@@ -14,6 +14,8 @@
 
 namespace ckpt_doctor::architecture {
 
+inline bool is_weight_or_bias(std::string_view name) { return name.ends_with(".weight") || name.ends_with(".bias"); }
+
 // Finds stored tensors by name, also under the modern forms of LayerNorm.gamma, weight_g and their like.
 class StoredNames {
  public:
@@ -24,6 +26,7 @@ class StoredNames {
 
   std::optional<std::size_t> find(std::string_view name) const;
   bool any_starts_with(std::string_view prefix) const;
+  bool may_end_with(std::string_view ending) const { return has_other_names_ || is_weight_or_bias(ending); }
 
   // Of several spellings of an absent tensor, the one most like the stored names.
   const std::string& likeliest(std::span<const std::string> spellings);
@@ -34,14 +37,14 @@ class StoredNames {
     std::size_t tensor;
   };
 
-  auto name_at() const {
-    return [this](std::size_t place) { return entries_[place].name; };
-  }
-  void build_index();
   std::size_t shared_segments(std::string_view name) const;
 
-  std::vector<Entry> entries_;
+  std::span<const StoredTensor> tensors_;
   NameIndex index_;
+  std::string_view common_start_;
+  bool has_other_names_ = false;  // than those of weights and biases
+  std::vector<Entry> aliases_;    // the one that counts is the last
+  NameIndex alias_index_;
   std::deque<std::string> respelled_;
   std::vector<std::string_view> sorted_;  // filled when first needed
 };

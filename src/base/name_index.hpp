@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <optional>
@@ -12,20 +14,25 @@ namespace ckpt_doctor {
 // several times faster than a node for each name: a list may hold hundreds of thousands, and is indexed on every run.
 class NameIndex {
  public:
-  explicit NameIndex(std::size_t most_names = 0) : slots_(std::bit_ceil(2 * most_names + 1)) {}
+  NameIndex() = default;
+
+  // Of a repeated name, the last place counts. `on_repeat` gets each place whose name an earlier one has.
+  template <typename NameAt, typename OnRepeat>
+  NameIndex(std::size_t count, NameAt name_at, OnRepeat on_repeat) : slots_(std::bit_ceil(count + count / 2 + 1)) {
+    std::array<std::uint64_t, 32> hashes{};
+    for (std::size_t first = 0; first < count; first += hashes.size()) {
+      const std::size_t end = std::min(count, first + hashes.size());
+      for (std::size_t place = first; place < end; ++place) prefetch(hashes[place - first] = hash_of(name_at(place)));
+      for (std::size_t place = first; place < end; ++place) {
+        const std::uint64_t hash = hashes[place - first];
+        Slot& slot = slots_[slot_of(hash, [&](std::size_t other) { return name_at(other) == name_at(place); })];
+        if (slot.place != vacant) on_repeat(place);
+        slot = {mark_of(hash), static_cast<std::uint32_t>(place)};
+      }
+    }
+  }
 
   static std::uint64_t hash_of(std::string_view name) { return std::hash<std::string_view>()(name); }
-
-  // Returns whether the name is new. Of a repeated name, the place that was added last counts.
-  template <typename NameAt>
-  bool add(std::size_t place, NameAt name_at) {
-    const std::string_view name = name_at(place);
-    const std::uint64_t hash = hash_of(name);
-    Slot& slot = slots_[slot_of(hash, [&](std::size_t other) { return name_at(other) == name; })];
-    const bool is_new = slot.place == vacant;
-    slot = {mark_of(hash), static_cast<std::uint32_t>(place)};
-    return is_new;
-  }
 
   template <typename NameAt>
   [[nodiscard]] std::optional<std::size_t> find(std::string_view name, NameAt name_at) const {
@@ -59,7 +66,7 @@ class NameIndex {
     }
   }
 
-  std::vector<Slot> slots_;
+  std::vector<Slot> slots_ = std::vector<Slot>(1);
 };
 
 }  // namespace ckpt_doctor

@@ -10,7 +10,9 @@ namespace {
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
-std::string_view leading_digits(std::string_view text) { return text.substr(0, text.find_first_not_of("0123456789")); }
+std::string_view leading_digits(std::string_view text) {
+  return {text.begin(), std::find_if_not(text.begin(), text.end(), [](char letter) { return is_digit(letter); })};
+}
 
 // The length of the `[a-z]` that begins the pattern, if the letter is in it; otherwise 0.
 std::size_t size_of_matching_set(std::string_view pattern, char letter) {
@@ -78,6 +80,9 @@ std::string percent_encoded(std::string_view text, bool (*is_special)(char)) {
 }
 
 bool matches_glob(std::string_view pattern, std::string_view text) {
+  // Most patterns are a star and an extension, and most names fail on their last letter.
+  const char last = pattern.empty() ? '*' : pattern.back();
+  if (last != '*' && last != '?' && last != '#' && last != ']' && !text.ends_with(last)) return false;
   std::size_t in_pattern = 0;
   std::size_t in_text = 0;
   std::optional<std::size_t> after_star;

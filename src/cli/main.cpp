@@ -2,16 +2,33 @@
 #include <unistd.h>
 
 #include <iostream>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "cli/progress_line.hpp"
 #include "cli/run.hpp"
 
-int main(int argc, char** argv) {
+namespace {
+
+// These hold for the whole process, so the library leaves them alone.
+void tune_process() {
   // A repair of a thousand ranks reads from all their files at once.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
+#ifdef __GLIBC__
+  // Otherwise each thread grows a heap of its own, with a system call for each page.
+  ::mallopt(M_TOP_PAD, 16 << 20);
+  ::mallopt(M_ARENA_MAX, 4);
+#endif
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  tune_process();
   ckpt_doctor::Environment environment{
       std::cin, std::cout, std::cerr, {}, ::isatty(STDIN_FILENO) != 0, ::isatty(STDOUT_FILENO) != 0};
   if (::isatty(STDERR_FILENO) != 0) environment.runtime.on_progress = ckpt_doctor::progress_line(std::cerr);

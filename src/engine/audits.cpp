@@ -34,7 +34,8 @@ std::vector<architecture::StoredTensor> stored_as(const Context& context, const 
   stored.reserve(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) {
     const std::string& name = names != nullptr ? (*names)[i] : all[i]->name;
-    if (names == nullptr || !name.empty()) stored.push_back({name, all[i]->shape, is_plain_float(all[i]->dtype)});
+    if (names == nullptr || !name.empty())
+      stored.push_back({name, axes_of(all[i]->shape), is_plain_float(all[i]->dtype)});
   }
   return stored;
 }
@@ -49,13 +50,12 @@ Audit audit_component(const Context& context, const Json& config, std::span<cons
   return undecided(audit.class_name + " may be defined by the folder's own code");
 }
 
-Audit run_audit(const Context& context, const Json& config, const WeightSet& set, const Strings* names,
-                Version version) {
+Audit run_audit(const Context& context, const Json& config, const WeightSet& set,
+                std::span<const architecture::StoredTensor> stored, Version version) {
   if (set.library == Library::diffusers && context.checkpoint.describes(Library::diffusers))
-    return audit_component(context, config, stored_as(context, set, names));
+    return audit_component(context, config, stored);
   if (set.library != Library::transformers || !context.checkpoint.describes(Library::transformers))
     return undecided("no config.json names a model of transformers or diffusers");
-  const std::vector<architecture::StoredTensor> stored = stored_as(context, set, names);
   const auto real_class = class_behind_wrapper(config);
   if (!real_class) {
     Audit audit = architecture::audit(config, stored, version);
@@ -114,11 +114,11 @@ bool must_work(const Context& context, Version version) {
 const Audit& audit_of(const Context& context, const WeightSet& set, std::optional<Version> version) {
   auto& audits = context.cache().audits;
   if (!audits.contains(set.id)) {
-    static_cast<void>(context.tensors(set));  // built here, so that the threads only read it
+    const auto stored = stored_as(context, set, nullptr);
     std::array<Audit, 2> both;
     const bool has_versions = set.library == Library::transformers;
     parallel_for(has_versions ? 2 : 1, [&](std::size_t i) {
-      both.at(i) = run_audit(context, context.checkpoint.config(), set, nullptr, static_cast<Version>(i));
+      both.at(i) = run_audit(context, context.checkpoint.config(), set, stored, static_cast<Version>(i));
     });
     if (!has_versions) both[1] = both[0];
     audits[set.id] = std::move(both);
@@ -138,19 +138,20 @@ const Audit& nearest_audit(const Context& context, const WeightSet& set) {
 
 Audit audit_renamed(const Context& context, const WeightSet& set, const Strings& names,
                     std::optional<Version> version) {
-  return run_audit(context, context.checkpoint.config(), set, &names, version.value_or(writer_version(context)));
+  return run_audit(context, context.checkpoint.config(), set, stored_as(context, set, &names),
+                   version.value_or(writer_version(context)));
 }
 
 Audit audit_by_model_type(const Context& context, const WeightSet& set, const Strings& names) {
   Json config = context.checkpoint.config();
   config.erase("architectures");
-  return run_audit(context, config, set, &names, writer_version(context));
+  return run_audit(context, config, set, stored_as(context, set, &names), writer_version(context));
 }
 
 Audit audit_with(const Context& context, const WeightSet& set, const edit::SetJson& change) {
   const std::string_view text = context.checkpoint.json_file(change.file)->text->view();
   const JsonFile changed = json::parsed(json::with_member(text, change.pointer, change.value));
-  return run_audit(context, *changed.value, set, nullptr, writer_version(context));
+  return run_audit(context, *changed.value, set, stored_as(context, set, nullptr), writer_version(context));
 }
 
 }  // namespace ckpt_doctor

@@ -68,7 +68,9 @@ class Editor {
       }
     }
     if (set.index) {
-      for (IndexEntry& entry : set.index->entries) rename(entry.tensor);
+      for (IndexEntry& entry : set.index->entries) {
+        if (std::string name(entry.tensor); rename(name)) entry.tensor = set.index->keep(name);
+      }
       set.index->json.rewrite = true;
     }
     convert(set);
@@ -88,7 +90,8 @@ class Editor {
       mark_rewritten(file);
     }
     if (set.index && change.only_from.empty()) {
-      std::erase_if(set.index->entries, [&](const IndexEntry& entry) { return names.contains(entry.tensor); });
+      std::erase_if(set.index->entries,
+                    [&](const IndexEntry& entry) { return names.contains(std::string(entry.tensor)); });
       set.index->json.rewrite = true;
     }
     convert(set);
@@ -266,7 +269,7 @@ void reindex(WeightSet& set) {
   index.shards.clear();
   for (const WeightFile& file : set.files) {
     for (const Tensor& tensor : file.tensors)
-      entries.push_back({tensor.name, static_cast<std::uint32_t>(index.shards.size())});
+      entries.push_back({index.keep(tensor.name), static_cast<std::uint32_t>(index.shards.size())});
     index.shards.push_back(file.name);
   }
   const auto by_name = [](const IndexEntry& left, const IndexEntry& right) { return left.tensor < right.tensor; };

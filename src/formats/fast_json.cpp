@@ -2,6 +2,8 @@
 
 #include <simdjson.h>
 
+#include <cstring>
+
 #include "base/limits.hpp"
 
 namespace ckpt_doctor::json {
@@ -10,6 +12,13 @@ namespace {
 namespace ondemand = simdjson::ondemand;
 
 static_assert(Bytes::padding >= simdjson::SIMDJSON_PADDING);
+
+// A string without escapes is used where it stands, since copies of all would double the memory. simdjson has already
+// found its closing quote, and checked its bytes.
+bool view_plain(const char* start, std::string_view& text) {
+  text = {start, std::strcspn(start, "\"\\")};
+  return start[text.size()] == '"';
+}
 
 // simdjson validates what is visited, so every value is.
 class FastRelay {
@@ -41,8 +50,10 @@ class FastRelay {
     for (auto member : object) {
       std::string_view key;
       ondemand::value inner;
-      if (member.unescaped_key().get(key) != simdjson::SUCCESS || member.value().get(inner) != simdjson::SUCCESS)
-        return false;
+      ondemand::raw_json_string raw;
+      if (member.key().get(raw) != simdjson::SUCCESS) return false;
+      if (!view_plain(raw.raw(), key) && member.unescaped_key().get(key) != simdjson::SUCCESS) return false;
+      if (member.value().get(inner) != simdjson::SUCCESS) return false;
       ++events_;
       listener_.on_key(depth, key);
       if (!relay(inner, depth)) return false;
@@ -62,7 +73,9 @@ class FastRelay {
 
   bool relay_string(ondemand::value& value, std::size_t depth) {
     std::string_view text;
-    if (value.get_string().get(text) != simdjson::SUCCESS) return false;
+    const bool is_plain = view_plain(value.raw_json_token().data() + 1, text);
+    if ((is_plain ? value.get_raw_json_string().error() : value.get_string().get(text)) != simdjson::SUCCESS)
+      return false;
     ++events_;
     listener_.on_string(depth, text);
     return true;

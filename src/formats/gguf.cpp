@@ -23,7 +23,8 @@ const TypeTable& type_table() {
     TypeTable read{{}, all.at("architectures").get<Strings>()};
     for (const Json& row : all.at("types")) {
       read.types[row.at("id")] = {
-          row.at("name"), row.value("block", 0U), row.value("bytes", 0U), row.value("scales", Shape()),
+          row.at("name"), row.value("block", 0U), row.value("bytes", 0U),
+          row.value("scales", std::vector<std::uint64_t>()),
           static_cast<std::uint32_t>(std::stoul(row.value("exponent_bits", "7C00"), nullptr, 16))};
     }
     return read;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,7 +10,7 @@
 namespace ckpt_doctor {
 
 // Checks that the merges of a BPE tokenizer join tokens into tokens. There are hundreds of thousands, so they are
-// looked up in batches.
+// looked up in batches, on a second thread, while the file is parsed.
 class MergeCheck {
  public:
   // With a prefix for subwords, the merged token is not simply the two parts joined.
@@ -20,15 +21,21 @@ class MergeCheck {
   void add_part(std::string_view part);  // one half of ["a", "b"]
 
   // The first fault, which follows the file's name. Empty when there is none.
-  [[nodiscard]] std::string finish();
+  [[nodiscard]] const std::string& finish();
 
  private:
-  void check_batch();
+  struct Batch {
+    std::vector<char> parts;
+    std::vector<std::uint32_t> bounds{0};
+  };
+
+  [[nodiscard]] std::string fault_in(const Batch& batch) const;
+  void hand_over();
 
   const Vocabulary& vocabulary_;
   bool joins_plainly_;
-  std::string parts_;
-  std::vector<std::size_t> bounds_{0};  // of the parts
+  Batch batch_;
+  std::future<std::string> checking_;  // of the batch before
   std::string fault_;
 };
 

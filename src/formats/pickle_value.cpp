@@ -88,10 +88,10 @@ Value Value::operator[](std::string_view key) const {
   return {};
 }
 
-std::optional<std::vector<std::uint64_t>> sizes_of(Value sequence) {
+std::optional<Shape> sizes_of(Value sequence) {
   if (sequence.kind() != Value::Kind::tuple && sequence.kind() != Value::Kind::list) return std::nullopt;
   limits::tensor_rank.enforce(sequence.items().size());
-  std::vector<std::uint64_t> sizes;
+  Shape sizes;
   for (const Value& item : sequence.items()) {
     const std::int64_t size = item.integer().value_or(-1);
     if (size < 0) return std::nullopt;

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "model/tensor.hpp"
+
 namespace ckpt_doctor::pickle {
 
 struct Object;
@@ -92,6 +94,6 @@ struct Instance : Object {
 };
 
 // A tuple of sizes, such as a shape. Nothing unless all are integers from 0. Throws FormatError past the rank limit.
-std::optional<std::vector<std::uint64_t>> sizes_of(Value sequence);
+std::optional<Shape> sizes_of(Value sequence);
 
 }  // namespace ckpt_doctor::pickle

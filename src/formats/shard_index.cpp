@@ -15,6 +15,7 @@ class IndexListener final : public json::Listener {
   explicit IndexListener(Index& index) : index_(index) {
     index_.shards.clear();
     index_.entries.clear();
+    index_.entries.reserve(std::min<std::size_t>(index.json.text->view().size() / 64, limits::tensor_count.most));
     index_.shape_error = "has no weight_map object";
   }
 
@@ -35,7 +36,7 @@ class IndexListener final : public json::Listener {
     limits::tensor_count.enforce(index_.entries.size() + 1);
     limits::name_size.enforce(std::max(key_.size(), text.size()));
     const bool repeats_last = !index_.entries.empty() && index_.shards[index_.entries.back().shard] == text;
-    index_.entries.push_back({key_, repeats_last ? index_.entries.back().shard : number_of(text)});
+    index_.entries.push_back({index_.keep(key_), repeats_last ? index_.entries.back().shard : number_of(text)});
   }
 
   void on_unsigned(std::size_t depth, std::uint64_t number) override {

@@ -13,20 +13,24 @@ bool is_lora_segment(std::string_view segment) {
 }  // namespace
 
 std::string without_wrappers(std::string_view name, Unwrapping how) {
-  const auto segments = split(name, '.');
-  Strings kept;
+  constexpr std::string_view peft_wrapper = "base_model.model.";
+  const NameTables& tables = name_tables();
+  std::string kept;
+  kept.reserve(name.size());
   // The last segment is the parameter itself, whatever it is called.
-  for (std::size_t i = 0; i + 1 < segments.size(); ++i) {
+  for (std::size_t dot = name.find('.'); dot != std::string_view::npos;
+       name.remove_prefix(dot + 1), dot = name.find('.')) {
+    const std::string_view segment = name.substr(0, dot);
     const bool takes_doubtful = how == Unwrapping::everywhere || (how == Unwrapping::leading && kept.empty());
-    if (contains(name_tables().certain_wrappers, segments[i])) continue;
-    if (takes_doubtful && contains(name_tables().possible_wrappers, segments[i])) continue;
-    kept.emplace_back(segments[i]);
-    const bool ends_peft_prefix = kept.size() >= 2 && kept[kept.size() - 2] == "base_model" && kept.back() == "model";
-    if (ends_peft_prefix && (how == Unwrapping::everywhere || (how == Unwrapping::leading && kept.size() == 2)))
-      kept.resize(kept.size() - 2);
+    if (contains(tables.certain_wrappers, segment) || (takes_doubtful && contains(tables.possible_wrappers, segment)))
+      continue;
+    kept.append(name.substr(0, dot + 1));
+    if (how == Unwrapping::everywhere ? ends_with_segments(kept, peft_wrapper)
+                                      : how == Unwrapping::leading && kept == peft_wrapper)
+      kept.resize(kept.size() - peft_wrapper.size());
   }
-  kept.emplace_back(segments.back());
-  return join(kept, ".");
+  kept.append(name);
+  return kept;
 }
 
 bool may_be_wrapped(std::string_view name) {

@@ -26,7 +26,8 @@ BaseModel::BaseModel(Release of_release, std::string of_class, const Json& confi
   is_part_of_base = &config_of_class(class_name, config) != &config;
   std::vector<architecture::StoredTensor> views;
   views.reserve(tensors.size());
-  for (const Tensor* tensor : tensors) views.push_back({tensor->name, tensor->shape, is_plain_float(tensor->dtype)});
+  for (const Tensor* tensor : tensors)
+    views.push_back({tensor->name, axes_of(tensor->shape), is_plain_float(tensor->dtype)});
   parameters = architecture::list_parameters(release, class_name, config_of_class(class_name, config), views);
   build_index();
   // transformers 5 does not tie what is stored with two different values, as in Flan-T5.

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <variant>
 
 #include "base/text.hpp"
@@ -36,7 +37,7 @@ struct Convert {
 // Renames tensors in the shards and the index together.
 struct Rename {
   int set;
-  std::map<std::string, std::string> names;
+  std::unordered_map<std::string, std::string> names;
 };
 
 struct Drop {

@@ -149,10 +149,14 @@ Strings shapes_of(const std::vector<const Tensor*>& tensors) {
   return shapes;
 }
 
-TensorLookup::TensorLookup(std::vector<const Tensor*> tensors) : tensors_(std::move(tensors)), index_(tensors_.size()) {
-  for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    if (!index_.add(i, name_at())) repeated_.push_back(tensors_[i]->name);
-  }
+TensorLookup::TensorLookup(std::vector<const Tensor*> tensors) : tensors_(std::move(tensors)) {
+  index_ =
+      NameIndex(tensors_.size(), name_at(), [this](std::size_t place) { repeated_.push_back(tensors_[place]->name); });
+}
+
+std::optional<std::size_t> TensorLookup::place_of(std::string_view name, std::size_t guess) const {
+  if (repeated_.empty() && guess < tensors_.size() && tensors_[guess]->name == name) return guess;
+  return index_.find(name, name_at());
 }
 
 const Tensor* TensorLookup::find(std::string_view name) const {

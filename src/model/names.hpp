@@ -51,6 +51,8 @@ class TensorLookup {
 
   [[nodiscard]] const std::vector<const Tensor*>& all() const { return tensors_; }
   [[nodiscard]] const Tensor* find(std::string_view name) const;  // of a repeated name, the last
+  // In `all`. A list in much the same order is looked up faster if each guess is the place after the last.
+  [[nodiscard]] std::optional<std::size_t> place_of(std::string_view name, std::size_t guess) const;
   [[nodiscard]] bool contains(std::string_view name) const { return find(name) != nullptr; }
   [[nodiscard]] const Strings& repeated_names() const { return repeated_; }
 

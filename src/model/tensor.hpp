@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,7 +12,8 @@
 
 namespace ckpt_doctor {
 
-using Shape = std::vector<std::uint64_t>;
+// A model may have half a million tensors. Most have two axes and one piece, which then need no memory of their own.
+using Shape = boost::container::small_vector<std::uint64_t, 2>;
 
 // Where a strided piece lies in its tensor's grid, and how its storage is laid out. All count units.
 struct Box {
@@ -31,6 +33,8 @@ struct Piece {
   std::shared_ptr<const Box> box;
 };
 
+inline std::span<const std::uint64_t> axes_of(const Shape& shape) { return {shape.data(), shape.size()}; }
+
 struct Formula;
 
 // A safetensors entry, a pickled view, a ZeRO partition and an FSDP chunk differ only in their pieces, which cover
@@ -42,7 +46,7 @@ struct Tensor {
   bool is_negated = false;          // torch keeps these two operations pending
   bool is_conjugated = false;
   Shape shape;
-  std::vector<Piece> pieces;
+  boost::container::small_vector<Piece, 1> pieces;
   std::shared_ptr<const Formula> formula;  // in place of pieces
 
   [[nodiscard]] std::uint64_t element_count() const;

@@ -20,10 +20,9 @@ void Vocabulary::add_outside_model(Token token) {
 }
 
 void Vocabulary::build_index() {
-  index_ = NameIndex(entries_.size());
-  for (std::size_t place = 0; place < entries_.size(); ++place) {
-    if (!index_.add(place, [this](std::size_t at) { return text_at(at); })) repeated_.push_back(entries_[place].id);
-  }
+  index_ = NameIndex(
+      entries_.size(), [this](std::size_t place) { return text_at(place); },
+      [this](std::size_t place) { repeated_.push_back(entries_[place].id); });
 }
 
 std::string_view Vocabulary::text_at(std::size_t place) const {

@@ -5,6 +5,11 @@
 
 namespace ckpt_doctor {
 
+std::string_view Index::keep(std::string_view name) const {
+  char* copy = static_cast<char*>(names->allocate(name.size() + 1, 1));
+  return {copy, name.copy(copy, name.size())};
+}
+
 const std::string& WeightSet::name() const {
   if (index && (index->json.file || index->json.defect)) return index->json.name;
   const auto present = std::find_if(files.begin(), files.end(), [](const WeightFile& file) { return file.file; });

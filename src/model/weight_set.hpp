@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory_resource>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,7 +21,7 @@ enum class Layout {
 };
 
 struct IndexEntry {
-  std::string tensor;
+  std::string_view tensor;  // kept by its Index
   std::uint32_t shard = 0;  // into Index::shards
 };
 
@@ -32,6 +33,10 @@ struct Index {
   bool has_dtype_metadata = false;
   std::optional<std::uint64_t> total_size;
   std::string shape_error;  // valid JSON that is no index
+
+  // Copies of an index share its names.
+  std::shared_ptr<std::pmr::monotonic_buffer_resource> names = std::make_shared<std::pmr::monotonic_buffer_resource>();
+  [[nodiscard]] std::string_view keep(std::string_view name) const;
 };
 
 // What a distributed set was assembled from, or why it could not be.

@@ -24,7 +24,7 @@ struct Model {
 
   Audit audit(Version version) const {
     std::vector<StoredTensor> tensors;
-    for (const auto& [name, shape] : shapes) tensors.push_back({name, shape, !packed.contains(name)});
+    for (const auto& [name, shape] : shapes) tensors.push_back({name, axes_of(shape), !packed.contains(name)});
     return architecture::audit(config, tensors, version);
   }
 

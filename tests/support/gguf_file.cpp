@@ -43,7 +43,8 @@ std::string GgufFile::bytes() const {
   std::string data;
   for (const Entry& entry : tensors) {
     header += counted(entry.name) + one(static_cast<std::uint32_t>(entry.dimensions.size())) +
-              raw_bytes(entry.dimensions) + one(entry.type) + one<std::uint64_t>(data.size() + entry.shift);
+              raw_bytes(std::vector(entry.dimensions.begin(), entry.dimensions.end())) + one(entry.type) +
+              one<std::uint64_t>(data.size() + entry.shift);
     data += entry.bytes.empty() ? std::string(4 * product(entry.dimensions), '\0') : entry.bytes;
     pad(data);
   }
