@@ -74,13 +74,6 @@ void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport
 
 bool needs_output(const std::string& folder) { return is_cache_snapshot(folder) || !is_writable(folder); }
 
-std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& settings) {
-  for (const WeightSet& set : checkpoint.sets) {
-    if (set.is_configured && !set.holds_file(settings.keep)) return set.name();
-  }
-  return "";
-}
-
 void note_recent_writes(const Source& source, CheckpointReport& report, std::int64_t now_ns) {
   constexpr std::int64_t recent_ns = std::chrono::nanoseconds(std::chrono::minutes(5)).count();
   for (const ReportedFinding& finding : report.findings) {

@@ -13,9 +13,6 @@ namespace ckpt_doctor {
 // Whether only --output can repair a checkpoint on the local disk.
 bool needs_output(const std::string& folder);
 
-// The file that config.json has transformers load in place of the set that --keep names, or "".
-std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& settings);
-
 // Remarks on a damaged checkpoint whose faulty files were written in the last minutes.
 void note_recent_writes(const Source& source, CheckpointReport& report, std::int64_t now_ns);
 

@@ -127,6 +127,8 @@ bool Repairer::write_copy(std::span<CheckpointReport> reports) {
       if (const Strings uncopied = copy_->add_untouched_files(); !uncopied.empty())
         first.remarks.push_back(
             "Special files, broken links and links to other folders are not copied: " + listing(uncopied) + ".");
+      if (!copy_->excluded().empty())
+        first.remarks.push_back("Excluded folders are not copied: " + listing(copy_->excluded()) + ".");
       if (!options_.dry_run) copy_->write(disk_);
     });
   } catch (const DataFault& fault) {

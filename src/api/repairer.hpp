@@ -26,7 +26,7 @@ class Repairer {
   // `place` is the report's index in the list that `finish_copy` will get.
   void add_to_copy(Checkpoint repaired, const Settings& settings, CheckpointReport& report, std::size_t place);
   void leave_out_of_copy(const Checkpoint& nested);
-  void leave_out_of_copy(const std::string& folder) { copy_->leave_out(folder); }
+  void exclude_from_copy(const std::string& folder) { copy_->exclude(folder); }
   void finish_copy(const std::string& root, std::span<CheckpointReport> reports);
 
  private:

@@ -8,13 +8,13 @@
 #include "api/advice.hpp"
 #include "api/bases.hpp"
 #include "api/cache_blobs.hpp"
+#include "api/diagnosis_report.hpp"
 #include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
 #include "base/parallel.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "repair/session.hpp"
-#include "rules/registry.hpp"
 #include "scan/discover.hpp"
 #include "scan/json_files.hpp"
 #include "scan/scan.hpp"
@@ -120,7 +120,7 @@ class Run {
       const bool excludes =
           !own.excluded.empty() &&
           own.excludes(place.uploaded.empty() ? source.resolved(below) : resolved_path(place.before_upload(below)));
-      if (excludes && makes_copy()) repairer_.leave_out_of_copy(below);
+      if (excludes && makes_copy()) repairer_.exclude_from_copy(below);
       return excludes;
     };
     discover(source, path, {take, is_excluded, is_concurrent(), tokenizers_});
@@ -158,7 +158,11 @@ class Run {
     if (makes_copy() && may_write) unrepaired = checkpoint;
     if (makes_copy() && !may_write) repairer_.leave_out_of_copy(checkpoint);
 
+    const bool is_lone_pickle =
+        !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
     std::optional<Checkpoint> repaired = diagnose_into(report, std::move(checkpoint), settings, may_write || !repairs_);
+    report.advice.needs_output = place_->is_local() && !makes_copy() && !report.findings.empty() &&
+                                 (is_lone_pickle || needs_output(report.location.folder));
     if (unrepaired) {
       repairer_.add_to_copy(std::move(repaired ? *repaired : *unrepaired), settings, report,
                             report_.checkpoints.size());
@@ -174,44 +178,6 @@ class Run {
     if (!is_staged_ && !place_->address)
       note_recent_writes(source, report, RuntimeScope::current().now_ns.value_or(now.count()));
     return report;
-  }
-
-  // Returns the repaired model, if there is one.
-  std::optional<Checkpoint> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings,
-                                          bool expects_kept_file) {
-    for (const std::string& name : checkpoint.components) {
-      const auto folder = checkpoint.component_folders.find(name);
-      const bool is_only_config =
-          folder != checkpoint.component_folders.end() && folder->second.config && folder->second.entries.size() == 1;
-      if (!contains(checkpoint.absent_components, name))
-        report.components.push_back({name, std::nullopt, is_only_config});
-    }
-    const bool is_lone_pickle =
-        !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
-    report.advice.holds_kept_file = std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),
-                                                [&](const WeightSet& set) { return set.holds_file(settings.keep); });
-    if (!settings.keep.empty() && !report.advice.holds_kept_file && expects_kept_file)
-      report.remarks.push_back(
-          fmt::format("--keep {} names no weight file of {}.", settings.keep, report.location.path));
-    const std::string overruling = report.advice.holds_kept_file ? file_overruling_keep(checkpoint, settings) : "";
-
-    Diagnosis diagnosis = diagnose(std::move(checkpoint), settings, all_rules());
-    std::set<std::string> ignored;
-    for (const ReportedFinding& finding : diagnosis.ignored_blockers) ignored.insert(finding.rule);
-    if (!ignored.empty())
-      report.remarks.push_back(
-          fmt::format("Nothing is repaired or compared with the architecture, because of {}, which you left out.",
-                      listing({ignored.begin(), ignored.end()})));
-    if (!overruling.empty() && !(diagnosis.repaired && contains(diagnosis.repaired->pending.removed, overruling)))
-      report.remarks.push_back(fmt::format(
-          "In spite of --keep, transformers loads {}, which config.json names in transformers_weights.", overruling));
-    report.findings = std::move(diagnosis.findings);
-    report.advice.needs_output = place_->is_local() && !makes_copy() && !report.findings.empty() &&
-                                 (is_lone_pickle || needs_output(report.location.folder));
-    report.ignored_blockers = std::move(diagnosis.ignored_blockers);
-    report.is_blocked = diagnosis.is_blocked;
-    report.coverage = std::move(diagnosis.coverage);
-    return std::move(diagnosis.repaired);
   }
 
   Report report_;

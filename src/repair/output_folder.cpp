@@ -72,6 +72,12 @@ void OutputFolder::add(Plan plan, const Strings& training_state, const Strings& 
 
 void OutputFolder::leave_out(const std::string& folder) { left_out_.push_back(relative(folder)); }
 
+void OutputFolder::exclude(const std::string& folder) {
+  if (contains(components_, relative(folder))) return;
+  leave_out(folder);
+  excluded_.push_back(relative(folder));
+}
+
 void OutputFolder::add_copy(const std::string& name, const FilePtr& file) {
   if (!contains(left_out_, name)) plan_.outputs.push_back(copy_of(name, file));
 }

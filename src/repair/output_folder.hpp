@@ -19,6 +19,9 @@ class OutputFolder {
 
   // Keeps a folder below the root out of the copy.
   void leave_out(const std::string& folder);
+  // The same for one that the settings exclude, unless it is a part of a pipeline.
+  void exclude(const std::string& folder);
+  [[nodiscard]] const Strings& excluded() const { return excluded_; }
 
   // Adds every other file below the root, following links to files and to components. Returns
   // what it cannot copy: special files, dangling links, and links to other folders.
@@ -49,6 +52,7 @@ class OutputFolder {
   std::vector<Plan> sources_;  // without their outputs
   std::vector<Plan> watched_;
   Strings left_out_;
+  Strings excluded_;
   Strings components_;
   Strings uncopied_;
 };

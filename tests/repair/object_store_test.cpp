@@ -60,6 +60,14 @@ TEST(Output, WorksOnAnObjectStoreAndLeavesOutExcludedFolders) {
   EXPECT_FALSE(std::filesystem::exists(stored + "/data"));
 }
 
+TEST(Output, CopiesAComponentThatIsExcludedFromTheCheck) {
+  const RepairCase subject("healthy/pipeline");
+  put_file(subject.path(".ckpt-doctor.toml"), "exclude = ['unet']");
+  const std::string copy = subject.workspace.path("copy");
+  EXPECT_EQ(repair({{subject.folder}}, {.output = copy}).failures, Strings());
+  EXPECT_EQ(list_folder(copy + "/unet"), list_folder(subject.path("unet")));
+}
+
 }  // namespace
 
 }  // namespace ckpt_doctor::testing

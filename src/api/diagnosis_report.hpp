@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "ckpt_doctor/report.hpp"
+#include "engine/settings.hpp"
+#include "model/checkpoint.hpp"
+
+namespace ckpt_doctor {
+
+// Runs the rules, and puts what they found into the report. Returns the repaired model, if there is one.
+std::optional<Checkpoint> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings,
+                                        bool expects_kept_file);
+
+}  // namespace ckpt_doctor
