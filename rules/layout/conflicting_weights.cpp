@@ -34,8 +34,10 @@ std::vector<TensorPair> counterparts(const Context& context, const WeightSet& lo
   return pairs;
 }
 
-Strings differing_names(const Context& context, const WeightSet& loaded, const WeightSet& pickle) {
-  const std::vector<TensorPair> pairs = affordable_samples(counterparts(context, loaded, pickle));
+Strings differing_names(const Context& context, const WeightSet& loaded, const WeightSet& pickle, Findings& findings) {
+  const std::vector<TensorPair> all = counterparts(context, loaded, pickle);
+  const std::vector<TensorPair> pairs = affordable_samples(all);
+  if (pairs.size() < all.size()) findings.unchecked(Aspect::layout, OverBudget().what());
   const std::vector<bool> in_full = context.settings.deep ? differ_anywhere(context, pairs) : std::vector<bool>();
   constexpr std::size_t most_sampled = 256;
   const std::size_t step = context.settings.deep ? 1 : pairs.size() / most_sampled + 1;
@@ -55,7 +57,7 @@ Strings differing_names(const Context& context, const WeightSet& loaded, const W
 void check_pickle(const Context& context, const WeightSet& loaded, const WeightSet& pickle, Findings& findings) {
   if (!flaw_of(context, pickle).empty()) return;
   const std::string flaw = flaw_of(context, loaded);
-  const Strings names = flaw.empty() ? differing_names(context, loaded, pickle) : Strings();
+  const Strings names = flaw.empty() ? differing_names(context, loaded, pickle, findings) : Strings();
   const bool is_fallback = !flaw.empty() && !is_unknown(loaded) && placeholders(context, loaded).empty();
   if (names.empty() && !is_fallback) return;
   Finding& finding = is_fallback

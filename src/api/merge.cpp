@@ -55,7 +55,7 @@ std::optional<double> surviving_share_of(const std::vector<lora::UpdatedWeight>&
 std::string rounding_remark(std::optional<double> share, DType dtype) {
   if (!share) return "The update is zero wherever it was sampled. Was the adapter trained?";
   if (dtype == DType::f32) return "The weights are float32, so all of the update survives rounding.";
-  const std::string remark =
+  std::string remark =
       fmt::format("{:.1f}% of the update survives rounding to {}.", 100 * *share, info(dtype).torch_name);
   constexpr double enough = 0.9;
   if (*share >= enough) return remark;

@@ -10,6 +10,7 @@
 #include "base/wording.hpp"
 #include "model/file_names.hpp"
 #include "report/commands.hpp"
+#include "scan/scan.hpp"
 #include "source/hub_source.hpp"
 #include "source/local_disk.hpp"
 #include "source/overlay.hpp"
@@ -35,20 +36,33 @@ void list_uploaded(const std::string& root, const std::string& below, Names& nam
   }
 }
 
-// What a file is to its folder. A remote file can only be a leftover where the upload brings one of its kind.
-std::optional<std::pair<std::string, std::string>> kind_of_file(const std::string& path) {
-  const std::string name(base_name(path));
-  std::string kind;
-  if (is_gguf_name(name)) {
-    const auto split = parse_split_name(name);
-    kind = "GGUF " + (split ? split->stem : name.substr(0, name.rfind('.')));
-  } else if (parse_weight_name(name) || name.ends_with(".safetensors") || name == config_name(Library::peft)) {
-    kind = "weights";
-  } else if (const auto part = part_of(name)) {
-    // A template may lie in the tokenizer's config, or beside it.
-    kind = std::to_string(static_cast<int>(part->part == Part::chat_template ? Part::tokenizer : part->part));
+// Whether an uploaded file starts a whole new set of weights or a whole new tokenizer, of which a remote file in the
+// same folder would be an older version. Nothing else is ever proposed for deletion.
+bool supersedes(std::string_view uploaded, std::string_view remote) {
+  if (is_gguf_name(uploaded) || is_gguf_name(remote)) {
+    const auto stem_of = [](std::string_view name) {
+      const auto split = parse_split_name(name);
+      return split ? split->stem + ".gguf" : std::string(name);
+    };
+    return stem_of(uploaded) == stem_of(remote);
   }
-  return kind.empty() ? std::nullopt : std::optional(std::pair(parent_of(path), kind));
+  const auto part = part_of(remote);
+  if (part && (part->part == Part::tokenizer || part->part == Part::chat_template))
+    return is_one_of(uploaded, {tokenizer_name, "tokenizer.model", "vocab.json", "vocab.txt"});
+  const auto fresh = parse_weight_name(uploaded);
+  if (!fresh || fresh->shard_count > 0) return false;
+  const auto old = parse_weight_name(remote);
+  if (old && old->library == fresh->library) return old->variant == fresh->variant;
+  // Some loaders would take these in place of a full model, or along with it.
+  const bool is_rival = old ? old->library == Library::peft || old->library == Library::mistral
+                            : remote == config_name(Library::peft) || (part && part->part == Part::quantization);
+  return is_rival && fresh->library == Library::transformers && fresh->variant.empty();
+}
+
+bool is_variant_of(std::string_view uploaded, std::string_view remote) {
+  const auto fresh = parse_weight_name(uploaded);
+  const auto old = parse_weight_name(remote);
+  return fresh && old && fresh->library == old->library && fresh->variant.empty() && !old->variant.empty();
 }
 
 FindingKey key_of(const CheckpointReport& checkpoint, const ReportedFinding& finding) {
@@ -84,6 +98,11 @@ class UploadCheck {
     upload.leftovers.assign(leftovers.begin(), leftovers.end());
     upload.commands = upload_commands(address_.id, folder_, address_.path, upload.leftovers,
                                       address_.revision.empty() ? "" : " --revision=" + shell_quote(address_.revision));
+    if (const Strings variants = remote_files(is_variant_of); !variants.empty() && !report.checkpoints.empty()) {
+      report.checkpoints[0].remarks.push_back(
+          fmt::format("The upload does not replace {}, so whoever asks for that variant gets the old weights.",
+                      listing(folded_files(variants))));
+    }
     report.upload = std::move(upload);
     return report;
   }
@@ -104,27 +123,33 @@ class UploadCheck {
                     bases_);
   }
 
-  // By the glob that would delete them.
-  [[nodiscard]] std::map<std::string, Names> possible_leftovers() const {
-    std::set<std::pair<std::string, std::string>> kinds;
+  // The remote files that the upload leaves, and that stand in this relation to an uploaded file of their folder.
+  [[nodiscard]] Strings remote_files(bool (*relation)(std::string_view uploaded, std::string_view remote)) const {
+    std::map<std::string, Strings> by_folder;
     for (const std::string& name : uploaded_) {
-      if (auto kind = kind_of_file(name)) kinds.insert(std::move(*kind));
+      if (suggests_checkpoint(base_name(name)) || part_of(base_name(name)))
+        by_folder[parent_of(name)].emplace_back(base_name(name));
     }
-    std::map<std::string, Names> groups;
-    for (const auto& [path, entry] : hub_.listing().files) {
-      const auto name = address_.path.empty() ? path : relative_path(address_.path, path);
-      const auto kind = name && !uploaded_.contains(*name) ? kind_of_file(*name) : std::nullopt;
-      if (kind && kinds.contains(*kind)) groups[folded_files({*name})[0]].insert(*name);
+    Strings found;
+    for (const auto& entry : hub_.listing().files) {
+      const std::string name =
+          address_.path.empty() ? entry.first : relative_path(address_.path, entry.first).value_or("");
+      const auto is_related = [&](const std::string& uploaded) { return relation(uploaded, base_name(name)); };
+      if (!name.empty() && !uploaded_.contains(name) && std::ranges::any_of(by_folder[parent_of(name)], is_related))
+        found.push_back(name);
     }
-    return groups;
+    return found;
   }
 
-  // The fewest files whose deletion removes every fault that deleting can, and brings no error.
+  // The fewest files whose deletion removes every fault that deleting can.
   Names find_leftovers(Report& report) {
     const std::set<FindingKey> present = faults_in(report);
-    const std::map<std::string, Names> groups = present.empty() ? std::map<std::string, Names>() : possible_leftovers();
+    std::map<std::string, Names> groups;  // by the glob that would delete them
     Names deleted;
-    for (const auto& [glob, names] : groups) deleted.insert(names.begin(), names.end());
+    for (const std::string& name : present.empty() ? Strings() : remote_files(supersedes)) {
+      groups[folded_files({name})[0]].insert(name);
+      deleted.insert(name);
+    }
     if (deleted.empty()) return {};
     Report best = judge_without(deleted);
     for (const auto& [glob, names] : groups) {
@@ -137,12 +162,21 @@ class UploadCheck {
       deleted = std::move(fewer);
       best = std::move(other);
     }
-    // A fault of the new files may be hidden until the leftovers are gone, but lost weights must not follow from that.
-    const auto is_damaged = [](const Report& one) {
-      return std::ranges::count(one.checkpoints, Verdict::damaged, &CheckpointReport::verdict);
-    };
+    // Old files are not given up for new ones that have an error.
+    for (const CheckpointReport& checkpoint : best.checkpoints) {
+      const auto is_in_it = [&](const std::string& name) {
+        return parent_of(join_path(address_.text(), name)) == checkpoint.location.folder;
+      };
+      if (std::ranges::count(checkpoint.findings, Severity::error, &Problem::severity) == 0 ||
+          std::ranges::none_of(deleted, is_in_it))
+        continue;
+      report.checkpoints.at(0).remarks.push_back(
+          fmt::format("No deletion is proposed, because {} would have errors without its old files too.",
+                      checkpoint.location.path));
+      return {};
+    }
     const std::set<FindingKey> lasting = faults_in(best);
-    if (std::ranges::includes(lasting, present) || is_damaged(best) > is_damaged(report)) return {};
+    if (std::ranges::includes(lasting, present)) return {};
     blame_leftovers(report, lasting);
     return deleted;
   }

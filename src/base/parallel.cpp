@@ -43,20 +43,20 @@ class Waiters {
     const std::size_t most = wanted > 0 && ::getrlimit(RLIMIT_NOFILE, &files) == 0
                                  ? std::min<std::size_t>(files.rlim_cur / 16, most_waiters)
                                  : 0;
-    for (std::size_t used = in_use_; used < most;) {
-      if (!in_use_.compare_exchange_weak(used, std::min(used + wanted, most))) continue;
+    for (std::size_t used = in_use; used < most;) {
+      if (!in_use.compare_exchange_weak(used, std::min(used + wanted, most))) continue;
       count_ = std::min(wanted, most - used);
       break;
     }
   }
-  ~Waiters() { in_use_ -= count_; }
+  ~Waiters() { in_use -= count_; }
   Waiters(const Waiters&) = delete;
   Waiters& operator=(const Waiters&) = delete;
 
   [[nodiscard]] std::size_t count() const { return count_; }
 
  private:
-  static inline std::atomic<std::size_t> in_use_ = 0;
+  static inline std::atomic<std::size_t> in_use = 0;
   std::size_t count_ = 0;
 };
 

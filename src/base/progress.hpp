@@ -19,7 +19,7 @@ class Progress {
   // From any thread.
   void advance(std::uint64_t bytes) {
     if (!runtime_.on_progress) return;
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex);
     if (done_ < total_) runtime_.on_progress(step_, done_ += std::min(bytes, total_ - done_), total_);
   }
 
@@ -28,7 +28,7 @@ class Progress {
   std::string step_;
   std::uint64_t total_;
   std::uint64_t done_ = 0;
-  static inline std::mutex mutex_;  // checkpoints are examined side by side
+  static inline std::mutex mutex;  // checkpoints are examined side by side
 };
 
 }  // namespace ckpt_doctor

@@ -18,6 +18,15 @@ std::string escaped_for_glob(std::string_view name) {
   return pattern;
 }
 
+// Where the number of a shard begins in its path, and its length.
+std::optional<std::pair<std::size_t, std::size_t>> shard_number_in(const std::string& path) {
+  const auto parsed = parse_weight_name(base_name(path));
+  if (!parsed || parsed->shard_count < 2) return std::nullopt;
+  const std::size_t end = path.rfind("-of-");
+  const std::size_t start = path.rfind('-', end - 1) + 1;
+  return std::pair(start, end - start);
+}
+
 std::string after_any_download(const Advice& advice, const std::string& command) {
   return advice.download.empty() ? command : advice.download + " && " + command;
 }
@@ -79,14 +88,21 @@ Strings Commands::upload() const {
 }
 
 Strings upload_commands(const std::string& repository, const std::string& folder, const std::string& place,
-                        Strings deleted, const std::string& flags) {
+                        const Strings& deleted, const std::string& flags) {
   // hf takes a folder with these characters for a glob.
   const bool is_plain = folder.find_first_of("*?[") == std::string::npos;
-  for (std::string& name : deleted) name = escaped_for_glob(name);
+  Strings patterns;
+  for (const std::string& name : deleted) {
+    // hf's `*` also matches slashes, and would reach into other folders.
+    std::string pattern = escaped_for_glob(name);
+    if (const auto number = shard_number_in(pattern))
+      pattern.replace(number->first, number->second, number->second, '?');
+    if (!contains(patterns, pattern)) patterns.push_back(std::move(pattern));
+  }
 
   // One command for each pattern: huggingface_hub 0.36 keeps only the last --delete, and later versions take no list.
   Strings commands;
-  for (const std::string& pattern : folded_files(deleted)) {
+  for (const std::string& pattern : patterns) {
     const std::string upload =
         fmt::format("hf upload {} {} {}{} --delete {}", repository, is_plain ? shell_path(folder) : ".",
                     place.empty() ? "." : shell_path(place), flags, shell_quote(pattern));
@@ -102,10 +118,7 @@ std::string assumption_of(const ReportedFix& fix) {
 Strings folded_files(const Strings& names) {
   Strings patterns;
   for (std::string name : names) {
-    const auto parsed = parse_weight_name(name);
-    const std::size_t series = name.rfind("-of-");
-    if (parsed && parsed->shard_count > 1)
-      name = name.substr(0, name.rfind('-', series - 1)) + "-*" + name.substr(series);
+    if (const auto number = shard_number_in(name)) name.replace(number->first, number->second, "*");
     if (!contains(patterns, name)) patterns.push_back(name);
   }
   return patterns;

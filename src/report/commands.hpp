@@ -21,7 +21,7 @@ struct Commands {
 
 // These upload a folder to a place in a repository, and delete files there. None when there is nothing to delete.
 Strings upload_commands(const std::string& repository, const std::string& folder, const std::string& place,
-                        Strings deleted, const std::string& flags = "");
+                        const Strings& deleted, const std::string& flags = "");
 
 // What an unsafe fix takes for granted, and how to do without the guess.
 std::string assumption_of(const ReportedFix& fix);

@@ -18,8 +18,10 @@ void* curl_symbol(const char* name) {
   return symbol;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CURL_FUNCTION(name) \
   decltype(&::curl_##name) name = reinterpret_cast<decltype(&::curl_##name)>(curl_symbol("curl_" #name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Curl {
   CURL_FUNCTION(global_init);

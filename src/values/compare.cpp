@@ -4,11 +4,13 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "ckpt_doctor/error.hpp"
+#include "model/names.hpp"
 #include "values/blocks.hpp"
 #include "values/cast.hpp"
 #include "values/reader.hpp"
@@ -108,7 +110,8 @@ void mark_casts(const std::vector<float>& from, const std::vector<float>& to, st
     for (const DType dtype : {one, other}) {
       cast_floats(DType::f32, bytes_of(values), dtype, narrow);
       cast_floats(dtype, narrow, DType::f32, bytes_of(values));
-      for (std::size_t i = 0; i < to.size(); ++i) is_explained[i] |= static_cast<char>(values[i] == to[i]);
+      for (std::size_t i = 0; i < to.size(); ++i)
+        is_explained[i] = static_cast<char>(is_explained[i] != 0 || values[i] == to[i]);
       if (!contains(is_explained, 0)) return;
     }
   }
@@ -171,14 +174,24 @@ bool samples_differ(const Tensor& left, const Tensor& right) {
 }
 
 std::vector<TensorPair> affordable_samples(std::vector<TensorPair> pairs) {
-  constexpr std::size_t most_pairs = 16;
-  const auto costly = static_cast<std::size_t>(std::ranges::count_if(pairs, costs_downloads));
-  std::size_t place = 0;
-  // The last is often the head.
-  std::erase_if(pairs, [&](const TensorPair& pair) {
-    return costs_downloads(pair) && place++ % (costly / most_pairs + 1) != 0 && place != costly;
-  });
-  concurrent_for(costly == 0 ? 0 : pairs.size(), [&](std::size_t i) {
+  constexpr std::size_t most_pairs = 24;
+  // A fine-tune may change only one kind of tensor, so the kinds take turns.
+  std::map<std::string, std::vector<const Tensor*>> kinds;
+  for (const TensorPair& pair : pairs) {
+    if (costs_downloads(pair)) kinds[without_numbers(pair.first->name)].push_back(pair.first);
+  }
+  std::set<const Tensor*> chosen;
+  for (std::size_t round = 0; round < most_pairs; ++round) {
+    for (auto& [kind, tensors] : kinds) {
+      if (tensors.empty() || chosen.size() == most_pairs) continue;
+      constexpr std::size_t scatter = 7919;
+      const auto one = tensors.begin() + static_cast<std::ptrdiff_t>(chosen.size() * scatter % tensors.size());
+      chosen.insert(*one);
+      tensors.erase(one);
+    }
+  }
+  std::erase_if(pairs, [&](const TensorPair& pair) { return costs_downloads(pair) && !chosen.contains(pair.first); });
+  concurrent_for(chosen.empty() ? 0 : pairs.size(), [&](std::size_t i) {
     if (costs_downloads(pairs[i])) samples_differ(*pairs[i].first, *pairs[i].second);
   });
   return pairs;

@@ -55,7 +55,8 @@ TEST_F(Advice, AnUploadOfAComponentGoesToItsPlaceInTheRepository) {
     std::filesystem::remove_all(in_model("text_encoder"));
     const std::string upload =
         "  hf upload REPO " + workspace.copy("pickle/sharded", "model/text_encoder") + " text_encoder --delete ";
-    EXPECT_THAT(run_tool({named, "--fix"}).out, AllOf(HasSubstr(upload + "'pytorch_model-*-of-00002.bin'\n"),
+    EXPECT_THAT(run_tool({named, "--fix"}).out, AllOf(HasSubstr(upload + "'pytorch_model-?????"
+                                                                         "-of-00002.bin'\n"),
                                                       HasSubstr(upload + "pytorch_model.bin.index.json\n")));
   }
 }

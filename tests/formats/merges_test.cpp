@@ -1,5 +1,6 @@
 #include "formats/merges.hpp"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 namespace ckpt_doctor::testing {
@@ -13,9 +14,9 @@ TEST(Merges, TheFirstFaultIsFoundInWhicheverBatch) {
     std::string lines;
     for (std::size_t i = 0; i < sound; ++i) lines += "a b\n";
     EXPECT_EQ(fault_in_merges(lines, vocabulary), "");
-    EXPECT_THAT(fault_in_merges(lines + "b a\n" + lines + "b b\nab\n", vocabulary),
+    EXPECT_THAT(fault_in_merges(fmt::format("{0}b a\n{0}b b\nab\n", lines), vocabulary),
                 ::testing::HasSubstr("needs \"ba\""));
-    EXPECT_THAT(fault_in_merges(lines + "ab\n" + lines + "b b\n", vocabulary), ::testing::HasSubstr("no pair"));
+    EXPECT_THAT(fault_in_merges(fmt::format("{0}ab\n{0}b b\n", lines), vocabulary), ::testing::HasSubstr("no pair"));
   }
 }
 

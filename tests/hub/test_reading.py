@@ -60,6 +60,15 @@ class Reading(HubCase):
         self.publish(with_index(files | {shard: safetensors(names, 1 << 19, b"\x02")}, shard, names))
         self.assertIn("different weights", self.run_tool("check", "hf://owner/name").stdout)
 
+    def test_every_kind_of_tensor_is_sampled(self):
+        names = [f"layers.{layer}.{kind}" for layer in range(30) for kind in "abcdefghi"]
+        shard, size = "model-00001-of-00001.safetensors", 1 << 16
+        changed = bytearray(safetensors(names, size))
+        for layer in range(30):
+            changed[-1 - (layer * 9 + 4) * size] = 2
+        self.publish(with_index({"model.safetensors": safetensors(names, size), shard: bytes(changed)}, shard, names))
+        self.assertIn("different weights", self.run_tool("check", "hf://owner/name").stdout)
+
     def test_equal_hashes_prove_files_equal(self):
         names, shard = ["a", "b"], "model-00001-of-00001.safetensors"
         self.publish(

@@ -1,9 +1,11 @@
 """--upload-to judges a folder together with what the repository already holds."""
 
+import fnmatch
+import shlex
 import shutil
 
 from hub_case import FIXTURES, SHARDED, HubCase, safetensors
-from mock_hub import files_in
+from mock_hub import files_in, read, size_of
 
 TARGET = ("out", "--upload-to", "hf://owner/name")
 
@@ -44,6 +46,36 @@ class Upload(HubCase):
         for path in self.folder.glob("model*"):
             path.unlink()
         self.assertEqual(self.report(*TARGET)["upload"]["leftovers"], [])
+
+    def test_old_weights_are_not_given_up_for_broken_or_other_ones(self):
+        stray = {"model.safetensors": safetensors(["old"], 8)}
+        for uploaded, remote in (
+            ({"model.safetensors": b"cut"}, {}),
+            ({"value_head.safetensors": safetensors(["v"], 8)}, stray),
+            ({min(SHARDED.glob("*.safetensors")).name: min(SHARDED.glob("*.safetensors"))}, stray),
+            (files_in(FIXTURES / "healthy/adapter/model"), {}),
+            ({"tokenizer_config.json": b"{}"}, {"tokenizer.json": b"{broken"}),
+        ):
+            shutil.rmtree(self.folder)
+            self.folder.mkdir()
+            for name, content in uploaded.items():
+                (self.folder / name).write_bytes(read(content, 0, size_of(content)))
+            self.publish(files_in(SHARDED) | remote)
+            self.assertEqual(self.report(*TARGET)["upload"]["leftovers"], [], uploaded.keys())
+
+    def test_a_pattern_stays_in_its_folder(self):
+        shutil.rmtree(self.folder)
+        shutil.copytree(FIXTURES / "pickle/sharded/want", self.folder)
+        self.repository.files |= {f"model-v1/{name}": path for name, path in files_in(SHARDED).items()}
+        upload = self.report(*TARGET)["upload"]
+        patterns = [shlex.split(command)[-1] for command in upload["commands"]]
+        matched = {name for pattern in patterns for name in fnmatch.filter(self.repository.files, pattern)}
+        self.assertEqual(matched, set(upload["leftovers"]))
+        self.assertIn("model-00002-of-00003.safetensors", matched)
+
+    def test_an_old_variant_is_mentioned(self):
+        self.repository.files["model.fp16.safetensors"] = safetensors(["old"], 8)
+        self.assertIn("does not replace model.fp16.safetensors", self.run_tool("check", *TARGET).stdout)
 
     def test_a_new_repository_is_fine_and_a_local_fault_is_repaired_locally(self):
         self.assertIsNone(self.report("out", "--upload-to", "hf://owner/new")["upload"]["commit"])

@@ -48,9 +48,10 @@ inline StateDict merged(StateDict tensors, const StateDict& more) {
 
 // For tests that build one folder, `model`, and run commands on it.
 class FolderTest : public ::testing::Test {
- protected:
+ public:
   ~FolderTest() override { variables().clear(); }
 
+ protected:
   [[nodiscard]] std::string in_model(const std::string& name) const { return join_path(model, name); }
   void put(const std::string& name, std::string_view bytes) const { put_file(in_model(name), bytes); }
   void start_from(const std::string& fixture) const { static_cast<void>(workspace.copy(fixture)); }

@@ -87,6 +87,33 @@ def in_one_process(tally, scratch):
         tally.expect(has_errors(ckpt_doctor.check(ROOT / "fixtures/distributed" / name / "model")) == is_bad, name)
 
 
+class Damaging(CheckpointCallback):
+    """Cuts the weights of every save from step 4 on. From `blind_from` on, the checker fails too."""
+
+    def __init__(self, on_error, blind_from=99):
+        super().__init__(on_error)
+        self.blind_from = blind_from
+
+    def on_save(self, args, state, control, **_):
+        if state.global_step >= 4:
+            os.truncate(f"{args.output_dir}/checkpoint-{state.global_step}/model.safetensors", 100)
+        with mock.patch.dict(os.environ, {"CKPT_DOCTOR": "/bin/false"} if state.global_step >= self.blind_from else {}):
+            super().on_save(args, state, control)
+
+
+def the_last_good_one_survives(tally, scratch):
+    # The model in memory is sound, so each cut save becomes the best one.
+    best = {"eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "loss", "learning_rate": 0.01}
+    for name, callback, settings in (
+        ("best, stop", Damaging("stop"), best),
+        ("best, warn", Damaging("warn"), best),
+        ("unchecked, warn", Damaging("warn", 6), {}),
+        ("unchecked, stop", Damaging("stop", 4), {}),
+    ):
+        found = train(scratch / name, callback, **settings)
+        tally.expect(2 in found[1], f"{name}: {found}")
+
+
 def the_manual(tally, scratch):
     for page in ("README.md", "docs/python.md"):
         [example] = [
@@ -124,7 +151,13 @@ def main():
         return tally.finish()
     tally = Tally(f"callback under transformers {transformers.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
-        for test in (on_every_rank, in_one_process, the_manual, *[with_trl] * bool(find_spec("trl"))):
+        for test in (
+            on_every_rank,
+            in_one_process,
+            the_last_good_one_survives,
+            the_manual,
+            *[with_trl] * bool(find_spec("trl")),
+        ):
             test(tally, Path(scratch))
         launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
         tally.expect(

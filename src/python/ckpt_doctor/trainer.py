@@ -1,5 +1,7 @@
 """A callback for transformers' Trainer, and so for TRL, that checks each checkpoint as it is saved."""
 
+import copy
+import glob
 import logging
 import os
 from typing import Any, Literal
@@ -72,17 +74,16 @@ class CheckpointCallback(TrainerCallback):
         self._is_training = False
         self._held_limit: int | None = None
         self._last_good: str | None = None
+        self._doubtful: set[str] = set()  # with errors, or not checked
 
     # Trainer deletes old checkpoints before it calls on_save, so the limit is lifted for the save and applied later.
     def _hold_limit(self, args: TrainingArguments, state: TrainerState) -> None:
         if args.save_total_limit and not state.is_hyper_param_search:
             self._held_limit, args.save_total_limit = args.save_total_limit, None
 
-    def _release_limit(self, args: TrainingArguments) -> bool:
-        limit, self._held_limit = self._held_limit, None
-        if limit:
-            args.save_total_limit = limit
-        return bool(limit)
+    def _release_limit(self, args: TrainingArguments) -> None:
+        if self._held_limit:
+            args.save_total_limit, self._held_limit = self._held_limit, None
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if control.should_save:
@@ -108,23 +109,39 @@ class CheckpointCallback(TrainerCallback):
         self._release_limit(args)
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        trial = state.trial_name if state.is_hyper_param_search else None
-        folder = os.path.join(args.output_dir, trial or "", f"checkpoint-{state.global_step}")
+        folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
+        if state.is_hyper_param_search:  # Each trial has a folder, whose name a callback is not always told.
+            trials = glob.glob(os.path.join(glob.escape(args.output_dir), "*", os.path.basename(folder)))
+            folder = max(trials, key=os.path.getmtime, default=folder)
         report = self.report = self._check_together(folder, state.is_world_process_zero)
         is_bad = report is not None and has_errors(report)
         if is_bad and state.is_world_process_zero:
             logger.error("%s has errors:\n%s", folder, report)
-        if report is not None and not is_bad:
+        if report is None or is_bad:
+            self._doubtful.add(folder)
+        else:
+            self._doubtful.discard(folder)
             self._last_good = folder
-        if self._release_limit(args) and args.should_save and (not is_bad or self.on_error == "warn"):
+        if not is_bad or self.on_error == "warn":
+            self._apply_limit(args, folder, state.best_model_checkpoint)
+        elif self.on_error == "stop":
+            control.should_training_stop = True
+        elif report is not None:
+            self._release_limit(args)
+            raise CheckpointError(report)
+
+    def _apply_limit(self, args: TrainingArguments, newest: str, best: str | None) -> None:
+        # The limit stays lifted while that could cost the last good one. At its end, Trainer keeps only the best.
+        is_best_doubtful = self._last_good is not None and best in self._doubtful
+        if self._held_limit and args.should_save and not (is_best_doubtful and newest in self._doubtful):
+            limited = copy.copy(args)
+            limited.save_total_limit = self._held_limit
             try:
-                rotate(args, state.best_model_checkpoint or (self._last_good if is_bad else None))
+                rotate(limited, best or (self._last_good if newest in self._doubtful else None))
             except Exception:
                 logger.exception("Old checkpoints could not be deleted.")
-        if report is not None and is_bad and self.on_error == "raise":
-            raise CheckpointError(report)
-        if is_bad and self.on_error == "stop":
-            control.should_training_stop = True
+        if not is_best_doubtful:
+            self._release_limit(args)
 
     def _check_together(self, folder: str, is_main: bool) -> Report | None:
         """Every rank takes part in both collective calls, whatever becomes of the check."""
