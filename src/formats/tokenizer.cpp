@@ -56,6 +56,7 @@ class TokenizerListener final : public json::Listener {
 
   void on_string(std::size_t depth, std::string_view text) override {
     if (merges_) return depth == 3 ? merges_->add_line(text) : merges_->add_part(text);
+    refuse_as_id(depth);
     // A Unigram vocabulary is a list of [piece, score], numbered by position.
     if (list_ == List::vocabulary && depth == 4) vocabulary_.add(text, vocabulary_.size());
     if (list_ == List::added && depth == 3 && key_ == "content") added_.text = text;
@@ -68,7 +69,8 @@ class TokenizerListener final : public json::Listener {
     if (list_ == List::none) keep(number);
   }
 
-  void on_other(std::size_t /*depth*/, Other what) override {
+  void on_other(std::size_t depth, Other what) override {
+    refuse_as_id(depth);
     if (list_ == List::none)
       keep(what == Other::null ? Json() : what == Other::number ? Json(0.0) : Json(what == Other::yes));
   }
@@ -100,6 +102,12 @@ class TokenizerListener final : public json::Listener {
     merges_.reset();
     list_ = List::none;
     open_.pop_back();
+  }
+
+  // For a value that is no whole number. Python would take 1.0 or "1", and the tokenizers library does not.
+  void refuse_as_id(std::size_t depth) {
+    const bool is_id = depth == 3 && (list_ == List::vocabulary || (list_ == List::added && key_ == "id"));
+    if (is_id && vocabulary_.fault.empty()) vocabulary_.fault = "has a token id that is not a whole number";
   }
 
   Json& keep(Json value) {

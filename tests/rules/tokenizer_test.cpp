@@ -145,6 +145,13 @@ TEST_F(Tokenizers, ABrokenFileThatNoVersionOpensIsAWarning) {
   EXPECT_EQ(outline(), "healthy warning[invalid-json] warning[invalid-json]");
 }
 
+TEST_F(Tokenizers, AnIdIsAWholeNumber) {
+  for (const char* id : {"1.0", "\"1\"", "-1"}) {
+    patch("tokenizer.json", fmt::format(R"({{"model": {{"vocab": {{"<pad>": {}}}}}}})", id));
+    EXPECT_THAT(text(), HasSubstr("a token id that is not a whole number")) << id;
+  }
+}
+
 TEST_F(Tokenizers, AnAddedTokenNeedsItsFlags) {
   patch("tokenizer.json", R"({"added_tokens": [{"id": 0, "content": "<pad>", "special": true}]})");
   EXPECT_THAT(text(), HasSubstr("without all of its five flags"));
