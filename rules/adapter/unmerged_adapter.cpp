@@ -186,7 +186,8 @@ Rule rule() {
           "in the weights, and must not be added again. With `--base`, that is decided from the values. Without, the "
           "fix is "
           "unsafe, and assumes that it is not.",
-      .messages = {"were not used when initializing*.base_layer.", "were not used when initializing*.lora_A."},
+      .messages = {"were not used when initializing*.base_layer.", "were not used when initializing*.lora_A.",
+                   "No such file or directory: *adapter_model.safetensors"},
       .check = on_model(check),
   };
 }
