@@ -35,8 +35,9 @@ class FileWriter {
     // Slices are prepared side by side and written in order, as the mounts of object stores demand.
     Turns turns;
     for_each_slice(slices_, "writing " + output_.name, [&](std::size_t /*place*/) {
-      Turns::Turn turn(turns);
-      write_slice(turn);
+      // Starting a flush takes as long as the write, so the next thread does not wait for it.
+      const ByteRange complete = write_slice(turns);
+      if (complete.size > 0) file_->start_flush(complete.offset, complete.size);
     });
   }
 
@@ -93,7 +94,9 @@ class FileWriter {
     if (crc != computed_crcs_[place]) mismatch();
   }
 
-  void write_slice(Turns::Turn& turn) {
+  // Returns a range that is worth flushing, or an empty one.
+  ByteRange write_slice(Turns& turns) {
+    Turns::Turn turn(turns);
     const Slice& slice = slices_[turn.number()];
     const Tensor& tensor = output_.tensors[slice.item];
     const std::uint64_t start = starts_[slice.item] + slice.begin;
@@ -101,7 +104,7 @@ class FileWriter {
     std::uint64_t copied = 0;
     if (size >= smallest_kernel_copy && tensor.is_verbatim()) {
       const Piece& piece = tensor.pieces[0];
-      if (!turn.wait()) return;
+      if (!turn.wait()) return {};
       copied = file_->copy(start, *piece.storage->file, piece.storage->offset + piece.offset + slice.begin, size);
     }
     if (copied < size) {
@@ -110,13 +113,12 @@ class FileWriter {
       for (std::uint64_t done = 0; done < size; done += reading_step(tensor))
         read_values(tensor, slice.begin + done, {values.data() + done, std::min(reading_step(tensor), size - done)});
       if (tensor.formula) computed_crcs_[turn.number()] = crc32_of({values.data(), size});
-      if (!turn.wait()) return;
+      if (!turn.wait()) return {};
       file_->write(start + copied, {values.data() + copied, size - copied});
     }
-    if (start + size - flushed_ >= 4 * written_slice_size) {
-      file_->start_flush(flushed_, start + size - flushed_);
-      flushed_ = start + size;
-    }
+    if (start + size - flushed_ < written_slice_size) return {};
+    const std::uint64_t from = std::exchange(flushed_, start + size);
+    return {from, flushed_ - from};
   }
 
   // The mount of an object store shows a file only once it is closed.

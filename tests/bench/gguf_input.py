@@ -45,8 +45,9 @@ def write_gguf(path: Path) -> int:
     header += b"".join(text(key) + value for key, value in keys.items())
     entries, offset = [], 0
     for name, shape in shapes.items():
-        entries.append(text(f"{name}.weight") + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, 1, offset))
-        offset += 2 * math.prod(shape)
+        kind, width = (0, 4) if "norm" in name else (1, 2)  # F32 and F16
+        entries.append(text(f"{name}.weight") + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, kind, offset))
+        offset += width * math.prod(shape)
     header += b"".join(entries)
     path.write_bytes(header + bytes(-len(header) % 32))
     os.truncate(path, path.stat().st_size + offset)
