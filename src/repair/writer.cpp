@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::uint64_t smallest_kernel_copy = 1 << 20;
 constexpr std::size_t most_open_outputs = 16;
-constexpr std::uint64_t written_slice_size = 4 << 20;
+constexpr std::uint64_t smallest_flush = 8 << 20;
 
 // One output on its way to the disk.
 class FileWriter {
@@ -25,7 +25,10 @@ class FileWriter {
     std::uint64_t position = output.text.size();
     for (const Tensor& tensor : output.tensors)
       starts_.push_back(std::exchange(position, position + tensor.byte_size()));
-    slices_ = cut_into_slices(pointers_to(output.tensors), written_slice_size);
+    // A slice waits in memory for its turn, so it is as small as its tensors allow.
+    std::uint64_t slice_size = smallest_kernel_copy;
+    for (const Tensor& tensor : output.tensors) slice_size = std::max(slice_size, reading_step(tensor));
+    slices_ = cut_into_slices(pointers_to(output.tensors), slice_size);
     computed_crcs_.resize(slices_.size());
   }
 
@@ -116,7 +119,7 @@ class FileWriter {
       if (!turn.wait()) return {};
       file_->write(start + copied, {values.data() + copied, size - copied});
     }
-    if (start + size - flushed_ < written_slice_size) return {};
+    if (start + size - flushed_ < smallest_flush) return {};
     const std::uint64_t from = std::exchange(flushed_, start + size);
     return {from, flushed_ - from};
   }
