@@ -27,8 +27,6 @@ unsigned job_count() {
   return std::clamp(requested != 0 ? requested : cores, 1U, most_jobs);
 }
 
-thread_local unsigned held_turns = 0;
-
 std::counting_semaphore<most_jobs>& free_turns() {
   static std::counting_semaphore<most_jobs> turns(most_jobs);
   return turns;
@@ -114,13 +112,9 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& wor
   share_work(count, is_working || count < 2 ? 0 : std::min<std::size_t>(job_count(), count) - 1, work);
 }
 
-ParsingTurn::ParsingTurn() {
-  if (held_turns++ == 0) free_turns().acquire();
-}
+ParsingTurn::ParsingTurn() { free_turns().acquire(); }
 
-ParsingTurn::~ParsingTurn() {
-  if (--held_turns == 0) free_turns().release();
-}
+ParsingTurn::~ParsingTurn() { free_turns().release(); }
 
 void concurrent_for(std::size_t count, const std::function<void(std::size_t)>& work) {
   const Waiters waiters(count < 2 || RuntimeScope::current().jobs == 1 ? 0 : count - 1);

@@ -34,7 +34,7 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& wor
 void concurrent_for(std::size_t count, const std::function<void(std::size_t)>& work);
 
 // Held while a thread parses something that takes much memory, so that the many threads of concurrent_for do not all
-// do so at once. A thread may hold several.
+// do so at once. A thread holds at most one.
 class ParsingTurn {
  public:
   ParsingTurn();

@@ -13,7 +13,6 @@ bool is_lora_segment(std::string_view segment) {
 }  // namespace
 
 std::string without_wrappers(std::string_view name, Unwrapping how) {
-  constexpr std::string_view peft_wrapper = "base_model.model.";
   const NameTables& tables = name_tables();
   std::string kept;
   kept.reserve(name.size());
@@ -25,9 +24,9 @@ std::string without_wrappers(std::string_view name, Unwrapping how) {
     if (contains(tables.certain_wrappers, segment) || (takes_doubtful && contains(tables.possible_wrappers, segment)))
       continue;
     kept.append(name.substr(0, dot + 1));
-    if (how == Unwrapping::everywhere ? ends_with_segments(kept, peft_wrapper)
-                                      : how == Unwrapping::leading && kept == peft_wrapper)
-      kept.resize(kept.size() - peft_wrapper.size());
+    if (how == Unwrapping::everywhere ? ends_with_segments(kept, peft_prefix)
+                                      : how == Unwrapping::leading && kept == peft_prefix)
+      kept.resize(kept.size() - peft_prefix.size());
   }
   kept.append(name);
   return kept;

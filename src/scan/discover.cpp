@@ -70,10 +70,12 @@ class Walker {
           scan_checkpoint(source_, folder.path, "", {listing, folder.resolved, discovery_.tokenizers});
       claimed = claimed_entries(checkpoint);
       components = checkpoint.components;
-      // The first that lies below the top is taken to be like its siblings.
-      if (folder.depth > 0 && is_checkpoint(checkpoint) && !has_sample_.exchange(true) && discovery_.is_concurrent)
-        spare_lanes_ = lanes_for(checkpoint) - 1;
-      if (is_checkpoint(checkpoint)) take(std::move(checkpoint), folder.placement, steps);
+      if (is_checkpoint(checkpoint)) {
+        // The first that lies below the top is taken to be like its siblings.
+        if (discovery_.is_concurrent && folder.depth > 0 && !has_sample_.exchange(true))
+          spare_lanes_ = lanes_for(checkpoint) - 1;
+        take(std::move(checkpoint), folder.placement, steps);
+      }
     }
     std::vector<const FolderEntry*> below;
     for (const FolderEntry& entry : *listing) {

@@ -48,14 +48,14 @@ RawFile read_raw(const WeightFile& opened) {
 Listing listing_of(const Source& source, const std::string& folder) {
   std::vector<FolderEntry> entries = source.entries(folder);
   // Where the listing gives no types, they are asked for side by side. A failure shows again when the entry is used.
-  concurrent_for(
-      std::ranges::all_of(entries, [](const FolderEntry& entry) { return entry.type.has_value(); }) ? 0
-                                                                                                    : entries.size(),
-      [&](std::size_t i) {
-        if (entries[i].type) return;
-        if (const FileStatus status = source.link_status(join_path(folder, entries[i].name)); status.error == 0)
-          entries[i].type = status.type;
-      });
+  std::vector<FolderEntry*> untyped;
+  for (FolderEntry& entry : entries) {
+    if (!entry.type) untyped.push_back(&entry);
+  }
+  concurrent_for(untyped.size(), [&](std::size_t i) {
+    const FileStatus status = source.link_status(join_path(folder, untyped[i]->name));
+    if (status.error == 0) untyped[i]->type = status.type;
+  });
   return std::make_shared<const std::vector<FolderEntry>>(std::move(entries));
 }
 

@@ -10,11 +10,8 @@
 namespace ckpt_doctor {
 namespace {
 
-// Copied, not mapped: a save may replace the file meanwhile.
-Bytes bytes_of_json(const File& file) { return file.copy(0, file.size()); }
-
+// For a file of the same size.
 bool has_same_content(const File& file, const JsonFile& parsed) {
-  if (file.size() != parsed.file->size()) return false;
   if (file.status().inode != 0 && file.status() == parsed.file->status()) return true;
   constexpr std::uint64_t step = 1 << 20;
   const std::string_view text = parsed.text->view();
@@ -29,7 +26,7 @@ bool has_same_content(const File& file, const JsonFile& parsed) {
 
 Lazy<Bytes> text_read_again(FilePtr file, std::uint32_t crc) {
   return Lazy<Bytes>([file = std::move(file), crc] {
-    Bytes text = bytes_of_json(*file);
+    Bytes text = file->copy(0, file->size());
     if (crc32_of(text.view()) != crc)
       throw ReadError(file->path(), "it changed while it was being read; is a save in progress?");
     return text;
@@ -49,6 +46,7 @@ JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
   }
   const auto failure = defect_while([&] {
     const std::uint64_t size = json.file->size();
+    // Copied, not mapped: a save may replace the file meanwhile.
     const Bytes bytes = json.file->copy(0, size > size_limit.most ? identifying_size : size);
     json.defect = identify_stub(bytes.view().substr(0, identifying_size), size, true);
     if (json.defect) return;
