@@ -6,6 +6,7 @@
 #include "base/limits.hpp"
 #include "formats/json.hpp"
 #include "loaders/own_code.hpp"
+#include "repair/model_files.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
@@ -37,6 +38,7 @@ Strings code_files_of(const Checkpoint& checkpoint) {
   Strings files;
   const auto add = [&](const std::string& name) {
     const bool is_new = stays_inside(name) && !base_name(name).starts_with('.') && !contains(files, name) &&
+                        !is_name_for_credentials(base_name(name)) &&
                         status_of(join_path(checkpoint.folder, name)).type == FileType::regular;
     if (is_new) files.push_back(name);
     return is_new;

@@ -59,7 +59,8 @@ ScannedFiles scanned_files_of(const Checkpoint& checkpoint) {
     const auto folder = checkpoint.component_folders.find(module.path);
     if (!module.kind().empty() || folder == checkpoint.component_folders.end()) continue;
     for (const std::string& name : folder->second.entries) {
-      if (!name.starts_with('.')) files.others.push_back(join_path(module.path, name));
+      if (!name.starts_with('.') && !is_name_for_credentials(name))
+        files.others.push_back(join_path(module.path, name));
     }
   }
   // Training scripts give their own settings this name too.

@@ -244,5 +244,17 @@ TEST_F(Output, GetsTheSettingsOfAModuleWithItsOwnCode) {
   EXPECT_TRUE(snapshot(output) == snapshot(model));
 }
 
+TEST_F(Output, NeverGetsATokenThatTheModelsCodeReads) {
+  start_from("healthy/sharded");
+  put("modules.json", R"([{"path": "", "type": "sentence_transformers.models.Transformer"},
+                          {"path": "1_Scale", "type": "own.Scale"}])");
+  put("own.py", "hf_hub_download('a/b', 'stats.json', token=open('hf_token.txt').read())");
+  for (const char* name : {"stats.json", "1_Scale/scale.json"}) put(name, "{}");
+  const auto whole = snapshot(model);
+  for (const char* name : {"hf_token.txt", "1_Scale/token"}) put(name, "secret");
+  ASSERT_EQ(check({"--fix", "--output", output}).status, 0);
+  EXPECT_TRUE(snapshot(output) == whole);
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
