@@ -59,8 +59,12 @@ void check_whole_model(const Context& context, const WeightSet& lone, Findings& 
   if (!model || (!is_shard && lone.files.at(0).pickle && !lone.files[0].pickle->nested_under.empty())) return;
   const Context as_model(*model, context.settings);
   const Audit audit = audit_renamed(as_model, model->sets[0], unwrapped_names(as_model, model->sets[0]).names);
+  // What a whole model may lack could still lie in the next shard.
+  const auto is_needed = [&](const architecture::Missing& one) {
+    return is_shard || one.absence == architecture::Absence::damage;
+  };
   // With many tensors that the class has no place for, the config may well be another model's.
-  if (audit.missing.empty() || audit.matched <= audit.unexpected.size()) return;
+  if (std::ranges::none_of(audit.missing, is_needed) || audit.matched <= audit.unexpected.size()) return;
   const Strings& entries = context.checkpoint.entries;
   // Beside the whole model, runs save parts of it on purpose.
   const bool is_extra = std::any_of(entries.begin(), entries.end(), parse_weight_name);

@@ -108,5 +108,13 @@ TEST_F(AbsentTensors, WithoutItsHeadAnMT5OfVersion5IsScaledBy4) {
   }
 }
 
+TEST_F(AbsentTensors, ALoneFileWithoutThePoolerIsAWholeModel) {
+  save("BertModel", encoder);
+  put("best.safetensors", safetensors_of(without("pooler", tensors)));
+  EXPECT_EQ(run_tool({in_model("best.safetensors")}).status, 0);
+  put("best.safetensors", safetensors_of(without("attention.output", tensors)));
+  EXPECT_THAT(run_tool({in_model("best.safetensors")}).out, HasSubstr("holds only a part"));
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
