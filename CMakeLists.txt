@@ -41,7 +41,7 @@ if(CKPT_DOCTOR_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
-include(packaging/dependencies.cmake)
+include(tools/packaging/dependencies.cmake)
 
 # Adds the sources of some folders to a target as one unity file. Most of the compiler's and clang-tidy's time goes
 # into the third-party headers, which are then processed once for the group. Names that are local to a file must
@@ -113,7 +113,7 @@ if(SIMDJSON_LIBRARY MATCHES "\\.a$" AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND N
   target_link_options(ckpt-doctor PRIVATE -static-libstdc++ -static-libgcc)
 endif()
 
-include(packaging/install.cmake)
+include(tools/packaging/install.cmake)
 
 if(CKPT_DOCTOR_TESTS)
   enable_testing()

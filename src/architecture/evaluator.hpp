@@ -29,7 +29,7 @@ struct Config {
   std::unordered_map<const Expression*, Value> results;  // of expressions without free variables
 };
 
-// Evaluates expressions as rules/data/generate/evaluate.py does. Throws Undecidable where Python would raise.
+// Evaluates expressions as tools/tables/evaluate.py does. Throws Undecidable where Python would raise.
 class Evaluator {
  public:
   using Variables = std::array<Value, max_variables>;

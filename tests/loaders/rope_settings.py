@@ -1,6 +1,6 @@
 """Saves unusual RoPE settings with transformers 5, repairs each folder for an older release, and compares the results.
 
-    rope_settings.py BINARY PYTHON_WITH_4.57 [PYTHON_WITH_4.39]    with rules/data/generate in PYTHONPATH
+    rope_settings.py BINARY PYTHON_WITH_4.57 [PYTHON_WITH_4.39]    with tools/tables in PYTHONPATH
 
 A folder that passes must compute in the older release what it did in 5, and one that is refused must not. The cases
 are those below, and three settings for each model type that rope.json says was tried.

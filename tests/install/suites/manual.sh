@@ -14,7 +14,7 @@ the_man_page_has_an_entry_for_every_flag_and_command() {
 
 offers_of_bash() {
   # shellcheck source=/dev/null
-  source "$root/packaging/completions/ckpt-doctor.bash"
+  source "$root/tools/packaging/completions/ckpt-doctor.bash"
   read -ra COMP_WORDS <<<"$1"
   [[ $1 != *' ' ]] || COMP_WORDS+=("")
   COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
@@ -25,7 +25,7 @@ offers_of_bash() {
 offers_of_zsh() {
   local line
   mkdir -p ../zsh
-  cp "$root/packaging/completions/ckpt-doctor.zsh" ../zsh/_ckpt-doctor
+  cp "$root/tools/packaging/completions/ckpt-doctor.zsh" ../zsh/_ckpt-doctor
   line=$(zsh -f "$root/tests/install/complete.zsh" "$PWD/../zsh" "$1")
   line=${line%,} # zsh appends one to an item of a list
   grep -o '[^ =]*' <<<"${line#"${1% *} "}"

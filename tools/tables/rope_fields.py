@@ -21,7 +21,7 @@ import torch
 import transformers
 from tiny_models import POSITIONS, Json, agree, build, config_classes, model_class, quieten, result_of, tiny_settings
 
-TABLE = Path(__file__).resolve().parent.parent / "rope.json"
+TABLE = Path(__file__).resolve().parents[2] / "rules/data/rope.json"
 RELEASES = ("4.57", "4.39")
 # For each setting, its field names. A config that has two of them computes the later from the earlier.
 FIELDS = {

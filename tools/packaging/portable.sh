@@ -4,7 +4,7 @@
 # shellcheck disable=SC2016 # apt and dpkg expand their own variables
 set -euo pipefail
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 tools=$1 out=$2 work=$root/build-portable platform=manylinux_2_12_x86_64
 export CXX=$tools/bin/x86_64-conda-linux-gnu-g++
 export CXXFLAGS="-isystem $work/include -D__STDC_FORMAT_MACROS"

@@ -14,9 +14,9 @@ install(TARGETS ckpt-doctor RUNTIME DESTINATION "${bin_folder}")
 install(FILES man/ckpt-doctor.1 DESTINATION "${man_folder}/man1")
 install(FILES man/ckpt-doctor-rules.7 DESTINATION "${man_folder}/man7")
 install(FILES docs/report.schema.json "${notices}" DESTINATION "${data_folder}/ckpt-doctor")
-install(FILES packaging/completions/ckpt-doctor.bash DESTINATION "${data_folder}/bash-completion/completions"
+install(FILES tools/packaging/completions/ckpt-doctor.bash DESTINATION "${data_folder}/bash-completion/completions"
         RENAME ckpt-doctor)
-install(FILES packaging/completions/ckpt-doctor.zsh DESTINATION "${data_folder}/zsh/site-functions" RENAME _ckpt-doctor)
+install(FILES tools/packaging/completions/ckpt-doctor.zsh DESTINATION "${data_folder}/zsh/site-functions" RENAME _ckpt-doctor)
 
 if(SKBUILD)
   return()

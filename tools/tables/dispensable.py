@@ -28,7 +28,7 @@ from reference import IS_VERSION_5, Sample
 from samples import STARTS, Raw, Sampler, overlaid
 from table import read_records, write_records
 
-TABLE = Path(__file__).resolve().parent.parent / "architectures"
+TABLE = Path(__file__).resolve().parents[2] / "rules/data/architectures"
 VERSIONS = {"4.57": 4, "5.27": 5}
 # Switches that may choose between a computed table and a learned one of the same name.
 _SWITCH = re.compile(r"sinusoid|sincos|learn|trainable|freeze|frozen")

@@ -15,7 +15,7 @@ from table import Records, write_records
 from tokenizer_records import tokenizer_records
 from transformers import activations
 
-FOLDER = Path(__file__).resolve().parent.parent / "text"
+FOLDER = Path(__file__).resolve().parents[2] / "rules/data/text"
 TABLES = {"4.39": "transformers4.39.txt", "4.57": "transformers4.txt", "5.27": "transformers5.txt"}
 
 

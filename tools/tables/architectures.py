@@ -23,7 +23,7 @@ import transformers
 from entry import Entry, fill_entry, make_entry
 from table import classes_by_type, outdated_classes, write_table
 
-TABLE = Path(__file__).resolve().parent.parent / "architectures"
+TABLE = Path(__file__).resolve().parents[2] / "rules/data/architectures"
 FILES = {
     "4.39": "transformers4.39.txt",
     "4.57": "transformers4.txt",
