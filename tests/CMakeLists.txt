@@ -24,7 +24,7 @@ target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PRIVATE CKPT_DOCTOR_SOURCE="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC ckpt_doctor_cli)
 
-add_suite(units io architecture formats values structure)
+add_suite(unit unit)
 add_suite(repair repair)
 foreach(call close copy_file_range flock fstat64 fsync linkat lstat64 pread64 renameat2 stat64) # see repair/failing_call.hpp
   target_link_options(repair_tests PRIVATE LINKER:--wrap=${call})

@@ -12,8 +12,7 @@ namespace ckpt_doctor::architecture {
 namespace {
 
 const nlohmann::json& expressions() {
-  static const auto all =
-      nlohmann::json::parse(read_whole_file(CKPT_DOCTOR_SOURCE "/tests/architecture/expressions.json"));
+  static const auto all = nlohmann::json::parse(read_whole_file(CKPT_DOCTOR_SOURCE "/tests/unit/expressions.json"));
   return all;
 }
 
