@@ -25,13 +25,13 @@ target_compile_definitions(test_support PRIVATE CKPT_DOCTOR_SOURCE="${PROJECT_SO
 target_link_libraries(test_support PUBLIC ckpt_doctor_cli)
 
 add_suite(unit unit)
-add_suite(repair repair)
-foreach(call close copy_file_range flock fstat64 fsync linkat lstat64 pread64 renameat2 stat64) # see repair/failing_call.hpp
+add_suite(repair faults/repair)
+foreach(call close copy_file_range flock fstat64 fsync linkat lstat64 pread64 renameat2 stat64) # see faults/repair/failing_call.hpp
   target_link_options(repair_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 add_suite(fixtures fixtures rules)
 add_suite(commands adapters api cli distributed gguf)
-add_suite(hostile hostile fuzz)
+add_suite(hostile faults/input fuzz)
 
 # These need Python, and nothing beside its standard library.
 find_package(Python3 3.10 REQUIRED)

@@ -1,4 +1,4 @@
-#include "repair/crash_recorder.hpp"
+#include "faults/repair/crash_recorder.hpp"
 
 #include "support/files.hpp"
 

@@ -4,8 +4,8 @@
 
 #include "engine/diagnose.hpp"
 #include "engine/prediction.hpp"
+#include "faults/repair/subject.hpp"
 #include "repair/output_folder.hpp"
-#include "repair/subject.hpp"
 #include "repair/transaction.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"

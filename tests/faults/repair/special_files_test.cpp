@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "repair/subject.hpp"
+#include "faults/repair/subject.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

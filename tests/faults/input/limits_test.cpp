@@ -6,8 +6,8 @@
 #include <fstream>
 
 #include "base/wording.hpp"
+#include "faults/input/inputs.hpp"
 #include "formats/json_edit.hpp"
-#include "hostile/inputs.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::hostile {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "repair/subject.hpp"
+#include "faults/repair/subject.hpp"
 #include "repair/transaction.hpp"
 #include "scan/scan.hpp"
 #include "support/state_dict.hpp"

@@ -4,8 +4,8 @@
 #include <set>
 #include <vector>
 
-#include "repair/image.hpp"
-#include "repair/watched_disk.hpp"
+#include "faults/repair/image.hpp"
+#include "faults/repair/watched_disk.hpp"
 
 namespace ckpt_doctor::testing {
 

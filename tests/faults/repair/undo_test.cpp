@@ -1,7 +1,7 @@
 #include <filesystem>
 
+#include "faults/repair/subject.hpp"
 #include "repair/journal.hpp"
-#include "repair/subject.hpp"
 #include "source/process.hpp"
 #include "support/state_dict.hpp"
 
@@ -150,7 +150,7 @@ TEST(Undo, ReadsEveryVersion1Journal) {
   for (const char* state : {"finished", "interrupted"}) {
     RepairCase subject;
     subject.disk.remove_tree(subject.folder);
-    std::filesystem::copy(join_path(CKPT_DOCTOR_SOURCE "/tests/repair/journal-v1", state), subject.folder,
+    std::filesystem::copy(join_path(CKPT_DOCTOR_SOURCE "/tests/faults/repair/journal-v1", state), subject.folder,
                           std::filesystem::copy_options::recursive);
     Files wanted = snapshot(subject.path("store/1/originals"));
     ASSERT_EQ(wanted.size(), 3U);
@@ -171,7 +171,7 @@ TEST(Undo, TakesBackRepairsOfTheFirstRelease) {
   for (const char* fixture : {"layout/stray-from-accelerate", "distributed/dcp-2rank-torch213-hfwriter"}) {
     RepairCase subject(fixture);
     const Files repaired =
-        snapshot(join_path(CKPT_DOCTOR_SOURCE "/tests/repair/journal-v1/7f29cf6", base_name(fixture)));
+        snapshot(join_path(CKPT_DOCTOR_SOURCE "/tests/faults/repair/journal-v1/7f29cf6", base_name(fixture)));
     for (const auto& [name, bytes] : repaired) {
       if (name.starts_with("1/originals/")) subject.disk.remove(subject.path(std::string(base_name(name))));
     }

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "faults/input/inputs.hpp"
 #include "formats/torch_file.hpp"
 #include "fuzz/targets.hpp"
-#include "hostile/inputs.hpp"
 #include "repair/journal.hpp"
 #include "scan/folder_reader.hpp"
 #include "support/workspace.hpp"

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "base/interrupts.hpp"
-#include "repair/child_process.hpp"
+#include "faults/repair/child_process.hpp"
 #include "scan/scan.hpp"
 #include "support/state_dict.hpp"
 

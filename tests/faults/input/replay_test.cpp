@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
+#include "faults/input/inputs.hpp"
 #include "fuzz/targets.hpp"
-#include "hostile/inputs.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::hostile {

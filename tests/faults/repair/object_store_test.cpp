@@ -1,7 +1,7 @@
 #include <filesystem>
 
 #include "ckpt_doctor/ckpt_doctor.hpp"
-#include "repair/subject.hpp"
+#include "faults/repair/subject.hpp"
 #include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {

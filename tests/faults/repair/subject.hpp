@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "repair/watched_disk.hpp"
+#include "faults/repair/watched_disk.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::testing {

@@ -1,4 +1,4 @@
-#include "repair/watched_disk.hpp"
+#include "faults/repair/watched_disk.hpp"
 
 namespace ckpt_doctor::testing {
 

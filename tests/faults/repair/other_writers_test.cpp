@@ -1,8 +1,8 @@
 // Another repair, or a training job, changes the same folder.
 #include <csignal>
 
+#include "faults/repair/subject.hpp"
 #include "repair/journal.hpp"
-#include "repair/subject.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

@@ -1,7 +1,7 @@
 #include <sys/resource.h>
 
 #include "base/interrupts.hpp"
-#include "repair/child_process.hpp"
+#include "faults/repair/child_process.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

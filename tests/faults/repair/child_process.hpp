@@ -4,8 +4,8 @@
 
 #include <iostream>
 
-#include "repair/image.hpp"
-#include "repair/subject.hpp"
+#include "faults/repair/image.hpp"
+#include "faults/repair/subject.hpp"
 
 // For the child processes of death tests.
 namespace ckpt_doctor::testing {

@@ -1,7 +1,7 @@
 // Owners, modes and times of files and folders.
 #include <sys/xattr.h>
 
-#include "repair/child_process.hpp"
+#include "faults/repair/child_process.hpp"
 #include "source/process.hpp"
 #include "support/state_dict.hpp"
 

@@ -1,8 +1,8 @@
-#include "repair/subject.hpp"
+#include "faults/repair/subject.hpp"
 
 #include <sys/stat.h>
 
-#include "repair/image.hpp"
+#include "faults/repair/image.hpp"
 #include "scan/backup_folder.hpp"
 
 namespace ckpt_doctor::testing {

@@ -1,4 +1,4 @@
-#include "repair/failing_call.hpp"
+#include "faults/repair/failing_call.hpp"
 
 #include <sys/stat.h>
 #include <sys/types.h>

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "repair/subject.hpp"
+#include "faults/repair/subject.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

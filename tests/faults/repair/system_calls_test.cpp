@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "ckpt_doctor/ckpt_doctor.hpp"
-#include "repair/failing_call.hpp"
-#include "repair/subject.hpp"
+#include "faults/repair/failing_call.hpp"
+#include "faults/repair/subject.hpp"
 #include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {

@@ -1,4 +1,4 @@
-#include "repair/image.hpp"
+#include "faults/repair/image.hpp"
 
 #include <filesystem>
 

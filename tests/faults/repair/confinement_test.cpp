@@ -1,8 +1,8 @@
 // Nothing in a checkpoint can make a command write outside it.
 #include <filesystem>
 
+#include "faults/repair/subject.hpp"
 #include "repair/journal.hpp"
-#include "repair/subject.hpp"
 #include "scan/backup_folder.hpp"
 
 namespace ckpt_doctor::testing {

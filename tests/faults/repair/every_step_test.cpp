@@ -1,7 +1,7 @@
 // A failure, a kill and a power cut at every step of a repair, an undo, a clean and --output.
 #include "base/error.hpp"
-#include "repair/crash_recorder.hpp"
-#include "repair/subject.hpp"
+#include "faults/repair/crash_recorder.hpp"
+#include "faults/repair/subject.hpp"
 #include "scan/backup_folder.hpp"
 
 namespace ckpt_doctor::testing {

@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "repair/subject.hpp"
+#include "faults/repair/subject.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
