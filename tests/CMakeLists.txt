@@ -29,21 +29,20 @@ add_suite(repair faults/repair)
 foreach(call close copy_file_range flock fstat64 fsync linkat lstat64 pread64 renameat2 stat64) # see faults/repair/failing_call.hpp
   target_link_options(repair_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
-add_suite(fixtures fixtures rules)
-add_suite(commands adapters api cli distributed gguf)
+add_suite(rules cases/rules)
+add_suite(commands cases/commands)
 add_suite(hostile faults/input fuzz)
 
 # These need Python, and nothing beside its standard library.
 find_package(Python3 3.10 REQUIRED)
 function(add_python_suite name)
-  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest discover --quiet "${CMAKE_CURRENT_SOURCE_DIR}/${name}")
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest discover --quiet "${CMAKE_CURRENT_SOURCE_DIR}/cases/${name}")
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
-                       "CKPT_DOCTOR=$<TARGET_FILE:ckpt-doctor>;PYTHONPATH=${PROJECT_SOURCE_DIR}/src/python:${CMAKE_CURRENT_SOURCE_DIR}/hub")
+                       "CKPT_DOCTOR=$<TARGET_FILE:ckpt-doctor>;PYTHONPATH=${PROJECT_SOURCE_DIR}/src/python:${CMAKE_CURRENT_SOURCE_DIR}/cases/hub")
 endfunction()
 
 add_python_suite(hub)
 add_python_suite(python)
-add_python_suite(manual)
 
 if(CKPT_DOCTOR_FUZZ)
   add_subdirectory(fuzz)

@@ -3,7 +3,7 @@
 #include <array>
 #include <filesystem>
 
-#include "fixtures/cases.hpp"
+#include "cases/rules/cases.hpp"
 #include "support/files.hpp"
 
 namespace ckpt_doctor::fuzz {

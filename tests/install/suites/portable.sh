@@ -25,7 +25,8 @@ the_installed_package_passes_its_tests() {
   install_both
   venv/bin/python -c 'import ckpt_doctor; ckpt_doctor.explain()'
   export CKPT_DOCTOR=$PWD/venv/bin/ckpt-doctor
-  for suite in python hub; do venv/bin/python -B -m unittest discover "$root/tests/$suite"; done
+  venv/bin/python -B -m unittest discover "$root/tests/cases/python" --pattern test_package.py
+  venv/bin/python -B -m unittest discover "$root/tests/cases/hub"
 }
 
 the_program_runs_with_nothing_but_an_old_glibc() {

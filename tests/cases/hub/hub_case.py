@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mock_hub import SIGNATURE, TOKEN, MockHub, Repository, files_in, hash_of, read, size_of
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXTURES = Path(__file__).parents[3] / "fixtures"
 SHARDED = FIXTURES / "healthy/sharded/model"
 TARGET = ("out", "--upload-to", "hf://owner/name")
 

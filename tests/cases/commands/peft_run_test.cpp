@@ -1,5 +1,5 @@
-#include "distributed/dcp_save.hpp"
-#include "distributed/zero_save.hpp"
+#include "cases/commands/dcp_save.hpp"
+#include "cases/commands/zero_save.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

@@ -1,4 +1,4 @@
-#include "fixtures/cases.hpp"
+#include "cases/rules/cases.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

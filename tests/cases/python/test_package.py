@@ -15,7 +15,7 @@ from unittest import mock
 
 import ckpt_doctor
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXTURES = Path(__file__).parents[3] / "fixtures"
 PROGRAM = os.environ["CKPT_DOCTOR"]
 
 

@@ -2,10 +2,10 @@
 
 #include <set>
 
+#include "cases/rules/cases.hpp"
 #include "engine/diagnose.hpp"
 #include "engine/pass.hpp"
 #include "engine/rule.hpp"
-#include "fixtures/cases.hpp"
 #include "scan/scan.hpp"
 #include "support/folder_test.hpp"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from mock_hub import COMMIT, MockHub, Repository, files_in
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 FIXTURES = ROOT / "fixtures"
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.name != "install.md"]
 PROPS = {

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/limits.hpp"
-#include "distributed/zero_save.hpp"
+#include "cases/commands/zero_save.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

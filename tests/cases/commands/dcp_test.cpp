@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "base/limits.hpp"
-#include "distributed/dcp_save.hpp"
+#include "cases/commands/dcp_save.hpp"
 #include "scan/chunks.hpp"
 #include "support/folder_test.hpp"
 

@@ -1,4 +1,4 @@
-#include "distributed/zero_save.hpp"
+#include "cases/commands/zero_save.hpp"
 
 #include <fmt/format.h>
 
