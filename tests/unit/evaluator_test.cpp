@@ -29,7 +29,7 @@ class ArchitectureExpression : public ::testing::Test {
   Config& config_ = evaluator_.load("GPT2Config", json_);
 };
 
-// tests/generator/test_expressions.py has Python compute the same values.
+// tests/reference/generator/test_expressions.py has Python compute the same values.
 TEST_F(ArchitectureExpression, GivesTheValuesThatPythonDoes) {
   for (const nlohmann::json& one : expressions().at("cases")) {
     const std::string table = one.at("table");

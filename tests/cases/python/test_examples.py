@@ -1,6 +1,6 @@
 """Runs the examples of the README, the manual and the man page, each page in a folder of its own.
 
-tests/install runs those of docs/install.md, and tests/training/callback.py those that need a Trainer.
+tests/packaging runs those of docs/install.md, and tests/reference/training/callback.py those that need a Trainer.
 """
 
 import os

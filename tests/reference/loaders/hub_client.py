@@ -12,7 +12,7 @@ from pathlib import Path
 from mock_hub import COMMIT, TOKEN, MockHub, Repository, files_in, hash_of
 from verdicts import Tally, attempt
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXTURES = Path(__file__).parents[3] / "fixtures"
 SHARDED = FIXTURES / "healthy/sharded/model"
 HUB = MockHub()
 

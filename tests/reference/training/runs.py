@@ -14,7 +14,7 @@ import torch
 import transformers
 from verdicts import attempt
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 DATA = [{"input_ids": list(range(start, start + 8)), "labels": list(range(start, start + 8))} for start in range(4)]
 SETTINGS = {"max_steps": 8, "save_steps": 2, "save_total_limit": 1, "per_device_train_batch_size": 1, "use_cpu": True}
 SETTINGS |= {"report_to": "none", "disable_tqdm": True, "logging_strategy": "no"}

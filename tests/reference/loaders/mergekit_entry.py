@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from mergekit.io import LazyTensorLoader
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIXTURES = Path(__file__).parents[3] / "fixtures"
 # The details of a finding name each loader that it affects.
 READERS = {"mergekit": False, "mergekit --lazy-unpickle": True}
 

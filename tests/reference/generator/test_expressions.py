@@ -5,7 +5,7 @@ import math
 import unittest
 from pathlib import Path
 
-EXPRESSIONS = json.loads((Path(__file__).parents[1] / "unit" / "expressions.json").read_text())
+EXPRESSIONS = json.loads((Path(__file__).parents[2] / "unit" / "expressions.json").read_text())
 
 
 class Expressions(unittest.TestCase):

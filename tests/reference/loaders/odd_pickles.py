@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import _weights_only_unpickler
 
-TABLES = Path(__file__).resolve().parents[2] / "rules" / "data"
+TABLES = Path(__file__).resolve().parents[3] / "rules" / "data"
 
 
 def named_globals() -> list[str]:

@@ -39,7 +39,7 @@ prepare_scratch() {
   CXX=$(build_setting CMAKE_CXX_COMPILER)
   SKBUILD_CMAKE_DEFINE=CKPT_DOCTOR_WERROR=$(build_setting CKPT_DOCTOR_WERROR)
   export CXX SKBUILD_CMAKE_DEFINE SKBUILD_BUILD_DIR=build
-  export CMAKE_CXX_COMPILER_LAUNCHER=$root/tests/install/cached_compiler.sh
+  export CMAKE_CXX_COMPILER_LAUNCHER=$root/tests/packaging/cached_compiler.sh
   export PIP_NO_INDEX=1 PIP_NO_CACHE_DIR=1
 }
 
@@ -122,4 +122,4 @@ has_data_files() {
 }
 
 # shellcheck source=repositories.sh
-source "$root/tests/install/repositories.sh"
+source "$root/tests/packaging/repositories.sh"

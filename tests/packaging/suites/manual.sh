@@ -26,7 +26,7 @@ offers_of_zsh() {
   local line
   mkdir -p ../zsh
   cp "$root/tools/packaging/completions/ckpt-doctor.zsh" ../zsh/_ckpt-doctor
-  line=$(zsh -f "$root/tests/install/complete.zsh" "$PWD/../zsh" "$1")
+  line=$(zsh -f "$root/tests/packaging/complete.zsh" "$PWD/../zsh" "$1")
   line=${line%,} # zsh appends one to an item of a list
   grep -o '[^ =]*' <<<"${line#"${1% *} "}"
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # harness.sh sets the variables
 # The reports of every fixture, against their schemas.
 
-validate() { "$tools/bin/python" "$root/tests/install/validate_reports.py" "$@"; }
+validate() { "$tools/bin/python" "$root/tests/packaging/validate_reports.py" "$@"; }
 
 # Writes reports of checks, plans and repairs of all fixtures.
 write_reports() {

@@ -25,7 +25,7 @@ from header import write_header
 MOST_PARAMETERS = 20_000_000
 # The share of fields to change, on each attempt.
 RATES = (1.0, 0.8, 0.8, 0.6, 0.4, 0.2, 0.0)
-STARTS = Path(__file__).parents[2] / "tools/tables/starting_configs.json"
+STARTS = Path(__file__).parents[3] / "tools/tables/starting_configs.json"
 
 
 def _defaults(model_class: Any) -> dict[str, Any]:
