@@ -43,12 +43,12 @@ endif()
 
 include(tools/packaging/dependencies.cmake)
 
-# Adds the sources of some folders to a target as one unity file. Most of the compiler's and clang-tidy's time goes
+# Adds the sources below some folders to a target as one unity file. Most of the compiler's and clang-tidy's time goes
 # into the third-party headers, which are then processed once for the group. Names that are local to a file must
 # therefore be unique in its group.
 function(add_group target group)
-  list(TRANSFORM ARGN APPEND "/*.cpp")
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(TRANSFORM ARGN APPEND "/*.cpp" REGEX "/[^./]+$|^[^./]+$")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   target_sources(${target} PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
@@ -82,7 +82,7 @@ add_group(ckpt_doctor_logic file_rules ${file_rules})
 add_group(ckpt_doctor_logic model_rules ${model_rules})
 add_group(ckpt_doctor_logic text_rules ${text_rules})
 add_group(ckpt_doctor_logic gguf_rules rules/gguf)
-add_group(ckpt_doctor_logic other_rules rules ${rule_folders})
+add_group(ckpt_doctor_logic other_rules ${rule_folders})
 add_group(ckpt_doctor_logic engine src/engine src/repair)
 add_group(ckpt_doctor_logic api src/report src/api)
 

@@ -6,7 +6,7 @@
 
 #include "engine/affected_loaders.hpp"
 #include "engine/audits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/unpicklers.hpp"
 #include "model/file_names.hpp"
 #include "rules/model/stated_heads.hpp"

@@ -4,7 +4,7 @@
 
 #include "engine/audits.hpp"
 #include "engine/comparisons.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "rules/soundness.hpp"
 #include "values/compare.hpp"

@@ -1,6 +1,6 @@
 #include "architecture/audit.hpp"
 #include "engine/rule.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/module_names.hpp"
 #include "rules/adapter/lora_files.hpp"
 #include "rules/rewriting.hpp"

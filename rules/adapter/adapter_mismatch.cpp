@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/loaders.hpp"
 #include "loaders/module_names.hpp"
 #include "rules/adapter/checks.hpp"

@@ -3,7 +3,7 @@
 
 #include "engine/adapters.hpp"
 #include "engine/tokenizers.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/loaders.hpp"
 #include "loaders/module_names.hpp"
 #include "rules/adapter/other_base.hpp"

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/adapter/checks.hpp"
 
 namespace ckpt_doctor::rules {

@@ -4,7 +4,7 @@
 
 #include "architecture/quantization.hpp"
 #include "engine/adapters.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,6 +1,6 @@
 #include "engine/affected_loaders.hpp"
 #include "engine/audits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/config/checks.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/config/checks.hpp"
 #include "rules/versions.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/audits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor::rules {
 

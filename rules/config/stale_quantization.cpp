@@ -3,7 +3,7 @@
 #include "architecture/quantization.hpp"
 #include "engine/audits.hpp"
 #include "engine/quantization.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/config/checks.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {

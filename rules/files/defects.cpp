@@ -1,7 +1,7 @@
 #include "rules/files/defects.hpp"
 
 #include "engine/affected_loaders.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "rules/distributed/consolidation.hpp"
 #include "rules/rewriting.hpp"

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/limits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/gguf/table.hpp"
 

@@ -1,5 +1,5 @@
 #include "engine/rule.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/sentence_modules.hpp"
 #include "rules/layout/unread_weights.hpp"
 #include "rules/soundness.hpp"

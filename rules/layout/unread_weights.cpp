@@ -4,7 +4,7 @@
 
 #include "engine/audits.hpp"
 #include "engine/edits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "loaders/sentence_modules.hpp"
 #include "model/file_names.hpp"

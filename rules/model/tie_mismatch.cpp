@@ -5,7 +5,7 @@
 #include "engine/comparisons.hpp"
 #include "engine/edits.hpp"
 #include "engine/rule.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "rules/config/output_scale.hpp"
 #include "rules/rewriting.hpp"

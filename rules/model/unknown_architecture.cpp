@@ -3,7 +3,7 @@
 #include "engine/audits.hpp"
 #include "engine/quantization.hpp"
 #include "engine/rule.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
 #include "rules/model/stated_heads.hpp"

@@ -3,7 +3,7 @@
 
 #include "architecture/audit.hpp"
 #include "architecture/pipelines.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/pipeline/checks.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/sentence_modules.hpp"
 #include "rules/pipeline/checks.hpp"
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/audits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/quantization/checks.hpp"
 
 namespace ckpt_doctor::rules::quantization_mismatch {

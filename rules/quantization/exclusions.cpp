@@ -5,7 +5,7 @@
 #include "base/limits.hpp"
 #include "base/regex.hpp"
 #include "engine/audits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/quantization/checks.hpp"
 
 namespace ckpt_doctor::rules::quantization_mismatch {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/pipeline/checks.hpp"
 #include "rules/repository/own_code.hpp"
 #include "rules/repository/training_state.hpp"

@@ -3,7 +3,7 @@
 #include "base/regex.hpp"
 #include "engine/rule.hpp"
 #include "formats/front_matter.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor::rules::model_card {
 namespace {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/own_code.hpp"
 #include "rules/text/language_model.hpp"
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/unicode.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"

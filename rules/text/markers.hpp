@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/text.hpp"
-#include "formats/jinja.hpp"
+#include "formats/jinja/jinja.hpp"
 #include "loaders/tokenizer.hpp"
 
 namespace ckpt_doctor::rules {

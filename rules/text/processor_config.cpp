@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/rule.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor::rules::processor_config {
 namespace {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/unicode.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"
 #include "rules/versions.hpp"

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/pre_tokenizer.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"

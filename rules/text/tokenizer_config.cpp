@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
-#include "formats/json.hpp"
-#include "formats/merges.hpp"
-#include "formats/tokenizer.hpp"
+#include "formats/json/json.hpp"
+#include "formats/tokenizer/merges.hpp"
+#include "formats/tokenizer/tokenizer.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "formats/json.hpp"
-#include "formats/json_edit.hpp"
+#include "formats/json/json.hpp"
+#include "formats/json/json_edit.hpp"
 #include "loaders/pre_tokenizer.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/limits.hpp"
-#include "formats/json.hpp"
-#include "formats/json_edit.hpp"
+#include "formats/json/json.hpp"
+#include "formats/json/json_edit.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 // Several files list the special and the added tokens, and may disagree.

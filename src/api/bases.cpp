@@ -3,7 +3,7 @@
 #include "api/places.hpp"
 #include "base/path.hpp"
 #include "base/wording.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/loaders.hpp"
 #include "scan/scan.hpp"
 #include "source/hub_cache.hpp"

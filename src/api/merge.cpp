@@ -14,7 +14,7 @@
 #include "engine/diagnose.hpp"
 #include "engine/edits.hpp"
 #include "engine/pass.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/loaders.hpp"
 #include "loaders/module_names.hpp"
 #include "repair/session.hpp"

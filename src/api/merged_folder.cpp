@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/path.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/chat_templates.hpp"
 #include "loaders/loaders.hpp"
 #include "loaders/name_tables.hpp"

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "architecture/audit.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/loaders.hpp"
 #include "model/gguf_header.hpp"
 #include "model/names.hpp"

@@ -4,7 +4,7 @@
 
 #include "base/limits.hpp"
 #include "base/wording.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "repair/model_files.hpp"
 #include "report/commands.hpp"

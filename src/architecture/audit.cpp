@@ -13,7 +13,7 @@
 #include "architecture/renames.hpp"
 #include "architecture/table.hpp"
 #include "base/text.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {

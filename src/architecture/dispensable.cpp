@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/embedded.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor::architecture {

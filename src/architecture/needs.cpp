@@ -8,7 +8,7 @@
 #include "architecture/audit.hpp"
 #include "architecture/evaluator.hpp"
 #include "base/limits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {

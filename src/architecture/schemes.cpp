@@ -6,7 +6,7 @@
 #include "architecture/evaluator.hpp"
 #include "architecture/quantization.hpp"
 #include "base/limits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/parallel.hpp"
 #include "engine/cache.hpp"
-#include "formats/json.hpp"
-#include "formats/json_edit.hpp"
+#include "formats/json/json.hpp"
+#include "formats/json/json_edit.hpp"
 #include "loaders/name_tables.hpp"
 #include "loaders/sentence_modules.hpp"
 

@@ -3,8 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "formats/json.hpp"
-#include "formats/json_edit.hpp"
+#include "formats/json/json.hpp"
+#include "formats/json/json_edit.hpp"
 #include "formats/readers.hpp"
 #include "model/file_names.hpp"
 

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/cache.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor {
 

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "base/limits.hpp"
-#include "formats/torch_tensor.hpp"
+#include "formats/torch/torch_tensor.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor::dcp {

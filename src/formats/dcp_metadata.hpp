@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/pickle_value.hpp"
+#include "formats/torch/pickle_value.hpp"
 #include "model/tensor.hpp"
 
 // The .metadata pickle of a PyTorch distributed checkpoint.

@@ -5,8 +5,8 @@
 #include "base/cursor.hpp"
 #include "base/unicode.hpp"
 #include "base/wording.hpp"
-#include "formats/safetensors.hpp"
-#include "formats/zip.hpp"
+#include "formats/safetensors/safetensors.hpp"
+#include "formats/torch/zip.hpp"
 
 namespace ckpt_doctor {
 namespace {

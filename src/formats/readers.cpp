@@ -4,11 +4,11 @@
 
 #include "base/parallel.hpp"
 #include "formats/identify.hpp"
-#include "formats/json.hpp"
-#include "formats/safetensors.hpp"
-#include "formats/state_dict.hpp"
-#include "formats/tokenizer.hpp"
-#include "formats/vocabularies.hpp"
+#include "formats/json/json.hpp"
+#include "formats/safetensors/safetensors.hpp"
+#include "formats/tokenizer/tokenizer.hpp"
+#include "formats/tokenizer/vocabularies.hpp"
+#include "formats/torch/state_dict.hpp"
 
 namespace ckpt_doctor {
 namespace {

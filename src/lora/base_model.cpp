@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "architecture/quantization.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "model/names.hpp"
 #include "values/compare.hpp"
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/limits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor::lora {

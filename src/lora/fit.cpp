@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/wording.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/module_names.hpp"
 #include "model/names.hpp"
 

@@ -8,7 +8,7 @@
 #include "architecture/quantization.hpp"
 #include "base/error.hpp"
 #include "base/wording.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/module_names.hpp"
 #include "lora/merged_config.hpp"
 #include "lora/updates.hpp"

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/limits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/own_code.hpp"
 #include "repair/model_files.hpp"
 #include "source/local_disk.hpp"

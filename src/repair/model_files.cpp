@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/checksum.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/name_tables.hpp"
 #include "loaders/sentence_modules.hpp"
 #include "model/names.hpp"

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "engine/edits.hpp"
-#include "formats/safetensors.hpp"
-#include "formats/shard_index.hpp"
+#include "formats/safetensors/safetensors.hpp"
+#include "formats/safetensors/shard_index.hpp"
 #include "loaders/loaders.hpp"
 #include "model/file_names.hpp"
 #include "source/local_disk.hpp"

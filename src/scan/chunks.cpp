@@ -2,7 +2,7 @@
 
 #include "base/limits.hpp"
 #include "base/wording.hpp"
-#include "formats/torch_tensor.hpp"
+#include "formats/torch/torch_tensor.hpp"
 
 namespace ckpt_doctor {
 namespace {

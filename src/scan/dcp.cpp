@@ -4,7 +4,7 @@
 #include "base/parallel.hpp"
 #include "formats/dcp_metadata.hpp"
 #include "formats/identify.hpp"
-#include "formats/torch_tensor.hpp"
+#include "formats/torch/torch_tensor.hpp"
 #include "scan/chunks.hpp"
 #include "scan/distributed.hpp"
 #include "scan/rank_safetensors.hpp"

@@ -7,8 +7,8 @@
 #include "base/unicode.hpp"
 #include "formats/identify.hpp"
 #include "formats/readers.hpp"
-#include "formats/shard_index.hpp"
-#include "formats/state_dict.hpp"
+#include "formats/safetensors/shard_index.hpp"
+#include "formats/torch/state_dict.hpp"
 #include "loaders/name_tables.hpp"
 #include "scan/json_files.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
-#include "formats/gguf.hpp"
+#include "formats/gguf/gguf.hpp"
 #include "model/gguf_header.hpp"
 
 namespace ckpt_doctor {

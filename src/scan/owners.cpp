@@ -5,7 +5,7 @@
 
 #include "architecture/audit.hpp"
 #include "formats/identify.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "loaders/sentence_modules.hpp"
 #include "model/names.hpp"
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/limits.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "scan/distributed.hpp"
 
 namespace ckpt_doctor {

@@ -3,7 +3,7 @@
 #include <set>
 #include <tuple>
 
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "formats/readers.hpp"
 #include "model/file_names.hpp"
 

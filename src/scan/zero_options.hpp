@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "formats/pickle_value.hpp"
+#include "formats/torch/pickle_value.hpp"
 
 namespace ckpt_doctor::zero {
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "base/limits.hpp"
-#include "formats/torch_tensor.hpp"
+#include "formats/torch/torch_tensor.hpp"
 #include "scan/zero_options.hpp"
 #include "values/reader.hpp"
 

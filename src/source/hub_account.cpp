@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/path.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "source/hub_client.hpp"
 
 namespace ckpt_doctor {

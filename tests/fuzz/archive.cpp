@@ -1,6 +1,6 @@
 #include "fuzz/archive.hpp"
 
-#include "formats/zip.hpp"
+#include "formats/torch/zip.hpp"
 
 namespace ckpt_doctor::fuzz {
 

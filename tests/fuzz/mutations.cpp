@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/cursor.hpp"
-#include "formats/safetensors.hpp"
+#include "formats/safetensors/safetensors.hpp"
 #include "support/state_dict.hpp"
 
 namespace ckpt_doctor::fuzz {

@@ -3,7 +3,7 @@
 #include "base/checksum.hpp"
 #include "base/limits.hpp"
 #include "base/unicode.hpp"
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 #include "fuzz/targets.hpp"
 #include "loaders/loaders.hpp"
 #include "scan/scan.hpp"

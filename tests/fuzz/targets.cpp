@@ -3,7 +3,7 @@
 #include <array>
 #include <filesystem>
 
-#include "formats/zip.hpp"
+#include "formats/torch/zip.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/recipe.hpp"
 #include "repair/journal.hpp"

@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/front_matter.hpp"
-#include "formats/jinja.hpp"
-#include "formats/merges.hpp"
-#include "formats/tokenizer.hpp"
-#include "formats/vocabularies.hpp"
+#include "formats/jinja/jinja.hpp"
+#include "formats/tokenizer/merges.hpp"
+#include "formats/tokenizer/tokenizer.hpp"
+#include "formats/tokenizer/vocabularies.hpp"
 #include "fuzz/targets.hpp"
 #include "loaders/own_code.hpp"
 #include "rules/text/markers.hpp"

@@ -1,12 +1,12 @@
-#include "formats/fast_json.hpp"
+#include "formats/json/fast_json.hpp"
 
 #include <gtest/gtest.h>
 
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "formats/json.hpp"
-#include "formats/json_stream.hpp"
+#include "formats/json/json.hpp"
+#include "formats/json/json_stream.hpp"
 
 namespace ckpt_doctor::json {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/jinja.hpp"
+#include "formats/jinja/jinja.hpp"
 
 #include <gmock/gmock.h>
 

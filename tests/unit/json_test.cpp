@@ -1,11 +1,11 @@
-#include "formats/json.hpp"
+#include "formats/json/json.hpp"
 
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/unicode.hpp"
-#include "formats/json_edit.hpp"
+#include "formats/json/json_edit.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

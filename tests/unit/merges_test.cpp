@@ -1,4 +1,4 @@
-#include "formats/merges.hpp"
+#include "formats/tokenizer/merges.hpp"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

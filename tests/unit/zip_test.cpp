@@ -1,9 +1,9 @@
-#include "formats/zip.hpp"
+#include "formats/torch/zip.hpp"
 
 #include <gtest/gtest.h>
 
 #include "base/checksum.hpp"
-#include "formats/torch_file.hpp"
+#include "formats/torch/torch_file.hpp"
 #include "support/torch_save.hpp"
 #include "support/workspace.hpp"
 

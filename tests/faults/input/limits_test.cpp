@@ -7,7 +7,7 @@
 
 #include "base/wording.hpp"
 #include "faults/input/inputs.hpp"
-#include "formats/json_edit.hpp"
+#include "formats/json/json_edit.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::hostile {

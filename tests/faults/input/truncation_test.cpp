@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "faults/input/inputs.hpp"
-#include "formats/torch_file.hpp"
+#include "formats/torch/torch_file.hpp"
 #include "fuzz/targets.hpp"
 #include "repair/journal.hpp"
 #include "scan/folder_reader.hpp"

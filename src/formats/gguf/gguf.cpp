@@ -1,0 +1,255 @@
+#include "formats/gguf/gguf.hpp"
+
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "base/wording.hpp"
+#include "formats/gguf/keys.hpp"
+#include "formats/identify.hpp"
+#include "formats/json/json.hpp"
+#include "model/names.hpp"
+
+namespace ckpt_doctor::gguf {
+namespace {
+
+struct TypeTable {
+  std::map<std::uint32_t, GgufType> types;
+  Strings architectures;  // that llama.cpp has
+};
+
+const TypeTable& type_table() {
+  static const TypeTable table = [] {
+    const Json all = json::table("gguf_types.json");
+    TypeTable read{{}, all.at("architectures").get<Strings>()};
+    for (const Json& row : all.at("types")) {
+      read.types[row.at("id")] = {
+          row.at("name"), row.value("block", 0U), row.value("bytes", 0U),
+          row.value("scales", std::vector<std::uint64_t>()),
+          static_cast<std::uint32_t>(std::stoul(row.value("exponent_bits", "7C00"), nullptr, 16))};
+    }
+    return read;
+  }();
+  return table;
+}
+
+GgufKind kind_of(const GgufHeader& header, const std::vector<Tensor>& tensors) {
+  const std::string type = header.text("general.type").value_or("");
+  const std::string architecture = header.architecture();
+  if (header.number("split.no") > 0 && header.number("split.count") > 1) return GgufKind::later_part;
+  if (type == "adapter" || header.find("adapter.type") != nullptr) return GgufKind::lora;
+  if (architecture == "clip") return GgufKind::projector;
+  if (type == "imatrix" || architecture == "controlvector") return GgufKind::other;
+  const bool has_tokenizer = header.tokens || header.find("tokenizer.ggml.model") != nullptr;
+  if (has_tokenizer && tensors.empty() && header.number("split.count").value_or(0) < 2) return GgufKind::vocabulary;
+  const bool has_its_names =
+      std::ranges::any_of(tensors, [](const Tensor& tensor) { return tensor.name == "token_embd.weight"; });
+  // Diffusion models, and the files of other programs, have neither.
+  const bool is_for_llama_cpp = header.has_known_architecture || architecture.empty();
+  return (is_for_llama_cpp && (has_tokenizer || has_its_names)) || (has_tokenizer && has_its_names) ? GgufKind::model
+                                                                                                    : GgufKind::other;
+}
+
+class Reader {
+ public:
+  explicit Reader(WeightFile& file) : file_(file), header_(*file.gguf), cursor_(*file.file, limits::gguf_header) {}
+
+  void read() {
+    read_version();
+    const auto tensor_count = cursor_.read<std::uint64_t>();
+    const auto key_count = cursor_.read<std::uint64_t>();
+    constexpr std::uint64_t smallest_entry = 13;
+    if (std::max(tensor_count, key_count) >> 32U != 0)
+      malformed("counts {} tensors and {} keys, so its header is garbage", tensor_count, key_count);
+    cursor_.require(smallest_entry * (tensor_count + key_count));
+    limits::tensor_count.enforce(tensor_count);
+    limits::metadata_entries.enforce(key_count);
+    if (const Strings repeated = read_keys(cursor_, key_count, header_); !repeated.empty())
+      refuse("repeats the key " + listing(repeated));
+    for (std::uint64_t i = 0; i < tensor_count; ++i) read_tensor();
+    header_.has_known_architecture = contains(type_table().architectures, header_.architecture());
+    header_.kind = kind_of(header_, file_.tensors);
+    header_.is_whole = true;
+    check_names_and_types();
+    place_tensors();
+  }
+
+ private:
+  void refuse(std::string message) { file_.defects.push_back({Defect::Kind::malformed, std::move(message)}); }
+
+  void refuse_tensors(Strings names, std::string_view what) {
+    if (!names.empty())
+      file_.defects.push_back({Defect::Kind::malformed,
+                               fmt::format("has {} {}", count_of(names.size(), "tensor"), what), std::move(names)});
+  }
+
+  template <typename Test>
+  void refuse_tensors_if(std::string_view what, Test test) {
+    Strings names;
+    for (std::size_t i = 0; i < header_.tensors.size(); ++i) {
+      if (test(file_.tensors[i].name, header_.tensors[i])) names.push_back(file_.tensors[i].name);
+    }
+    refuse_tensors(std::move(names), what);
+  }
+
+  void read_version() {
+    cursor_.skip(signature.size());
+    const auto version = cursor_.read<std::uint32_t>();
+    if (version == 1) malformed("is of GGUF version 1, which llama.cpp no longer reads");
+    if (version == 2U << 24U || version == 3U << 24U)
+      malformed("is big-endian, so llama.cpp refuses it on x86 and Arm");
+    if (version != 2 && version != 3) malformed("states GGUF version {}, and the latest is 3", version);
+  }
+
+  void read_tensor() {
+    Tensor tensor{.name = read_string(cursor_, limits::name_size.most),
+                  .dtype = DType::u8,
+                  .stored_dtype = DType::u8,
+                  .shape = {0}};
+    GgufTensor entry;
+    const auto rank = cursor_.read<std::uint32_t>();
+    if (rank > limits::tensor_rank.most) malformed("gives {} {} dimensions", tensor.name.substr(0, 100), rank);
+    for (std::uint32_t axis = 0; axis < rank; ++axis) entry.dimensions.push_back(cursor_.read<std::uint64_t>());
+    entry.type_id = cursor_.read<std::uint32_t>();
+    if (const auto found = type_table().types.find(entry.type_id); found != type_table().types.end())
+      entry.type = &found->second;
+    offsets_.push_back(cursor_.read<std::uint64_t>());
+    file_.tensors.push_back(std::move(tensor));
+    header_.tensors.push_back(std::move(entry));
+  }
+
+  static bool is_ragged(const GgufTensor& entry) {
+    return entry.type != nullptr && entry.type->block > 1 &&
+           (entry.dimensions.empty() || entry.dimensions[0] % entry.type->block != 0);
+  }
+
+  static bool is_oversized(const GgufTensor& entry) {
+    double count = 1;
+    for (const std::uint64_t size : entry.dimensions) count *= static_cast<double>(std::max<std::uint64_t>(size, 1));
+    return count > 0x1p56;
+  }
+
+  // Other programs read GGUF with looser rules, as stable-diffusion.cpp does.
+  [[nodiscard]] bool is_for_llama_cpp() const { return header_.kind != GgufKind::other; }
+
+  void check_names_and_types() {
+    using Name = const std::string&;
+    refuse_tensors(TensorLookup(pointers_to(file_.tensors)).repeated_names(), "under a name that is taken");
+    refuse_tensors_if("whose rows are no whole number of blocks",
+                      [](Name, const GgufTensor& one) { return is_ragged(one); });
+    refuse_tensors_if("of an impossible size", [](Name, const GgufTensor& one) { return is_oversized(one); });
+    for (const auto& [id, type] : type_table().types) {
+      if (type.block == 0)
+        refuse_tensors_if(fmt::format("of the type {}, which llama.cpp has removed", type.name),
+                          [removed = &type](Name, const GgufTensor& one) { return one.type == removed; });
+    }
+    if (!is_for_llama_cpp()) return;
+    constexpr std::size_t longest_name = 63;
+    refuse_tensors_if("with a name of more than 63 bytes",
+                      [](Name name, const GgufTensor&) { return name.size() > longest_name; });
+    refuse_tensors_if("of more than 4 dimensions",
+                      [](Name, const GgufTensor& one) { return one.dimensions.size() > 4; });
+    refuse_tensors_if("with a dimension of 0",
+                      [](Name, const GgufTensor& one) { return contains(one.dimensions, 0U); });
+  }
+
+  // Nothing when the places of the tensors cannot be known.
+  std::optional<std::uint64_t> read_alignment() {
+    constexpr std::uint64_t usual = 32;
+    const GgufValue* value = header_.find("general.alignment");
+    if (value == nullptr) return usual;
+    if (value->type != "u32")
+      refuse(fmt::format("has general.alignment as {}, and llama.cpp aborts unless it is u32", value->type));
+    const std::uint64_t alignment = value->number().value_or(0);
+    if (!std::has_single_bit(alignment) || alignment > UINT32_MAX) {
+      if (value->type == "u32") refuse(fmt::format("has an alignment of {}, which is no power of 2", alignment));
+      return std::nullopt;
+    }
+    const bool is_mapped = header_.kind == GgufKind::model || header_.kind == GgufKind::later_part;
+    if (is_mapped && !file_.tensors.empty() && padded(cursor_.position(), alignment) % usual != 0)
+      refuse(fmt::format("has an alignment of {}, and llama.cpp aborts on data that is not aligned to 32", alignment));
+    return alignment;
+  }
+
+  static std::uint64_t padded(std::uint64_t size, std::uint64_t alignment) {
+    return checked_sum(size, alignment - 1) / alignment * alignment;
+  }
+
+  // Returns whether its size is known.
+  static bool give_shape(Tensor& tensor, const GgufTensor& entry) {
+    if (entry.type == nullptr || entry.type->block == 0 || is_ragged(entry) || is_oversized(entry)) return false;
+    tensor.shape.assign(entry.dimensions.rbegin(), entry.dimensions.rend());
+    tensor.dtype = tensor.stored_dtype = dtype_named(entry.type->name).value_or(DType::u8);
+    if (entry.type->block > 1) tensor.shape.back() = tensor.shape.back() / entry.type->block * entry.type->bytes;
+    return true;
+  }
+
+  void place_tensors() {
+    const auto alignment = read_alignment();
+    if (!alignment) return;
+    const std::uint64_t start = padded(cursor_.position(), *alignment);
+    const std::uint64_t available = file_.file->size() - std::min(start, file_.file->size());
+    const auto storage = std::make_shared<const Storage>(Storage{file_.file, start, available});
+    Strings misplaced;
+    Strings lost;
+    std::uint64_t end = 0;
+    // A tensor is in place after the one before it, where that is or where it should be. So one fault counts once.
+    std::optional<std::uint64_t> wanted = 0;
+    std::optional<std::uint64_t> after_last = 0;
+    for (std::size_t i = 0; i < offsets_.size(); ++i) {
+      Tensor& tensor = file_.tensors[i];
+      const bool has_size = give_shape(tensor, header_.tensors[i]);
+      const bool is_in_place = !wanted || offsets_[i] == wanted || offsets_[i] == after_last;
+      const bool is_misplaced =
+          offsets_[i] >> 62U != 0 || offsets_[i] % *alignment != 0 || (!is_in_place && is_for_llama_cpp());
+      if (is_misplaced) misplaced.push_back(tensor.name);
+      const std::uint64_t offset = is_misplaced ? wanted.value_or(0) : offsets_[i];
+      end = std::max(end, checked_sum(offset, tensor.byte_size()));
+      if (offset + tensor.byte_size() > available) lost.push_back(tensor.name);
+      if (has_size) tensor.pieces.push_back({storage, offset, 0, tensor.element_count(), nullptr});
+      const std::uint64_t size = padded(tensor.byte_size(), *alignment);
+      wanted = has_size ? std::optional(checked_sum(offset, size)) : std::nullopt;
+      after_last = offsets_[i] + size;
+    }
+    refuse_tensors(std::move(misplaced), "whose offset is not where the tensor before it ends");
+    if (!lost.empty())
+      file_.defects.push_back(
+          {Defect::Kind::truncated,
+           fmt::format("is cut short: the last {} are missing, with {}", human_size(start + end - file_.file->size()),
+                       count_of(lost.size(), "tensor")),
+           std::move(lost)});
+  }
+
+  WeightFile& file_;
+  GgufHeader& header_;
+  FileCursor cursor_;
+  std::vector<std::uint64_t> offsets_;
+};
+
+Defect what_stands_in(std::string_view start, std::uint64_t size) {
+  if (auto stub = identify_stub(start, size, false)) return std::move(*stub);
+  if (signature.starts_with(start)) return {Defect::Kind::truncated, "ends in the middle of its header"};
+  if (identify_other_tool(start) == "GGML")
+    return {Defect::Kind::malformed, "is in GGML's older format, which llama.cpp no longer reads"};
+  if (identify(start) == Content::safetensors)
+    return {Defect::Kind::malformed, "is a safetensors file under the wrong name"};
+  return {Defect::Kind::malformed, "does not begin with GGUF's signature"};
+}
+
+}  // namespace
+
+void read(WeightFile& file) {
+  const std::string start = file.file->peek(0, identifying_size);
+  if (!start.starts_with(signature)) return file.defects.push_back(what_stands_in(start, file.file->size()));
+  file.container = Container::gguf;
+  file.gguf = std::make_shared<GgufHeader>();
+  try {
+    Reader(file).read();
+  } catch (const FormatError& error) {
+    file.defects.push_back(defect_of(error));
+    if (file.gguf->is_whole) return;
+    file.tensors.clear();
+    file.gguf->tensors.clear();
+  }
+}
+
+}  // namespace ckpt_doctor::gguf

@@ -1,0 +1,83 @@
+#include "formats/gguf/keys.hpp"
+
+#include <array>
+
+namespace ckpt_doctor::gguf {
+namespace {
+
+constexpr std::uint32_t array_type = 9;
+
+std::string type_with_id(std::uint32_t id, const std::string& key) {
+  constexpr std::array names{"u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "string", "", "u64", "i64", "f64"};
+  if (id == array_type) malformed("has an array of arrays as {}, which llama.cpp does not read", key);
+  if (id >= names.size()) malformed("gives {} the type {}, which GGUF does not have", key, id);
+  return names.at(id);
+}
+
+std::shared_ptr<const Vocabulary> read_tokens(FileCursor& cursor, GgufValue& value) {
+  limits::vocabulary_size.enforce(value.count);
+  auto tokens = std::make_shared<Vocabulary>();
+  for (std::uint64_t id = 0; id < value.count; ++id) {
+    const auto size = cursor.read<std::uint64_t>();
+    cursor.require(size);
+    limits::json_string.enforce(size);
+    std::string_view text = cursor.take(size);
+    // llama.cpp takes each as a C string, and makes up a text for an empty one.
+    text = text.substr(0, text.find('\0'));
+    tokens->add(text.empty() ? std::string_view(fmt::format("[EMPTY_{}]", id)) : text, id);
+    if (id < 4) value.first_strings.emplace_back(text.substr(0, 40));
+  }
+  tokens->build_index();
+  return tokens;
+}
+
+GgufValue read_value(FileCursor& cursor, const std::string& key, GgufHeader& header) {
+  GgufValue value;
+  const auto id = cursor.read<std::uint32_t>();
+  const std::string element = type_with_id(id == array_type ? cursor.read<std::uint32_t>() : id, key);
+  value.type = id == array_type ? "[" + element + "]" : element;
+  if (value.type == "string" || value.is_array()) value.count = cursor.read<std::uint64_t>();
+  const bool has_strings = value.type == "[string]";
+  const std::uint64_t size =
+      checked_product(value.count, has_strings ? 8 : std::max<std::size_t>(size_of_gguf_number(element), 1));
+  cursor.require(size);
+  if (has_strings && key == "tokenizer.ggml.tokens" && !header.tokens) {
+    header.tokens = read_tokens(cursor, value);
+  } else if (has_strings) {
+    for (std::uint64_t i = 0; i < std::min<std::uint64_t>(value.count, 4); ++i)
+      value.first_strings.push_back(read_string(cursor, 40));
+    for (std::uint64_t i = value.first_strings.size(); i < value.count; ++i) cursor.skip(cursor.read<std::uint64_t>());
+  } else {
+    // Only two kinds of long value are looked into, and a template is kept far enough to show that it is too long.
+    const bool is_needed = !header.keys.contains(key) &&
+                           (key == "tokenizer.ggml.token_type" || key.starts_with("tokenizer.chat_template"));
+    const std::uint64_t most = !is_needed         ? 4096
+                               : value.is_array() ? 4 * limits::vocabulary_size.most
+                                                  : limits::template_size.most + 1;
+    value.bytes = cursor.take(std::min(size, most));
+    cursor.skip(size - value.bytes.size());
+  }
+  return value;
+}
+
+}  // namespace
+
+std::string read_string(FileCursor& cursor, std::uint64_t most) {
+  const auto size = cursor.read<std::uint64_t>();
+  cursor.require(size);
+  std::string text(cursor.take(std::min(size, most)));
+  cursor.skip(size - text.size());
+  return text;
+}
+
+Strings read_keys(FileCursor& cursor, std::uint64_t count, GgufHeader& header) {
+  Strings repeated;
+  for (std::uint64_t i = 0; i < count; ++i) {
+    const std::string key = read_string(cursor, limits::name_size.most);
+    if (key.empty()) malformed("has a key without a name");
+    if (!header.keys.try_emplace(key, read_value(cursor, key.substr(0, 100), header)).second) repeated.push_back(key);
+  }
+  return repeated;
+}
+
+}  // namespace ckpt_doctor::gguf

@@ -1,0 +1,345 @@
+#include "formats/torch/pickle.hpp"
+
+#include <memory>
+#include <tuple>
+
+#include "base/limits.hpp"
+#include "formats/torch/joblib.hpp"
+#include "formats/torch/pickle_literals.hpp"
+
+namespace ckpt_doctor::pickle {
+
+using Kind = Value::Kind;
+
+Value Machine::run(Cursor& cursor, Dialect dialect) {
+  stack_.clear();
+  marks_.clear();
+  memo_.clear();
+  sparse_memo_.clear();
+  input_size_ = std::max<std::uint64_t>(input_size_, cursor.position() + cursor.remaining());
+  frame_end_ = 0;
+  while (true) {
+    limits::pickle_operations.enforce(++operations_);
+    offset_ = cursor.position();
+    const auto code = cursor.read<std::uint8_t>();
+    const Opcode& opcode = opcode_of(code);
+    if (opcode.action == Action::invalid)
+      malformed("has the byte 0x{:02x}, no pickle opcode, at offset {}", code, offset_);
+    if (!seen_opcodes_[code]) opcodes_.push_back({std::string(opcode.name), offset_});
+    seen_opcodes_[code] = true;
+    const Operand operand = read_operand(cursor, opcode.argument);
+    if (opcode.action == Action::stop) return pop();
+    execute(opcode, operand);
+    check_frame(cursor, opcode, operand);
+    if (dialect == Dialect::joblib && opcode.action == Action::build && top().class_name() == joblib::array_class)
+      pass_array(cursor);
+  }
+}
+
+void Machine::pass_array(Cursor& cursor) {
+  if (!joblib::holds_objects(top())) return joblib::skip_content(top(), cursor);
+  auto outer = std::tuple(std::move(stack_), std::move(marks_), std::move(memo_), std::move(sparse_memo_), frame_end_);
+  run(cursor);
+  std::tie(stack_, marks_, memo_, sparse_memo_, frame_end_) = std::move(outer);
+}
+
+Machine::Operand Machine::read_operand(Cursor& cursor, Argument argument) {
+  switch (argument) {
+    case Argument::none:
+      return {};
+    case Argument::line:
+      return {0, cursor.line(), {}};
+    case Argument::two_lines:
+      return {0, cursor.line(), cursor.line()};
+    case Argument::u8:
+      return {cursor.read<std::uint8_t>(), {}, {}};
+    case Argument::u16:
+      return {cursor.read<std::uint16_t>(), {}, {}};
+    case Argument::i32:
+      return {cursor.read<std::int32_t>(), {}, {}};
+    case Argument::u32:
+      return {cursor.read<std::uint32_t>(), {}, {}};
+    case Argument::u64:
+      return {cursor.read<std::int64_t>(), {}, {}};
+    case Argument::bytes_u8:
+      return {0, cursor.take(cursor.read<std::uint8_t>()), {}};
+    case Argument::bytes_u32:
+      return {0, cursor.take(cursor.read<std::uint32_t>()), {}};
+    case Argument::bytes_u64:
+      return {0, cursor.take(cursor.read<std::uint64_t>()), {}};
+  }
+  return {};
+}
+
+// Python's two unpicklers read an argument that crosses a frame's end differently, so such a pickle has no one meaning.
+void Machine::check_frame(const Cursor& cursor, const Opcode& opcode, const Operand& operand) {
+  if (offset_ < frame_end_ && cursor.position() > frame_end_) {
+    malformed("has a pickle opcode that crosses the end of its frame, at offset {}", offset_);
+  }
+  if (opcode.action == Action::frame)
+    frame_end_ = checked_sum(cursor.position(), static_cast<std::uint64_t>(operand.number));
+}
+
+void Machine::execute(const Opcode& opcode, const Operand& operand) {
+  const auto memo_key = [&] {
+    return opcode.argument == Argument::line ? decode_decimal(operand.text).value_or(-1) : operand.number;
+  };
+  switch (opcode.action) {
+    case Action::invalid:
+    case Action::stop:
+    case Action::protocol:
+    case Action::frame:
+      break;
+    case Action::none:
+      return push({});
+    case Action::make_true:
+      return push(Value::of_number(Kind::boolean, 1));
+    case Action::make_false:
+      return push(Value::of_number(Kind::boolean, 0));
+    case Action::integer:
+      return push(Value::of_number(Kind::integer, operand.number));
+    case Action::decimal_integer:
+      return push_integer(decode_decimal(operand.text), operand.text);
+    case Action::long_integer:
+      return push_integer(decode_twos_complement(operand.text), operand.text);
+    case Action::real:
+      return push(Value::of_number(Kind::real, 0));
+    case Action::string:
+      return push(Value::of_text(Kind::string, operand.text));
+    case Action::quoted_string:
+      return push(kept_string(decode_quoted_string(operand.text)));
+    case Action::escaped_string:
+      return push(kept_string(decode_escaped_string(operand.text)));
+    case Action::bytes:
+    case Action::buffer:
+      return push(Value::of_text(Kind::bytes, operand.text));
+    case Action::read_only_buffer:
+      return push(pop());
+    case Action::mark:
+      limits::pickle_stack.enforce(marks_.size() + 1);
+      return marks_.push_back(stack_.size());
+    case Action::pop:
+      return stack_.resize(stack_.size() > floor() ? below_top(1) : pop_mark());
+    case Action::pop_mark:
+      return stack_.resize(pop_mark());
+    case Action::duplicate:
+      return push(top());
+    case Action::get:
+      return push(recall(memo_key()));
+    case Action::put:
+      return remember(memo_key());
+    case Action::memoize:
+      return remember(static_cast<std::int64_t>(memo_.size() + sparse_memo_.size()));
+    case Action::tuple0:
+      return fold(Kind::tuple, below_top(0));
+    case Action::tuple1:
+      return fold(Kind::tuple, below_top(1));
+    case Action::tuple2:
+      return fold(Kind::tuple, below_top(2));
+    case Action::tuple3:
+      return fold(Kind::tuple, below_top(3));
+    case Action::tuple:
+      return fold(Kind::tuple, pop_mark());
+    case Action::empty_list:
+      return fold_container(Kind::list, below_top(0));
+    case Action::list:
+      return fold_container(Kind::list, pop_mark());
+    case Action::empty_dict:
+      return fold_container(Kind::dict, below_top(0));
+    case Action::dict:
+      return fold_container(Kind::dict, pop_mark());
+    case Action::empty_set:
+      return fold_container(Kind::set, below_top(0));
+    case Action::frozen_set:
+      return fold_container(Kind::set, pop_mark());
+    case Action::append:
+      return extend(below_top(1), false);
+    case Action::appends:
+    case Action::add_items:
+      return extend(pop_mark(), false);
+    case Action::set_item:
+      return extend(below_top(2), true);
+    case Action::set_items:
+      return extend(pop_mark(), true);
+    case Action::global:
+      return push(global(operand.text, operand.second_text));
+    case Action::stack_global: {
+      const auto name = pop().string();
+      const auto module = pop().string();
+      return push(name && module ? global(*module, *name) : global("<computed>", "name"));
+    }
+    case Action::extension:
+      return push(global("<extension>", std::to_string(operand.number)));
+    case Action::new_object_with_keywords:
+      pop();
+      [[fallthrough]];
+    case Action::reduce: {
+      const Value arguments = pop();
+      return push_call(pop(), arguments);
+    }
+    case Action::instance: {
+      const Value callable = global(operand.text, operand.second_text);
+      fold(Kind::tuple, pop_mark());
+      return push_call(callable, pop());
+    }
+    case Action::object: {
+      fold(Kind::tuple, pop_mark());
+      const Value all = pop();
+      if (all.items().empty()) malformed("has a pickle that calls nothing, at offset {}", offset_);
+      return push_call(all.item(0), Value::of_items(Kind::tuple, all.items().subspan(1)));
+    }
+    case Action::build: {
+      const Value state = pop();
+      // Setting the state of a class or function changes no data, but later opcodes must still be seen.
+      if (Instance* instance = top().instance()) instance->state = state;
+      return;
+    }
+    case Action::persistent_line:
+      push(Value::of_text(Kind::string, operand.text));
+      [[fallthrough]];
+    case Action::persistent_id:
+      return fold_persistent_id();
+  }
+}
+
+void Machine::push(Value value) {
+  limits::pickle_stack.enforce(stack_.size() + 1);
+  stack_.push_back(value);
+}
+
+Value Machine::pop() {
+  const Value value = top();
+  stack_.pop_back();
+  return value;
+}
+
+Value& Machine::top() { return stack_[below_top(1)]; }
+
+std::size_t Machine::below_top(std::size_t count) const {
+  if (stack_.size() - floor() < count) malformed("has a pickle that takes from an empty stack, at offset {}", offset_);
+  return stack_.size() - count;
+}
+
+std::size_t Machine::pop_mark() {
+  if (marks_.empty()) malformed("has a pickle that lacks a MARK, at offset {}", offset_);
+  const std::size_t mark = marks_.back();
+  marks_.pop_back();
+  return mark;
+}
+
+void Machine::remember(std::int64_t key) {
+  if (key < 0) malformed("has a pickle with an invalid memo key, at offset {}", offset_);
+  const auto place = static_cast<std::size_t>(key);
+  if (place < memo_.size()) {
+    memo_[place] = top();
+  } else if (place == memo_.size() && !sparse_memo_.contains(key)) {
+    charge(sizeof(Value));
+    memo_.push_back(top());
+  } else {
+    charge(32 * sizeof(Value));  // for the time of an insertion too
+    sparse_memo_[key] = top();
+  }
+}
+
+Value Machine::recall(std::int64_t key) {
+  if (key >= 0 && static_cast<std::size_t>(key) < memo_.size()) return memo_[static_cast<std::size_t>(key)];
+  const auto found = sparse_memo_.find(key);
+  if (found == sparse_memo_.end()) malformed("has a pickle that recalls what it never stored, at offset {}", offset_);
+  return found->second;
+}
+
+void Machine::push_integer(std::optional<std::int64_t> number, std::string_view spelling) {
+  push(number ? Value::of_number(Kind::integer, *number) : Value::of_text(Kind::big_integer, spelling));
+}
+
+// Replaces the stack from `first` up by one immutable sequence.
+void Machine::fold(Kind kind, std::size_t first) {
+  const std::size_t count = stack_.size() - first;
+  charge(count * sizeof(Value));
+  Value* items = count == 0 ? nullptr : std::pmr::polymorphic_allocator<Value>(&arena_).allocate(count);
+  std::uninitialized_copy(stack_.begin() + static_cast<std::ptrdiff_t>(first), stack_.end(), items);
+  stack_.resize(first);
+  push(Value::of_items(kind, {items, count}));
+}
+
+void Machine::fold_container(Kind kind, std::size_t first) {
+  charge(sizeof(Object));
+  stack_.insert(stack_.begin() + static_cast<std::ptrdiff_t>(first), Value::of_object(kind, objects_.emplace_back()));
+  extend(first + 1, kind == Kind::dict);
+  limits::pickle_stack.enforce(stack_.size());
+}
+
+// Moves the stack from `first` up into the container just below it.
+void Machine::extend(std::size_t first, bool are_pairs) {
+  const std::size_t count = stack_.size() - first;
+  if (first <= floor() || (are_pairs && count % 2 != 0))
+    malformed("has a pickle with misplaced items, at offset {}", offset_);
+  Object* object = stack_[first - 1].object();
+  if (object != nullptr && count > 0) {
+    make_room(*object, count);
+    object->holds_pairs = are_pairs;
+    object->items.insert(object->items.end(), stack_.begin() + static_cast<std::ptrdiff_t>(first), stack_.end());
+  }
+  stack_.resize(first);
+}
+
+void Machine::make_room(Object& object, std::size_t count) {
+  const std::size_t old = object.items.capacity();
+  if (object.items.size() + count <= old) return;
+  const std::size_t capacity = std::max(object.items.size() + count, 2 * old);
+  // The old and the new block exist together for a moment, and the allocator adds a header to each.
+  charge((capacity + 1) * sizeof(Value));
+  object.items.reserve(capacity);
+  memory_ -= old * sizeof(Value);
+}
+
+void Machine::push_call(Value callable, Value arguments) {
+  // Only tuples are taken for arguments, which keeps Value::items from recursing.
+  if (arguments.kind() != Kind::tuple) arguments = {};
+  const Value first = arguments.item(0);
+  // A distributed checkpoint's metadata has three of these for every chunk.
+  if (callable.global_name() == "torch.Size" && first.kind() == Kind::tuple) return push(first);
+  charge(sizeof(Instance));
+  Instance& instance = instances_.emplace_back();
+  instance.callable = callable;
+  instance.arguments = arguments;
+  // Python 2 pickled an OrderedDict as a call with a list of pairs.
+  if (callable.global_name() == "collections.OrderedDict") {
+    make_room(instance, 2 * first.items().size());
+    for (const Value& pair : first.items()) instance.items.insert(instance.items.end(), {pair.item(0), pair.item(1)});
+  }
+  push(Value::of_object(Kind::instance, instance));
+}
+
+void Machine::fold_persistent_id() {
+  fold(Kind::persistent_id, below_top(1));
+  charge(sizeof(Value));
+  limits::tensor_count.enforce(persistent_ids_.size() + 1);
+  persistent_ids_.push_back(top().item(0));
+}
+
+Value Machine::global(std::string_view module, std::string_view name) {
+  limits::name_size.enforce(module.size() + name.size());
+  // Protocols below 3 use the module names of Python 2.
+  if (module == "__builtin__") module = "builtins";
+  if (module == "copy_reg") module = "copyreg";
+  if (is_one_of(module, {"UserDict", "UserList", "UserString"})) module = "collections";
+  const auto [known, is_new] = global_names_.insert(std::string(module).append(".").append(name));
+  charge(known->size() / 16);  // time, not memory: a long name can be recalled and hashed over and over
+  if (is_new) {
+    globals_.push_back({*known, offset_});
+    limits::pickle_globals.enforce(globals_.size());
+  }
+  return Value::of_text(Kind::global, *known);
+}
+
+Value Machine::kept_string(const std::string& text) {
+  charge(text.size());
+  char* copy = std::pmr::polymorphic_allocator<char>(&arena_).allocate(text.size() + 1);
+  text.copy(copy, text.size());
+  return Value::of_text(Kind::string, {copy, text.size()});
+}
+
+void Machine::charge(std::uint64_t bytes) { limits::pickle_memory.enforce(input_size_ + (memory_ += bytes)); }
+
+}  // namespace ckpt_doctor::pickle

@@ -1,0 +1,89 @@
+#include "formats/torch/pickle_opcodes.hpp"
+
+#include <array>
+
+namespace ckpt_doctor::pickle {
+namespace {
+
+constexpr auto all_opcodes = std::to_array<Opcode>({
+    {'(', "MARK", Argument::none, Action::mark},
+    {'.', "STOP", Argument::none, Action::stop},
+    {'0', "POP", Argument::none, Action::pop},
+    {'1', "POP_MARK", Argument::none, Action::pop_mark},
+    {'2', "DUP", Argument::none, Action::duplicate},
+    {'F', "FLOAT", Argument::line, Action::real},
+    {'I', "INT", Argument::line, Action::decimal_integer},
+    {'J', "BININT", Argument::i32, Action::integer},
+    {'K', "BININT1", Argument::u8, Action::integer},
+    {'L', "LONG", Argument::line, Action::decimal_integer},
+    {'M', "BININT2", Argument::u16, Action::integer},
+    {'N', "NONE", Argument::none, Action::none},
+    {'P', "PERSID", Argument::line, Action::persistent_line},
+    {'Q', "BINPERSID", Argument::none, Action::persistent_id},
+    {'R', "REDUCE", Argument::none, Action::reduce},
+    {'S', "STRING", Argument::line, Action::quoted_string},
+    {'T', "BINSTRING", Argument::bytes_u32, Action::string},
+    {'U', "SHORT_BINSTRING", Argument::bytes_u8, Action::string},
+    {'V', "UNICODE", Argument::line, Action::escaped_string},
+    {'X', "BINUNICODE", Argument::bytes_u32, Action::string},
+    {'a', "APPEND", Argument::none, Action::append},
+    {'b', "BUILD", Argument::none, Action::build},
+    {'c', "GLOBAL", Argument::two_lines, Action::global},
+    {'d', "DICT", Argument::none, Action::dict},
+    {'}', "EMPTY_DICT", Argument::none, Action::empty_dict},
+    {'e', "APPENDS", Argument::none, Action::appends},
+    {'g', "GET", Argument::line, Action::get},
+    {'h', "BINGET", Argument::u8, Action::get},
+    {'i', "INST", Argument::two_lines, Action::instance},
+    {'j', "LONG_BINGET", Argument::u32, Action::get},
+    {'l', "LIST", Argument::none, Action::list},
+    {']', "EMPTY_LIST", Argument::none, Action::empty_list},
+    {'o', "OBJ", Argument::none, Action::object},
+    {'p', "PUT", Argument::line, Action::put},
+    {'q', "BINPUT", Argument::u8, Action::put},
+    {'r', "LONG_BINPUT", Argument::u32, Action::put},
+    {'s', "SETITEM", Argument::none, Action::set_item},
+    {'t', "TUPLE", Argument::none, Action::tuple},
+    {')', "EMPTY_TUPLE", Argument::none, Action::tuple0},
+    {'u', "SETITEMS", Argument::none, Action::set_items},
+    {'G', "BINFLOAT", Argument::u64, Action::real},
+    {0x80, "PROTO", Argument::u8, Action::protocol},
+    {0x81, "NEWOBJ", Argument::none, Action::reduce},
+    {0x82, "EXT1", Argument::u8, Action::extension},
+    {0x83, "EXT2", Argument::u16, Action::extension},
+    {0x84, "EXT4", Argument::i32, Action::extension},
+    {0x85, "TUPLE1", Argument::none, Action::tuple1},
+    {0x86, "TUPLE2", Argument::none, Action::tuple2},
+    {0x87, "TUPLE3", Argument::none, Action::tuple3},
+    {0x88, "NEWTRUE", Argument::none, Action::make_true},
+    {0x89, "NEWFALSE", Argument::none, Action::make_false},
+    {0x8a, "LONG1", Argument::bytes_u8, Action::long_integer},
+    {0x8b, "LONG4", Argument::bytes_u32, Action::long_integer},
+    {'B', "BINBYTES", Argument::bytes_u32, Action::bytes},
+    {'C', "SHORT_BINBYTES", Argument::bytes_u8, Action::bytes},
+    {0x8c, "SHORT_BINUNICODE", Argument::bytes_u8, Action::string},
+    {0x8d, "BINUNICODE8", Argument::bytes_u64, Action::string},
+    {0x8e, "BINBYTES8", Argument::bytes_u64, Action::bytes},
+    {0x8f, "EMPTY_SET", Argument::none, Action::empty_set},
+    {0x90, "ADDITEMS", Argument::none, Action::add_items},
+    {0x91, "FROZENSET", Argument::none, Action::frozen_set},
+    {0x92, "NEWOBJ_EX", Argument::none, Action::new_object_with_keywords},
+    {0x93, "STACK_GLOBAL", Argument::none, Action::stack_global},
+    {0x94, "MEMOIZE", Argument::none, Action::memoize},
+    {0x95, "FRAME", Argument::u64, Action::frame},
+    {0x96, "BYTEARRAY8", Argument::bytes_u64, Action::bytes},
+    {0x97, "NEXT_BUFFER", Argument::none, Action::buffer},
+    {0x98, "READONLY_BUFFER", Argument::none, Action::read_only_buffer},
+});
+
+constexpr auto opcodes_by_code = [] {
+  std::array<Opcode, 256> table{};
+  for (const Opcode& opcode : all_opcodes) table.at(opcode.code) = opcode;
+  return table;
+}();
+
+}  // namespace
+
+const Opcode& opcode_of(std::uint8_t code) { return opcodes_by_code.at(code); }
+
+}  // namespace ckpt_doctor::pickle

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "formats/torch/pickle.hpp"
+#include "formats/torch/zip.hpp"
+#include "model/weight_file.hpp"
+
+namespace ckpt_doctor {
+
+// What torch.save or pickle.dump wrote: a zip archive, the legacy format, or bare pickles. Its values point into it.
+class TorchFile {
+ public:
+  // Throws only ReadError. What is wrong with the content is in defect(), beside the facts gathered until then.
+  explicit TorchFile(zip::Range range);
+  explicit TorchFile(const FilePtr& file)
+      : TorchFile(zip::Range{file, 0, file->size(), std::make_shared<zip::ReadAhead>()}) {}
+
+  [[nodiscard]] Container format() const { return format_; }
+  [[nodiscard]] const std::optional<Defect>& defect() const { return defect_; }
+  [[nodiscard]] pickle::Value root() const { return root_; }
+  [[nodiscard]] bool is_torchscript() const { return is_torchscript_; }
+  [[nodiscard]] PickleFacts facts() const;
+
+  // Whether a file that was cut short lacks some of this storage.
+  [[nodiscard]] bool has_lost(std::string_view key) const;
+
+  // The storage that a persistent id names. Throws FormatError.
+  StoragePtr storage(pickle::Value id);
+
+ private:
+  void read_zip();
+  void read_directory(std::vector<zip::Entry> entries);
+  void prefetch_local_headers() const;
+  void salvage_zip();
+  void read_pickle_stream();
+  void locate_legacy_storages(pickle::Value keys, std::uint64_t position);
+  [[noreturn]] void report_lost(std::uint64_t least_size) const;
+  [[nodiscard]] const zip::Entry* entry(std::string_view name) const;
+  [[nodiscard]] std::unordered_map<std::string_view, pickle::Value> ids_by_key() const;
+  std::string_view load(const Storage& storage);
+
+  zip::Range range_;
+  Container format_ = Container::bare_pickle;
+  std::optional<Defect> defect_;
+  std::vector<Bytes> loaded_;
+  std::uint64_t loaded_size_ = 0;
+  std::unique_ptr<pickle::Machine> machine_ = std::make_unique<pickle::Machine>();
+  pickle::Value root_;
+  StoragePtr pickle_storage_;
+
+  std::unordered_map<std::string, zip::Entry> entries_;  // by lower-case name without the prefix
+  std::unordered_map<std::string, StoragePtr> storages_;
+  bool is_torchscript_ = false;
+  bool is_compressed_ = false;
+  bool is_big_endian_ = false;
+  bool has_crcs_ = false;
+};
+
+// Notes a torch file's format, facts and defect.
+void take_facts(const TorchFile& torch, WeightFile& file);
+
+// A persistent id is ("storage", class, key, device, element count).
+struct StorageId {
+  std::string_view key;
+  std::string_view class_name;  // "Float" for torch.FloatStorage
+  std::uint64_t byte_size = 0;
+  std::uint64_t view_first = 0;  // the element from which a tensor's own offset counts
+
+  // Throws FormatError.
+  static StorageId parse(pickle::Value id);
+};
+
+}  // namespace ckpt_doctor
