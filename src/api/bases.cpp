@@ -6,7 +6,7 @@
 #include "formats/json/json.hpp"
 #include "loaders/loaders.hpp"
 #include "scan/scan.hpp"
-#include "source/hub_cache.hpp"
+#include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {

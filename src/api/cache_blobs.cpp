@@ -5,7 +5,7 @@
 #include "base/reading.hpp"
 #include "loaders/name_tables.hpp"
 #include "model/weight_file.hpp"
-#include "source/hub_cache.hpp"
+#include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {

@@ -3,8 +3,8 @@
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "base/wording.hpp"
-#include "source/hub_cache.hpp"
-#include "source/hub_source.hpp"
+#include "source/hub/cache.hpp"
+#include "source/hub/source.hpp"
 
 namespace ckpt_doctor {
 namespace {

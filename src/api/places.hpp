@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ckpt_doctor/options.hpp"
-#include "source/hub_address.hpp"
+#include "source/hub/address.hpp"
 
 namespace ckpt_doctor {
 

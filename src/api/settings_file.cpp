@@ -15,7 +15,7 @@
 #include "loaders/loaders.hpp"
 #include "repair/session.hpp"
 #include "rules/registry.hpp"
-#include "source/hub_address.hpp"
+#include "source/hub/address.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -17,7 +17,7 @@
 #include "repair/model_files.hpp"
 #include "report/commands.hpp"
 #include "scan/scan.hpp"
-#include "source/hub_source.hpp"
+#include "source/hub/source.hpp"
 #include "source/local_disk.hpp"
 #include "source/overlay.hpp"
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "ckpt_doctor/source.hpp"
-#include "source/hub_address.hpp"
+#include "source/hub/address.hpp"
 
 namespace ckpt_doctor {
 

@@ -8,8 +8,8 @@
 #include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
 #include "source/git_index.hpp"
-#include "source/hub_cache.hpp"
-#include "source/hub_refusals.hpp"
+#include "source/hub/cache.hpp"
+#include "source/hub/refusals.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {

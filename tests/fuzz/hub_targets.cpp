@@ -3,8 +3,8 @@
 #include "fuzz/targets.hpp"
 #include "model/weight_file.hpp"
 #include "source/gitignore.hpp"
-#include "source/hub_address.hpp"
-#include "source/hub_listing.hpp"
+#include "source/hub/address.hpp"
+#include "source/hub/listing.hpp"
 
 namespace ckpt_doctor::fuzz {
 

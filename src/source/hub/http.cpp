@@ -1,4 +1,4 @@
-#include "source/http.hpp"
+#include "source/hub/http.hpp"
 
 #include <curl/curl.h>
 #include <dlfcn.h>

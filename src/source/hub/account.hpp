@@ -1,6 +1,6 @@
 #pragma once
 
-#include "source/hub_address.hpp"
+#include "source/hub/address.hpp"
 
 namespace ckpt_doctor {
 

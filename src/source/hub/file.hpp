@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "source/hub_client.hpp"
+#include "source/hub/client.hpp"
 
 namespace ckpt_doctor {
 

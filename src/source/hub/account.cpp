@@ -1,4 +1,4 @@
-#include "source/hub_account.hpp"
+#include "source/hub/account.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -6,7 +6,7 @@
 #include "base/limits.hpp"
 #include "base/path.hpp"
 #include "formats/json/json.hpp"
-#include "source/hub_client.hpp"
+#include "source/hub/client.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,4 +1,4 @@
-#include "source/hub_refusals.hpp"
+#include "source/hub/refusals.hpp"
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"

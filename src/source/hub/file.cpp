@@ -1,4 +1,4 @@
-#include "source/hub_file.hpp"
+#include "source/hub/file.hpp"
 
 #include "base/error.hpp"
 #include "base/limits.hpp"

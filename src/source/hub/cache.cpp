@@ -1,11 +1,11 @@
-#include "source/hub_cache.hpp"
+#include "source/hub/cache.hpp"
 
 #include "base/checksum.hpp"
 #include "base/parallel.hpp"
 #include "base/path.hpp"
 #include "base/reading.hpp"
 #include "base/text.hpp"
-#include "source/hub_address.hpp"
+#include "source/hub/address.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {

@@ -1,4 +1,4 @@
-#include "source/hub_client.hpp"
+#include "source/hub/client.hpp"
 
 #include <array>
 #include <thread>
@@ -7,7 +7,7 @@
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "base/wording.hpp"
-#include "source/hub_cache.hpp"
+#include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {

@@ -1,4 +1,4 @@
-#include "source/hub_address.hpp"
+#include "source/hub/address.hpp"
 
 #include <charconv>
 #include <span>

@@ -4,8 +4,8 @@
 #include <memory>
 #include <mutex>
 
-#include "source/hub_file.hpp"
-#include "source/hub_listing.hpp"
+#include "source/hub/file.hpp"
+#include "source/hub/listing.hpp"
 
 namespace ckpt_doctor {
 

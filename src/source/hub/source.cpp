@@ -1,4 +1,4 @@
-#include "source/hub_source.hpp"
+#include "source/hub/source.hpp"
 
 #include <cerrno>
 
@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/path.hpp"
-#include "source/hub_account.hpp"
+#include "source/hub/account.hpp"
 
 namespace ckpt_doctor {
 

@@ -1,4 +1,4 @@
-#include "source/hub_listing.hpp"
+#include "source/hub/listing.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "source/http.hpp"
-#include "source/hub_address.hpp"
+#include "source/hub/address.hpp"
+#include "source/hub/http.hpp"
 
 namespace ckpt_doctor {
 
