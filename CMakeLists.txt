@@ -90,12 +90,12 @@ add_lighter_library(ckpt_doctor_scan OBJECT -O1)
 target_compile_definitions(ckpt_doctor_scan PRIVATE
                            CKPT_DOCTOR_LIBCURL="$<IF:$<PLATFORM_ID:Darwin>,libcurl.4.dylib,libcurl.so.4>")
 add_group(ckpt_doctor_scan source src/source)
-add_group(ckpt_doctor_scan scan src/loaders src/scan)
-add_group(ckpt_doctor_scan lora src/lora)
+add_group(ckpt_doctor_scan scan src/analysis/loaders src/scan)
+add_group(ckpt_doctor_scan lora src/analysis/lora)
 
 add_library(ckpt_doctor STATIC ${EMBEDDED_TABLES_SOURCE})
 add_group(ckpt_doctor data src/base src/model src/formats src/values)
-add_group(ckpt_doctor architecture src/architecture)
+add_group(ckpt_doctor architecture src/analysis/architecture)
 target_sources(ckpt_doctor PRIVATE $<TARGET_OBJECTS:ckpt_doctor_scan> $<TARGET_OBJECTS:ckpt_doctor_logic>)
 target_include_directories(ckpt_doctor PUBLIC include)
 target_link_libraries(ckpt_doctor PRIVATE ckpt_doctor_internals Threads::Threads ZLIB::ZLIB OpenSSL::Crypto

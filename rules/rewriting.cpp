@@ -4,10 +4,10 @@
 #include <set>
 #include <unordered_set>
 
+#include "analysis/loaders/unpicklers.hpp"
 #include "engine/affected_loaders.hpp"
 #include "engine/audits.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/unpicklers.hpp"
 #include "model/file_names.hpp"
 #include "rules/model/stated_heads.hpp"
 #include "rules/pickle/training_file.hpp"

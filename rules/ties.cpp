@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/audits.hpp"
 #include "engine/comparisons.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/soundness.hpp"
 #include "values/compare.hpp"
 

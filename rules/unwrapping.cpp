@@ -3,8 +3,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/module_names.hpp"
 #include "engine/audits.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules {

@@ -2,9 +2,9 @@
 
 #include <functional>
 
+#include "analysis/loaders/text_table.hpp"
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
-#include "loaders/text_table.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,7 +1,7 @@
-#include "architecture/audit.hpp"
+#include "analysis/architecture/audit.hpp"
+#include "analysis/loaders/module_names.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/adapter/lora_files.hpp"
 #include "rules/rewriting.hpp"
 

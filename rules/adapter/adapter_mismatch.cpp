@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/loaders.hpp"
+#include "analysis/loaders/module_names.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/loaders.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/adapter/checks.hpp"
 #include "rules/adapter/lora_files.hpp"
 #include "rules/gguf/checks.hpp"

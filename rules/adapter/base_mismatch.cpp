@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/loaders/loaders.hpp"
+#include "analysis/loaders/module_names.hpp"
 #include "engine/adapters.hpp"
 #include "engine/tokenizers.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/loaders.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/adapter/other_base.hpp"
 #include "rules/adapter/remapping.hpp"
 #include "rules/gguf/checks.hpp"

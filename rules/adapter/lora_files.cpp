@@ -1,7 +1,7 @@
 #include "rules/adapter/lora_files.hpp"
 
-#include "loaders/module_names.hpp"
-#include "loaders/name_tables.hpp"
+#include "analysis/loaders/module_names.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules {

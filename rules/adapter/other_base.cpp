@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "architecture/quantization.hpp"
+#include "analysis/architecture/quantization.hpp"
 #include "engine/adapters.hpp"
 #include "formats/json/json.hpp"
 #include "values/compare.hpp"

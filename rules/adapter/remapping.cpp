@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "loaders/module_names.hpp"
+#include "analysis/loaders/module_names.hpp"
 #include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules {

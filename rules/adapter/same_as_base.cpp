@@ -1,7 +1,7 @@
+#include "analysis/loaders/module_names.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/adapters.hpp"
 #include "engine/rule.hpp"
-#include "loaders/module_names.hpp"
-#include "loaders/name_tables.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::same_as_base {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/module_names.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/adapter/checks.hpp"
 
 namespace ckpt_doctor::rules {

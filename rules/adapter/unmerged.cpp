@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/module_names.hpp"
 #include "engine/audits.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/unwrapping.hpp"
 
 namespace ckpt_doctor::rules {

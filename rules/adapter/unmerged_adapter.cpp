@@ -2,11 +2,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/loaders/module_names.hpp"
+#include "analysis/lora/merge.hpp"
+#include "analysis/lora/merge_state.hpp"
 #include "engine/adapters.hpp"
 #include "engine/rule.hpp"
-#include "loaders/module_names.hpp"
-#include "lora/merge.hpp"
-#include "lora/merge_state.hpp"
 #include "rules/adapter/unmerged.hpp"
 #include "rules/rewriting.hpp"
 

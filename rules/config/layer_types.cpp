@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/config/checks.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "architecture/quantization.hpp"
+#include "analysis/architecture/quantization.hpp"
 #include "engine/audits.hpp"
 #include "engine/quantization.hpp"
 #include "formats/json/json.hpp"

@@ -2,10 +2,10 @@
 
 #include <array>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/audits.hpp"
 #include "engine/cache.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/rivals.hpp"
 #include "rules/soundness.hpp"

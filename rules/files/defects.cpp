@@ -1,8 +1,8 @@
 #include "rules/files/defects.hpp"
 
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/affected_loaders.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/distributed/consolidation.hpp"
 #include "rules/rewriting.hpp"
 

@@ -1,5 +1,5 @@
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/rule.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::unchecked_format {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/gguf/table.hpp"
 #include "rules/text/language_model.hpp"

@@ -1,9 +1,9 @@
 #include <unordered_set>
 
+#include "analysis/loaders/module_names.hpp"
 #include "engine/affected_loaders.hpp"
 #include "engine/comparisons.hpp"
 #include "engine/rule.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/layout/globbing.hpp"
 #include "rules/rivals.hpp"
 #include "rules/soundness.hpp"

@@ -1,6 +1,6 @@
+#include "analysis/loaders/sentence_modules.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/sentence_modules.hpp"
 #include "rules/layout/unread_weights.hpp"
 #include "rules/soundness.hpp"
 

@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
+#include "analysis/loaders/sentence_modules.hpp"
 #include "engine/audits.hpp"
 #include "engine/edits.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
-#include "loaders/sentence_modules.hpp"
 #include "model/file_names.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/soundness.hpp"

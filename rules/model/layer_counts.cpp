@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/wording.hpp"
-#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

@@ -1,10 +1,10 @@
 #include <array>
 #include <unordered_set>
 
+#include "analysis/loaders/name_tables.hpp"
+#include "analysis/loaders/sentence_modules.hpp"
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
-#include "loaders/name_tables.hpp"
-#include "loaders/sentence_modules.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/layer_counts.hpp"
 #include "rules/model/nearest_class.hpp"

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "loaders/name_tables.hpp"
+#include "analysis/loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,12 +1,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/audits.hpp"
 #include "engine/comparisons.hpp"
 #include "engine/edits.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/config/output_scale.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/soundness.hpp"

@@ -1,7 +1,7 @@
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/affected_loaders.hpp"
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/layer_counts.hpp"
 #include "rules/versions.hpp"

@@ -1,5 +1,5 @@
+#include "analysis/loaders/unpicklers.hpp"
 #include "engine/rule.hpp"
-#include "loaders/unpicklers.hpp"
 
 namespace ckpt_doctor::rules::unconvertible_pickle {
 namespace {

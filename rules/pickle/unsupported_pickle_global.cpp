@@ -1,8 +1,8 @@
 #include <set>
 
+#include "analysis/loaders/unpicklers.hpp"
 #include "engine/affected_loaders.hpp"
 #include "engine/rule.hpp"
-#include "loaders/unpicklers.hpp"
 #include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::unsupported_pickle_global {

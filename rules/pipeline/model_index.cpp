@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "architecture/audit.hpp"
-#include "architecture/pipelines.hpp"
+#include "analysis/architecture/audit.hpp"
+#include "analysis/architecture/pipelines.hpp"
 #include "formats/json/json.hpp"
 #include "rules/pipeline/checks.hpp"
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/sentence_modules.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/sentence_modules.hpp"
 #include "rules/pipeline/checks.hpp"
 
 namespace ckpt_doctor::rules {

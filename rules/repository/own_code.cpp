@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/loaders/own_code.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/own_code.hpp"
 #include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::missing_file {

@@ -1,8 +1,8 @@
 #include <set>
 
+#include "analysis/loaders/module_names.hpp"
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/soundness.hpp"
 #include "rules/ties.hpp"

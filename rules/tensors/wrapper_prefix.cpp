@@ -1,8 +1,8 @@
 #include <set>
 
+#include "analysis/loaders/module_names.hpp"
 #include "engine/audits.hpp"
 #include "engine/rule.hpp"
-#include "loaders/module_names.hpp"
 #include "rules/adapter/unmerged.hpp"
 #include "rules/pickle/training_file.hpp"
 #include "rules/rewriting.hpp"

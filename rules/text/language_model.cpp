@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "architecture/audit.hpp"
+#include "analysis/architecture/audit.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

@@ -1,6 +1,6 @@
 #include "rules/text/markers.hpp"
 
-#include "loaders/name_tables.hpp"
+#include "analysis/loaders/name_tables.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

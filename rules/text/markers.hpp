@@ -1,8 +1,8 @@
 #pragma once
 
+#include "analysis/loaders/tokenizer.hpp"
 #include "base/text.hpp"
 #include "formats/jinja/jinja.hpp"
-#include "loaders/tokenizer.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/chat_templates.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/chat_templates.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/loaders/chat_templates.hpp"
 #include "engine/rule.hpp"
-#include "loaders/chat_templates.hpp"
 
 namespace ckpt_doctor::rules::chat_template {
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/pre_tokenizer.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/pre_tokenizer.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_config {

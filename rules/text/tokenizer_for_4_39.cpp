@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
 #include "formats/json/json_edit.hpp"
-#include "loaders/pre_tokenizer.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 // transformers 4.39 comes with tokenizers 0.15, which is older than some of what tokenizer.json holds today.

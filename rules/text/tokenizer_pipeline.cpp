@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/pre_tokenizer.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 // Version 4 obeys tokenizer.json. In version 5 a class builds a pipeline of its own.

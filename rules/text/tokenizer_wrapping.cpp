@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/pre_tokenizer.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 // Version 5 wraps a text as the post-processor of tokenizer.json says. Some classes of version 4 go by two flags.

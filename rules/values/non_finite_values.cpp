@@ -1,11 +1,11 @@
 #include <array>
 
+#include "analysis/loaders/module_names.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/affected_loaders.hpp"
 #include "engine/comparisons.hpp"
 #include "engine/quantization.hpp"
 #include "engine/rule.hpp"
-#include "loaders/module_names.hpp"
-#include "loaders/name_tables.hpp"
 #include "rules/gguf/checks.hpp"
 #include "values/sample.hpp"
 

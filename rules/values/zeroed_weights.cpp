@@ -1,7 +1,7 @@
+#include "analysis/loaders/name_tables.hpp"
 #include "engine/affected_loaders.hpp"
 #include "engine/comparisons.hpp"
 #include "engine/rule.hpp"
-#include "loaders/name_tables.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::zeroed_weights {

@@ -1,10 +1,10 @@
 #include "api/bases.hpp"
 
+#include "analysis/loaders/loaders.hpp"
 #include "api/places.hpp"
 #include "base/path.hpp"
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/loaders.hpp"
 #include "scan/scan.hpp"
 #include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"

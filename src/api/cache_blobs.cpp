@@ -1,9 +1,9 @@
 #include "api/cache_blobs.hpp"
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/checksum.hpp"
 #include "base/path.hpp"
 #include "base/reading.hpp"
-#include "loaders/name_tables.hpp"
 #include "model/weight_file.hpp"
 #include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"

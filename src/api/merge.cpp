@@ -1,7 +1,9 @@
-#include "lora/merge.hpp"
+#include "analysis/lora/merge.hpp"
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/loaders.hpp"
+#include "analysis/loaders/module_names.hpp"
 #include "api/bases.hpp"
 #include "api/merged_folder.hpp"
 #include "api/places.hpp"
@@ -15,8 +17,6 @@
 #include "engine/edits.hpp"
 #include "engine/pass.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/loaders.hpp"
-#include "loaders/module_names.hpp"
 #include "repair/session.hpp"
 #include "rules/registry.hpp"
 #include "rules/rewriting.hpp"

@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/chat_templates.hpp"
+#include "analysis/loaders/loaders.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "base/path.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/chat_templates.hpp"
-#include "loaders/loaders.hpp"
-#include "loaders/name_tables.hpp"
 #include "repair/code_files.hpp"
 #include "repair/model_files.hpp"
 #include "scan/scan.hpp"

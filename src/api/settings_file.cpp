@@ -7,12 +7,12 @@
 
 #include <cerrno>
 
+#include "analysis/loaders/loaders.hpp"
 #include "base/error.hpp"
 #include "base/known_names.hpp"
 #include "base/limits.hpp"
 #include "base/reading.hpp"
 #include "base/unicode.hpp"
-#include "loaders/loaders.hpp"
 #include "repair/session.hpp"
 #include "rules/registry.hpp"
 #include "source/hub/address.hpp"

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "loaders/chat_templates.hpp"
+#include "analysis/loaders/chat_templates.hpp"
 
 namespace ckpt_doctor {
 namespace {

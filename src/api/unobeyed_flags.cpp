@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "architecture/audit.hpp"
+#include "analysis/architecture/audit.hpp"
+#include "analysis/loaders/loaders.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/loaders.hpp"
 #include "model/gguf_header.hpp"
 #include "model/names.hpp"
 

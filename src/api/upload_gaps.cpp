@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/limits.hpp"
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
 #include "repair/model_files.hpp"
 #include "report/commands.hpp"
 #include "scan/backup_folder.hpp"

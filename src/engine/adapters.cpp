@@ -1,7 +1,7 @@
 #include "engine/adapters.hpp"
 
+#include "analysis/loaders/loaders.hpp"
 #include "engine/cache.hpp"
-#include "loaders/loaders.hpp"
 
 namespace ckpt_doctor {
 

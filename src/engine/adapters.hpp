@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/lora/fit.hpp"
 #include "engine/context.hpp"
-#include "lora/fit.hpp"
 
 namespace ckpt_doctor {
 

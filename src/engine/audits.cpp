@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
+#include "analysis/loaders/sentence_modules.hpp"
 #include "base/parallel.hpp"
 #include "engine/cache.hpp"
 #include "formats/json/json.hpp"
 #include "formats/json/json_edit.hpp"
-#include "loaders/name_tables.hpp"
-#include "loaders/sentence_modules.hpp"
 
 namespace ckpt_doctor {
 namespace {

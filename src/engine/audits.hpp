@@ -1,6 +1,6 @@
 #pragma once
 
-#include "architecture/audit.hpp"
+#include "analysis/architecture/audit.hpp"
 #include "engine/context.hpp"
 
 namespace ckpt_doctor {

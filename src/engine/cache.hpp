@@ -3,9 +3,9 @@
 #include <array>
 #include <map>
 
-#include "architecture/audit.hpp"
-#include "architecture/packed_weights.hpp"
-#include "loaders/tokenizer.hpp"
+#include "analysis/architecture/audit.hpp"
+#include "analysis/architecture/packed_weights.hpp"
+#include "analysis/loaders/tokenizer.hpp"
 #include "model/names.hpp"
 #include "values/survey.hpp"
 

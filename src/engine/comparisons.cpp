@@ -1,8 +1,8 @@
 #include "engine/comparisons.hpp"
 
+#include "analysis/loaders/module_names.hpp"
 #include "base/checksum.hpp"
 #include "engine/cache.hpp"
-#include "loaders/module_names.hpp"
 
 namespace ckpt_doctor {
 

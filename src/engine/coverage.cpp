@@ -1,7 +1,7 @@
 #include "engine/coverage.hpp"
 
-#include "architecture/quantization.hpp"
-#include "loaders/name_tables.hpp"
+#include "analysis/architecture/quantization.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "model/gguf_header.hpp"
 
 namespace ckpt_doctor {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "architecture/packed_weights.hpp"
-#include "architecture/quantization.hpp"
+#include "analysis/architecture/packed_weights.hpp"
+#include "analysis/architecture/quantization.hpp"
 #include "engine/context.hpp"
 
 namespace ckpt_doctor {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/loaders/tokenizer.hpp"
 #include "engine/audits.hpp"
-#include "loaders/tokenizer.hpp"
 
 namespace ckpt_doctor {
 

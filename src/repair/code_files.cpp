@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/own_code.hpp"
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/own_code.hpp"
 #include "repair/model_files.hpp"
 #include "source/local_disk.hpp"
 

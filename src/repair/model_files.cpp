@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/name_tables.hpp"
+#include "analysis/loaders/sentence_modules.hpp"
 #include "base/checksum.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/name_tables.hpp"
-#include "loaders/sentence_modules.hpp"
 #include "model/names.hpp"
 #include "repair/code_files.hpp"
 #include "scan/folder_reader.hpp"

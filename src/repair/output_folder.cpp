@@ -2,11 +2,11 @@
 
 #include <set>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/interrupts.hpp"
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "base/reading.hpp"
-#include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
 #include "repair/preconditions.hpp"
 #include "repair/try_to.hpp"

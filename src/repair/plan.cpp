@@ -2,10 +2,10 @@
 
 #include <set>
 
+#include "analysis/loaders/loaders.hpp"
 #include "engine/edits.hpp"
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/safetensors/shard_index.hpp"
-#include "loaders/loaders.hpp"
 #include "model/file_names.hpp"
 #include "source/local_disk.hpp"
 #include "values/crc_check.hpp"

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "analysis/loaders/loaders.hpp"
 #include "base/unicode.hpp"
 #include "base/wording.hpp"
-#include "loaders/loaders.hpp"
 #include "model/gguf_header.hpp"
 #include "model/names.hpp"
 #include "report/json_output.hpp"

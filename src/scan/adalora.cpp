@@ -3,8 +3,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/module_names.hpp"
 #include "base/error.hpp"
-#include "loaders/module_names.hpp"
 #include "model/names.hpp"
 #include "values/compare.hpp"
 #include "values/select.hpp"

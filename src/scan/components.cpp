@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/sentence_modules.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/sentence_modules.hpp"
 
 namespace ckpt_doctor {
 

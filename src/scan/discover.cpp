@@ -3,9 +3,9 @@
 #include <atomic>
 #include <set>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
-#include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
 #include "scan/scan.hpp"
 

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/loaders/module_names.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "base/parallel.hpp"
-#include "loaders/module_names.hpp"
-#include "loaders/name_tables.hpp"
 #include "scan/peft_run.hpp"
 #include "scan/rank_safetensors.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "base/unicode.hpp"
@@ -9,7 +10,6 @@
 #include "formats/readers.hpp"
 #include "formats/safetensors/shard_index.hpp"
 #include "formats/torch/state_dict.hpp"
-#include "loaders/name_tables.hpp"
 #include "scan/json_files.hpp"
 
 namespace ckpt_doctor {

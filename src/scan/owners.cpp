@@ -3,10 +3,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "architecture/audit.hpp"
+#include "analysis/architecture/audit.hpp"
+#include "analysis/loaders/sentence_modules.hpp"
 #include "formats/identify.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/sentence_modules.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/loaders/module_names.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
-#include "loaders/module_names.hpp"
-#include "loaders/name_tables.hpp"
 #include "model/names.hpp"
 #include "scan/adalora.hpp"
 

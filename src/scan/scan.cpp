@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/loaders/name_tables.hpp"
+#include "analysis/loaders/sentence_modules.hpp"
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "base/reading.hpp"
@@ -12,8 +14,6 @@
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"
 #include "formats/trainer_state.hpp"
-#include "loaders/name_tables.hpp"
-#include "loaders/sentence_modules.hpp"
 #include "model/file_names.hpp"
 #include "scan/backup_folder.hpp"
 #include "scan/components.hpp"

@@ -2,10 +2,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "analysis/loaders/module_names.hpp"
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "base/wording.hpp"
-#include "loaders/module_names.hpp"
 #include "scan/distributed.hpp"
 #include "scan/peft_run.hpp"
 #include "scan/zero_partitions.hpp"

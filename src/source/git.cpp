@@ -4,8 +4,8 @@
 #include <mutex>
 #include <set>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/error.hpp"
-#include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
 #include "source/git_index.hpp"
 #include "source/hub/cache.hpp"

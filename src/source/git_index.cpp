@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "analysis/loaders/name_tables.hpp"
 #include "base/reading.hpp"
-#include "loaders/name_tables.hpp"
 #include "model/file_names.hpp"
 #include "source/local_disk.hpp"
 #include "source/process.hpp"

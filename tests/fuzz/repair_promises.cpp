@@ -1,11 +1,11 @@
 #include "fuzz/repair_promises.hpp"
 
+#include "analysis/loaders/loaders.hpp"
 #include "base/checksum.hpp"
 #include "base/limits.hpp"
 #include "base/unicode.hpp"
 #include "formats/json/json.hpp"
 #include "fuzz/targets.hpp"
-#include "loaders/loaders.hpp"
 #include "scan/scan.hpp"
 #include "values/reader.hpp"
 

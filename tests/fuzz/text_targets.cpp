@@ -1,12 +1,12 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/own_code.hpp"
 #include "formats/front_matter.hpp"
 #include "formats/jinja/jinja.hpp"
 #include "formats/tokenizer/merges.hpp"
 #include "formats/tokenizer/tokenizer.hpp"
 #include "formats/tokenizer/vocabularies.hpp"
 #include "fuzz/targets.hpp"
-#include "loaders/own_code.hpp"
 #include "rules/text/markers.hpp"
 
 namespace ckpt_doctor::fuzz {

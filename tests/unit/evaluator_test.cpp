@@ -1,4 +1,4 @@
-#include "architecture/evaluator.hpp"
+#include "analysis/architecture/evaluator.hpp"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "architecture/audit.hpp"
+#include "analysis/architecture/audit.hpp"
 
 // Small models written out from their papers' layouts, independently of the table.
 namespace ckpt_doctor::architecture::examples {

@@ -1,4 +1,4 @@
-#include "architecture/stored_names.hpp"
+#include "analysis/architecture/stored_names.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "architecture/table.hpp"
+#include "analysis/architecture/table.hpp"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>
@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "architecture/audit.hpp"
-#include "architecture/comparison.hpp"
+#include "analysis/architecture/audit.hpp"
+#include "analysis/architecture/comparison.hpp"
 #include "base/embedded.hpp"
 
 namespace ckpt_doctor::architecture {

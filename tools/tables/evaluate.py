@@ -1,4 +1,4 @@
-"""Evaluates expressions on a concrete config. src/architecture/evaluator.cpp does the same for users."""
+"""Evaluates expressions on a concrete config. src/analysis/architecture/evaluator.cpp does the same for users."""
 
 from __future__ import annotations
 

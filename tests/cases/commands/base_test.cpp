@@ -1,4 +1,4 @@
-#include "lora/base_model.hpp"
+#include "analysis/lora/base_model.hpp"
 #include "support/lora_test.hpp"
 
 namespace ckpt_doctor::testing {

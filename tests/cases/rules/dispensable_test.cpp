@@ -1,4 +1,4 @@
-#include "architecture/audit.hpp"
+#include "analysis/architecture/audit.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {
