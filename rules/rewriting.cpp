@@ -4,9 +4,9 @@
 #include <set>
 #include <unordered_set>
 
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/unpicklers.hpp"
-#include "engine/affected_loaders.hpp"
-#include "engine/audits.hpp"
 #include "formats/json/json.hpp"
 #include "model/file_names.hpp"
 #include "rules/model/stated_heads.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 #include "model/finding.hpp"
 
 // Fixes that write a set again share their conditions: a pickle must be convertible, and a run that could be resumed

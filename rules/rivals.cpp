@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
-#include "engine/affected_loaders.hpp"
-#include "engine/audits.hpp"
-#include "engine/comparisons.hpp"
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/audits.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "rules/soundness.hpp"
 #include "rules/ties.hpp"
 #include "rules/unwrapping.hpp"

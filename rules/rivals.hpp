@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "engine/audits.hpp"
 #include "rules/ties.hpp"
 
 namespace ckpt_doctor::rules {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 
 // Judgements of a whole weight set that several rules need.
 namespace ckpt_doctor::rules {

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/audits.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/audits.hpp"
-#include "engine/comparisons.hpp"
 #include "formats/json/json.hpp"
 #include "rules/soundness.hpp"
 #include "values/compare.hpp"

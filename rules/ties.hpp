@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 
 namespace ckpt_doctor::rules {
 

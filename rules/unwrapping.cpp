@@ -3,8 +3,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "engine/audits.hpp"
 #include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules {

@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/text_table.hpp"
-#include "engine/audits.hpp"
 #include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules {

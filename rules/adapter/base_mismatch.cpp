@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/context/adapters.hpp"
+#include "analysis/context/tokenizers.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "engine/adapters.hpp"
-#include "engine/tokenizers.hpp"
 #include "formats/json/json.hpp"
 #include "rules/adapter/other_base.hpp"
 #include "rules/adapter/remapping.hpp"

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/architecture/quantization.hpp"
-#include "engine/adapters.hpp"
+#include "analysis/context/adapters.hpp"
 #include "formats/json/json.hpp"
 #include "values/compare.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/adapters.hpp"
+#include "analysis/context/adapters.hpp"
 #include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,6 +1,6 @@
+#include "analysis/context/adapters.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/adapters.hpp"
 #include "engine/rule.hpp"
 #include "values/compare.hpp"
 

@@ -1,4 +1,4 @@
-#include "engine/affected_loaders.hpp"
+#include "analysis/context/affected_loaders.hpp"
 #include "engine/rule.hpp"
 #include "rules/adapter/unmerged.hpp"
 #include "rules/rivals.hpp"

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "engine/audits.hpp"
 #include "rules/unwrapping.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -2,10 +2,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/context/adapters.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/lora/merge.hpp"
 #include "analysis/lora/merge_state.hpp"
-#include "engine/adapters.hpp"
 #include "engine/rule.hpp"
 #include "rules/adapter/unmerged.hpp"
 #include "rules/rewriting.hpp"

@@ -1,5 +1,5 @@
-#include "engine/affected_loaders.hpp"
-#include "engine/audits.hpp"
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/audits.hpp"
 #include "formats/json/json.hpp"
 #include "rules/config/checks.hpp"
 

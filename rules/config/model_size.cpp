@@ -1,5 +1,5 @@
+#include "analysis/context/audits.hpp"
 #include "base/limits.hpp"
-#include "engine/audits.hpp"
 #include "rules/config/checks.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {

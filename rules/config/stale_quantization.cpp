@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/architecture/quantization.hpp"
-#include "engine/audits.hpp"
-#include "engine/quantization.hpp"
+#include "analysis/context/audits.hpp"
+#include "analysis/context/quantization.hpp"
 #include "formats/json/json.hpp"
 #include "rules/config/checks.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "analysis/context/audits.hpp"
+#include "analysis/context/cache.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/audits.hpp"
-#include "engine/cache.hpp"
 #include "formats/json/json.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/rivals.hpp"

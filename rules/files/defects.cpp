@@ -1,7 +1,7 @@
 #include "rules/files/defects.hpp"
 
+#include "analysis/context/affected_loaders.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/affected_loaders.hpp"
 #include "formats/json/json.hpp"
 #include "rules/distributed/consolidation.hpp"
 #include "rules/rewriting.hpp"

@@ -1,5 +1,5 @@
-#include "engine/affected_loaders.hpp"
-#include "engine/audits.hpp"
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/audits.hpp"
 #include "engine/rule.hpp"
 #include "rules/soundness.hpp"
 

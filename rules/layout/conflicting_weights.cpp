@@ -1,8 +1,8 @@
 #include <unordered_set>
 
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "engine/affected_loaders.hpp"
-#include "engine/comparisons.hpp"
 #include "engine/rule.hpp"
 #include "rules/layout/globbing.hpp"
 #include "rules/rivals.hpp"

@@ -1,6 +1,6 @@
 #include "rules/layout/globbing.hpp"
 
-#include "engine/affected_loaders.hpp"
+#include "analysis/context/affected_loaders.hpp"
 #include "model/file_names.hpp"
 #include "rules/soundness.hpp"
 #include "values/compare.hpp"

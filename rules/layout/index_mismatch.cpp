@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
-#include "engine/affected_loaders.hpp"
-#include "engine/audits.hpp"
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/audits.hpp"
 #include "engine/rule.hpp"
 #include "model/file_names.hpp"
 #include "rules/gguf/checks.hpp"

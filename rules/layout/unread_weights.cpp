@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
-#include "engine/audits.hpp"
 #include "engine/edits.hpp"
 #include "formats/json/json.hpp"
 #include "model/file_names.hpp"

@@ -1,9 +1,9 @@
 #include <array>
 #include <unordered_set>
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
-#include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/layer_counts.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/audits.hpp"
+#include "analysis/context/audits.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,4 +1,4 @@
-#include "engine/audits.hpp"
+#include "analysis/context/audits.hpp"
 #include "engine/rule.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"

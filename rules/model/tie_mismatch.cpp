@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/context/audits.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/audits.hpp"
-#include "engine/comparisons.hpp"
 #include "engine/edits.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"

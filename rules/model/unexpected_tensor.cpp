@@ -1,6 +1,6 @@
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/affected_loaders.hpp"
-#include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/layer_counts.hpp"

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "engine/audits.hpp"
-#include "engine/quantization.hpp"
+#include "analysis/context/audits.hpp"
+#include "analysis/context/quantization.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"

@@ -1,7 +1,7 @@
 #include <set>
 
+#include "analysis/context/affected_loaders.hpp"
 #include "analysis/loaders/unpicklers.hpp"
-#include "engine/affected_loaders.hpp"
 #include "engine/rule.hpp"
 #include "rules/rewriting.hpp"
 

@@ -1,5 +1,5 @@
+#include "analysis/context/affected_loaders.hpp"
 #include "analysis/loaders/unpicklers.hpp"
-#include "engine/affected_loaders.hpp"
 #include "engine/rule.hpp"
 #include "rules/rewriting.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/quantization.hpp"
+#include "analysis/context/quantization.hpp"
 #include "engine/rule.hpp"
 
 // The parts of quantization-mismatch.

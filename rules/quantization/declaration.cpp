@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "engine/audits.hpp"
+#include "analysis/context/audits.hpp"
 #include "formats/json/json.hpp"
 #include "rules/quantization/checks.hpp"
 

@@ -2,9 +2,9 @@
 #include <set>
 #include <unordered_set>
 
+#include "analysis/context/audits.hpp"
 #include "base/limits.hpp"
 #include "base/regex.hpp"
-#include "engine/audits.hpp"
 #include "formats/json/json.hpp"
 #include "rules/quantization/checks.hpp"
 

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/audits.hpp"
+#include "analysis/context/audits.hpp"
 #include "rules/quantization/checks.hpp"
 
 namespace ckpt_doctor::rules::quantization_mismatch {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "engine/audits.hpp"
+#include "analysis/context/audits.hpp"
 #include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "engine/audits.hpp"
-#include "engine/context.hpp"
+#include "analysis/context/audits.hpp"
+#include "analysis/context/context.hpp"
 
 namespace ckpt_doctor::rules {
 

@@ -1,4 +1,4 @@
-#include "engine/audits.hpp"
+#include "analysis/context/audits.hpp"
 #include "engine/rule.hpp"
 #include "rules/rewriting.hpp"
 #include "rules/tensors/bare_body.hpp"

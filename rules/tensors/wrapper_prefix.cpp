@@ -1,7 +1,7 @@
 #include <set>
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "engine/audits.hpp"
 #include "engine/rule.hpp"
 #include "rules/adapter/unmerged.hpp"
 #include "rules/pickle/training_file.hpp"

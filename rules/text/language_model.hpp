@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/context/tokenizers.hpp"
 #include "engine/rule.hpp"
-#include "engine/tokenizers.hpp"
 
 // What the rules on the files beside the weights need to know of the model.
 namespace ckpt_doctor::rules {

@@ -1,4 +1,4 @@
-#include "engine/comparisons.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::cast_overflow {

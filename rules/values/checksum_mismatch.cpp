@@ -1,6 +1,6 @@
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "base/checksum.hpp"
-#include "engine/affected_loaders.hpp"
-#include "engine/comparisons.hpp"
 #include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::checksum_mismatch {

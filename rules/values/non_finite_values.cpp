@@ -1,10 +1,10 @@
 #include <array>
 
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/comparisons.hpp"
+#include "analysis/context/quantization.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/affected_loaders.hpp"
-#include "engine/comparisons.hpp"
-#include "engine/quantization.hpp"
 #include "engine/rule.hpp"
 #include "rules/gguf/checks.hpp"
 #include "values/sample.hpp"

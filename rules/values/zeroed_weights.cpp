@@ -1,6 +1,6 @@
+#include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "engine/affected_loaders.hpp"
-#include "engine/comparisons.hpp"
 #include "engine/rule.hpp"
 #include "values/compare.hpp"
 

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <string>
 
+#include "analysis/context/settings.hpp"
 #include "api/places.hpp"
-#include "engine/settings.hpp"
 #include "model/checkpoint.hpp"
 
 namespace ckpt_doctor {

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
+#include "analysis/context/settings.hpp"
 #include "ckpt_doctor/report.hpp"
-#include "engine/settings.hpp"
 #include "model/checkpoint.hpp"
 
 namespace ckpt_doctor {

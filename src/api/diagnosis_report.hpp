@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "analysis/context/settings.hpp"
 #include "ckpt_doctor/report.hpp"
-#include "engine/settings.hpp"
 #include "model/checkpoint.hpp"
 
 namespace ckpt_doctor {

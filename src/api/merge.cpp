@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/adapters.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "api/bases.hpp"
@@ -12,7 +13,6 @@
 #include "api/unobeyed_flags.hpp"
 #include "base/parallel.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
-#include "engine/adapters.hpp"
 #include "engine/diagnose.hpp"
 #include "engine/edits.hpp"
 #include "engine/pass.hpp"

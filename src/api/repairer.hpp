@@ -3,8 +3,8 @@
 #include <optional>
 #include <span>
 
+#include "analysis/context/settings.hpp"
 #include "ckpt_doctor/report.hpp"
-#include "engine/settings.hpp"
 #include "repair/output_folder.hpp"
 
 namespace ckpt_doctor {

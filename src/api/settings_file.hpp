@@ -1,8 +1,8 @@
 #pragma once
 
+#include "analysis/context/settings.hpp"
 #include "base/path.hpp"
 #include "ckpt_doctor/options.hpp"
-#include "engine/settings.hpp"
 
 namespace ckpt_doctor {
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "analysis/context/settings.hpp"
 #include "ckpt_doctor/report.hpp"
-#include "engine/settings.hpp"
 #include "model/checkpoint.hpp"
 
 namespace ckpt_doctor {

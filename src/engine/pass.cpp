@@ -1,6 +1,6 @@
 #include "engine/pass.hpp"
 
-#include "engine/comparisons.hpp"
+#include "analysis/context/comparisons.hpp"
 #include "engine/vetoes.hpp"
 
 namespace ckpt_doctor {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "engine/comparisons.hpp"
+#include "analysis/context/comparisons.hpp"
 
 namespace ckpt_doctor {
 namespace {

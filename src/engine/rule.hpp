@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "analysis/context/context.hpp"
 #include "base/error.hpp"
-#include "engine/context.hpp"
 #include "model/finding.hpp"
 
 namespace ckpt_doctor {

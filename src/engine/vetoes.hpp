@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/settings.hpp"
+#include "analysis/context/settings.hpp"
 #include "model/checkpoint.hpp"
 #include "model/finding.hpp"
 

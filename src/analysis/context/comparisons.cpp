@@ -1,8 +1,8 @@
-#include "engine/comparisons.hpp"
+#include "analysis/context/comparisons.hpp"
 
+#include "analysis/context/cache.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "base/checksum.hpp"
-#include "engine/cache.hpp"
 
 namespace ckpt_doctor {
 

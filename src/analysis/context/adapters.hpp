@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/context/context.hpp"
 #include "analysis/lora/fit.hpp"
-#include "engine/context.hpp"
 
 namespace ckpt_doctor {
 

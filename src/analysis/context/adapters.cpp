@@ -1,7 +1,7 @@
-#include "engine/adapters.hpp"
+#include "analysis/context/adapters.hpp"
 
+#include "analysis/context/cache.hpp"
 #include "analysis/loaders/loaders.hpp"
-#include "engine/cache.hpp"
 
 namespace ckpt_doctor {
 

@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "analysis/context/context.hpp"
 #include "ckpt_doctor/report.hpp"
-#include "engine/context.hpp"
 
 namespace ckpt_doctor {
 

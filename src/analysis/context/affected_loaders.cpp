@@ -1,4 +1,4 @@
-#include "engine/affected_loaders.hpp"
+#include "analysis/context/affected_loaders.hpp"
 
 namespace ckpt_doctor {
 

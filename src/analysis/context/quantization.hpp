@@ -2,7 +2,7 @@
 
 #include "analysis/architecture/packed_weights.hpp"
 #include "analysis/architecture/quantization.hpp"
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 
 namespace ckpt_doctor {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 #include "values/compare.hpp"
 #include "values/survey.hpp"
 

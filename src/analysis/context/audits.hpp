@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analysis/architecture/audit.hpp"
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 
 namespace ckpt_doctor {
 

@@ -1,6 +1,6 @@
-#include "engine/context.hpp"
+#include "analysis/context/context.hpp"
 
-#include "engine/cache.hpp"
+#include "analysis/context/cache.hpp"
 
 namespace ckpt_doctor {
 

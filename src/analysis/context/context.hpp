@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "analysis/context/settings.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "base/wording.hpp"
-#include "engine/settings.hpp"
 #include "model/checkpoint.hpp"
 #include "model/edit.hpp"
 #include "model/names.hpp"

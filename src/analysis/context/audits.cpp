@@ -1,11 +1,11 @@
-#include "engine/audits.hpp"
+#include "analysis/context/audits.hpp"
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/cache.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
 #include "base/parallel.hpp"
-#include "engine/cache.hpp"
 #include "formats/json/json.hpp"
 #include "formats/json/json_edit.hpp"
 

@@ -1,8 +1,8 @@
-#include "engine/quantization.hpp"
+#include "analysis/context/quantization.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "engine/cache.hpp"
+#include "analysis/context/cache.hpp"
 #include "formats/json/json.hpp"
 
 namespace ckpt_doctor {

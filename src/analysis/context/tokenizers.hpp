@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/context/audits.hpp"
 #include "analysis/loaders/tokenizer.hpp"
-#include "engine/audits.hpp"
 
 namespace ckpt_doctor {
 
