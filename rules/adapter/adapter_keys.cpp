@@ -1,9 +1,9 @@
 #include "analysis/architecture/audit.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
 #include "rules/adapter/lora_files.hpp"
-#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::adapter_keys {
 namespace {

@@ -5,12 +5,12 @@
 #include "analysis/context/tokenizers.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/adapter/other_base.hpp"
 #include "rules/adapter/remapping.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/text/language_model.hpp"
-#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::base_mismatch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "rules/rewriting.hpp"
+#include "analysis/weights/rewriting.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

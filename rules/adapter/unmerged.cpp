@@ -4,7 +4,7 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "rules/unwrapping.hpp"
+#include "analysis/weights/unwrapping.hpp"
 
 namespace ckpt_doctor::rules {
 

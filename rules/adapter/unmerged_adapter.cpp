@@ -6,9 +6,9 @@
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/lora/merge.hpp"
 #include "analysis/lora/merge_state.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
 #include "rules/adapter/unmerged.hpp"
-#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::unmerged_adapter {
 namespace {

@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/config/checks.hpp"
 #include "rules/config/output_scale.hpp"
 #include "rules/config/retyping.hpp"
-#include "rules/versions.hpp"
 
 // The values of config.json that transformers refuses, whatever the weights are.
 namespace ckpt_doctor::rules::config_mismatch {

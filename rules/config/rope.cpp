@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/config/checks.hpp"
 #include "rules/config/rope_fields.hpp"
-#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {
 namespace {

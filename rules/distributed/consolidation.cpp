@@ -5,11 +5,11 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/context/cache.hpp"
 #include "analysis/loaders/name_tables.hpp"
+#include "analysis/weights/rewriting.hpp"
+#include "analysis/weights/rivals.hpp"
+#include "analysis/weights/soundness.hpp"
+#include "analysis/weights/ties.hpp"
 #include "formats/json/json.hpp"
-#include "rules/rewriting.hpp"
-#include "rules/rivals.hpp"
-#include "rules/soundness.hpp"
-#include "rules/ties.hpp"
 #include "values/replicas.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,6 +1,6 @@
 #include "analysis/context/affected_loaders.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
-#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::partial_tensor {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/loaders/name_tables.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "formats/json/json.hpp"
 #include "rules/distributed/consolidation.hpp"
-#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules {
 

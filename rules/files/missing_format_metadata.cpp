@@ -1,7 +1,7 @@
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
-#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::missing_format_metadata {
 namespace {

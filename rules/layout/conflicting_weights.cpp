@@ -3,10 +3,10 @@
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/comparisons.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "analysis/weights/rivals.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "rules/layout/globbing.hpp"
-#include "rules/rivals.hpp"
-#include "rules/soundness.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::conflicting_weights {

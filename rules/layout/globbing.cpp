@@ -1,8 +1,8 @@
 #include "rules/layout/globbing.hpp"
 
 #include "analysis/context/affected_loaders.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "model/file_names.hpp"
-#include "rules/soundness.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {

@@ -3,10 +3,10 @@
 
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "model/file_names.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/soundness.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::index_mismatch {

@@ -1,6 +1,6 @@
+#include "analysis/weights/rivals.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
-#include "rules/rivals.hpp"
-#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::missing_index {
 namespace {

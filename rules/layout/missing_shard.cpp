@@ -1,8 +1,8 @@
 #include "analysis/context/affected_loaders.hpp"
+#include "analysis/weights/rivals.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/rivals.hpp"
-#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::missing_shard {
 namespace {

@@ -5,12 +5,12 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
+#include "analysis/weights/rewriting.hpp"
+#include "analysis/weights/soundness.hpp"
+#include "analysis/weights/unwrapping.hpp"
 #include "engine/edits.hpp"
 #include "formats/json/json.hpp"
 #include "model/file_names.hpp"
-#include "rules/rewriting.hpp"
-#include "rules/soundness.hpp"
-#include "rules/unwrapping.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

@@ -63,12 +63,6 @@ void check_classifier(const Context& context, const WeightSet& set, Findings& fi
 
 }  // namespace
 
-bool is_dense_module(const Json& config) {
-  return config.contains("in_features") && config.contains("out_features") && config.contains("activation_function");
-}
-
-bool is_timm_model(const Json& config) { return config.contains("architecture") && config.contains("pretrained_cfg"); }
-
 void check_stated_heads(const Context& context, const WeightSet& set, Findings& findings) {
   if (is_dense_module(context.checkpoint.config())) check_dense(context, set, findings);
   if (is_timm_model(context.checkpoint.config())) check_classifier(context, set, findings);

@@ -2,9 +2,9 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "engine/rule.hpp"
+#include "engine/versions.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/layer_counts.hpp"
-#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
 namespace {

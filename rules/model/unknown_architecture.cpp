@@ -2,12 +2,11 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/context/quantization.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
-#include "rules/model/stated_heads.hpp"
-#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::unknown_architecture {
 namespace {

@@ -1,6 +1,6 @@
 #include "analysis/context/affected_loaders.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::compressed_archive {
 namespace {

@@ -1,5 +1,5 @@
+#include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::nested_state_dict {
 namespace {

@@ -1,7 +1,7 @@
 #include "analysis/context/affected_loaders.hpp"
+#include "analysis/weights/rewriting.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
-#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::pickle_weights {
 namespace {

@@ -13,9 +13,6 @@ bool check_against_config_beside(const Context& context, const WeightSet& lone, 
 // Says what is still to be done for a Lightning file without such a config.
 void check_attribute_prefix(const Context& context, const WeightSet& lone, Findings& findings);
 
-// The config, tokenizer and settings beside a lone file, if it holds the model that they describe.
-Strings files_to_take_along(const Context& context, const WeightSet& lone);
-
 // Reports a lone file that holds only a part of that model, such as one shard.
 void check_whole_model(const Context& context, const WeightSet& lone, Findings& findings);
 

@@ -2,8 +2,8 @@
 
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/loaders/unpicklers.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::unsupported_pickle_global {
 namespace {

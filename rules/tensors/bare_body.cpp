@@ -3,7 +3,7 @@
 #include <set>
 
 #include "analysis/context/audits.hpp"
-#include "rules/rewriting.hpp"
+#include "analysis/weights/rewriting.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "analysis/weights/rewriting.hpp"
+#include "analysis/weights/soundness.hpp"
+#include "analysis/weights/ties.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
-#include "rules/soundness.hpp"
-#include "rules/ties.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::duplicate_prefix {

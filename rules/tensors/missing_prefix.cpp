@@ -1,8 +1,8 @@
 #include "analysis/context/audits.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
+#include "engine/versions.hpp"
 #include "rules/tensors/bare_body.hpp"
-#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::missing_prefix {
 namespace {

@@ -1,7 +1,7 @@
 #include <unordered_map>
 
+#include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
 
 namespace ckpt_doctor::rules::oversized_storage {
 namespace {

@@ -2,9 +2,9 @@
 #include <set>
 #include <unordered_map>
 
+#include "analysis/weights/rewriting.hpp"
+#include "analysis/weights/ties.hpp"
 #include "engine/rule.hpp"
-#include "rules/rewriting.hpp"
-#include "rules/ties.hpp"
 
 namespace ckpt_doctor::rules::shared_tensors {
 namespace {

@@ -2,12 +2,12 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "analysis/weights/rewriting.hpp"
+#include "analysis/weights/soundness.hpp"
+#include "analysis/weights/unwrapping.hpp"
 #include "engine/rule.hpp"
 #include "rules/adapter/unmerged.hpp"
 #include "rules/pickle/training_file.hpp"
-#include "rules/rewriting.hpp"
-#include "rules/soundness.hpp"
-#include "rules/unwrapping.hpp"
 
 namespace ckpt_doctor::rules::wrapper_prefix {
 namespace {

@@ -1,7 +1,7 @@
 #include "analysis/context/affected_loaders.hpp"
+#include "analysis/weights/rivals.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
-#include "rules/rivals.hpp"
-#include "rules/soundness.hpp"
 
 namespace ckpt_doctor::rules::zero_size_tensor {
 namespace {

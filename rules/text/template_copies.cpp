@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/unicode.hpp"
+#include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"
-#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::chat_template {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engine/versions.hpp"
 #include "rules/text/language_model.hpp"
-#include "rules/versions.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_config {
 

@@ -5,6 +5,7 @@
 #include "analysis/context/adapters.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "api/bases.hpp"
 #include "api/merged_folder.hpp"
 #include "api/places.hpp"
@@ -19,7 +20,6 @@
 #include "formats/json/json.hpp"
 #include "repair/session.hpp"
 #include "rules/registry.hpp"
-#include "rules/rewriting.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
 

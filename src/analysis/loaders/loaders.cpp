@@ -80,4 +80,10 @@ const WeightSet* primary_set(const Checkpoint& checkpoint, Library library) {
   return nullptr;
 }
 
+bool is_dense_module(const Json& config) {
+  return config.contains("in_features") && config.contains("out_features") && config.contains("activation_function");
+}
+
+bool is_timm_model(const Json& config) { return config.contains("architecture") && config.contains("pretrained_cfg"); }
+
 }  // namespace ckpt_doctor

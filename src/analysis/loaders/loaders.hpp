@@ -34,4 +34,8 @@ const std::vector<Loader>& all_loaders();
 // The set that a library loads, or else the variant that it would load on request.
 const WeightSet* primary_set(const Checkpoint& checkpoint, Library library);
 
+// Whether the config is that of a Dense module of sentence-transformers, which describes all of its tensors.
+bool is_dense_module(const Json& config);
+bool is_timm_model(const Json& config);
+
 }  // namespace ckpt_doctor

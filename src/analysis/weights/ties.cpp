@@ -1,12 +1,12 @@
-#include "rules/ties.hpp"
+#include "analysis/weights/ties.hpp"
 
 #include <nlohmann/json.hpp>
 
 #include "analysis/context/audits.hpp"
 #include "analysis/context/comparisons.hpp"
 #include "analysis/loaders/name_tables.hpp"
+#include "analysis/weights/soundness.hpp"
 #include "formats/json/json.hpp"
-#include "rules/soundness.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,13 +1,13 @@
-#include "rules/rivals.hpp"
+#include "analysis/weights/rivals.hpp"
 
 #include <unordered_set>
 
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
 #include "analysis/context/comparisons.hpp"
-#include "rules/soundness.hpp"
-#include "rules/ties.hpp"
-#include "rules/unwrapping.hpp"
+#include "analysis/weights/soundness.hpp"
+#include "analysis/weights/ties.hpp"
+#include "analysis/weights/unwrapping.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,11 +1,11 @@
-#include "rules/unwrapping.hpp"
+#include "analysis/weights/unwrapping.hpp"
 
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "rules/soundness.hpp"
+#include "analysis/weights/soundness.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

@@ -1,11 +1,11 @@
-#include "rules/soundness.hpp"
+#include "analysis/weights/soundness.hpp"
 
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
-#include "rules/ties.hpp"
+#include "analysis/weights/ties.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

@@ -1,4 +1,4 @@
-#include "rules/rewriting.hpp"
+#include "analysis/weights/rewriting.hpp"
 
 #include <nlohmann/json.hpp>
 #include <set>
@@ -7,10 +7,9 @@
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/unpicklers.hpp"
+#include "analysis/weights/config_beside.hpp"
 #include "formats/json/json.hpp"
 #include "model/file_names.hpp"
-#include "rules/model/stated_heads.hpp"
-#include "rules/pickle/training_file.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

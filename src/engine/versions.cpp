@@ -1,4 +1,4 @@
-#include "rules/versions.hpp"
+#include "engine/versions.hpp"
 
 namespace ckpt_doctor::rules {
 
