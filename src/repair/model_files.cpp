@@ -7,8 +7,8 @@
 #include "base/checksum.hpp"
 #include "formats/json/json.hpp"
 #include "model/names.hpp"
+#include "read/folder_reader.hpp"
 #include "repair/code_files.hpp"
-#include "scan/folder_reader.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {

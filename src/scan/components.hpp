@@ -1,6 +1,6 @@
 #pragma once
 
-#include "scan/folder_reader.hpp"
+#include "read/folder_reader.hpp"
 
 namespace ckpt_doctor {
 

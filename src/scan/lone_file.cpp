@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "scan/folder_reader.hpp"
+#include "read/folder_reader.hpp"
 
 namespace ckpt_doctor {
 namespace {

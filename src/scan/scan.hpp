@@ -4,7 +4,7 @@
 
 #include "base/reading.hpp"
 #include "model/checkpoint.hpp"
-#include "scan/folder_reader.hpp"
+#include "read/folder_reader.hpp"
 
 namespace ckpt_doctor {
 

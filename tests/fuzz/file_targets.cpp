@@ -7,7 +7,7 @@
 #include "formats/torch/zip.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/targets.hpp"
-#include "scan/folder_reader.hpp"
+#include "read/folder_reader.hpp"
 #include "support/workspace.hpp"
 #include "values/reader.hpp"
 

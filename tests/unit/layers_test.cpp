@@ -82,7 +82,8 @@ TEST(Structure, OnlySourcesReadFiles) {
 
 TEST(Structure, ACheckReadsOnlyTheSourceThatItIsGiven) {
   expect_only_in({"include/", "src/source/", "src/repair/", "src/api/", "src/cli/"}, R"(local_disk|#include "source/)");
-  expect_only_in({"include/", "src/base/", "src/source/", "src/scan/", "src/repair/", "src/api/"}, R"(\bSource[&*])");
+  expect_only_in({"include/", "src/base/", "src/source/", "src/read/", "src/scan/", "src/repair/", "src/api/"},
+                 R"(\bSource[&*])");
 }
 
 TEST(Structure, OnlyTheCommandLinePrintsAndNothingExits) {

@@ -2,7 +2,7 @@
 
 #include "base/limits.hpp"
 #include "cases/commands/dcp_save.hpp"
-#include "scan/chunks.hpp"
+#include "ranks/dcp/chunks.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

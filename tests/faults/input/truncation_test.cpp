@@ -5,8 +5,8 @@
 #include "faults/input/inputs.hpp"
 #include "formats/torch/torch_file.hpp"
 #include "fuzz/targets.hpp"
+#include "read/folder_reader.hpp"
 #include "repair/journal.hpp"
-#include "scan/folder_reader.hpp"
 #include "support/workspace.hpp"
 
 namespace ckpt_doctor::hostile {

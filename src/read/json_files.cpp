@@ -1,4 +1,4 @@
-#include "scan/json_files.hpp"
+#include "read/json_files.hpp"
 
 #include <set>
 

@@ -1,4 +1,4 @@
-#include "scan/zero_partitions.hpp"
+#include "ranks/zero/partitions.hpp"
 
 #include "base/wording.hpp"
 #include "model/names.hpp"

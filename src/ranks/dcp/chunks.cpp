@@ -1,4 +1,4 @@
-#include "scan/chunks.hpp"
+#include "ranks/dcp/chunks.hpp"
 
 #include "base/limits.hpp"
 #include "base/wording.hpp"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "scan/folder_reader.hpp"
+#include "read/folder_reader.hpp"
 
 // What matters in each of DeepSpeed's files. Adam's moments are never located, let alone read.
 namespace ckpt_doctor::zero {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "scan/folder_reader.hpp"
+#include "read/folder_reader.hpp"
 
 namespace ckpt_doctor {
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "scan/distributed.hpp"
+#include "ranks/distributed.hpp"
 
 // The rank files of a PEFT run hold either the adapter as PEFT would save it, or the whole wrapped model.
 namespace ckpt_doctor {

@@ -1,4 +1,4 @@
-#include "scan/adalora.hpp"
+#include "ranks/adalora.hpp"
 
 #include <map>
 #include <nlohmann/json.hpp>

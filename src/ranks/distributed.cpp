@@ -1,4 +1,4 @@
-#include "scan/distributed.hpp"
+#include "ranks/distributed.hpp"
 
 #include <cerrno>
 #include <nlohmann/json.hpp>
@@ -7,8 +7,8 @@
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "base/parallel.hpp"
-#include "scan/peft_run.hpp"
-#include "scan/rank_safetensors.hpp"
+#include "ranks/dcp/rank_safetensors.hpp"
+#include "ranks/peft_run.hpp"
 
 namespace ckpt_doctor {
 namespace {

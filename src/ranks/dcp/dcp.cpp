@@ -2,12 +2,12 @@
 
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
-#include "formats/dcp_metadata.hpp"
 #include "formats/identify.hpp"
 #include "formats/torch/torch_tensor.hpp"
-#include "scan/chunks.hpp"
-#include "scan/distributed.hpp"
-#include "scan/rank_safetensors.hpp"
+#include "ranks/dcp/chunks.hpp"
+#include "ranks/dcp/metadata.hpp"
+#include "ranks/dcp/rank_safetensors.hpp"
+#include "ranks/distributed.hpp"
 
 namespace ckpt_doctor {
 namespace {

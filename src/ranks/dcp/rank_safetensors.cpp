@@ -1,11 +1,11 @@
-#include "scan/rank_safetensors.hpp"
+#include "ranks/dcp/rank_safetensors.hpp"
 
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
-#include "scan/distributed.hpp"
+#include "ranks/distributed.hpp"
 
 namespace ckpt_doctor {
 namespace {

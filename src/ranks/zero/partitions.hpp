@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "scan/zero_ranks.hpp"
+#include "ranks/zero/ranks.hpp"
 
 // The arithmetic by which ZeRO splits parameters over ranks, run backwards. All throw FormatError unless the
 // partitions cover the parameters exactly.

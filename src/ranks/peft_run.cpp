@@ -1,4 +1,4 @@
-#include "scan/peft_run.hpp"
+#include "ranks/peft_run.hpp"
 
 #include <algorithm>
 #include <set>
@@ -8,7 +8,7 @@
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
 #include "model/names.hpp"
-#include "scan/adalora.hpp"
+#include "ranks/adalora.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/dcp_metadata.hpp"
+#include "ranks/dcp/metadata.hpp"
 
 #include <map>
 #include <unordered_map>

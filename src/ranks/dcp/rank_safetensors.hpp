@@ -1,6 +1,6 @@
 #pragma once
 
-#include "scan/chunks.hpp"
+#include "ranks/dcp/chunks.hpp"
 
 namespace ckpt_doctor {
 

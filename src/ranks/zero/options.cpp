@@ -1,4 +1,4 @@
-#include "scan/zero_options.hpp"
+#include "ranks/zero/options.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,11 +1,11 @@
-#include "scan/zero_ranks.hpp"
+#include "ranks/zero/ranks.hpp"
 
 #include <functional>
 #include <unordered_map>
 
 #include "base/limits.hpp"
 #include "formats/torch/torch_tensor.hpp"
-#include "scan/zero_options.hpp"
+#include "ranks/zero/options.hpp"
 #include "values/reader.hpp"
 
 namespace ckpt_doctor::zero {

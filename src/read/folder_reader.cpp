@@ -1,4 +1,4 @@
-#include "scan/folder_reader.hpp"
+#include "read/folder_reader.hpp"
 
 #include <functional>
 
@@ -10,7 +10,7 @@
 #include "formats/readers.hpp"
 #include "formats/safetensors/shard_index.hpp"
 #include "formats/torch/state_dict.hpp"
-#include "scan/json_files.hpp"
+#include "read/json_files.hpp"
 
 namespace ckpt_doctor {
 namespace {

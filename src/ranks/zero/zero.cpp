@@ -6,9 +6,9 @@
 #include "base/limits.hpp"
 #include "base/parallel.hpp"
 #include "base/wording.hpp"
-#include "scan/distributed.hpp"
-#include "scan/peft_run.hpp"
-#include "scan/zero_partitions.hpp"
+#include "ranks/distributed.hpp"
+#include "ranks/peft_run.hpp"
+#include "ranks/zero/partitions.hpp"
 
 namespace ckpt_doctor {
 namespace {
