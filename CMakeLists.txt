@@ -84,7 +84,7 @@ add_group(ckpt_doctor_logic text_rules ${text_rules})
 add_group(ckpt_doctor_logic gguf_rules rules/gguf)
 add_group(ckpt_doctor_logic other_rules ${rule_folders})
 add_group(ckpt_doctor_logic weights src/analysis/weights rules/registry.cpp)
-add_group(ckpt_doctor_logic engine src/analysis/context src/engine src/repair)
+add_group(ckpt_doctor_logic engine src/analysis/context src/engine src/write)
 add_group(ckpt_doctor_logic api src/report src/api)
 
 add_lighter_library(ckpt_doctor_scan OBJECT -O1)

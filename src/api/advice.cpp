@@ -3,10 +3,10 @@
 #include <chrono>
 #include <map>
 
-#include "repair/session.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
+#include "write/session.hpp"
 
 namespace ckpt_doctor {
 namespace {

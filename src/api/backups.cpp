@@ -6,12 +6,12 @@
 #include "base/parallel.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "engine/diagnose.hpp"
-#include "repair/kept_files.hpp"
-#include "repair/transaction.hpp"
 #include "rules/registry.hpp"
 #include "scan/discover.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
+#include "write/kept_files.hpp"
+#include "write/transaction.hpp"
 
 namespace ckpt_doctor {
 namespace {

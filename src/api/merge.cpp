@@ -18,10 +18,10 @@
 #include "engine/edits.hpp"
 #include "engine/pass.hpp"
 #include "formats/json/json.hpp"
-#include "repair/session.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
+#include "write/session.hpp"
 
 namespace ckpt_doctor {
 namespace {

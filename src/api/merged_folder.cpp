@@ -7,10 +7,10 @@
 #include "analysis/loaders/name_tables.hpp"
 #include "base/path.hpp"
 #include "formats/json/json.hpp"
-#include "repair/code_files.hpp"
-#include "repair/model_files.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
+#include "write/code_files.hpp"
+#include "write/model_files.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,10 +1,10 @@
 #include "api/repairer.hpp"
 
-#include "engine/accounting.hpp"
 #include "engine/diagnose.hpp"
-#include "engine/prediction.hpp"
-#include "repair/transaction.hpp"
 #include "rules/registry.hpp"
+#include "write/accounting.hpp"
+#include "write/prediction.hpp"
+#include "write/transaction.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "analysis/context/settings.hpp"
 #include "ckpt_doctor/report.hpp"
-#include "repair/output_folder.hpp"
+#include "write/output_folder.hpp"
 
 namespace ckpt_doctor {
 

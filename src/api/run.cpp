@@ -17,11 +17,11 @@
 #include "base/parallel.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "read/json_files.hpp"
-#include "repair/session.hpp"
 #include "scan/discover.hpp"
 #include "scan/scan.hpp"
 #include "source/git.hpp"
 #include "source/local_disk.hpp"
+#include "write/session.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -13,9 +13,9 @@
 #include "base/limits.hpp"
 #include "base/reading.hpp"
 #include "base/unicode.hpp"
-#include "repair/session.hpp"
 #include "rules/registry.hpp"
 #include "source/hub/address.hpp"
+#include "write/session.hpp"
 
 namespace ckpt_doctor {
 namespace {

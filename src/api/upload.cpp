@@ -14,12 +14,12 @@
 #include "base/path.hpp"
 #include "base/wording.hpp"
 #include "model/file_names.hpp"
-#include "repair/model_files.hpp"
 #include "report/commands.hpp"
 #include "scan/scan.hpp"
 #include "source/hub/source.hpp"
 #include "source/local_disk.hpp"
 #include "source/overlay.hpp"
+#include "write/model_files.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -6,10 +6,10 @@
 #include "base/limits.hpp"
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
-#include "repair/model_files.hpp"
 #include "report/commands.hpp"
 #include "scan/backup_folder.hpp"
 #include "scan/scan.hpp"
+#include "write/model_files.hpp"
 
 namespace ckpt_doctor {
 namespace {

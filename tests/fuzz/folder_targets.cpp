@@ -5,10 +5,10 @@
 #include "fuzz/recipe.hpp"
 #include "fuzz/repair_promises.hpp"
 #include "fuzz/targets.hpp"
-#include "repair/journal.hpp"
 #include "scan/backup_folder.hpp"
 #include "support/gguf_file.hpp"
 #include "support/workspace.hpp"
+#include "write/journal.hpp"
 
 namespace ckpt_doctor::fuzz {
 namespace {

@@ -6,9 +6,9 @@
 #include "formats/torch/zip.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/recipe.hpp"
-#include "repair/journal.hpp"
 #include "support/gguf_file.hpp"
 #include "support/workspace.hpp"
+#include "write/journal.hpp"
 
 namespace ckpt_doctor::fuzz {
 namespace {

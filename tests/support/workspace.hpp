@@ -5,9 +5,9 @@
 #include <string>
 
 #include "cli/run.hpp"
-#include "repair/disk.hpp"
 #include "source/temporary_folder.hpp"
 #include "support/files.hpp"
+#include "write/disk.hpp"
 
 namespace ckpt_doctor::testing {
 

@@ -77,12 +77,12 @@ TEST(Structure, OnlySourcesReadFiles) {
   expect_only_in(
       {"src/source/"},
       R"(<filesystem>|<fstream>|<dirent.h>|\b(fopen|p?read|[lf]?stat|mmap|access|readlink)\(\b.*c_str|::(pread|[lf]?stat|mmap)\()");
-  expect_only_in({"src/source/", "src/repair/disk.cpp"}, R"(<fcntl.h>|<sys/stat.h>|(?<!\w)::open(at)?\()");
+  expect_only_in({"src/source/", "src/write/disk.cpp"}, R"(<fcntl.h>|<sys/stat.h>|(?<!\w)::open(at)?\()");
 }
 
 TEST(Structure, ACheckReadsOnlyTheSourceThatItIsGiven) {
-  expect_only_in({"include/", "src/source/", "src/repair/", "src/api/", "src/cli/"}, R"(local_disk|#include "source/)");
-  expect_only_in({"include/", "src/base/", "src/source/", "src/read/", "src/scan/", "src/repair/", "src/api/"},
+  expect_only_in({"include/", "src/source/", "src/write/", "src/api/", "src/cli/"}, R"(local_disk|#include "source/)");
+  expect_only_in({"include/", "src/base/", "src/source/", "src/read/", "src/scan/", "src/write/", "src/api/"},
                  R"(\bSource[&*])");
 }
 

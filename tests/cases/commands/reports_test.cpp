@@ -1,8 +1,8 @@
 #include <sstream>
 
 #include "base/unicode.hpp"
-#include "repair/disk.hpp"
 #include "support/folder_test.hpp"
+#include "write/disk.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

@@ -6,8 +6,8 @@
 #include "formats/torch/torch_file.hpp"
 #include "fuzz/targets.hpp"
 #include "read/folder_reader.hpp"
-#include "repair/journal.hpp"
 #include "support/workspace.hpp"
+#include "write/journal.hpp"
 
 namespace ckpt_doctor::hostile {
 namespace {

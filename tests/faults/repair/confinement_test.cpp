@@ -2,8 +2,8 @@
 #include <filesystem>
 
 #include "faults/repair/subject.hpp"
-#include "repair/journal.hpp"
 #include "scan/backup_folder.hpp"
+#include "write/journal.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

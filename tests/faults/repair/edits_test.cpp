@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "faults/repair/subject.hpp"
-#include "repair/transaction.hpp"
 #include "scan/scan.hpp"
 #include "support/state_dict.hpp"
 #include "values/select.hpp"
+#include "write/transaction.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "repair/disk.hpp"
 #include "support/files.hpp"
+#include "write/disk.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

@@ -2,7 +2,7 @@
 #include <csignal>
 
 #include "faults/repair/subject.hpp"
-#include "repair/journal.hpp"
+#include "write/journal.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

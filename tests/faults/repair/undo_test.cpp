@@ -1,9 +1,9 @@
 #include <filesystem>
 
 #include "faults/repair/subject.hpp"
-#include "repair/journal.hpp"
 #include "source/process.hpp"
 #include "support/state_dict.hpp"
+#include "write/journal.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

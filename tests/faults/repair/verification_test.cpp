@@ -3,13 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/diagnose.hpp"
-#include "engine/prediction.hpp"
 #include "faults/repair/subject.hpp"
-#include "repair/output_folder.hpp"
-#include "repair/transaction.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "support/state_dict.hpp"
+#include "write/output_folder.hpp"
+#include "write/prediction.hpp"
+#include "write/transaction.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

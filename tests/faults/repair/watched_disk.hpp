@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "repair/disk.hpp"
+#include "write/disk.hpp"
 
 namespace ckpt_doctor::testing {
 

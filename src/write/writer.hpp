@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "repair/disk.hpp"
-#include "repair/plan.hpp"
+#include "write/disk.hpp"
+#include "write/plan.hpp"
 
 namespace ckpt_doctor {
 

@@ -1,15 +1,15 @@
-#include "repair/transaction.hpp"
+#include "write/transaction.hpp"
 
 #include <set>
 
 #include "base/wording.hpp"
-#include "repair/moves.hpp"
-#include "repair/preconditions.hpp"
-#include "repair/try_to.hpp"
-#include "repair/writer.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
 #include "source/overlay.hpp"
+#include "write/moves.hpp"
+#include "write/preconditions.hpp"
+#include "write/try_to.hpp"
+#include "write/writer.hpp"
 
 namespace ckpt_doctor {
 namespace {

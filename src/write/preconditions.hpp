@@ -1,7 +1,7 @@
 #pragma once
 
-#include "repair/disk.hpp"
-#include "repair/plan.hpp"
+#include "write/disk.hpp"
+#include "write/plan.hpp"
 
 // What must hold before a plan is carried out.
 namespace ckpt_doctor {

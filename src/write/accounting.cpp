@@ -1,4 +1,4 @@
-#include "engine/accounting.hpp"
+#include "write/accounting.hpp"
 
 #include <algorithm>
 #include <deque>

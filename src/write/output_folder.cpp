@@ -1,4 +1,4 @@
-#include "repair/output_folder.hpp"
+#include "write/output_folder.hpp"
 
 #include <set>
 
@@ -8,12 +8,12 @@
 #include "base/parallel.hpp"
 #include "base/reading.hpp"
 #include "model/file_names.hpp"
-#include "repair/preconditions.hpp"
-#include "repair/try_to.hpp"
-#include "repair/writer.hpp"
 #include "scan/backup_folder.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
+#include "write/preconditions.hpp"
+#include "write/try_to.hpp"
+#include "write/writer.hpp"
 
 namespace ckpt_doctor {
 namespace {

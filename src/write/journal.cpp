@@ -1,4 +1,4 @@
-#include "repair/journal.hpp"
+#include "write/journal.hpp"
 
 #include <nlohmann/json.hpp>
 #include <set>

@@ -1,4 +1,4 @@
-#include "repair/session.hpp"
+#include "write/session.hpp"
 
 #include <array>
 #include <cerrno>
@@ -6,9 +6,9 @@
 #include <csignal>
 
 #include "base/reading.hpp"
-#include "repair/journal.hpp"
-#include "repair/try_to.hpp"
 #include "source/local_disk.hpp"
+#include "write/journal.hpp"
+#include "write/try_to.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,12 +1,12 @@
-#include "repair/preconditions.hpp"
+#include "write/preconditions.hpp"
 
 #include <set>
 
 #include "base/reading.hpp"
 #include "base/wording.hpp"
-#include "repair/journal.hpp"
 #include "scan/backup_folder.hpp"
 #include "source/local_disk.hpp"
+#include "write/journal.hpp"
 
 namespace ckpt_doctor {
 namespace {

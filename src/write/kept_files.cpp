@@ -1,12 +1,12 @@
-#include "repair/kept_files.hpp"
+#include "write/kept_files.hpp"
 
 #include <span>
 
 #include "base/reading.hpp"
 #include "model/file_names.hpp"
-#include "repair/moves.hpp"
-#include "repair/try_to.hpp"
 #include "source/local_disk.hpp"
+#include "write/moves.hpp"
+#include "write/try_to.hpp"
 
 namespace ckpt_doctor {
 namespace {

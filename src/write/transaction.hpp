@@ -4,9 +4,9 @@
 #include <string>
 
 #include "ckpt_doctor/report.hpp"
-#include "repair/disk.hpp"
-#include "repair/plan.hpp"
-#include "repair/session.hpp"
+#include "write/disk.hpp"
+#include "write/plan.hpp"
+#include "write/session.hpp"
 
 namespace ckpt_doctor {
 

@@ -1,4 +1,4 @@
-#include "repair/code_files.hpp"
+#include "write/code_files.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -6,8 +6,8 @@
 #include "analysis/loaders/own_code.hpp"
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
-#include "repair/model_files.hpp"
 #include "source/local_disk.hpp"
+#include "write/model_files.hpp"
 
 namespace ckpt_doctor {
 namespace {

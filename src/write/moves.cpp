@@ -1,4 +1,4 @@
-#include "repair/moves.hpp"
+#include "write/moves.hpp"
 
 #include <set>
 

@@ -1,4 +1,4 @@
-#include "repair/model_files.hpp"
+#include "write/model_files.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -8,8 +8,8 @@
 #include "formats/json/json.hpp"
 #include "model/names.hpp"
 #include "read/folder_reader.hpp"
-#include "repair/code_files.hpp"
 #include "source/local_disk.hpp"
+#include "write/code_files.hpp"
 
 namespace ckpt_doctor {
 namespace {

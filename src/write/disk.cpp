@@ -1,4 +1,4 @@
-#include "repair/disk.hpp"
+#include "write/disk.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

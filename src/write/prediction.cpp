@@ -1,4 +1,4 @@
-#include "engine/prediction.hpp"
+#include "write/prediction.hpp"
 
 #include <algorithm>
 

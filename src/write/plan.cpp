@@ -1,4 +1,4 @@
-#include "repair/plan.hpp"
+#include "write/plan.hpp"
 
 #include <set>
 

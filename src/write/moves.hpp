@@ -1,7 +1,7 @@
 #pragma once
 
-#include "repair/journal.hpp"
-#include "repair/session.hpp"
+#include "write/journal.hpp"
+#include "write/session.hpp"
 
 namespace ckpt_doctor {
 

@@ -1,4 +1,4 @@
-#include "repair/writer.hpp"
+#include "write/writer.hpp"
 
 #include <cstring>
 

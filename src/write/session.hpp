@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/interrupts.hpp"
-#include "repair/disk.hpp"
 #include "scan/backup_folder.hpp"
+#include "write/disk.hpp"
 
 namespace ckpt_doctor {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ckpt_doctor/ckpt_doctor.hpp"
-#include "repair/session.hpp"
+#include "write/session.hpp"
 
 namespace ckpt_doctor {
 

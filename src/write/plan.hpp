@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "model/checkpoint.hpp"
-#include "repair/model_files.hpp"
 #include "source/access.hpp"
+#include "write/model_files.hpp"
 
 namespace ckpt_doctor {
 

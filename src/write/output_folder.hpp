@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "repair/disk.hpp"
-#include "repair/plan.hpp"
+#include "write/disk.hpp"
+#include "write/plan.hpp"
 
 namespace ckpt_doctor {
 
