@@ -177,10 +177,11 @@ void report_other_names(const Context& context, const WeightSet& adapter, const 
     return fit.base->release == Release::v4_57 ? Version::transformers4 : Version::transformers5;
   };
   // An adapter that fits neither was made with a still older version.
-  const Reach reach = fails_in_all ? Reach{Severity::error, "today's transformers"}
-                                   : reach_of(context, version_of(fits.best), version_of(failing));
-  Finding& finding = reach.add(findings, adapter.name(), "under {}, the base has other names for {} of {}", reach.who,
-                               count_of(names.size(), "module"), adapter.name());
+  const AffectedVersions affected = fails_in_all
+                                        ? AffectedVersions{Severity::error, "today's transformers"}
+                                        : affected_versions(context, version_of(fits.best), version_of(failing));
+  Finding& finding = affected.add(findings, adapter.name(), "under {}, the base has other names for {} of {}",
+                                  affected.who, count_of(names.size(), "module"), adapter.name());
   finding.details = {summarize_names(names), "There PEFT raises, or does not apply them."};
   finding.tensors = std::move(names);
   finding.help = fails_in_all ? "ckpt-doctor merge --ignore base-mismatch gives a model that loads"

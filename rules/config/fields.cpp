@@ -39,13 +39,13 @@ class FieldCheck {
   [[nodiscard]] std::string pointer(const std::string& key) const { return level_ + "/" + key; }
 
   Finding* refuse(const std::string& key, std::string_view why, const std::function<bool(Release)>& fails) {
-    const auto reach =
-        reach_of(context_, older_ ? writer_version(context_) : Version::transformers5, [&](Release release) {
+    const auto affected =
+        affected_versions(context_, older_ ? writer_version(context_) : Version::transformers5, [&](Release release) {
           return (architecture::is_version_5(release) ? newer_ : older_).has_value() && fails(release);
         });
-    return reach ? &reach->add(findings_, config_name(), "{} is {} in config.json, and {} {}", pointer(key).substr(1),
-                               json::excerpt(config_[key]), reach->who, why)
-                 : nullptr;
+    return affected ? &affected->add(findings_, config_name(), "{} is {} in config.json, and {} {}",
+                                     pointer(key).substr(1), json::excerpt(config_[key]), affected->who, why)
+                    : nullptr;
   }
 
   [[nodiscard]] Fix setting_to(const std::string& key, const std::string& text) const {
@@ -148,7 +148,7 @@ class FieldCheck {
       const std::string& old_name = row.at(0);
       const Json* value = json::find(config_, "/" + row.at(1));
       if (value == nullptr || config_.contains(old_name) || value->dump() == row.at(2)) continue;
-      reach_of(context_, Version::transformers5, Version::transformers4)
+      affected_versions(context_, Version::transformers5, Version::transformers4)
           .add(findings_, config_name(), "transformers 4 ignores {}, and takes {} for {}", row[1], row[2], old_name)
           .fix = Fix{"repeat it as " + old_name, {edit::SetJson{config_name(), pointer(old_name), value->dump()}}};
     }
@@ -171,7 +171,7 @@ class FieldCheck {
         bare = "[" + join(items, ", ") + "]";
       }
       if (bare.empty()) continue;
-      reach_of(context_, Version::transformers5, Version::transformers4)
+      affected_versions(context_, Version::transformers5, Version::transformers4)
           .add(findings_, config_name(), "transformers 4 takes the number in {} for an object", item.key())
           .fix = Fix{"write it as " + bare, {edit::SetJson{config_name(), pointer(item.key()), bare}}};
     }
@@ -192,21 +192,21 @@ void check_output_scale(const Context& context, Findings& findings) {
       model == nullptr || context.tensors(*model).find("lm_head.weight") != nullptr ||
       !json::find_string(config, "/architectures/0").value_or("").ends_with("ForConditionalGeneration"))
     return;
-  reach_of(context, Version::transformers5, Version::transformers4)
+  affected_versions(context, Version::transformers5, Version::transformers4)
       .add(findings, config_name(), "transformers 4 scales the logits of a tied head, and 5 does not for this model");
 }
 
 void check_empty_quantization(const Context& context, Findings& findings) {
   const Json& config = context.checkpoint.config();
   const auto settings = config.find("quantization_config");
-  const auto reach = reach_of(context, writer_version(context), [&](Release release) {
+  const auto affected = affected_versions(context, writer_version(context), [&](Release release) {
     return settings != config.end() && settings->empty() &&
            !(settings->is_null() && architecture::is_version_5(release));
   });
-  if (!reach) return;
-  reach
+  if (!affected) return;
+  affected
       ->add(findings, config_name(), "quantization_config is {} in config.json, which {} refuses", settings->dump(),
-            reach->who)
+            affected->who)
       .fix = Fix{"remove it", {edit::SetJson{config_name(), "/quantization_config", std::nullopt}}};
 }
 

@@ -16,11 +16,11 @@ std::string letters_and_digits(std::string_view name) {
 // No fix helps there, so no other fix may make the folder pass for such a target.
 bool check_older_releases(const Context& context, const std::string& type, Findings& findings) {
   if (!model_type(Release::v4_57, type) && !model_type(Release::v5_27, type)) return false;
-  const auto reach = reach_of(context, Version::transformers5, [&](Release release) {
+  const auto affected = affected_versions(context, Version::transformers5, [&](Release release) {
     return !architecture::is_version_5(release) && !model_type(release, type);
   });
-  if (reach) reach->add(findings, config_name(), "{} does not have the model type {}", reach->who, type);
-  return reach.has_value();
+  if (affected) affected->add(findings, config_name(), "{} does not have the model type {}", affected->who, type);
+  return affected.has_value();
 }
 
 }  // namespace

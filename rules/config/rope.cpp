@@ -183,8 +183,8 @@ void check_rope(const Context& context, Findings& findings) {
   for (const RopeTranslation& translation : translations) {
     if (!translation.conflict.empty()) {
       const Severity severity = must_work(context, Version::transformers4) ? Severity::error : Severity::warning;
-      Finding& finding = Reach{severity}.add(findings, config_name(), "{} and rope_parameters disagree in config.json",
-                                             translation.conflict);
+      Finding& finding = AffectedVersions{severity}.add(
+          findings, config_name(), "{} and rope_parameters disagree in config.json", translation.conflict);
       finding.help = "transformers 4 reads the first, and 5 the second; give both the value of the training";
     }
     if (obstacle.empty()) obstacle = translation.obstacle;

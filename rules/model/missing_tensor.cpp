@@ -76,7 +76,7 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
                          ? "diffusers only logs it, and the model then fails or has random values."
                          : "transformers fills in random values, and only logs it."};
   if (are_rebuilt_by_other(context, model, version, names, findings)) {
-    finding.severity = reach_of(context, writer_version(context), version).severity;
+    finding.severity = affected_versions(context, writer_version(context), version).severity;
     finding.details.back() = fmt::format("The other version computes that, and {} does not.", name_of(version));
   }
   if (is_for_training) finding.details.emplace_back("Only training uses that, so inference is not affected.");

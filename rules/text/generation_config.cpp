@@ -122,11 +122,11 @@ class SettingsCheck {
 
   void refuse_at_load(const std::string& key, std::string_view why, const char* guess,
                       const std::function<bool(Release)>& fails) {
-    const auto reach = reach_of(context_, writer_version(context_), [&](Release release) {
+    const auto affected = affected_versions(context_, writer_version(context_), [&](Release release) {
       return !(is_overruled() && architecture::is_version_5(release)) && fails(release);
     });
-    if (!reach) return;
-    reach->add(findings_, file_, "{}, and {} does not load the model: {}", shown(key), reach->who, why).fix =
+    if (!affected) return;
+    affected->add(findings_, file_, "{}, and {} does not load the model: {}", shown(key), affected->who, why).fix =
         Fix{"remove " + key, {edit::SetJson{file_, "/" + key, std::nullopt}}, guess};
   }
   void refuse_at_load(const std::string& key, bool fails, std::string_view why, const char* guess) {

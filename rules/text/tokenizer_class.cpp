@@ -9,14 +9,14 @@ namespace {
 
 void check_existence(const Context& context, Findings& findings) {
   const std::string& name = tokenizer_of(context).named_class;
-  const auto reach = reach_of(context, tokenizer_writer(context), [&](Release release) {
+  const auto affected = affected_versions(context, tokenizer_writer(context), [&](Release release) {
     return !name.empty() && !tokenizer_of(context, release).traits && has_the_model(context, release);
   });
-  if (!reach) return;
+  if (!affected) return;
   const bool is_in_model = json::find(context.checkpoint.tokenizer_config(), "/tokenizer_class") == nullptr;
   const std::string file = is_in_model ? config_name() : tokenizer_config_name;
   Finding& finding =
-      reach->add(findings, file, "{} names the class {}, which {} does not have", file, name, reach->who);
+      affected->add(findings, file, "{} names the class {}, which {} does not have", file, name, affected->who);
   if (tokenizer_of(context, Release::v5_27).vocabulary_file != tokenizer_name) return;
   finding.fix = use_generic_class(context, tokenizer_writer(context));
   if (!tokenizer_class(Release::v4_57, name) && !tokenizer_class(Release::v5_27, name))
@@ -35,7 +35,7 @@ void check_conversion(const Context& context, Findings& findings) {
   if (!converts_in_4(context) || !older.traits || older.vocabulary_file != tokenizer_name) return;
   const std::string model = older.traits->cell("files");
   if (contains(context.checkpoint.entries, model)) return;
-  Finding& finding = reach_of(context, tokenizer_writer(context), Version::transformers4)
+  Finding& finding = affected_versions(context, tokenizer_writer(context), Version::transformers4)
                          .add(findings, tokenizer_config_name,
                               "add_prefix_space makes transformers 4 look for {}, which is absent", model);
   // True is the default in both versions, so the class can stay.

@@ -8,13 +8,13 @@ namespace ckpt_doctor::rules::tokenizer_config {
 namespace {
 
 void check_method_name(const Context& context, const std::string& key, Findings& findings) {
-  const auto reach = reach_of(context, tokenizer_writer(context), [&](Release release) {
+  const auto affected = affected_versions(context, tokenizer_writer(context), [&](Release release) {
     return release != Release::v4_39 && is_listed(release, "methods", key);
   });
-  if (!reach) return;
-  reach
+  if (!affected) return;
+  affected
       ->add(findings, tokenizer_config_name, "{} refuses the key {} of tokenizer_config.json, which is a method's name",
-            reach->who, key)
+            affected->who, key)
       .fix = Fix{"remove " + key, {set_key(key, std::nullopt)}};
 }
 
@@ -71,7 +71,7 @@ void check_extra_tokens(const Context& context, Findings& findings) {
   const Json named = tokenizer_writer(context) == Version::transformers5 ? named_tokens(config) : Json::object();
   if (extra == config.end() ? named.empty() : !extra->is_array() && !extra->is_null()) return;
   // Only version 5 writes anything but an object here.
-  const Reach reach = reach_of(context, Version::transformers5, Version::transformers4);
+  const AffectedVersions affected = affected_versions(context, Version::transformers5, Version::transformers4);
   Fix fix{"remove it", {set_key("extra_special_tokens", named.empty() ? std::nullopt : std::optional(named.dump()))}};
   Json listed = extra != config.end() && extra->is_array() ? *extra : Json::array();
   if (!listed.empty()) fix.summary = "move the list to additional_special_tokens";
@@ -87,13 +87,13 @@ void check_extra_tokens(const Context& context, Findings& findings) {
   if (!named.empty()) spell_out_listed_tokens(context, fix);
   if (extra == config.end()) {
     fix.summary = "repeat such tokens in extra_special_tokens";
-    reach
+    affected
         .add(findings, tokenizer_config_name, "transformers 4 does not see {}, which a processor needs",
              named.begin().key())
         .fix = std::move(fix);
     return;
   }
-  reach
+  affected
       .add(findings, tokenizer_config_name, "extra_special_tokens is {}, and transformers 4 wants an object",
            extra->is_null() ? "null" : "a list")
       .fix = std::move(fix);

@@ -53,7 +53,7 @@ void check_rebuilding(const Context& context, Findings& findings) {
       rebuilt_difference(context.checkpoint.json(tokenizer_name), *tokenizer.vocabulary, rebuilt, findings);
   if (difference.empty()) return;
   // Version 5 saves the pipeline that it built, so this file is not its work.
-  Finding& finding = reach_of(context, Version::transformers4, Version::transformers5)
+  Finding& finding = affected_versions(context, Version::transformers4, Version::transformers5)
                          .add(findings, tokenizer_config_name,
                               "transformers 5 replaces the pipeline of tokenizer.json with that of {}",
                               without_fast(tokenizer.class_name));
@@ -87,7 +87,7 @@ void check_prepend_scheme(const Context& context, Findings& findings) {
   if (scheme == "never") {
     Fix fix = use_generic_class(context, Version::transformers4);
     assume_trained_under(context, Version::transformers4, fix);
-    reach_of(context, Version::transformers4, Version::transformers5)
+    affected_versions(context, Version::transformers4, Version::transformers5)
         .add(findings, tokenizer_config_name,
              "transformers 5 puts a space before each text, and tokenizer.json does not")
         .fix = std::move(fix);

@@ -90,7 +90,7 @@ void check_unshared_tokens(const Context& context, Findings& findings) {
     finding.help = "load the tokenizer in transformers, and save it again";
   }
   if (lost.empty()) return;
-  Finding& finding = reach_of(context, Version::transformers4, Version::transformers5)
+  Finding& finding = affected_versions(context, Version::transformers4, Version::transformers5)
                          .add(findings, tokenizer_config_name,
                               "transformers 5 drops {}, which added_tokens_decoder does not list", listing(lost));
   finding.fix = listing_tokens(context, newer);

@@ -115,7 +115,7 @@ void check_wrapping(const Context& context, Findings& findings) {
 
   const Version writer = tokenizer_writer(context);
   const bool fails_in_4 = writer == Version::transformers5 || flags->lacks_bos;
-  Finding& finding = reach_of(context, writer, fails_in_4 ? Version::transformers4 : Version::transformers5)
+  Finding& finding = affected_versions(context, writer, fails_in_4 ? Version::transformers4 : Version::transformers5)
                          .add(findings, tokenizer_config_name,
                               "add_bos_token and add_eos_token disagree with the post-processor of tokenizer.json");
   // Such a class saves a post-processor that it does not load, so a run may have had it or not.

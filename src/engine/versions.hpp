@@ -21,7 +21,7 @@ inline void note_version(const Context& context, Version version, Finding& findi
 inline bool targets_4_39(const Context& context) { return contains(context.settings.targets, "transformers4.39"); }
 
 // The releases of transformers that a fault reaches, and what follows for its finding.
-struct Reach {
+struct AffectedVersions {
   Severity severity = Severity::error;
   std::string who;  // "transformers", or "transformers 4"
   int fails_in = 0;
@@ -38,8 +38,9 @@ struct Reach {
 
 // Nothing when no release that matters fails. A fault is an error in the version that wrote the file or is a named
 // target. Otherwise it is a warning in 5, to which everyone upgrades, and a note in 4.
-std::optional<Reach> reach_of(const Context& context, Version writer, const std::function<bool(Release)>& fails);
-Reach reach_of(const Context& context, Version writer, Version failing);
+std::optional<AffectedVersions> affected_versions(const Context& context, Version writer,
+                                                  const std::function<bool(Release)>& fails);
+AffectedVersions affected_versions(const Context& context, Version writer, Version failing);
 
 // " under transformers 5" for the version that did not write the model.
 inline std::string qualifier(const Context& context, Version version) {
