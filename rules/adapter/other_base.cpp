@@ -46,7 +46,7 @@ void check_recorded_base(const Context& context, Findings& findings) {
       json::find_string(context.checkpoint.adapter_config(), "/base_model_name_or_path").value_or("").substr(0, 200);
   if (!base.is_named || name.empty()) return;
   const auto differs = base.recorded ? weights_differ(*base.recorded, *base_weights(context)) : std::nullopt;
-  const std::string& given = base.repository.empty() ? base.checkpoint->resolved_folder : base.repository;
+  const std::string& given = base.repository.empty() ? base.checkpoint->folder->resolved_path : base.repository;
   const Strings wanted = words_of_model(name);
   const Strings found = words_of_model(given);
   if (differs == false || (!differs && (wanted == found || wanted.empty() || found.empty()))) return;

@@ -8,16 +8,16 @@ void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   const WeightSet* ranks = distributed_set(checkpoint);
   const WeightSet* own = ranks != nullptr ? primary_set(checkpoint, ranks->library) : nullptr;
-  if (own == nullptr || !own->is_intact() || checkpoint.training.latest_tag.empty()) return;
+  if (own == nullptr || !own->is_intact() || checkpoint.folder->training.latest_tag.empty()) return;
   const Metadata metadata = own->files[0].metadata.value_or(Metadata());
   const auto recorded = metadata.find(std::string(tag_metadata_key));
-  if (recorded == metadata.end() || recorded->second == checkpoint.training.latest_tag) return;
+  if (recorded == metadata.end() || recorded->second == checkpoint.folder->training.latest_tag) return;
   Finding& finding =
       findings.add(Severity::error, own->name(), "{} was consolidated from {}, and `latest` now names {}", own->name(),
-                   recorded->second, checkpoint.training.latest_tag);
+                   recorded->second, checkpoint.folder->training.latest_tag);
   if (!missing_rank_files(context, *ranks).empty()) return;
   offer_consolidation(context, *ranks, finding);
-  if (finding.fix && !contains(checkpoint.training.names, recorded->second))
+  if (finding.fix && !contains(checkpoint.folder->training.names, recorded->second))
     finding.fix->assume(fmt::format("you no longer want {}, whose rank files are gone", recorded->second));
 }
 

@@ -102,14 +102,14 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
     finding.blocks_repair = finding.blocks_repair && decides_model;
     complete(finding);
   });
-  for (const auto& [name, defect] : context.checkpoint.other_defects) {
+  for (const auto& [name, defect] : context.checkpoint.folder->other_defects) {
     if (defect.kind != kind) continue;
     Finding& finding = report(name, defect, severity_of_other_defect(context.checkpoint, name));
     finding.blocks_repair = finding.blocks_repair && !is_raw_part(name);
     complete(finding);
   }
   const WeightSet* ranks = distributed_set(context.checkpoint);
-  for (const WeightFile& file : context.checkpoint.other_pickles) {
+  for (const WeightFile& file : context.checkpoint.folder->other_pickles) {
     const Defect* defect = file.defect(kind);
     if (defect == nullptr) continue;
     const bool is_spare =

@@ -4,7 +4,7 @@ namespace ckpt_doctor::rules::interrupted_repair {
 namespace {
 
 void check(const Context& context, Findings& findings) {
-  const BackupSummary& backups = context.checkpoint.backups;
+  const BackupSummary& backups = context.checkpoint.folder->backups;
   if (!backups.has_unfinished_repair) return;
   Finding& finding = backups.has_begun_moving
                          ? findings.add(Severity::error, std::string(backup_path),

@@ -5,10 +5,12 @@ namespace {
 
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (checkpoint.backups.size == 0 || checkpoint.backups.has_unfinished_repair || checkpoint.staged) return;
+  if (checkpoint.folder->backups.size == 0 || checkpoint.folder->backups.has_unfinished_repair ||
+      checkpoint.folder->staged)
+    return;
   findings
       .add(Severity::note, std::string(backup_path), "originals from earlier repairs take up {}",
-           human_size(checkpoint.backups.size))
+           human_size(checkpoint.folder->backups.size))
       .help = "ckpt-doctor undo restores them, and ckpt-doctor clean deletes them";
 }
 

@@ -7,7 +7,7 @@ namespace {
 void check(const Context& context, Findings& findings) {
   report_defects(context, findings, Defect::Kind::lfs_pointer, [&](Finding& finding) {
     finding.help = "git lfs install && git lfs pull";
-    if (!context.checkpoint.staged) return;
+    if (!context.checkpoint.folder->staged) return;
     finding.severity = Severity::note;
     finding.blocks_repair = false;
     finding.details = {"Its content went unchecked."};

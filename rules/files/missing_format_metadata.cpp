@@ -22,7 +22,7 @@ void check_other_framework(const Context& context, const WeightSet& set, Finding
 }
 
 void check(const Context& context, const WeightSet& set, Findings& findings) {
-  if (context.checkpoint.owner || context.checkpoint.is_of_another_library()) return;
+  if (context.checkpoint.folder->owner || context.checkpoint.is_of_another_library()) return;
   check_other_framework(context, set, findings);
   Strings names;
   std::vector<Edit> edits;

@@ -5,8 +5,8 @@ namespace ckpt_doctor::rules::not_in_lfs {
 namespace {
 
 void check(const Context& context, Findings& findings) {
-  if (!context.checkpoint.staged) return;
-  for (const std::string& name : context.checkpoint.staged->outside_lfs) {
+  if (!context.checkpoint.folder->staged) return;
+  for (const std::string& name : context.checkpoint.folder->staged->outside_lfs) {
     Finding& finding = findings.add(Severity::error, name, "{} is too large to be staged outside Git LFS", name);
     finding.details = {"The Hub refuses a binary file over 100 kB, and any file over 10 MiB."};
     finding.blocks_repair = false;
@@ -15,8 +15,8 @@ void check(const Context& context, Findings& findings) {
     finding.help =
         fmt::format("git lfs install && git lfs track {} && git add .gitattributes && git add --renormalize {}",
                     is_weights ? shell_quote("*." + std::string(last_segment(name)))
-                               : "--filename " + shell_path(join_path(context.checkpoint.folder, name)),
-                    shell_path(join_path(context.checkpoint.folder, name)));
+                               : "--filename " + shell_path(join_path(context.checkpoint.folder->path, name)),
+                    shell_path(join_path(context.checkpoint.folder->path, name)));
   }
 }
 

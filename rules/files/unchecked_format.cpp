@@ -23,9 +23,9 @@ void note_other_library(const OtherLibrary& owner, Findings& findings) {
 
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (checkpoint.owner) note_other_library(*checkpoint.owner, findings);
+  if (checkpoint.folder->owner) note_other_library(*checkpoint.folder->owner, findings);
   std::map<std::string, Strings> by_format;
-  for (const auto& [name, format] : checkpoint.unread_files) by_format[format].push_back(name);
+  for (const auto& [name, format] : checkpoint.folder->unread_files) by_format[format].push_back(name);
   for (const auto& [format, names] : by_format) {
     findings.add(Severity::note, names[0], "{} went unchecked: ckpt-doctor does not read {}", listing(names), format);
     record_gap(checkpoint, "ckpt-doctor does not read " + format, findings);
@@ -36,16 +36,16 @@ void check(const Context& context, Findings& findings) {
     findings.add(Severity::note, config_name(Library::peft),
                  "adapter_config.json is not PEFT's, so the weights were not compared with it");
   }
-  for (const std::string& name : checkpoint.training.names) {
+  for (const std::string& name : checkpoint.folder->training.names) {
     if (name_tables().further_models.match(name))
       record_gap(checkpoint, name + " is another model; name it to have it checked", findings);
   }
-  if (checkpoint.unopened_count > 0)
+  if (checkpoint.folder->unopened_count > 0)
     findings.unchecked(Aspect::files,
-                       count_is(checkpoint.unopened_count, "unrelated file") + " not searched for pickles");
+                       count_is(checkpoint.folder->unopened_count, "unrelated file") + " not searched for pickles");
   Strings pickles;
-  for (const WeightFile& file : checkpoint.other_pickles) {
-    if (file.defects.empty() && !has(file.name, "/") && !checkpoint.unread_files.contains(file.name) &&
+  for (const WeightFile& file : checkpoint.folder->other_pickles) {
+    if (file.defects.empty() && !has(file.name, "/") && !checkpoint.folder->unread_files.contains(file.name) &&
         !name_tables().is_training_state(file.name))
       pickles.push_back(file.name);
   }
@@ -53,11 +53,12 @@ void check(const Context& context, Findings& findings) {
   record_gap(checkpoint,
              fmt::format("{} {} only searched for code", listing(pickles, 2), pickles.size() == 1 ? "is" : "are"),
              findings);
-  std::erase_if(pickles,
-                [&](const std::string& name) { return checkpoint.owner && contains(checkpoint.owner->files, name); });
+  std::erase_if(pickles, [&](const std::string& name) {
+    return checkpoint.folder->owner && contains(checkpoint.folder->owner->files, name);
+  });
   if (pickles.empty()) return;
   findings.add(Severity::note, pickles[0], "{}: searched for code, but not checked as weights", listing(pickles)).help =
-      "ckpt-doctor check " + shell_path(join_path(checkpoint.folder, pickles[0]));
+      "ckpt-doctor check " + shell_path(join_path(checkpoint.folder->path, pickles[0]));
 }
 
 }  // namespace

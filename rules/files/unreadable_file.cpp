@@ -6,8 +6,8 @@ namespace {
 
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (!checkpoint.listing_error.empty()) {
-    findings.add(Severity::error, ".", "the folder {}", checkpoint.listing_error);
+  if (!checkpoint.folder->listing_error.empty()) {
+    findings.add(Severity::error, ".", "the folder {}", checkpoint.folder->listing_error);
     findings.unchecked(Aspect::files, "the folder could not be listed");
   }
   report_defects(context, findings, Defect::Kind::unreadable, [](Finding& /*finding*/) {});

@@ -45,8 +45,9 @@ void note_gaps(const Context& /*context*/, const WeightSet& set, Findings& findi
 void check_presence(const Context& context, const WeightSet& set, Findings& findings) {
   if (const Strings absent = set.absent_files(); !absent.empty()) {
     findings.add(Severity::error, set.name(), "{} {} absent", listing(absent, 3), absent.size() == 1 ? "is" : "are")
-        .help = context.checkpoint.staged ? "git add " + shell_path(join_path(context.checkpoint.folder, absent[0]))
-                                          : "download every part into one folder, under its own name";
+        .help = context.checkpoint.folder->staged
+                    ? "git add " + shell_path(join_path(context.checkpoint.folder->path, absent[0]))
+                    : "download every part into one folder, under its own name";
   }
   const auto& header = set.files[0].gguf;
   if (set.layout != Layout::single || !header || header->number("split.count").value_or(0) < 2) return;

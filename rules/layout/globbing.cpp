@@ -34,7 +34,7 @@ bool shows_other_values(const Context& context, const WeightSet& mistral, const 
 
 void check_merged_files(const Context& context, const WeightSet& loaded, Findings& findings) {
   if (loaded.layout == Layout::indexed || context.settings.targets.empty()) return;
-  for (const std::string& file : context.checkpoint.entries) {
+  for (const std::string& file : context.checkpoint.folder->entries) {
     const auto name = parse_weight_name(file);
     const bool has_its_own_rule =
         name && name->variant.empty() && (name->shard_count > 0 || name->library == Library::peft);

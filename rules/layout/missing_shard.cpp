@@ -41,8 +41,9 @@ void check(const Context& context, Findings& findings) {
       finding.details.push_back(fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"),
                                             summarize_lost(finding.tensors, context.tensors(set))));
     }
-    finding.help = context.checkpoint.staged ? "git add " + shell_path(join_path(context.checkpoint.folder, absent[0]))
-                                             : "copy or download what is absent";
+    finding.help = context.checkpoint.folder->staged
+                       ? "git add " + shell_path(join_path(context.checkpoint.folder->path, absent[0]))
+                       : "copy or download what is absent";
   }
 }
 

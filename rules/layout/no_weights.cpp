@@ -8,7 +8,7 @@ namespace ckpt_doctor::rules::no_weights {
 namespace {
 
 void check_staged_removal(const Checkpoint& checkpoint, Findings& findings) {
-  const Strings& removed = checkpoint.staged.value().removed_weights;
+  const Strings& removed = checkpoint.folder->staged.value().removed_weights;
   if (removed.empty() && checkpoint.expects_weights()) findings.unchecked(Aspect::layout, "no weights are staged");
   if (removed.empty()) return;
   findings.add(Severity::error, removed[0], "this commit removes {}, and leaves no weights", listing(removed)).help =
@@ -16,10 +16,10 @@ void check_staged_removal(const Checkpoint& checkpoint, Findings& findings) {
 }
 
 void check_absence(const Checkpoint& checkpoint, Findings& findings) {
-  if (!weight_files_in(checkpoint).empty() || !checkpoint.unread_files.empty() || checkpoint.has_gguf() ||
+  if (!weight_files_in(checkpoint).empty() || !checkpoint.folder->unread_files.empty() || checkpoint.has_gguf() ||
       only_joins_components(checkpoint))
     return;
-  if (checkpoint.staged) return check_staged_removal(checkpoint, findings);
+  if (checkpoint.folder->staged) return check_staged_removal(checkpoint, findings);
   if (!checkpoint.expects_weights()) return;
   const std::string config =
       config_name(checkpoint.has_config(Library::transformers) ? Library::transformers : Library::peft);
@@ -29,7 +29,7 @@ void check_absence(const Checkpoint& checkpoint, Findings& findings) {
 
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  for (const std::string& component : checkpoint.absent_components) {
+  for (const std::string& component : checkpoint.folder->absent_components) {
     findings.add(Severity::error, component, "the component {} is absent, or its folder is empty", component).help =
         "copy or download that folder";
   }
@@ -37,8 +37,8 @@ void check(const Context& context, Findings& findings) {
   check_file_names(context, findings);
   for (const WeightSet* set : context.primary_sets()) {
     // A pipeline says this for all of its components at once.
-    if (!set->variant.empty() && !set->is_configured && !checkpoint.is_component && set->library != Library::none &&
-        set->library != Library::peft) {
+    if (!set->variant.empty() && !set->is_configured && !checkpoint.folder->is_component &&
+        set->library != Library::none && set->library != Library::peft) {
       findings.add(set->library == Library::diffusers ? Severity::warning : Severity::note, set->name(),
                    "there are only variants of the weights, so from_pretrained needs `variant={}`",
                    json::quote(set->variant));

@@ -32,7 +32,7 @@ bool may_be_for_another_tool(const Checkpoint& checkpoint, const Library library
     const auto& metadata = set.files.empty() ? std::nullopt : set.files[0].metadata;
     return metadata && metadata->contains("format") && metadata->at("format") == "mlx";
   };
-  if (contains(checkpoint.entries, "quantize_config.json") ||
+  if (contains(checkpoint.folder->entries, "quantize_config.json") ||
       std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_mlx))
     return true;
   if (library == Library::diffusers) return !has_library(checkpoint, Library::transformers);
@@ -66,10 +66,10 @@ void check_own_library(const Context& context, Findings& findings) {
   const std::vector<Library> libraries = libraries_described(checkpoint);
   const Strings files = weight_files_in(checkpoint);
   const bool is_mistral_native =
-      has_library(checkpoint, Library::mistral) && contains(checkpoint.entries, config_name(Library::mistral));
+      has_library(checkpoint, Library::mistral) && contains(checkpoint.folder->entries, config_name(Library::mistral));
   const auto finds_some = [&](const Library library) { return has_library(checkpoint, library); };
   const auto is_of_ranks = [](const WeightSet& set) { return set.distribution.has_value(); };
-  if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.unread_files.empty() ||
+  if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.folder->unread_files.empty() ||
       checkpoint.has_gguf() || only_joins_components(checkpoint) || has_library(checkpoint, Library::peft) ||
       std::any_of(libraries.begin(), libraries.end(), finds_some) ||
       std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_of_ranks))
@@ -83,11 +83,12 @@ void check_own_library(const Context& context, Findings& findings) {
                                   "{} finds no weights: it does not look for {}", info(library).name, listing(files));
   if (files.size() == 1 && checkpoint.sets.size() == 1) finding.fix = adoption(context, checkpoint.sets[0], library);
   if (!checkpoint.sets.empty()) return;
-  finding.help = files.size() == 1
-                     ? fmt::format("ckpt-doctor check {} --fix --output DIR writes a pickle as {}",
-                                   shell_path(join_path(checkpoint.folder, files[0])), format_weight_name({library}))
-                     : "if one of them holds the whole model, run ckpt-doctor check FILE --fix --output DIR on it. If "
-                       "they are shards, load them all into one state dict, and save that with save_pretrained";
+  finding.help =
+      files.size() == 1
+          ? fmt::format("ckpt-doctor check {} --fix --output DIR writes a pickle as {}",
+                        shell_path(join_path(checkpoint.folder->path, files[0])), format_weight_name({library}))
+          : "if one of them holds the whole model, run ckpt-doctor check FILE --fix --output DIR on it. If "
+            "they are shards, load them all into one state dict, and save that with save_pretrained";
 }
 
 void check_unread_shards(const Context& context, Findings& findings) {
@@ -135,12 +136,12 @@ void check_targets_against_owner(const Context& context, const OtherLibrary& own
 
 void check_named_targets(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  if (checkpoint.owner) return check_targets_against_owner(context, *checkpoint.owner, findings);
+  if (checkpoint.folder->owner) return check_targets_against_owner(context, *checkpoint.folder->owner, findings);
   if (!checkpoint.describes(Library::transformers) || has_library(checkpoint, Library::peft)) return;
   const WeightSet* model = context.model();
   Strings files = model != nullptr ? Strings{model->name()} : Strings();
   for (const auto& [file, format] :
-       checkpoint.sets.empty() ? checkpoint.unread_files : std::map<std::string, std::string>())
+       checkpoint.sets.empty() ? checkpoint.folder->unread_files : std::map<std::string, std::string>())
     files.push_back(file);
   for (const WeightSet& set : checkpoint.gguf_sets) {
     if (checkpoint.sets.empty()) files.push_back(set.name());
@@ -168,7 +169,7 @@ void check_named_targets(const Context& context, Findings& findings) {
 Strings weight_files_in(const Checkpoint& checkpoint) {
   Strings names;
   for (const WeightSet& set : checkpoint.sets) names.push_back(set.name());
-  for (const WeightFile& file : checkpoint.other_pickles) {
+  for (const WeightFile& file : checkpoint.folder->other_pickles) {
     const bool is_full_model = file.name == "pytorch_model_fsdp.bin";
     if (is_full_model ||
         (!has(file.name, "/") && !name_tables().is_training_state(file.name) && !file.name.ends_with(".pkl")))

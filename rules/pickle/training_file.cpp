@@ -8,7 +8,7 @@ namespace ckpt_doctor::rules {
 
 void check_whole_model(const Context& context, const WeightSet& lone, Findings& findings) {
   const auto model = with_config_beside(context.checkpoint, lone);
-  const bool is_shard = !context.checkpoint.shard_beside.empty();
+  const bool is_shard = !context.checkpoint.folder->shard_beside.empty();
   // A training file may hold only what was trained.
   if (!model || (!is_shard && lone.files.at(0).pickle && !lone.files[0].pickle->nested_under.empty())) return;
   const Context as_model(*model, context.settings);
@@ -19,7 +19,7 @@ void check_whole_model(const Context& context, const WeightSet& lone, Findings& 
   };
   // With many tensors that the class has no place for, the config may well be another model's.
   if (std::ranges::none_of(audit.missing, is_needed) || audit.matched <= audit.unexpected.size()) return;
-  const Strings& entries = context.checkpoint.entries;
+  const Strings& entries = context.checkpoint.folder->entries;
   // Beside the whole model, runs save parts of it on purpose.
   const bool is_extra = std::any_of(entries.begin(), entries.end(), parse_weight_name);
   Finding& finding =
@@ -61,7 +61,7 @@ void check_attribute_prefix(const Context& context, const WeightSet& lone, Findi
   Finding& finding =
       findings.add(Severity::warning, file.name,
                    "the names keep `{}` from the Lightning module, so from_pretrained would not find them", start);
-  finding.details = {context.checkpoint.config_beside
+  finding.details = {context.checkpoint.folder->config_beside
                          ? "They do not fit the config.json beside the file, with that prefix or without it."
                          : "Only the model's config.json can show which names it wants, and there is none."};
   finding.help = fmt::format(

@@ -18,7 +18,7 @@ void check(const Context& context, Findings& findings) {
   for (const WeightSet& set : context.checkpoint.sets) {
     for (const WeightFile& file : set.files) report(file, findings);
   }
-  for (const WeightFile& file : context.checkpoint.other_pickles) report(file, findings);
+  for (const WeightFile& file : context.checkpoint.folder->other_pickles) report(file, findings);
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ void check_weights(const Context& context, const WeightSet& set, Findings& findi
 // Pickles that no loader takes for the model are read without restriction, if at all.
 void check_others(const Context& context, Findings& findings) {
   std::vector<const WeightFile*> files;
-  for (const WeightFile& file : context.checkpoint.other_pickles) files.push_back(&file);
+  for (const WeightFile& file : context.checkpoint.folder->other_pickles) files.push_back(&file);
   const auto primary = context.primary_sets();
   for (const WeightSet& set : context.checkpoint.sets) {
     for (const WeightFile& file : set.files) {

@@ -27,13 +27,13 @@ void check_class(const Checkpoint& checkpoint, Findings& findings) {
                                                            : name + " is not among the pipelines of diffusers");
   }
   for (const std::string& component : *needed) {
-    if (contains(checkpoint.components, component)) continue;
+    if (contains(checkpoint.folder->components, component)) continue;
     // A null entry is what save_pretrained writes for a component that users are to bring.
-    const bool is_null = index.contains(component) && !contains(checkpoint.entries, component);
+    const bool is_null = index.contains(component) && !contains(checkpoint.folder->entries, component);
     Finding& finding = findings.add(is_null ? Severity::warning : Severity::error, index_name(),
                                     "{} needs a {}, and model_index.json lists none", name, component);
     finding.details = {fmt::format("from_pretrained raises unless it is given `{}=`.", component)};
-    if (contains(checkpoint.entries, component))
+    if (contains(checkpoint.folder->entries, component))
       finding.help = "list the folder of that name, with its library and class";
   }
 }
@@ -85,7 +85,7 @@ void check_component(const Checkpoint& checkpoint, const std::string& component,
 void check_variants(const Checkpoint& checkpoint, Findings& findings) {
   Strings lacking;
   std::set<std::string> common;
-  for (const auto& [component, folder] : checkpoint.component_folders) {
+  for (const auto& [component, folder] : checkpoint.folder->component_folders) {
     const std::set<std::string> variants = variants_in(folder);
     if (variants.empty() || variants.contains("")) continue;
     if (lacking.empty()) common = variants;
@@ -112,7 +112,7 @@ void check_model_index(const Context& context, Findings& findings) {
   const JsonFile* index = checkpoint.json_file(pipeline_index_name);
   if (index == nullptr || !index->parses()) return;
   check_class(checkpoint, findings);
-  for (const auto& [component, folder] : checkpoint.component_folders) {
+  for (const auto& [component, folder] : checkpoint.folder->component_folders) {
     if (checkpoint.json(pipeline_index_name).contains(component))
       check_component(checkpoint, component, folder, findings);
   }

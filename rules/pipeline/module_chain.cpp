@@ -18,15 +18,15 @@ std::uint64_t pooling_mode_count(const Json& config) {
 
 void check_module_files(const Checkpoint& checkpoint, const SentenceModule& module, Findings& findings) {
   const ModuleNeeds* needs = module.needs();
-  const auto folder = checkpoint.component_folders.find(module.path);
+  const auto folder = checkpoint.folder->component_folders.find(module.path);
   // no-weights reports a folder that is absent.
-  if (needs == nullptr || (!module.path.empty() && folder == checkpoint.component_folders.end())) return;
-  const Strings& entries = module.path.empty() ? checkpoint.entries : folder->second.entries;
+  if (needs == nullptr || (!module.path.empty() && folder == checkpoint.folder->component_folders.end())) return;
+  const Strings& entries = module.path.empty() ? checkpoint.folder->entries : folder->second.entries;
   for (const std::string& name : needs->files) {
     const std::string path = join_path(module.path, name);
     if (!contains(entries, name)) findings.add(Severity::error, path, "{} is absent, so the model does not load", path);
   }
-  if (!needs->tensors.patterns.empty() && !checkpoint.staged &&
+  if (!needs->tensors.patterns.empty() && !checkpoint.folder->staged &&
       std::none_of(entries.begin(), entries.end(), parse_weight_name)) {
     findings.add(Severity::error, module.path.empty() ? std::string(module_list_name) : module.path,
                  "the module {} has no weights", module.kind());
@@ -53,9 +53,9 @@ class ModuleChain {
       }
     } else if (!is_one_of(kind, {"Normalize", "Dropout", "LayerNorm"})) {
       // Other libraries, such as PyLate, derive a dense layer of their own.
-      const auto folder = checkpoint_.component_folders.find(path);
-      if (module.type.ends_with(".Dense") && folder != checkpoint_.component_folders.end() && !checkpoint_.staged &&
-          !folder->second.has_weights())
+      const auto folder = checkpoint_.folder->component_folders.find(path);
+      if (module.type.ends_with(".Dense") && folder != checkpoint_.folder->component_folders.end() &&
+          !checkpoint_.folder->staged && !folder->second.has_weights())
         findings_.add(Severity::error, path, "{} has no weights", path);
       token_width_.reset();
       sentence_width_.reset();
@@ -65,8 +65,8 @@ class ModuleChain {
 
  private:
   [[nodiscard]] std::optional<std::uint64_t> width_of_transformer(const std::string& path) const {
-    const auto folder = checkpoint_.component_folders.find(path);
-    const bool is_nested = folder != checkpoint_.component_folders.end() && folder->second.config;
+    const auto folder = checkpoint_.folder->component_folders.find(path);
+    const bool is_nested = folder != checkpoint_.folder->component_folders.end() && folder->second.config;
     const Json* config = is_nested ? (*folder->second.config)->value.get() : &checkpoint_.config();
     // OPT, and a model with its own code, may end in another width than that of the layers.
     if (config == nullptr || config->contains("auto_map") || config->contains("word_embed_proj_dim"))
@@ -105,7 +105,7 @@ class ModuleChain {
           .details = {"The model loads, and encode raises."};
     }
     sentence_width_ = json::find_unsigned(config, "/out_features");
-    if (!checkpoint_.component_folders.at(path).has_weights())
+    if (!checkpoint_.folder->component_folders.at(path).has_weights())
       findings_.add(Severity::error, path, "{} has no weights", path);
   }
 
@@ -128,7 +128,8 @@ void check_module_chain(const Context& context, Findings& findings) {
     return json::find_string(one, "/type") && json::find_string(one, "/path");
   };
   const Json& modules = *list->value;
-  const bool has_folders = std::any_of(checkpoint.entries.begin(), checkpoint.entries.end(), is_module_folder);
+  const bool has_folders =
+      std::any_of(checkpoint.folder->entries.begin(), checkpoint.folder->entries.end(), is_module_folder);
   if (!modules.is_array() || modules.empty() || !std::all_of(modules.begin(), modules.end(), is_module)) {
     // Other tools write a file of that name too.
     if (has_folders)
@@ -137,8 +138,8 @@ void check_module_chain(const Context& context, Findings& findings) {
   }
   ModuleChain chain(checkpoint, findings);
   for (const SentenceModule& module : listed_modules(checkpoint)) chain.add(module);
-  for (const std::string& name : checkpoint.entries) {
-    if (is_module_folder(name) && !contains(checkpoint.components, name))
+  for (const std::string& name : checkpoint.folder->entries) {
+    if (is_module_folder(name) && !contains(checkpoint.folder->components, name))
       findings
           .add(Severity::warning, list->name, "modules.json does not list {}, so sentence-transformers leaves it out",
                name)

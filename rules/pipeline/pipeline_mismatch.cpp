@@ -6,8 +6,8 @@ namespace ckpt_doctor::rules {
 
 const Json* config_of_component(const Checkpoint& checkpoint, const std::string& component, const std::string& file,
                                 Findings& findings) {
-  const auto folder = checkpoint.component_folders.find(component);
-  if (folder == checkpoint.component_folders.end()) return nullptr;  // no-weights reports that
+  const auto folder = checkpoint.folder->component_folders.find(component);
+  if (folder == checkpoint.folder->component_folders.end()) return nullptr;  // no-weights reports that
   const std::string path = join_path(component, file);
   if (!contains(folder->second.entries, file)) {
     findings.add(Severity::error, path, "{} is absent, so the model does not load", path);

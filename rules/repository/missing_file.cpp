@@ -12,10 +12,10 @@ namespace {
 // Trainer saves a plain torch module with its tokenizer and no config, but only save_pretrained writes the other file.
 void check_config(const Checkpoint& checkpoint, Findings& findings) {
   if (checkpoint.has_config(Library::peft) || checkpoint.has_config(Library::mistral) ||
-      (!checkpoint.has(Part::generation) && !checkpoint.has(Part::tokenizer) && !checkpoint.is_component))
+      (!checkpoint.has(Part::generation) && !checkpoint.has(Part::tokenizer) && !checkpoint.folder->is_component))
     return;
   findings
-      .add(checkpoint.has(Part::generation) || checkpoint.is_component ? Severity::error : Severity::warning,
+      .add(checkpoint.has(Part::generation) || checkpoint.folder->is_component ? Severity::error : Severity::warning,
            config_name(), "config.json is absent, so from_pretrained cannot build the model")
       .help = "copy it from the model that was trained, or call model.config.save_pretrained";
 }
@@ -26,7 +26,7 @@ void check_tokenizer(const Context& context, Findings& findings) {
   constexpr const char* help = "call tokenizer.save_pretrained on this folder";
   if (!checkpoint.has(Part::tokenizer)) {
     const auto type = type_traits(context);
-    if (checkpoint.is_component ||
+    if (checkpoint.folder->is_component ||
         !(generates_text(context) || (type && type->has("tokenizer") && !type->has("processor"))))
       return;
     findings.add(Severity::note, tokenizer_name, "there is no tokenizer, so users must take one from elsewhere").help =
@@ -34,7 +34,7 @@ void check_tokenizer(const Context& context, Findings& findings) {
   } else if (!tokenizer.absent_files.empty()) {
     // transformers then reads one of these in place of tokenizer.json.
     for (const Json& name : checkpoint.tokenizer_config().value("fast_tokenizer_files", Json())) {
-      if (name.is_string() && contains(checkpoint.entries, name.get<std::string>())) return;
+      if (name.is_string() && contains(checkpoint.folder->entries, name.get<std::string>())) return;
     }
     const bool has_alternative =
         tokenizer.traits && tokenizer.traits->cell("kind") == "fast" && tokenizer.absent_files[0] != tokenizer_name;
@@ -62,7 +62,7 @@ void check_processor(const Context& context, Findings& findings) {
       joint.contains("image_processor") || joint.contains("feature_extractor") || joint.contains("audio_processor");
   const bool takes_only_text =
       json::find_string(checkpoint.config(), "/architectures/0").value_or("").ends_with("ForCausalLM");
-  if (kind.empty() || is_nested || takes_only_text || checkpoint.is_component ||
+  if (kind.empty() || is_nested || takes_only_text || checkpoint.folder->is_component ||
       checkpoint.json_files.contains(preprocessor_config_name))
     return;
   // Without a tokenizer either, the folder is plainly a save of the weights alone.
@@ -74,7 +74,8 @@ void check_processor(const Context& context, Findings& findings) {
 
 void check_module_list(const Checkpoint& checkpoint, Findings& findings) {
   Strings modules;
-  std::copy_if(checkpoint.entries.begin(), checkpoint.entries.end(), std::back_inserter(modules), is_module_folder);
+  std::copy_if(checkpoint.folder->entries.begin(), checkpoint.folder->entries.end(), std::back_inserter(modules),
+               is_module_folder);
   if (modules.empty() || checkpoint.json_files.contains(module_list_name)) return;
   Finding& finding =
       findings.add(Severity::warning, std::string(module_list_name),
@@ -86,13 +87,13 @@ void check_module_list(const Checkpoint& checkpoint, Findings& findings) {
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   const bool has_model = primary_set(checkpoint, Library::transformers) != nullptr;
-  if (!checkpoint.lone_file.empty()) return;
+  if (!checkpoint.folder->lone_file.empty()) return;
   check_training_state(context, findings);
   check_module_list(checkpoint, findings);
   if (primary_set(checkpoint, Library::diffusers) != nullptr && !checkpoint.has_config(Library::diffusers)) {
     // Single files are also published under that name, for from_single_file.
     findings
-        .add(checkpoint.is_component ? Severity::error : Severity::warning, config_name(),
+        .add(checkpoint.folder->is_component ? Severity::error : Severity::warning, config_name(),
              "config.json is absent, so from_pretrained cannot build the model")
         .help = "copy it from the model that was trained";
   }

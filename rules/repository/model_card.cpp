@@ -51,7 +51,7 @@ Strings faults_in(const Json& matter) {
 
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  const RawFile* card = checkpoint.is_component ? nullptr : checkpoint.raw_file(card_name);
+  const RawFile* card = checkpoint.folder->is_component ? nullptr : checkpoint.raw_file(card_name);
   if (card == nullptr) return;
   FrontMatter matter;
   const auto defect =
@@ -60,7 +60,7 @@ void check(const Context& context, Findings& findings) {
   Strings faults = matter.value ? faults_in(*matter.value) : Strings();
   if (!matter.syntax_error.empty()) faults.push_back("it is not valid YAML: " + matter.syntax_error);
   // The Hub judges only the card at the top of a repository, which that of a run's checkpoint rarely becomes.
-  const Severity severity = checkpoint.training.optimizer_names.empty() ? Severity::warning : Severity::note;
+  const Severity severity = checkpoint.folder->training.optimizer_names.empty() ? Severity::warning : Severity::note;
   for (const std::string& fault : faults)
     findings.add(severity, card_name, "the Hub rejects the front matter of README.md: {}", fault);
 }

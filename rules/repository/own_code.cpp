@@ -20,14 +20,14 @@ Strings absent_code(const Checkpoint& checkpoint, const std::string& config, con
   for (std::size_t next = 0; next < wanted.size(); ++next) {
     const auto [module, user] = wanted[next];
     const std::string name = module + ".py";
-    if (!seen.insert(name).second || contains(checkpoint.entries, module)) continue;
+    if (!seen.insert(name).second || contains(checkpoint.folder->entries, module)) continue;
     const RawFile* file = checkpoint.raw_file(name);
     if (file != nullptr && file->defect) findings.unchecked(Aspect::files, name + " could not be read");
     if (file != nullptr) {
       for (std::string& imported : relative_imports(file->bytes.view())) wanted.emplace_back(std::move(imported), name);
     } else if (module.starts_with('.')) {
       absent.push_back(fmt::format(".{} (which {} imports from outside the folder)", module, user));
-    } else if (!contains(checkpoint.entries, name)) {
+    } else if (!contains(checkpoint.folder->entries, name)) {
       absent.push_back(user == config ? name : fmt::format("{} (which {} imports)", name, user));
     }
   }

@@ -7,13 +7,14 @@ namespace {
 
 class ResumeCheck {
  public:
-  ResumeCheck(const Checkpoint& checkpoint, Findings& findings) : state_(checkpoint.training), findings_(findings) {
+  ResumeCheck(const Checkpoint& checkpoint, Findings& findings)
+      : state_(checkpoint.folder->training), findings_(findings) {
     for (const WeightSet& set : checkpoint.sets) {
       if (set.distribution && set.distribution->kind.starts_with("DeepSpeed")) deepspeed_ = &*set.distribution;
     }
     const auto is_step = [](const std::string& name) { return matches_glob("global_step#", name); };
-    lacks_latest_ =
-        state_.latest_tag.empty() && std::any_of(checkpoint.entries.begin(), checkpoint.entries.end(), is_step);
+    lacks_latest_ = state_.latest_tag.empty() &&
+                    std::any_of(checkpoint.folder->entries.begin(), checkpoint.folder->entries.end(), is_step);
   }
 
   void run() {
@@ -121,8 +122,8 @@ class ResumeCheck {
 void check_training_state(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   // A commit holds what is to be published, which need not be all that a run resumes from.
-  if (checkpoint.staged) return findings.unchecked(Aspect::training_state, "a commit need not hold all of it");
-  if (!checkpoint.training.names.empty()) ResumeCheck(checkpoint, findings).run();
+  if (checkpoint.folder->staged) return findings.unchecked(Aspect::training_state, "a commit need not hold all of it");
+  if (!checkpoint.folder->training.names.empty()) ResumeCheck(checkpoint, findings).run();
 }
 
 }  // namespace ckpt_doctor::rules

@@ -141,7 +141,7 @@ void check(const Context& context, Findings& findings) {
     if (const auto defect = defect_while([&] { TemplateCheck(context, copy, findings).run(); }))
       findings.unchecked(Aspect::chat_template, copy.label() + " " + defect->message);
   }
-  for (const auto& [name, file] : context.checkpoint.raw_files) {
+  for (const auto& [name, file] : context.checkpoint.folder->raw_files) {
     if (name.ends_with(".jinja") && file->defect)
       findings.unchecked(Aspect::chat_template, name + " " + file->defect->message);
   }

@@ -33,7 +33,7 @@ std::optional<Traits> type_traits(const Context& context) {
 }
 
 bool generates_text(const Context& context) {
-  if (context.checkpoint.is_component || context.checkpoint.json_files.contains(module_list_name)) return false;
+  if (context.checkpoint.folder->is_component || context.checkpoint.json_files.contains(module_list_name)) return false;
   const std::string name = class_named_in(context);
   // Musicgen's tokens are sounds, and its tokenizer is only for the prompt.
   if (is_listed(Release::v5_27, "no-text", name)) return false;

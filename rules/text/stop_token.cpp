@@ -52,7 +52,7 @@ std::optional<Fix> stopping_on(const Context& context, const std::string& file, 
   Strings files{file};
   if (file != config_name() && config_overrules(context)) files.push_back(config_name());
   if (has_own_generate(context) || !can_pad(context, file) ||
-      (file == config_name() && contains(context.checkpoint.entries, generation_config_name)) ||
+      (file == config_name() && contains(context.checkpoint.folder->entries, generation_config_name)) ||
       (contains(files, config_name()) && !config_takes_several_stops(context)))
     return std::nullopt;
   Fix fix{fmt::format("set eos_token_id to {} in {}", Json(stops).dump(), listing(files))};

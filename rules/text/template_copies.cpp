@@ -80,7 +80,7 @@ void check_copies(const Context& context, const std::vector<TemplateCopy>& copie
   const TemplateCopy* in_json = default_template(copies, "chat_template.json");
   if (const TemplateCopy* own = default_template(copies, template_name)) {
     check_against_file(context, copies, *own, findings);
-  } else if (default_template(copies) == nullptr && !context.checkpoint.raw_files.contains(template_name)) {
+  } else if (default_template(copies) == nullptr && !context.checkpoint.folder->raw_files.contains(template_name)) {
     Finding& finding =
         findings.add(Severity::warning, copies[0].file,
                      "no chat template is the default one, so apply_chat_template raises unless it is given a name");

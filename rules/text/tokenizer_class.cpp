@@ -34,7 +34,7 @@ void check_conversion(const Context& context, Findings& findings) {
   const Tokenizer& older = tokenizer_of(context, Release::v4_57);
   if (!converts_in_4(context) || !older.traits || older.vocabulary_file != tokenizer_name) return;
   const std::string model = older.traits->cell("files");
-  if (contains(context.checkpoint.entries, model)) return;
+  if (contains(context.checkpoint.folder->entries, model)) return;
   Finding& finding = affected_versions(context, tokenizer_writer(context), Version::transformers4)
                          .add(findings, tokenizer_config_name,
                               "add_prefix_space makes transformers 4 look for {}, which is absent", model);

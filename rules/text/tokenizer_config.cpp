@@ -23,7 +23,7 @@ void check_vocabulary(const Context& context, Findings& findings) {
     fault = "has a BPE model without merges";
   const RawFile* own = checkpoint.raw_file(file);
   if (own != nullptr && own->defect && own->defect->kind != Defect::Kind::lfs_pointer &&
-      !checkpoint.other_defects.contains(file))
+      !checkpoint.folder->other_defects.contains(file))
     fault = own->defect->message;
   const RawFile* merges =
       file == "vocab.json" && tokenizer.has_known_ids() ? checkpoint.raw_file("merges.txt") : nullptr;

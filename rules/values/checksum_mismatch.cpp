@@ -9,8 +9,8 @@ namespace {
 // `sha256` is empty unless the survey of the values has worked it out.
 void check_digest(const Context& context, const WeightFile& file, const std::string& sha256, Severity severity,
                   Findings& findings) {
-  const auto known = context.checkpoint.digests.find(file.name);
-  if (known == context.checkpoint.digests.end() || !file.file) return;
+  const auto known = context.checkpoint.folder->digests.find(file.name);
+  if (known == context.checkpoint.folder->digests.end() || !file.file) return;
   const KnownDigest& digest = known->second;
   const std::string found = sha256.empty() ? hash_like(digest.hash, *file.file) : sha256;
   if (found == digest.hash) return;
@@ -47,7 +47,7 @@ void check(const Context& context, Findings& findings) {
       if (file.is_intact()) check_digest(context, file, "", Severity::error, findings);
     }
   }
-  for (const WeightFile& file : context.checkpoint.other_pickles) {
+  for (const WeightFile& file : context.checkpoint.folder->other_pickles) {
     if (file.defects.empty()) check_digest(context, file, "", Severity::warning, findings);
   }
 }

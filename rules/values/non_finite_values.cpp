@@ -79,7 +79,7 @@ void check_sample(const Context& context, const WeightSet& set, Findings& findin
 
 // The log is no proof: it may be older than the weights, or of steps that were skipped.
 void add_logged_divergence(const Context& context, Findings& findings) {
-  const auto& log = context.checkpoint.training.log;
+  const auto& log = context.checkpoint.folder->training.log;
   if (!log || log->divergence.empty()) return;
   const std::string logged = fmt::format("{} logs {}{}", trainer_state_name, log->divergence,
                                          log->step ? fmt::format(" at step {}", *log->step) : "");

@@ -98,7 +98,7 @@ void locate_in_repository(const Source& source, CheckpointReport& report, const 
   // The folder that was named may itself be a component, whose files belong below the pipeline's.
   const std::string own = is_one_of(base_name(root), {".", ".."}) ? source.resolved(root) : root;
   if (has_components(source, parent_of(own)) &&
-      contains(scan_checkpoint(source, parent_of(own)).components, base_name(own)))
+      contains(scan_checkpoint(source, parent_of(own)).folder->components, base_name(own)))
     location.in_repository = join_path(base_name(own), location.below_root);
 }
 

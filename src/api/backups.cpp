@@ -20,8 +20,9 @@ bool has_backups(const std::string& folder) { return link_status_of(join_path(fo
 
 std::string reason_to_keep(const std::string& folder) {
   Checkpoint checkpoint = scan_checkpoint(local_disk(), folder);
-  checkpoint.backups = {};  // so that a folder saved again after an interrupted repair is judged as it is now
-  if (checkpoint.sets.empty() && checkpoint.components.empty()) return "it has no weights";
+  checkpoint.folder.edit()
+      .backups = {};  // so that a folder saved again after an interrupted repair is judged as it is now
+  if (checkpoint.sets.empty() && checkpoint.folder->components.empty()) return "it has no weights";
   const Diagnosis diagnosis =
       diagnose(std::move(checkpoint), settings_for(local_disk(), folder, {}).settings, all_rules());
   for (const ReportedFinding& finding : diagnosis.findings) {
@@ -40,7 +41,7 @@ Strings folders_with_backups(const std::string& path, bool recursive) {
   Strings folders{folder_of(local_disk(), root)};
   const auto take = [&](const Checkpoint& checkpoint, Placement placement) {
     const bool is_wanted = placement == Placement::named || (placement == Placement::nested && recursive);
-    if (is_wanted && !contains(folders, checkpoint.folder)) folders.push_back(checkpoint.folder);
+    if (is_wanted && !contains(folders, checkpoint.folder->path)) folders.push_back(checkpoint.folder->path);
     return [] {};
   };
   if (folders[0] == root && (recursive || has_components(local_disk(), root))) discover(local_disk(), root, {take});

@@ -79,7 +79,7 @@ Base Bases::recorded_base_of(const Checkpoint& checkpoint, bool is_local) {
   const Json& config = checkpoint.adapter_config();
   const std::string name = json::find_string(config, "/base_model_name_or_path").value_or("");
   if (name.empty()) return {nullptr, "the adapter names none; use --base DIR"};
-  Strings folders = is_local ? folders_named(name, checkpoint.resolved_folder) : Strings();
+  Strings folders = is_local ? folders_named(name, checkpoint.folder->resolved_path) : Strings();
   defect_while([&] {
     const auto snapshot = cached_snapshot(name, json::find_string(config, "/revision").value_or("main"));
     if (snapshot && !contains(folders, resolved_path(*snapshot))) folders.push_back(*snapshot);
@@ -92,14 +92,15 @@ Base Bases::recorded_base_of(const Checkpoint& checkpoint, bool is_local) {
 Base Bases::base_of(const Checkpoint& checkpoint, bool is_local) {
   const std::lock_guard lock(mutex_);
   if (!named_) return recorded_base_of(checkpoint, is_local);
-  if (named_->is_local() ? is_local && status_of(named_->path).is_same_file(status_of(checkpoint.folder))
-                         : named_->path == checkpoint.folder)
+  if (named_->is_local() ? is_local && status_of(named_->path).is_same_file(status_of(checkpoint.folder->path))
+                         : named_->path == checkpoint.folder->path)
     return {nullptr, "it is this folder itself", true};
   Base base = known_.at(named_->path);
   base.is_named = true;
   base.repository = named_->address ? named_->address->id : repository_of_snapshot(resolved_path(named_->path));
   base.recorded = recorded_base_of(checkpoint, is_local).checkpoint;
-  if (base.recorded && base.recorded->resolved_folder == base.checkpoint->resolved_folder) base.recorded.reset();
+  if (base.recorded && base.recorded->folder->resolved_path == base.checkpoint->folder->resolved_path)
+    base.recorded.reset();
   return base;
 }
 

@@ -28,14 +28,14 @@ void CacheBlobs::before_rules(Checkpoint& checkpoint) {
   const auto take = [&](const WeightFile& file) {
     const auto digest = file.file ? cache_digest_of(file.file->path()) : std::nullopt;
     if (!digest) return;
-    left_to_rules_.insert(path_below(checkpoint.folder, file.name));
-    if (sound_.contains(digest->hash)) checkpoint.digests.erase(file.name);
+    left_to_rules_.insert(path_below(checkpoint.folder->path, file.name));
+    if (sound_.contains(digest->hash)) checkpoint.folder.edit().digests.erase(file.name);
     if (file.defects.empty()) awaited_[file.name] = digest->hash;
   };
   for (const auto* sets : {&checkpoint.sets, &checkpoint.gguf_sets}) {
     for (const WeightSet& set : *sets) std::ranges::for_each(set.files, take);
   }
-  std::ranges::for_each(checkpoint.other_pickles, take);
+  std::ranges::for_each(checkpoint.folder->other_pickles, take);
 }
 
 void CacheBlobs::after_rules(const CheckpointReport& report) {

@@ -20,11 +20,11 @@ std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& s
 }  // namespace
 
 std::optional<Checkpoint> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings) {
-  for (const std::string& name : checkpoint.components) {
-    const auto folder = checkpoint.component_folders.find(name);
-    const bool is_only_config =
-        folder != checkpoint.component_folders.end() && folder->second.config && folder->second.entries.size() == 1;
-    if (!contains(checkpoint.absent_components, name))
+  for (const std::string& name : checkpoint.folder->components) {
+    const auto folder = checkpoint.folder->component_folders.find(name);
+    const bool is_only_config = folder != checkpoint.folder->component_folders.end() && folder->second.config &&
+                                folder->second.entries.size() == 1;
+    if (!contains(checkpoint.folder->absent_components, name))
       report.components.push_back({name, std::nullopt, is_only_config});
   }
   report.advice.holds_kept_file = std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),

@@ -33,13 +33,13 @@ bool stands_in_the_way(const Problem& problem) {
 
 CheckpointReport report_on(const Checkpoint& checkpoint, const Settings& settings) {
   Diagnosis diagnosis = diagnose(checkpoint, settings, all_rules());
-  return {.location = {checkpoint.path(), checkpoint.folder},
+  return {.location = {checkpoint.path(), checkpoint.folder->path},
           .findings = std::move(diagnosis.findings),
           .ignored_blockers = std::move(diagnosis.ignored_blockers),
           .is_blocked = diagnosis.is_blocked,
           .coverage = std::move(diagnosis.coverage),
-          .base = settings.base.checkpoint ? settings.base.checkpoint->folder : "",
-          .advice = {.needs_output = is_cache_snapshot(checkpoint.folder)}};
+          .base = settings.base.checkpoint ? settings.base.checkpoint->folder->path : "",
+          .advice = {.needs_output = is_cache_snapshot(checkpoint.folder->path)}};
 }
 
 std::string rounding_sentence(double share, const lora::Merge& merge) {
@@ -54,8 +54,8 @@ class Merger {
       : options_(options),
         adapter_(scan_checkpoint(local_disk(), folder_of(local_disk(), place_of(local_disk(), path).path))) {
     if (!adapter_.has_config(Library::peft) && adapter_.candidates(Library::peft).empty())
-      fail("{} holds no adapter: there is no adapter_config.json", adapter_.folder);
-    PathSettings read = settings_for(local_disk(), adapter_.folder, options);
+      fail("{} holds no adapter: there is no adapter_config.json", adapter_.folder->path);
+    PathSettings read = settings_for(local_disk(), adapter_.folder->path, options);
     settings_ = std::move(read.settings);
     skipped_ = std::move(read.skipped);
     settings_.base = Bases(options.base).base_of(adapter_, true);
@@ -64,9 +64,9 @@ class Merger {
 
   Merged run(Disk& disk) && {
     if (!settings_.base.obstacle.empty())
-      fail("{} cannot be merged without its base: {}", adapter_.folder, settings_.base.obstacle);
+      fail("{} cannot be merged without its base: {}", adapter_.folder->path, settings_.base.obstacle);
     const Checkpoint& base = *settings_.base.checkpoint;
-    OutputFolder output(base.folder, options_.output, adapter_.folder);
+    OutputFolder output(base.folder->path, options_.output, adapter_.folder->path);
     if (const UnobeyedFlags flags = unobeyed_comparisons(base, options_); !flags.empty())
       fail("{}", flags.begin()->second);
     if (!check_both()) return std::move(*this).result();
@@ -80,8 +80,8 @@ class Merger {
 
     Changes changes;
     Plan plan = checked_plan(folder.checkpoint, model_settings(), changes);
-    plan.entries = base.entries;
-    for (const std::string& name : plan.model_files) folder.copies[name] = base.folder;
+    plan.entries = base.folder->entries;
+    for (const std::string& name : plan.model_files) folder.copies[name] = base.folder->path;
     std::ranges::copy(folder.code_files, std::back_inserter(plan.scanned_files.others));
     output.add(std::move(plan), {}, folder.components);
     for (const auto& [name, from] : folder.copies) output.add_copy(name, from);
@@ -103,7 +103,9 @@ class Merger {
     return std::move(merged_);
   }
 
-  [[noreturn]] void refuse(const std::string& why) const { fail("{} cannot be merged: {}", adapter_.folder, why); }
+  [[noreturn]] void refuse(const std::string& why) const {
+    fail("{} cannot be merged: {}", adapter_.folder->path, why);
+  }
 
   [[nodiscard]] Settings model_settings() const {
     Settings settings = settings_;
@@ -147,7 +149,7 @@ class Merger {
       refuse(obstacle);
     // The rules that the user leaves out do not change what can be computed.
     if (weights == nullptr || !weights->is_intact()) refuse("its weights cannot be read whole");
-    for (const WeightFile& file : adapter_.other_pickles) {
+    for (const WeightFile& file : adapter_.folder->other_pickles) {
       // LLaVA's trainer writes this file even when it has no tensor to put in it.
       const auto is_tensor = [](const PickleUse& use) { return has(use.name, "_rebuild_"); };
       if (file.name == "non_lora_trainables.bin" && std::ranges::any_of(file.globals(), is_tensor))
@@ -201,8 +203,8 @@ class Merger {
   void describe_result(const lora::Merge& merge, const MergedFolder& folder, std::vector<LeftBehind> left_behind) {
     CheckpointReport report =
         report_on(scan_checkpoint(local_disk(), without_trailing_slashes(options_.output)), model_settings());
-    report.base = settings_.base.checkpoint->folder;
-    report.remarks = {fmt::format("Merged {} into {} of its base, and wrote {} to {}.", adapter_.folder,
+    report.base = settings_.base.checkpoint->folder->path;
+    report.remarks = {fmt::format("Merged {} into {} of its base, and wrote {} to {}.", adapter_.folder->path,
                                   count_of(merged_.updated_tensors, "tensor"), human_size(merged_.size),
                                   options_.output)};
     report.findings.insert(report.findings.begin(), rounding_.begin(), rounding_.end());

@@ -18,7 +18,7 @@ namespace {
 Strings part_files_of(const Checkpoint& checkpoint) {
   Strings names;
   for (const auto& [name, file] : checkpoint.json_files) names.push_back(name);
-  for (const auto& [name, file] : checkpoint.raw_files) names.push_back(name);
+  for (const auto& [name, file] : checkpoint.folder->raw_files) names.push_back(name);
   return names;
 }
 
@@ -40,10 +40,10 @@ bool has_new_template(const std::vector<TemplateCopy>& of_adapter, const Checkpo
 // Such as the licence, a value head, or the settings of another library.
 Strings other_companions_of(const Checkpoint& checkpoint) {
   Strings names;
-  std::ranges::copy_if(checkpoint.entries, std::back_inserter(names), [&](const std::string& name) {
+  std::ranges::copy_if(checkpoint.folder->entries, std::back_inserter(names), [&](const std::string& name) {
     const FileRole role = role_of_name(name);
     return role != FileRole::none && role != FileRole::weights && !part_of(name) &&
-           status_of(join_path(checkpoint.folder, name)).type == FileType::regular;
+           status_of(join_path(checkpoint.folder->path, name)).type == FileType::regular;
   });
   return names;
 }
@@ -51,13 +51,14 @@ Strings other_companions_of(const Checkpoint& checkpoint) {
 }  // namespace
 
 MergedFolder::MergedFolder(const Checkpoint& base, const Checkpoint& adapter) {
-  checkpoint.folder = base.folder;
-  checkpoint.listing = base.listing;
+  checkpoint.folder.edit().path = base.folder->path;
+  checkpoint.folder.edit().listing = base.folder->listing;
   checkpoint.sets = {*primary_set(base, Library::transformers)};
   const auto take = [&](const Checkpoint& from, const std::string& name) {
-    copies[name] = from.folder;
+    copies[name] = from.folder->path;
     if (from.json_files.contains(name)) checkpoint.json_files.insert_or_assign(name, from.json_files.at(name));
-    if (from.raw_files.contains(name)) checkpoint.raw_files.insert_or_assign(name, from.raw_files.at(name));
+    if (from.folder->raw_files.contains(name))
+      checkpoint.folder.edit().raw_files.insert_or_assign(name, from.folder->raw_files.at(name));
   };
   // A file of the base's tokenizer or template could override the adapter's.
   const bool has_own_tokenizer = has_vocabulary(adapter);
@@ -102,31 +103,33 @@ MergedFolder::MergedFolder(const Checkpoint& base, const Checkpoint& adapter) {
     if (const TemplateCopy* own = default_template(templates); has_own_template && !is_replaced && own != nullptr)
       edits.emplace_back(edit::SetJson{name, "/chat_template", json::quote(own->text)});
   }
-  checkpoint.components = chain.components;
-  checkpoint.absent_components = chain.absent_components;
-  checkpoint.component_folders = chain.component_folders;
-  components = chain.components;
-  for (const auto& [name, folder] : chain.component_folders) {
-    subfolders[name] = chain.folder;
-    for (const std::string& inner : scan_checkpoint(local_disk(), join_path(chain.folder, name)).components)
-      components.push_back(join_path(name, inner));
+  checkpoint.folder.edit().components = chain.folder->components;
+  checkpoint.folder.edit().absent_components = chain.folder->absent_components;
+  checkpoint.folder.edit().component_folders = chain.folder->component_folders;
+  components = chain.folder->components;
+  for (const auto& [name, folder] : chain.folder->component_folders) {
+    subfolders[name] = chain.folder->path;
+    const Checkpoint component = scan_checkpoint(local_disk(), join_path(chain.folder->path, name));
+    for (const std::string& inner : component.folder->components) components.push_back(join_path(name, inner));
   }
   for (const Checkpoint* from : {&base, &adapter}) {
-    for (const std::string& name : from->entries) {
+    for (const std::string& name : from->folder->entries) {
       // Templates were chosen one by one.
       if (!is_part_folder_name(name) || name == template_folder_name || (from != &chain && name.ends_with("Normalize")))
         continue;
-      if (status_of(join_path(from->folder, name)).type == FileType::folder) subfolders[name] = from->folder;
+      if (status_of(join_path(from->folder->path, name)).type == FileType::folder)
+        subfolders[name] = from->folder->path;
     }
   }
-  for (const auto& [name, folder] : subfolders) checkpoint.entries.push_back(name);
-  for (const auto& [name, folder] : copies) checkpoint.entries.push_back(name.substr(0, name.find('/')));
-  for (std::string& name : checkpoint.sets[0].present_files()) checkpoint.entries.push_back(std::move(name));
+  for (const auto& [name, folder] : subfolders) checkpoint.folder.edit().entries.push_back(name);
+  for (const auto& [name, folder] : copies) checkpoint.folder.edit().entries.push_back(name.substr(0, name.find('/')));
+  for (std::string& name : checkpoint.sets[0].present_files())
+    checkpoint.folder.edit().entries.push_back(std::move(name));
   for (const Checkpoint* from : {&base, &adapter}) {
-    for (const std::string& name : from->entries) {
+    for (const std::string& name : from->folder->entries) {
       const bool is_merged = from == &adapter && (parse_weight_name(name) || name == config_name(Library::peft));
-      if (!is_merged && !contains(checkpoint.entries, name) && !contains(name_tables().skipped_folders, name))
-        uncopied.push_back(path_below(from->folder, name));
+      if (!is_merged && !contains(checkpoint.folder->entries, name) && !contains(name_tables().skipped_folders, name))
+        uncopied.push_back(path_below(from->folder->path, name));
     }
   }
 }
@@ -137,7 +140,7 @@ std::string MergedFolder::source_of(const std::string& name) const {
       if (relative_path(top, name)) return path_below(folder, name);
     }
   }
-  return path_below(checkpoint.folder, name);
+  return path_below(checkpoint.folder->path, name);
 }
 
 }  // namespace ckpt_doctor

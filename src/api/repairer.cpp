@@ -39,7 +39,7 @@ Plan checked_plan(Checkpoint repaired, const Settings& settings, Changes& change
   for (const LeftBehind& left : changes.left_behind) {
     if (!contains(repaired.pending.only_copies, left.file)) repaired.pending.only_copies.push_back(left.file);
   }
-  repaired.backups = {};
+  repaired.folder.edit().backups = {};
   Prediction prediction(repaired, settings, all_rules());
   Plan plan = make_plan(std::move(repaired), settings.writes_elsewhere);
   std::erase_if(plan.only_copies, [&](const std::string& name) { return !contains(plan.removed, name); });
@@ -98,8 +98,8 @@ void Repairer::repair_in_place(Checkpoint repaired, const Settings& settings, Ch
 void Repairer::add_to_copy(Checkpoint repaired, const Settings& settings, CheckpointReport& report, std::size_t place) {
   copied_.push_back(place);
   if (report.is_blocked) return;
-  const Strings training_state = repaired.training.names;
-  const Strings components = repaired.components;
+  const Strings training_state = repaired.folder->training.names;
+  const Strings components = repaired.folder->components;
   if (!training_state.empty())
     report.remarks.push_back("Training state is not copied to the output: " + listing(training_state) + ".");
   try {

@@ -104,8 +104,8 @@ class Run {
   [[nodiscard]] bool is_concurrent() const { return !repairs_ && !is_staged_ && !options().deep; }
 
   [[nodiscard]] bool may_have_own_settings(const Checkpoint& checkpoint, const std::string& resolved_root) const {
-    if (!relative_path(resolved_root, checkpoint.resolved_folder)) return true;
-    for (std::string folder = checkpoint.resolved_folder; folder != resolved_root; folder = parent_of(folder)) {
+    if (!relative_path(resolved_root, checkpoint.folder->resolved_path)) return true;
+    for (std::string folder = checkpoint.folder->resolved_path; folder != resolved_root; folder = parent_of(folder)) {
       if (place_->source->status(join_path(folder, settings_name)).exists()) return true;
     }
     return false;
@@ -132,11 +132,13 @@ class Run {
       const bool is_taken = is_own || (options().recursive && (!makes_copy() || holds_model(checkpoint)));
       const bool may_write = repairs_ && is_taken && (placement != Placement::linked || makes_copy());
       // Two components may be links to one folder, and each is a part of its own.
-      std::string identity = join_path(placement == Placement::linked ? checkpoint.folder : checkpoint.resolved_folder,
-                                       checkpoint.lone_file);
+      std::string identity =
+          join_path(placement == Placement::linked ? checkpoint.folder->path : checkpoint.folder->resolved_path,
+                    checkpoint.folder->lone_file);
       if (!is_concurrent() && (repairer_.was_interrupted() || !is_new_visit(identity, may_write))) return [] {};
-      const PathSettings settings =
-          is_own || !may_have_own_settings(checkpoint, resolved_root) ? own : settings_at(place, checkpoint.folder);
+      const PathSettings settings = is_own || !may_have_own_settings(checkpoint, resolved_root)
+                                        ? own
+                                        : settings_at(place, checkpoint.folder->path);
       if (verifies_blobs()) blobs_.before_rules(checkpoint);
       CheckpointReport report = examine(source, std::move(checkpoint), settings.settings, may_write, placement);
       report.skipped = settings.skipped;
@@ -191,9 +193,9 @@ class Run {
     if (!has_weights(checkpoint)) return diagnose_into(report, std::move(checkpoint), settings);
     const bool is_named = placement != Placement::nested && !options().recursive;
     UnobeyedFlags flags = unobeyed_comparisons(checkpoint, options());
-    if (is_named && !checkpoint.is_component && !flags.empty()) throw RefusedFlag(flags.begin()->second);
+    if (is_named && !checkpoint.folder->is_component && !flags.empty()) throw RefusedFlag(flags.begin()->second);
     UnobeyedFlags keep = unobeyed_keep(checkpoint, settings);
-    const bool refuses_keep = is_named && repairs_ && !checkpoint.is_component && !keep.empty();
+    const bool refuses_keep = is_named && repairs_ && !checkpoint.folder->is_component && !keep.empty();
     UnobeyedFlags in_result = unobeyed_in_result(checkpoint, settings);
     std::optional<Checkpoint> repaired = diagnose_into(report, std::move(checkpoint), settings);
     if (repaired) in_result = unobeyed_in_result(*repaired, settings);
@@ -211,17 +213,17 @@ class Run {
 
   CheckpointReport examine(const Source& source, Checkpoint checkpoint, Settings settings, bool may_write,
                            Placement placement) {
-    CheckpointReport report{{checkpoint.path(), checkpoint.folder}};
-    if (may_write && !options().dry_run && !makes_copy() && checkpoint.backups.has_unfinished_repair &&
+    CheckpointReport report{{checkpoint.path(), checkpoint.folder->path}};
+    if (may_write && !options().dry_run && !makes_copy() && checkpoint.folder->backups.has_unfinished_repair &&
         repairer_.resume(report))
-      checkpoint = scan_checkpoint(source, checkpoint.folder, checkpoint.lone_file);
+      checkpoint = scan_checkpoint(source, checkpoint.folder->path, checkpoint.folder->lone_file);
     settings.base = bases_.base_of(checkpoint, place_->is_local() || !place_->uploaded.empty());
     if (settings.base.checkpoint) report.base = settings.base.checkpoint->path();
     std::optional<Checkpoint> unrepaired;
     if (makes_copy() && may_write) unrepaired = checkpoint;
 
     const bool is_lone_pickle =
-        !checkpoint.lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
+        !checkpoint.folder->lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
     std::optional<Checkpoint> repaired = diagnose_with_flags(report, std::move(checkpoint), settings, placement);
     report.advice.needs_output = place_->is_local() && !makes_copy() && !report.findings.empty() &&
                                  (is_lone_pickle || needs_output(report.location.folder));

@@ -40,7 +40,8 @@ bool has_whole_tokenizer(const Checkpoint& sent) {
   const auto is_vocabulary = [](const std::string& name) {
     return is_one_of(name, {tokenizer_name, "tokenizer.model", "vocab.json", "vocab.txt"});
   };
-  return contains(sent.entries, tokenizer_config_name) && std::ranges::any_of(sent.entries, is_vocabulary);
+  return contains(sent.folder->entries, tokenizer_config_name) &&
+         std::ranges::any_of(sent.folder->entries, is_vocabulary);
 }
 
 bool has_sole_template(const Succession& folder, const std::string& file) {

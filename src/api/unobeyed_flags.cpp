@@ -21,7 +21,7 @@ bool has_rules_for(const Loader& loader, const Checkpoint& checkpoint) {
   };
   // Where a config promises a model, a target that finds none is an error.
   const auto is_promised = [&](Library library) {
-    return checkpoint.describes(library) || (checkpoint.owner && library == Library::transformers);
+    return checkpoint.describes(library) || (checkpoint.folder->owner && library == Library::transformers);
   };
   return std::ranges::any_of(checkpoint.sets, is_read, &WeightSet::library) ||
          std::ranges::any_of(loader.libraries, is_promised) || (loader.reads_gguf && checkpoint.has_gguf());
@@ -66,7 +66,7 @@ void note_unobeyed(UnobeyedFlags& flags, const std::string& flag, const Checkpoi
 }  // namespace
 
 bool has_weights(const Checkpoint& checkpoint) {
-  return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.unread_files.empty();
+  return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.folder->unread_files.empty();
 }
 
 UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& options) {

@@ -137,7 +137,8 @@ class GapSearch {
   bool is_component(const std::string& path) {
     const std::string above = contents_.local_path(folder_in(path));
     const auto [known, is_new] = components_.try_emplace(above);
-    if (is_new && has_components(local_disk(), above)) known->second = scan_checkpoint(local_disk(), above).components;
+    if (is_new && has_components(local_disk(), above))
+      known->second = scan_checkpoint(local_disk(), above).folder->components;
     return contains(known->second, base_name(path));
   }
 

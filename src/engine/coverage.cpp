@@ -19,8 +19,8 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& set
     return !has(file.name, "/") && !name_tables().is_training_state(file.name);
   };
   const bool has_other_weights =
-      !checkpoint.unread_files.empty() ||
-      std::any_of(checkpoint.other_pickles.begin(), checkpoint.other_pickles.end(), may_be_weights);
+      !checkpoint.folder->unread_files.empty() ||
+      std::any_of(checkpoint.folder->other_pickles.begin(), checkpoint.folder->other_pickles.end(), may_be_weights);
   const bool has_only_other_weights = checkpoint.sets.empty() && has_other_weights;
 
   const auto any_gguf = [&](std::initializer_list<GgufKind> kinds, std::string_view key = "") {
@@ -36,7 +36,7 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& set
   const std::pair<Aspect, bool> candidates[] = {
       {Aspect::files, true},
       {Aspect::layout,
-       has_gguf || !checkpoint.sets.empty() || checkpoint.expects_weights() || !checkpoint.components.empty()},
+       has_gguf || !checkpoint.sets.empty() || checkpoint.expects_weights() || !checkpoint.folder->components.empty()},
       {Aspect::architecture, any_gguf({GgufKind::model, GgufKind::projector, GgufKind::other}) ||
                                  any_set(std::not_fn(is_adapter)) || has_only_other_weights},
       {Aspect::quantization, architecture::declares_quantization(checkpoint.config()) || any_set(is_quantized)},
@@ -49,7 +49,7 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& set
       {Aspect::processor, checkpoint.has(Part::processor)},
       {Aspect::base, any_gguf({GgufKind::lora, GgufKind::projector}) || any_set(is_adapter) ||
                          (settings.base.is_named && !checkpoint.sets.empty())},
-      {Aspect::training_state, !checkpoint.training.names.empty()},
+      {Aspect::training_state, !checkpoint.folder->training.names.empty()},
   };
   std::vector<Aspect> aspects;
   for (const auto& [aspect, applies] : candidates) {

@@ -132,7 +132,7 @@ class Editor {
   void operator()(const edit::TakeAlong& change) { checkpoint_.pending.taken_along = change.files; }
 
   void operator()(const edit::CreateFile& change) {
-    if (contains(checkpoint_.entries, change.file))
+    if (contains(checkpoint_.folder->entries, change.file))
       fail("{}: the repair would create {}, which exists", checkpoint_.path(), change.file);
     if (!change.file.ends_with(".json")) {
       checkpoint_.pending.created[change.file] = change.text;

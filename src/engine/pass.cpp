@@ -19,7 +19,7 @@ void add_to_pass(const Context& context, Stage stage, Finding finding, Pass& pas
     finding.fix.reset();
   }
   // The rules know what transformers wants, which is no evidence of what another library does.
-  if (const auto& owner = context.checkpoint.owner; owner && finding.fix && stage > Stage::files)
+  if (const auto& owner = context.checkpoint.folder->owner; owner && finding.fix && stage > Stage::files)
     finding.fix->assume(fmt::format("{}, which saved this folder, still loads it afterwards", owner->name));
   if (stage == Stage::text) finding.blocks_repair = false;
   if (context.settings.reports(finding.rule) && !is_about_ignored_tensors(finding, context.settings)) {
@@ -76,7 +76,7 @@ void run_stage(const Context& context, const std::vector<Rule>& rules, Stage sta
     if (!obstacle.empty() || !check || (!is_wanted && stage > Stage::layout)) continue;
     const auto fault = run_rule(context, rule, check, pass);
     if (!fault) continue;
-    Finding finding = finding_of(*fault, context.checkpoint.folder, rules);
+    Finding finding = finding_of(*fault, context.checkpoint.folder->path, rules);
     add_gap(rule, finding.file + " could not be read", pass);
     if (stage == Stage::values) obstacle = pass.gaps.back().why;  // each rule would read up to the same fault
     std::erase_if(pass.findings, [&](const StagedFinding& old) {

@@ -13,7 +13,7 @@ bool Checkpoint::has(Part part) const {
   const auto has_template = [](const Json& config) {
     return config.contains("chat_template") && !config["chat_template"].is_null();
   };
-  return (lone_file.empty() && std::any_of(entries.begin(), entries.end(), is_of_part)) ||
+  return (folder->lone_file.empty() && std::any_of(folder->entries.begin(), folder->entries.end(), is_of_part)) ||
          (part == Part::chat_template &&
           (has_template(tokenizer_config()) || has_template(json(processor_config_name))));
 }
@@ -30,7 +30,7 @@ const Json& Checkpoint::json(std::string_view name) const {
 }
 
 bool Checkpoint::describes(Library library) const {
-  if (owner && !owner->builds_from_config && library == Library::transformers) return false;
+  if (folder->owner && !folder->owner->builds_from_config && library == Library::transformers) return false;
   const Json& content = json(config_name(library));
   // A broken config.json may be anyone's, but few tools besides PEFT write an adapter's.
   if (content.empty()) return library == Library::peft && has_config(library);
@@ -43,8 +43,8 @@ bool Checkpoint::expects_weights() const {
 }
 
 const RawFile* Checkpoint::raw_file(std::string_view name) const {
-  const auto found = raw_files.find(name);
-  return found == raw_files.end() ? nullptr : &*found->second;
+  const auto found = folder->raw_files.find(name);
+  return found == folder->raw_files.end() ? nullptr : &*found->second;
 }
 
 std::vector<const WeightSet*> Checkpoint::candidates(Library library) const {

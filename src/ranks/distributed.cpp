@@ -39,7 +39,7 @@ class DistributedScan {
     scan_zero();
     scan_dcp();
     scan_rank_safetensors();
-    if (any_matches(checkpoint_.entries, "pytorch_model_fsdp*_rank#.bin")) {
+    if (any_matches(checkpoint_.folder->entries, "pytorch_model_fsdp*_rank#.bin")) {
       Assembly flat;
       flat.distribution.kind = "FSDP1 local state";
       refuse_flat_parameters(flat.distribution);
@@ -49,23 +49,24 @@ class DistributedScan {
 
  private:
   void read_latest() {
-    if (!contains(checkpoint_.entries, "latest") || reader_.type_of("latest") == FileType::folder) return;
+    if (!contains(checkpoint_.folder->entries, "latest") || reader_.type_of("latest") == FileType::folder) return;
     const WeightFile latest = reader_.open("latest");
-    const auto defect = latest.file
-                            ? defect_while([&] { checkpoint_.training.latest_tag = trim(latest.file->peek(0, 256)); })
-                            : latest.defects.at(0);
+    const auto defect =
+        latest.file
+            ? defect_while([&] { checkpoint_.folder.edit().training.latest_tag = trim(latest.file->peek(0, 256)); })
+            : latest.defects.at(0);
     // A special file or a loop of links under that name is not DeepSpeed's.
-    const FileStatus& status = checkpoint_.listing.at("latest");
+    const FileStatus& status = checkpoint_.folder->listing.at("latest");
     if (defect && status.type != FileType::special && status.error != ELOOP) reader_.note_defect("latest", *defect);
   }
 
   // A folder without `latest` or a config only happens to contain others, which are then checkpoints of their own.
   [[nodiscard]] Strings find_tags() const {
     Strings tags;
-    if (checkpoint_.training.latest_tag.empty() && !checkpoint_.expects_weights()) return tags;
+    if (checkpoint_.folder->training.latest_tag.empty() && !checkpoint_.expects_weights()) return tags;
     reader_.list_subfolders();
-    for (const std::string& name : checkpoint_.entries) {
-      const bool is_latest = name == checkpoint_.training.latest_tag;
+    for (const std::string& name : checkpoint_.folder->entries) {
+      const bool is_latest = name == checkpoint_.folder->training.latest_tag;
       if (name.starts_with('.') || (reader_.type_of(name) != FileType::folder && !is_latest)) continue;
       const bool is_step = is_latest || name.starts_with("global_step");
       const Strings names = is_step ? reader_.list(name) : reader_.try_to_list(name).value_or(Strings());
@@ -75,9 +76,9 @@ class DistributedScan {
   }
 
   void scan_zero() {
-    if (holds_zero_files(checkpoint_.entries)) return add(assemble_zero(reader_, ""));
+    if (holds_zero_files(checkpoint_.folder->entries)) return add(assemble_zero(reader_, ""));
     Strings tags = find_tags();
-    const std::string& latest = checkpoint_.training.latest_tag;
+    const std::string& latest = checkpoint_.folder->training.latest_tag;
     if (tags.empty() && !latest.starts_with("global_step") && latest != "pytorch_model") return;
     const std::string chosen = latest.empty() ? tags.back() : latest;
     Assembly assembly;
@@ -98,8 +99,8 @@ class DistributedScan {
 
   void scan_dcp() {
     const auto is_dcp = [](const Strings& names) { return holds_dcp_files(names) || contains(names, ".metadata"); };
-    if (holds_dcp_files(checkpoint_.entries)) add(assemble_dcp(reader_, ""));
-    for (const std::string& name : checkpoint_.entries) {
+    if (holds_dcp_files(checkpoint_.folder->entries)) add(assemble_dcp(reader_, ""));
+    for (const std::string& name : checkpoint_.folder->entries) {
       if (!name_tables().is_training_state(name) || !is_dcp(reader_.list(name))) continue;
       const bool is_model = name == "pytorch_model_fsdp_0";
       if (is_model) add(assemble_dcp(reader_, name));
@@ -116,7 +117,7 @@ class DistributedScan {
     for (const WeightSet& set : checkpoint_.sets) {
       if (!is_rank_file(set)) continue;
       files.push_back(set.files[0]);
-      checkpoint_.training.names.push_back(set.name());
+      checkpoint_.folder.edit().training.names.push_back(set.name());
     }
     std::erase_if(checkpoint_.sets, [&](const WeightSet& set) { return is_rank_file(set) && set.is_intact(); });
     if (!files.empty()) add(assemble_rank_safetensors(files));
@@ -124,18 +125,19 @@ class DistributedScan {
 
   // Counts a subfolder as this checkpoint's training state. Pickles in it that nothing else reads are still judged.
   void claim(const std::string& subfolder, bool reads_pickles) {
-    checkpoint_.training.names.push_back(subfolder);
-    checkpoint_.training.optimizer_names.push_back(subfolder);
+    checkpoint_.folder.edit().training.names.push_back(subfolder);
+    checkpoint_.folder.edit().training.optimizer_names.push_back(subfolder);
     if (!reads_pickles) return;
     Strings names = reader_.list(subfolder);
     std::erase_if(
         names, [](const std::string& name) { return !name_tables().pickle_files.match(name) && name != ".metadata"; });
     for (std::string& name : names) name = join_path(subfolder, name);
-    for (WeightFile& file : reader_.read_other_pickles(names)) checkpoint_.other_pickles.push_back(std::move(file));
+    for (WeightFile& file : reader_.read_other_pickles(names))
+      checkpoint_.folder.edit().other_pickles.push_back(std::move(file));
   }
 
   void add(Assembly assembly) {
-    for (WeightFile& file : assembly.pickles) checkpoint_.other_pickles.push_back(std::move(file));
+    for (WeightFile& file : assembly.pickles) checkpoint_.folder.edit().other_pickles.push_back(std::move(file));
     const Distribution& distribution = assembly.distribution;
     const auto has_failed = [&] { return !distribution.refusal.empty() || !distribution.missing_files.empty(); };
     if (assembly.tensors.empty() && !has_failed()) return;

@@ -176,14 +176,15 @@ std::string inspection_as_text(const std::vector<Checkpoint>& checkpoints) {
   for (const Checkpoint& checkpoint : checkpoints) {
     if (!lines.empty()) lines.emplace_back();
     lines.push_back(checkpoint.path());
-    if (!checkpoint.components.empty()) lines.push_back("  components: " + listing(checkpoint.components, 10));
-    if (checkpoint.sets.empty() && checkpoint.gguf_sets.empty() && checkpoint.components.empty())
+    if (!checkpoint.folder->components.empty())
+      lines.push_back("  components: " + listing(checkpoint.folder->components, 10));
+    if (checkpoint.sets.empty() && checkpoint.gguf_sets.empty() && checkpoint.folder->components.empty())
       lines.emplace_back("  no weights that ckpt-doctor reads");
     for (const WeightSet& set : checkpoint.sets) add_set(checkpoint, set, lines);
     for (const WeightSet& set : checkpoint.gguf_sets) add_set(checkpoint, set, lines);
-    if (!checkpoint.training.names.empty())
-      lines.push_back("  training state: " + listing(checkpoint.training.names, 10));
-    for (const auto& [name, format] : checkpoint.unread_files)
+    if (!checkpoint.folder->training.names.empty())
+      lines.push_back("  training state: " + listing(checkpoint.folder->training.names, 10));
+    for (const auto& [name, format] : checkpoint.folder->unread_files)
       lines.push_back(fmt::format("  not read: {} ({})", name, format));
   }
   for (std::string& line : lines) line = printable(line);
@@ -198,8 +199,8 @@ std::string inspection_as_json(const std::vector<Checkpoint>& checkpoints) {
     for (const WeightSet& set : checkpoint.gguf_sets) sets.push_back(set_as_json(checkpoint, set));
     list.push_back({{"path", checkpoint.path()},
                     {"sets", sets},
-                    {"training_state", checkpoint.training.names},
-                    {"not_read", checkpoint.unread_files}});
+                    {"training_state", checkpoint.folder->training.names},
+                    {"not_read", checkpoint.folder->unread_files}});
   }
   return dumped({{"version", 1}, {"checkpoints", list}});
 }

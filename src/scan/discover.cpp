@@ -14,11 +14,11 @@ namespace {
 
 // What the scan has already read, or reported, as part of this checkpoint: files, and subfolders of ranks or shards.
 std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
-  std::set<std::string> claimed(checkpoint.training.names.begin(), checkpoint.training.names.end());
-  for (const auto& [name, status] : checkpoint.listing) {
+  std::set<std::string> claimed(checkpoint.folder->training.names.begin(), checkpoint.folder->training.names.end());
+  for (const auto& [name, status] : checkpoint.folder->listing) {
     if (status.type != FileType::folder) claimed.insert(name);
   }
-  for (const auto& [name, defect] : checkpoint.other_defects) claimed.insert(name);
+  for (const auto& [name, defect] : checkpoint.folder->other_defects) claimed.insert(name);
   for (const WeightSet& set : checkpoint.sets) {
     for (const WeightFile& file : set.files) {
       if (has(file.name, "/")) claimed.insert(file.name.substr(0, file.name.find('/')));
@@ -41,7 +41,7 @@ std::size_t lanes_for(const Checkpoint& checkpoint) {
 
 class Walker {
  public:
-  struct Folder {
+  struct FoundFolder {
     std::string path;
     std::string resolved;  // empty when it is not known
     Placement placement = Placement::named;
@@ -52,7 +52,7 @@ class Walker {
 
   Walker(const Source& source, const Discovery& discovery) : source_(source), discovery_(discovery) {}
 
-  void walk(const Folder& folder, Steps& steps) {
+  void walk(const FoundFolder& folder, Steps& steps) {
     Listing listing;
     const auto failure = defect_while([&] {
       limits::folder_depth.enforce(folder.depth);
@@ -69,7 +69,7 @@ class Walker {
       Checkpoint checkpoint =
           scan_checkpoint(source_, folder.path, "", {listing, folder.resolved, discovery_.tokenizers});
       claimed = claimed_entries(checkpoint);
-      components = checkpoint.components;
+      components = checkpoint.folder->components;
       if (is_checkpoint(checkpoint) || (staged && !staged->outside_lfs.empty())) {
         // The first that lies below the top is taken to be like its siblings.
         if (discovery_.is_concurrent && folder.depth > 0 && !has_sample_.exchange(true))
@@ -110,10 +110,10 @@ class Walker {
     for (Steps& own : found) std::ranges::move(own, std::back_inserter(steps));
   }
 
-  void visit(const Folder& parent, const FolderEntry& entry, bool is_component, Steps& steps) {
-    Folder folder{path_below(parent.path, entry.name),
-                  parent.resolved.empty() ? "" : join_path(parent.resolved, entry.name),
-                  is_component ? parent.placement : Placement::nested, parent.depth + 1, parent.is_behind_link};
+  void visit(const FoundFolder& parent, const FolderEntry& entry, bool is_component, Steps& steps) {
+    FoundFolder folder{path_below(parent.path, entry.name),
+                       parent.resolved.empty() ? "" : join_path(parent.resolved, entry.name),
+                       is_component ? parent.placement : Placement::nested, parent.depth + 1, parent.is_behind_link};
     FileType type = FileType::absent;
     bool leads_to_folder = false;
     const auto failure = defect_while([&] {
@@ -137,11 +137,11 @@ class Walker {
     discovery_.is_concurrent ? steps.push_back(std::move(step)) : step();
   }
 
-  void take_unreadable(const Folder& folder, const Defect& defect, Steps& steps) {
+  void take_unreadable(const FoundFolder& folder, const Defect& defect, Steps& steps) {
     Checkpoint unlisted;
-    unlisted.folder = folder.path;
-    unlisted.resolved_folder = source_.resolved(folder.path);
-    unlisted.listing_error = defect.message;
+    unlisted.folder.edit().path = folder.path;
+    unlisted.folder.edit().resolved_path = source_.resolved(folder.path);
+    unlisted.folder.edit().listing_error = defect.message;
     take(std::move(unlisted), folder.placement, steps);
   }
 

@@ -61,11 +61,11 @@ std::vector<WeightSet> read_gguf_sets(const Strings& names, FolderReader& reader
 }
 
 void read_lone_gguf(FolderReader& reader, Checkpoint& checkpoint) {
-  const auto split = parse_split_name(checkpoint.lone_file);
-  Strings parts{checkpoint.lone_file};
+  const auto split = parse_split_name(checkpoint.folder->lone_file);
+  Strings parts{checkpoint.folder->lone_file};
   Strings others;
-  for (const std::string& name : checkpoint.entries) {
-    if (name == checkpoint.lone_file || !is_gguf_name(name) || name.starts_with("._")) continue;
+  for (const std::string& name : checkpoint.folder->entries) {
+    if (name == checkpoint.folder->lone_file || !is_gguf_name(name) || name.starts_with("._")) continue;
     const auto other = parse_split_name(name);
     (split && other && other->name_of(1) == split->name_of(1) ? parts : others).push_back(name);
   }

@@ -79,7 +79,7 @@ class OwnerFinder {
 
  private:
   bool try_out(const Trademark& trademark) {
-    const auto is_there = [&](const auto& file) { return contains(checkpoint_.entries, file.first); };
+    const auto is_there = [&](const auto& file) { return contains(checkpoint_.folder->entries, file.first); };
     if (!trademark.beside.empty() && std::ranges::none_of(trademark.beside, is_there)) return false;
     OtherLibrary owner = trademark.owner;
     bool is_shown = false;
@@ -92,14 +92,14 @@ class OwnerFinder {
       owner.files.push_back(set.name());
       is_shown = is_shown || std::ranges::any_of(set.files, [&](const auto& file) { return shows(trademark, file); });
     }
-    for (const WeightFile& file : checkpoint_.other_pickles) {
+    for (const WeightFile& file : checkpoint_.folder->other_pickles) {
       if (!trademark.weights.match(file.name) || is_no_pickle(trademark, file)) continue;
       owner.files.push_back(file.name);
       // One that is damaged is reported whoever owns it.
       is_shown = is_shown || !file.defects.empty() || shows(trademark, read_aside(file.name));
     }
     if (!is_shown || (!owner.builds_from_config && is_of_transformers()) || !has_marker(trademark)) return false;
-    checkpoint_.owner = std::move(owner);
+    checkpoint_.folder.edit().owner = std::move(owner);
     set_apart(trademark);
     return true;
   }
@@ -126,17 +126,17 @@ class OwnerFinder {
   // What is read only to tell the owner stays out of the checkpoint's listing.
   WeightFile read_aside(const std::string& name) {
     Checkpoint aside;
-    aside.folder = checkpoint_.folder;
+    aside.folder.edit().path = checkpoint_.folder->path;
     return FolderReader(reader_.source(), aside).read_weights(name);
   }
 
   bool has_marker(const Trademark& trademark) {
     constexpr std::uint64_t most_read = 1 << 16;
     Checkpoint aside;
-    aside.folder = checkpoint_.folder;
+    aside.folder.edit().path = checkpoint_.folder->path;
     FolderReader reader(reader_.source(), aside);
     return trademark.beside.empty() || std::ranges::any_of(trademark.beside, [&](const auto& marker) {
-             return contains(checkpoint_.entries, marker.first) &&
+             return contains(checkpoint_.folder->entries, marker.first) &&
                     (marker.second == "*" ||
                      matches_glob(marker.second, start_of(reader.open(marker.first), most_read)));
            });
@@ -144,11 +144,12 @@ class OwnerFinder {
 
   // Takes the files that are no state dicts, or no pickles at all, from the rules that would judge them as such.
   void set_apart(const Trademark& trademark) {
-    std::erase_if(checkpoint_.other_pickles, [&](const WeightFile& file) { return is_no_pickle(trademark, file); });
+    std::erase_if(checkpoint_.folder.edit().other_pickles,
+                  [&](const WeightFile& file) { return is_no_pickle(trademark, file); });
     if (trademark.classes.patterns.empty()) return;
     const auto is_its = [&](const WeightSet& set) { return set.library != Library::none; };
     for (const WeightSet& set : checkpoint_.sets) {
-      if (is_its(set)) checkpoint_.other_pickles.push_back(set.files.at(0));
+      if (is_its(set)) checkpoint_.folder.edit().other_pickles.push_back(set.files.at(0));
     }
     std::erase_if(checkpoint_.sets, is_its);
   }
@@ -159,14 +160,14 @@ class OwnerFinder {
       if (module.path.empty()) return std::move(module);
     }
     Checkpoint above;
-    above.folder = parent_of(checkpoint_.resolved_folder);
+    above.folder.edit().path = parent_of(checkpoint_.folder->resolved_path);
     FolderReader reader(reader_.source(), above);
     for (const std::string_view name : {module_list_name, router_config_name}) {
-      if (reader_.source().status(join_path(above.folder, name)).exists())
+      if (reader_.source().status(join_path(above.folder->path, name)).exists())
         above.json_files.emplace(name, reader.open_json(std::string(name)));
     }
     for (SentenceModule& module : all_modules(above)) {
-      if (module.path == base_name(checkpoint_.resolved_folder)) return std::move(module);
+      if (module.path == base_name(checkpoint_.folder->resolved_path)) return std::move(module);
     }
     return std::nullopt;
   }

@@ -31,7 +31,7 @@ bool is_mac_companion(std::string_view name) { return name.starts_with("._"); }
 
 Strings files_among(const Checkpoint& checkpoint, FolderReader& reader) {
   Strings files;
-  for (const std::string& name : checkpoint.entries) {
+  for (const std::string& name : checkpoint.folder->entries) {
     // A folder under a weight file's name is kept, so that it is reported.
     if (!is_mac_companion(name) && (reader.type_of(name) != FileType::folder || parse_weight_name(name)))
       files.push_back(name);
@@ -65,61 +65,62 @@ void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& ch
   Strings unread;
   std::map<std::string_view, std::uint64_t> unrelated;  // by extension
   for (const std::string& name : files) {
-    if (checkpoint.listing.contains(name)) continue;
-    if (const auto format = name_tables().unread_format(name)) checkpoint.unread_files[name] = *format;
+    if (checkpoint.folder->listing.contains(name)) continue;
+    if (const auto format = name_tables().unread_format(name)) checkpoint.folder.edit().unread_files[name] = *format;
     // A pickle may hide under any name, but a dataset beside the weights is not searched to its end.
     const bool is_unrelated = !name.ends_with(".bin") && !suggests_checkpoint(name) && !part_of(name);
     const std::string_view extension = std::string_view(name).substr(std::min(name.rfind('.'), name.size()));
     if (is_unrelated && (unread.size() >= limits::unrelated_files.most ||
                          ++unrelated[extension] > limits::unrelated_files_alike.most)) {
-      ++checkpoint.unopened_count;
+      ++checkpoint.folder.edit().unopened_count;
     } else {
       unread.push_back(name);
     }
   }
-  if (contains(checkpoint.entries, template_folder_name)) {
+  if (contains(checkpoint.folder->entries, template_folder_name)) {
     for (const std::string& name : reader.list(template_folder_name)) {
       if (!is_mac_companion(name)) unread.push_back(join_path(template_folder_name, name));
     }
   }
-  for (WeightFile& file : reader.read_other_pickles(unread)) checkpoint.other_pickles.push_back(std::move(file));
+  for (WeightFile& file : reader.read_other_pickles(unread))
+    checkpoint.folder.edit().other_pickles.push_back(std::move(file));
 }
 
 // Transformers.js and its like keep the config at the top, and the weights in a subfolder.
 void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
   if (!checkpoint.sets.empty() || !checkpoint.expects_weights()) return;
   reader.list_subfolders();
-  for (const std::string& name : checkpoint.entries) {
+  for (const std::string& name : checkpoint.folder->entries) {
     if (name.starts_with('.')) continue;
     Strings names = reader.try_to_list(name).value_or(Strings());
     if (!names.empty()) names.insert(names.begin(), name);
     for (const std::string& file : names) {
-      checkpoint.has_gguf_below = checkpoint.has_gguf_below || is_gguf_name(file);
+      checkpoint.folder.edit().has_gguf_below = checkpoint.folder->has_gguf_below || is_gguf_name(file);
       const auto format = name_tables().unread_format(file);
-      if (format && format != "NumPy") checkpoint.unread_files.try_emplace(name + "/", *format);
+      if (format && format != "NumPy") checkpoint.folder.edit().unread_files.try_emplace(name + "/", *format);
     }
   }
 }
 
 void read_trainer_state(const Source& source, Checkpoint& checkpoint) {
-  if (!contains(checkpoint.entries, trainer_state_name)) return;
+  if (!contains(checkpoint.folder->entries, trainer_state_name)) return;
   // A file that cannot be read leaves the log unknown, which the rules report as unchecked.
   defect_while([&] {
-    const FilePtr file = source.open(join_path(checkpoint.folder, trainer_state_name));
+    const FilePtr file = source.open(join_path(checkpoint.folder->path, trainer_state_name));
     const std::string tail = file->peek(file->size() - std::min(file->size(), trainer_state_tail), trainer_state_tail);
-    if (!parse_lfs_pointer(tail)) checkpoint.training.log = read_trainer_log(tail);
+    if (!parse_lfs_pointer(tail)) checkpoint.folder.edit().training.log = read_trainer_log(tail);
   });
 }
 
 void note_training_state(Checkpoint& checkpoint) {
-  for (const std::string& name : checkpoint.entries) {
+  for (const std::string& name : checkpoint.folder->entries) {
     // An index may give a shard any name, such as model_0.safetensors.
     const auto holds_it = [&](const WeightSet& set) { return set.holds_file(name); };
     if (!name_tables().is_training_state(name) || std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), holds_it))
       continue;
-    if (!contains(checkpoint.training.names, name)) checkpoint.training.names.push_back(name);
-    if (name_tables().optimizer_state.match(name) && !contains(checkpoint.training.optimizer_names, name))
-      checkpoint.training.optimizer_names.push_back(name);
+    if (!contains(checkpoint.folder->training.names, name)) checkpoint.folder.edit().training.names.push_back(name);
+    if (name_tables().optimizer_state.match(name) && !contains(checkpoint.folder->training.optimizer_names, name))
+      checkpoint.folder.edit().training.optimizer_names.push_back(name);
   }
 }
 
@@ -148,14 +149,14 @@ bool holds_gguf(FolderReader& reader, const std::string& name) {
 }
 
 void read_lone_weights(FolderReader& reader, Checkpoint& checkpoint) {
-  WeightFile file = reader.read_weights(checkpoint.lone_file);
+  WeightFile file = reader.read_weights(checkpoint.folder->lone_file);
   if (auto format = format_out_of_scope(file)) {
-    checkpoint.unread_files[file.name] = std::move(*format);
-    if (file.defects.empty()) checkpoint.other_pickles.push_back(std::move(file));
+    checkpoint.folder.edit().unread_files[file.name] = std::move(*format);
+    if (file.defects.empty()) checkpoint.folder.edit().other_pickles.push_back(std::move(file));
     return;
   }
   LooseFiles loose;
-  loose.weights[checkpoint.lone_file] = std::move(file);
+  loose.weights[checkpoint.folder->lone_file] = std::move(file);
   checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
   note_config_beside(reader.source(), checkpoint);
   note_shard_beside(reader.source(), checkpoint);
@@ -170,7 +171,7 @@ void distrust_failed_mappings(Checkpoint& checkpoint) {
     }
   };
   for (WeightSet& set : checkpoint.sets) std::for_each(set.files.begin(), set.files.end(), check);
-  std::for_each(checkpoint.other_pickles.begin(), checkpoint.other_pickles.end(), check);
+  std::ranges::for_each(checkpoint.folder.edit().other_pickles, check);
 }
 
 }  // namespace
@@ -178,15 +179,16 @@ void distrust_failed_mappings(Checkpoint& checkpoint) {
 Checkpoint scan_checkpoint(const Source& source, const std::string& folder, const std::string& lone_file,
                            ScanStart start) {
   Checkpoint checkpoint;
-  checkpoint.folder = folder;
-  checkpoint.resolved_folder = start.resolved_folder.empty() ? source.resolved(folder) : start.resolved_folder;
-  checkpoint.lone_file = lone_file;
-  checkpoint.staged = source.staged_facts(folder);
+  checkpoint.folder.edit().path = folder;
+  checkpoint.folder.edit().resolved_path =
+      start.resolved_folder.empty() ? source.resolved(folder) : start.resolved_folder;
+  checkpoint.folder.edit().lone_file = lone_file;
+  checkpoint.folder.edit().staged = source.staged_facts(folder);
   if (const auto defect =
           start.listing ? std::nullopt : defect_while([&] { start.listing = listing_of(source, folder); }))
-    checkpoint.listing_error = defect->message;
-  if (start.listing) checkpoint.entries = names_of(*start.listing);
-  checkpoint.backups = BackupFolder(source, folder).summary();
+    checkpoint.folder.edit().listing_error = defect->message;
+  if (start.listing) checkpoint.folder.edit().entries = names_of(*start.listing);
+  checkpoint.folder.edit().backups = BackupFolder(source, folder).summary();
   FolderReader reader(source, checkpoint, std::move(start.listing), std::move(start.tokenizers));
   if (lone_file.empty()) {
     const Strings files = files_among(checkpoint, reader);
@@ -198,8 +200,8 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     scan_distributed(reader, checkpoint);
     read_other_files(files, reader, checkpoint);
     note_components(checkpoint, reader);
-    checkpoint.is_component =
-        !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(checkpoint.resolved_folder));
+    checkpoint.folder.edit().is_component =
+        !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(checkpoint.folder->resolved_path));
     note_owner(checkpoint, reader);
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
@@ -207,7 +209,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
   } else if (holds_gguf(reader, lone_file)) {
     read_lone_gguf(reader, checkpoint);
   } else if (const auto format = name_tables().unread_format(lone_file)) {
-    checkpoint.unread_files[lone_file] = *format;
+    checkpoint.folder.edit().unread_files[lone_file] = *format;
   } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {
     read_other_files({lone_file}, reader, checkpoint);
   } else {
@@ -215,8 +217,9 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
   }
   distrust_failed_mappings(checkpoint);
   // A file that was read after all speaks for itself.
-  std::erase_if(checkpoint.other_defects,
-                [&](const auto& entry) { return checkpoint.listing.contains(entry.first) && entry.first != "latest"; });
+  std::erase_if(checkpoint.folder.edit().other_defects, [&](const auto& entry) {
+    return checkpoint.folder->listing.contains(entry.first) && entry.first != "latest";
+  });
   for (std::size_t i = 0; i < checkpoint.sets.size(); ++i) checkpoint.sets[i].id = static_cast<int>(i);
   return checkpoint;
 }
@@ -225,13 +228,14 @@ bool is_checkpoint(const Checkpoint& checkpoint) {
   const JsonFile* config = checkpoint.json_file(config_name());
   const bool is_broken = config != nullptr && !config->parses() && checkpoint.has(Part::generation);
   const auto is_known = [](const SentenceModule& module) { return module.needs() != nullptr; };
-  return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.other_pickles.empty() ||
-         !checkpoint.unread_files.empty() || checkpoint.expects_weights() || is_broken ||
-         checkpoint.json_files.contains(pipeline_index_name) || !checkpoint.components.empty() ||
-         contains(checkpoint.training.names, incomplete_save_marker) ||
-         std::ranges::any_of(listed_modules(checkpoint), is_known) || checkpoint.backups.has_unfinished_repair ||
-         !checkpoint.listing_error.empty() || !checkpoint.other_defects.empty() ||
-         (checkpoint.staged && !checkpoint.staged->removed_weights.empty());
+  return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.folder->other_pickles.empty() ||
+         !checkpoint.folder->unread_files.empty() || checkpoint.expects_weights() || is_broken ||
+         checkpoint.json_files.contains(pipeline_index_name) || !checkpoint.folder->components.empty() ||
+         contains(checkpoint.folder->training.names, incomplete_save_marker) ||
+         std::ranges::any_of(listed_modules(checkpoint), is_known) ||
+         checkpoint.folder->backups.has_unfinished_repair || !checkpoint.folder->listing_error.empty() ||
+         !checkpoint.folder->other_defects.empty() ||
+         (checkpoint.folder->staged && !checkpoint.folder->staged->removed_weights.empty());
 }
 
 bool has_components(const Source& source, const std::string& folder) {

@@ -39,7 +39,7 @@ Strings code_files_of(const Checkpoint& checkpoint) {
   const auto add = [&](const std::string& name) {
     const bool is_new = stays_inside(name) && !base_name(name).starts_with('.') && !contains(files, name) &&
                         !is_name_for_credentials(base_name(name)) &&
-                        status_of(join_path(checkpoint.folder, name)).type == FileType::regular;
+                        status_of(join_path(checkpoint.folder->path, name)).type == FileType::regular;
     if (is_new) files.push_back(name);
     return is_new;
   };
@@ -47,7 +47,7 @@ Strings code_files_of(const Checkpoint& checkpoint) {
     const std::string module = std::move(modules.back());
     modules.pop_back();
     if (!add(module + ".py") && !add(module + "/__init__.py")) continue;
-    const FilePtr file = local_disk().open(join_path(checkpoint.folder, files.back()));
+    const FilePtr file = local_disk().open(join_path(checkpoint.folder->path, files.back()));
     const std::string code = file->peek(0, std::min(file->size(), limits::config_size.most));
     std::ranges::move(imported_modules(code, folder_in(files.back())), std::back_inserter(modules));
     for (const std::string& name : data_file_names(code)) add(name);

@@ -47,17 +47,18 @@ bool is_for_a_library(const WeightSet& set) { return set.library != Library::non
 ScannedFiles scanned_files_of(const Checkpoint& checkpoint) {
   ScannedFiles files{.others = code_files_of(checkpoint)};
   // Without weights that a library finds, whatever holds tensors may be the model.
-  const bool has_weights = std::ranges::any_of(checkpoint.sets, is_for_a_library) || !checkpoint.components.empty();
+  const bool has_weights =
+      std::ranges::any_of(checkpoint.sets, is_for_a_library) || !checkpoint.folder->components.empty();
   const auto add = [&](const WeightSet& set) {
     for (std::string& name : set.present_files())
       (set.is_intact() ? files.weights : files.others).push_back(std::move(name));
   };
   std::ranges::for_each(checkpoint.gguf_sets, add);
-  if (checkpoint.owner) std::ranges::copy(checkpoint.owner->files, std::back_inserter(files.others));
+  if (checkpoint.folder->owner) std::ranges::copy(checkpoint.folder->owner->files, std::back_inserter(files.others));
   // A module of the model's own code chooses the name of its settings.
   for (const SentenceModule& module : all_modules(checkpoint)) {
-    const auto folder = checkpoint.component_folders.find(module.path);
-    if (!module.kind().empty() || folder == checkpoint.component_folders.end()) continue;
+    const auto folder = checkpoint.folder->component_folders.find(module.path);
+    if (!module.kind().empty() || folder == checkpoint.folder->component_folders.end()) continue;
     for (const std::string& name : folder->second.entries) {
       if (!name.starts_with('.') && !is_name_for_credentials(name))
         files.others.push_back(join_path(module.path, name));
@@ -65,21 +66,22 @@ ScannedFiles scanned_files_of(const Checkpoint& checkpoint) {
   }
   // Training scripts give their own settings this name too.
   const auto is_consolidated = [](const std::string& name) { return name.starts_with("consolidated"); };
-  if (std::ranges::any_of(checkpoint.entries, is_consolidated)) files.others.push_back(config_name(Library::mistral));
+  if (std::ranges::any_of(checkpoint.folder->entries, is_consolidated))
+    files.others.push_back(config_name(Library::mistral));
   for (const WeightSet& set : checkpoint.sets) {
     if (is_for_a_library(set) || !has_weights || holds_parameters(set)) add(set);
   }
   if (has_weights || !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty()) return files;
-  for (const WeightFile& file : checkpoint.other_pickles) {
+  for (const WeightFile& file : checkpoint.folder->other_pickles) {
     if (!has(file.name, "/") && !file.name.ends_with(".pkl")) files.others.push_back(file.name);
   }
-  for (const auto& [name, format] : checkpoint.unread_files) files.others.push_back(name);
+  for (const auto& [name, format] : checkpoint.folder->unread_files) files.others.push_back(name);
   return files;
 }
 
 bool holds_model(const Checkpoint& checkpoint) {
   return std::ranges::any_of(checkpoint.sets, is_for_a_library) || !checkpoint.gguf_sets.empty() ||
-         !checkpoint.components.empty() || checkpoint.expects_weights() || checkpoint.owner;
+         !checkpoint.folder->components.empty() || checkpoint.expects_weights() || checkpoint.folder->owner;
 }
 
 FileRole role_of_name(std::string_view name, std::string_view folder) {
@@ -101,7 +103,7 @@ bool is_name_for_credentials(std::string_view name) { return is_listed_as("crede
 
 Strings companions_in(const std::string& folder, const Strings& entries) {
   Checkpoint around;
-  around.folder = folder;
+  around.folder.edit().path = folder;
   FolderReader reader(local_disk(), around);
   Strings names;
   for (const std::string& name : entries) {

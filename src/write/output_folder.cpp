@@ -139,7 +139,8 @@ void OutputFolder::add_copy(const std::string& name, const std::string& folder) 
 }
 
 void OutputFolder::watch(const Checkpoint& other) {
-  watched_.push_back({.folder = other.folder, .listing = other.listing, .entries = other.entries});
+  watched_.push_back(
+      {.folder = other.folder->path, .listing = other.folder->listing, .entries = other.folder->entries});
 }
 
 void OutputFolder::add_subfolder(const std::string& name, const std::string& folder) {

@@ -38,7 +38,7 @@ class Planner {
   Plan make() {
     removed_.insert(checkpoint_.pending.removed.begin(), checkpoint_.pending.removed.end());
     plan_.only_copies = checkpoint_.pending.only_copies;
-    plan_.lone_file = checkpoint_.lone_file;
+    plan_.lone_file = checkpoint_.folder->lone_file;
     if (writes_elsewhere_) plan_.scanned_files = scanned_files_of(checkpoint_);
     plan_.model_files = checkpoint_.pending.taken_along;
     for (WeightSet& set : checkpoint_.sets) {
@@ -51,7 +51,7 @@ class Planner {
       plan_.outputs.push_back({name, std::move(text), {}, access_for(nullptr)});
     for (const Output& output : plan_.outputs) {
       if (!writes_elsewhere_ && !removed_.contains(output.name) &&
-          link_status_of(join_path(checkpoint_.folder, output.name)).exists()) {
+          link_status_of(join_path(checkpoint_.folder->path, output.name)).exists()) {
         fail("{}: the repair would write {}, but a file of that name is in the way", checkpoint_.path(), output.name);
       }
     }
@@ -61,9 +61,9 @@ class Planner {
     std::stable_sort(plan_.outputs.begin(), plan_.outputs.end(), [](const auto& left, const auto& right) {
       return arriving_rank(left.name) < arriving_rank(right.name);
     });
-    plan_.folder = checkpoint_.folder;
-    plan_.listing = std::move(checkpoint_.listing);
-    plan_.entries = std::move(checkpoint_.entries);
+    plan_.folder = checkpoint_.folder->path;
+    plan_.listing = std::move(checkpoint_.folder->listing);
+    plan_.entries = std::move(checkpoint_.folder->entries);
     return std::move(plan_);
   }
 
@@ -71,8 +71,8 @@ class Planner {
   // A file that has no source is like the others of its folder.
   [[nodiscard]] std::optional<Access> access_for(const FilePtr& source) const {
     if (source) return access_of(source->path());
-    for (const auto& [name, status] : checkpoint_.listing) {
-      if (status.type == FileType::regular) return access_of(join_path(checkpoint_.folder, name));
+    for (const auto& [name, status] : checkpoint_.folder->listing) {
+      if (status.type == FileType::regular) return access_of(join_path(checkpoint_.folder->path, name));
     }
     return std::nullopt;
   }
@@ -108,7 +108,7 @@ class Planner {
   void name_afresh(WeightSet& set) {
     if (set.library == Library::none) {
       std::string& name = set.files.at(0).name;
-      name = writes_elsewhere_ ? format_weight_name({checkpoint_.lone_library})
+      name = writes_elsewhere_ ? format_weight_name({checkpoint_.folder->lone_library})
                                : name.substr(0, name.rfind('.')) + ".safetensors";
       if (!plan_.lone_file.empty()) plan_.lone_file = name;
       return;
@@ -129,7 +129,7 @@ class Planner {
   }
 
   void add_json(const JsonFile& file, std::string text) {
-    if (checkpoint_.listing.contains(file.name)) removed_.insert(file.name);
+    if (checkpoint_.folder->listing.contains(file.name)) removed_.insert(file.name);
     plan_.outputs.push_back({file.name, std::move(text), {}, access_for(file.file)});
   }
 

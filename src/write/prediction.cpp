@@ -29,7 +29,7 @@ std::map<std::string, std::size_t> hashes_of_parts(const Checkpoint& checkpoint)
   for (const auto& [name, file] : checkpoint.json_files) {
     if (!file->defect) add(name, file->text->view());
   }
-  for (const auto& [name, file] : checkpoint.raw_files) {
+  for (const auto& [name, file] : checkpoint.folder->raw_files) {
     if (!file->defect) add(name, file->bytes.view());
   }
   for (const auto& [name, text] : checkpoint.pending.created) add(name, text);
@@ -88,7 +88,7 @@ bool Prediction::has_foreseen(const Finding& error, const Checkpoint& written) c
 }
 
 void Prediction::require_match(Checkpoint written) const {
-  written.backups = {};  // this very repair is unfinished
+  written.folder.edit().backups = {};  // this very repair is unfinished
   const Context context(written, settings_);
   for (const auto& [stage, finding] : run_pass(context, *rules_, Allowed::none).findings) {
     // The writer verifies the values, and a sample of the new files may reach tensors that were strided before.

@@ -42,13 +42,14 @@ Audit audit_component(const Context& context, const Json& config, std::span<cons
   const auto defines_class = [&](const auto& file) {
     return file.first.ends_with(".py") && has(file.second->bytes.view(), "class " + audit.class_name);
   };
-  if ((fits && is_decided(audit)) || std::ranges::none_of(context.checkpoint.raw_files, defines_class)) return audit;
+  if ((fits && is_decided(audit)) || std::ranges::none_of(context.checkpoint.folder->raw_files, defines_class))
+    return audit;
   return undecided(audit.class_name + " may be defined by the folder's own code");
 }
 
 Audit run_audit(const Context& context, const Json& config, const WeightSet& set,
                 std::span<const architecture::StoredTensor> stored, Version version) {
-  if (const auto& owner = context.checkpoint.owner; owner && !owner->builds_from_config)
+  if (const auto& owner = context.checkpoint.folder->owner; owner && !owner->builds_from_config)
     return undecided(fmt::format("ckpt-doctor does not know what {} needs", owner->name));
   if (set.library == Library::diffusers && context.checkpoint.describes(Library::diffusers))
     return audit_component(context, config, stored);
@@ -126,7 +127,7 @@ const Audit& audit_of(const Context& context, const WeightSet& set, std::optiona
 
 const Audit& nearest_audit(const Context& context, const WeightSet& set) {
   const Audit& own = audit_of(context, set);
-  const auto& owner = context.checkpoint.owner;
+  const auto& owner = context.checkpoint.folder->owner;
   const bool is_foreign =
       (owner && !owner->builds_from_config) || (!set.files.empty() && set.files[0].declares_other_framework());
   if (is_decided(own) || is_foreign || set.library != Library::transformers) return own;

@@ -42,8 +42,8 @@ const std::map<const WeightFile*, FileSurvey>& surveys_of(const Context& context
   std::vector<SurveyRequest> requests;
   for (const WeightSet& set : checkpoint.sets) {
     for (const WeightFile& file : set.files) {
-      const auto digest = checkpoint.digests.find(file.name);
-      const bool has_sha256 = digest != checkpoint.digests.end() && digest->second.hash.size() == sha256_digits;
+      const auto digest = checkpoint.folder->digests.find(file.name);
+      const bool has_sha256 = digest != checkpoint.folder->digests.end() && digest->second.hash.size() == sha256_digits;
       if (set.layout != Layout::distributed && file.is_intact()) requests.push_back({&file, file.file && has_sha256});
     }
   }

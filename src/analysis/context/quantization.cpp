@@ -19,7 +19,7 @@ std::optional<QuantizationSettings> side_settings(const Checkpoint& checkpoint, 
   const Json* stated = json::find(checkpoint.json(side.name), side.pointer);
   if (stated == nullptr || !stated->is_object()) return std::nullopt;
   // A list of modules has no key to be told by, so the weights must have shown whose it is.
-  if (side.lists_modules ? !checkpoint.owner || stated->empty() : !stated->contains(side.needed_key))
+  if (side.lists_modules ? !checkpoint.folder->owner || stated->empty() : !stated->contains(side.needed_key))
     return std::nullopt;
   Json settings = side.lists_modules ? Json::object() : *stated;
   for (const auto& [old, name] : side.renames) {

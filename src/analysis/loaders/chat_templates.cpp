@@ -14,7 +14,7 @@ std::string TemplateCopy::label() const {
 std::vector<TemplateCopy> template_copies(const Checkpoint& checkpoint) {
   std::vector<TemplateCopy> copies;
   bool has_files = false;
-  for (const auto& [name, file] : checkpoint.raw_files) {
+  for (const auto& [name, file] : checkpoint.folder->raw_files) {
     if (part_of(name).value().part != Part::chat_template) continue;
     has_files = true;
     const std::string_view stem = base_name(name).substr(0, base_name(name).rfind('.'));

@@ -66,7 +66,7 @@ const std::vector<Loader>& all_loaders() {
 }
 
 const WeightSet* primary_set(const Checkpoint& checkpoint, Library library) {
-  if (library == Library::none && checkpoint.lone_file.empty()) return nullptr;
+  if (library == Library::none && checkpoint.folder->lone_file.empty()) return nullptr;
   for (const Loader& loader : all_loaders()) {
     if (!loader.is_default || !contains(loader.libraries, library)) continue;
     if (const WeightSet* set = loader.pick(checkpoint)) return set;

@@ -66,7 +66,7 @@ std::vector<SentenceModule> all_modules(const Checkpoint& checkpoint) {
 
 bool only_joins_components(const Checkpoint& checkpoint) {
   const auto is_model_here = [](const SentenceModule& one) { return one.path.empty() && one.wraps_transformers(); };
-  return !checkpoint.components.empty() && std::ranges::none_of(listed_modules(checkpoint), is_model_here);
+  return !checkpoint.folder->components.empty() && std::ranges::none_of(listed_modules(checkpoint), is_model_here);
 }
 
 bool is_loaded_without_head(const Checkpoint& checkpoint) {

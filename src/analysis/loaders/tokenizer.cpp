@@ -25,7 +25,7 @@ class TokenizerResolver {
   }
 
  private:
-  [[nodiscard]] bool has_file(const std::string& name) const { return contains(checkpoint_.entries, name); }
+  [[nodiscard]] bool has_file(const std::string& name) const { return contains(checkpoint_.folder->entries, name); }
   [[nodiscard]] bool lists_added_tokens() const { return config_.contains("added_tokens_decoder"); }
   [[nodiscard]] std::string kind() const { return result_.traits ? result_.traits->cell("kind") : "generic"; }
 

@@ -7,12 +7,13 @@ bool is_lightnings(const WeightFile& file) {
 }
 
 std::optional<Checkpoint> with_config_beside(const Checkpoint& checkpoint, const WeightSet& lone) {
-  if (!checkpoint.config_beside || checkpoint.lone_library == Library::peft || lone.library != Library::none)
+  if (!checkpoint.folder->config_beside || checkpoint.folder->lone_library == Library::peft ||
+      lone.library != Library::none)
     return std::nullopt;
   Checkpoint model;
-  model.json_files.emplace(config_name(), *checkpoint.config_beside);
+  model.json_files.emplace(config_name(), *checkpoint.folder->config_beside);
   model.sets.push_back(lone);
-  model.sets[0].library = checkpoint.lone_library;
+  model.sets[0].library = checkpoint.folder->lone_library;
   return model;
 }
 
@@ -36,7 +37,7 @@ std::optional<UnwrappedNames> names_for_config_beside(const Context& context, co
 Strings files_to_take_along(const Context& context, const WeightSet& lone) {
   Strings files;
   if (!names_for_config_beside(context, lone)) return files;
-  for (const std::string& name : context.checkpoint.entries) {
+  for (const std::string& name : context.checkpoint.folder->entries) {
     const auto other = part_of(name);
     if (other && other->part != Part::pipeline && other->part != Part::code && other->part != Part::card &&
         name != config_name(Library::peft))

@@ -46,12 +46,12 @@ std::string guess_behind(const Context& context, const WeightSet& set, bool chan
     if (!loader_takes_safetensors(checkpoint, set))
       return fmt::format("none of your code opens {} by that name", file.name);
   }
-  if (checkpoint.training.optimizer_names.empty() ||
+  if (checkpoint.folder->training.optimizer_names.empty() ||
       !(changes_names || (set.is_pickle() && !was_hidden(checkpoint, set))))
     return "";
   return fmt::format(
       "you will not resume training from this folder (it holds {}; a resumed run would not find its weights)",
-      checkpoint.training.optimizer_names[0]);
+      checkpoint.folder->training.optimizer_names[0]);
 }
 
 // Without a dtype in the config, transformers loads all weights in that of the first one. A pickle has the model's
@@ -79,7 +79,7 @@ std::optional<Fix> guarded(const Context& context, const WeightSet& set, Fix fix
   if (!companions.empty()) fix.edits.emplace_back(edit::TakeAlong{companions});
   fix.guess = guess_behind(context, set, changes_names);
   fix.is_safe_elsewhere = !fix.guess.empty();
-  if (const std::string& other = context.checkpoint.shard_beside; !other.empty() && companions.empty())
+  if (const std::string& other = context.checkpoint.folder->shard_beside; !other.empty() && companions.empty())
     fix.assume(fmt::format("{} is a whole model, and {} holds no other part of it", set.name(), other));
   for (const WeightFile& file : set.files) {
     if (!file.pickle || file.rewrite || file.pickle->rival_keys.empty()) continue;

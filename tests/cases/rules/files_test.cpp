@@ -75,7 +75,7 @@ TEST_F(FileRules, KeptOriginalsAreNotedUntilCleaned) {
 
 TEST_F(FileRules, AHalfMovedFolderHasOnlyThatFault) {
   Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path("layout/missing-shard/model"));
-  checkpoint.backups = {.has_unfinished_repair = true, .has_begun_moving = true};
+  checkpoint.folder.edit().backups = {.has_unfinished_repair = true, .has_begun_moving = true};
   const Diagnosis diagnosis = diagnose(checkpoint, {}, all_rules());
   ASSERT_EQ(diagnosis.findings.size(), 1U);
   EXPECT_EQ(diagnosis.findings[0].rule, "interrupted-repair");
@@ -84,8 +84,8 @@ TEST_F(FileRules, AHalfMovedFolderHasOnlyThatFault) {
 
 TEST_F(FileRules, AStagedFileOutsideLfsIsAnError) {
   Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path("healthy/tied-without-flag/model"));
-  checkpoint.staged = StagedFacts{{}, {"model.safetensors"}};
-  checkpoint.staged->outside_lfs.emplace_back("tokenizer.json");
+  checkpoint.folder.edit().staged = StagedFacts{{}, {"model.safetensors"}};
+  checkpoint.folder.edit().staged->outside_lfs.emplace_back("tokenizer.json");
   const Diagnosis diagnosis = diagnose(checkpoint, {.select = {"not-in-lfs"}}, all_rules());
   ASSERT_EQ(diagnosis.findings.size(), 2U);
   EXPECT_THAT(diagnosis.findings[1].help, HasSubstr("git lfs track --filename"));

@@ -61,7 +61,7 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
       take(checkpoint, {.keep = checkpoint.sets[0].name()});
   }
   Checkpoint staged = scan_checkpoint(local_disk(), fixture_path("healthy/sharded/model"));
-  staged.staged = StagedFacts{{}, {"model-00001-of-00002.safetensors"}};
+  staged.folder.edit().staged = StagedFacts{{}, {"model-00001-of-00002.safetensors"}};
   take(staged);
   take_changed("healthy/sharded", [&] { std::filesystem::create_symlink("nowhere", in_model("model.safetensors")); });
   take_changed("healthy/sharded", [&] { put(join_path(backup_path, "1/journal.json"), "{}"); });

@@ -32,7 +32,7 @@ class Truncation : public ::testing::Test {
   }
 
   testing::Workspace workspace;
-  Checkpoint checkpoint{workspace.path()};
+  Checkpoint checkpoint{Shared(Folder{workspace.path()})};
   FolderReader reader{local_disk(), checkpoint};
 };
 

@@ -29,7 +29,7 @@ TEST(Reading, AFileThatShrinksWhileMappedIsADefectOfThatFileAlone) {
                                           std::string(0x600000, 'x') + '.');
   const auto scan = [&] {
     const Checkpoint checkpoint = scan_checkpoint(ShrinkingDisk(), subject.folder);
-    std::cerr << checkpoint.other_pickles.at(0).defects.at(0).message;
+    std::cerr << checkpoint.folder->other_pickles.at(0).defects.at(0).message;
     ::_exit(checkpoint.sets.at(0).is_intact() ? 0 : 1);
   };
   EXPECT_EXIT(scan(), ExitedWithCode(0), "cannot be read: it shrank or its disk failed");
