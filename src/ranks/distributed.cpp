@@ -52,9 +52,8 @@ class DistributedScan {
     if (!contains(checkpoint_.folder->entries, "latest") || reader_.type_of("latest") == FileType::folder) return;
     const WeightFile latest = reader_.open("latest");
     const auto defect =
-        latest.file
-            ? defect_while([&] { checkpoint_.folder.edit().training.latest_tag = trim(latest.file->peek(0, 256)); })
-            : latest.defects.at(0);
+        latest.file ? defect_while([&] { reader_.folder().training.latest_tag = trim(latest.file->peek(0, 256)); })
+                    : latest.defects.at(0);
     // A special file or a loop of links under that name is not DeepSpeed's.
     const FileStatus& status = checkpoint_.folder->listing.at("latest");
     if (defect && status.type != FileType::special && status.error != ELOOP) reader_.note_defect("latest", *defect);
@@ -117,7 +116,7 @@ class DistributedScan {
     for (const WeightSet& set : checkpoint_.sets) {
       if (!is_rank_file(set)) continue;
       files.push_back(set.files[0]);
-      checkpoint_.folder.edit().training.names.push_back(set.name());
+      reader_.folder().training.names.push_back(set.name());
     }
     std::erase_if(checkpoint_.sets, [&](const WeightSet& set) { return is_rank_file(set) && set.is_intact(); });
     if (!files.empty()) add(assemble_rank_safetensors(files));
@@ -125,19 +124,19 @@ class DistributedScan {
 
   // Counts a subfolder as this checkpoint's training state. Pickles in it that nothing else reads are still judged.
   void claim(const std::string& subfolder, bool reads_pickles) {
-    checkpoint_.folder.edit().training.names.push_back(subfolder);
-    checkpoint_.folder.edit().training.optimizer_names.push_back(subfolder);
+    reader_.folder().training.names.push_back(subfolder);
+    reader_.folder().training.optimizer_names.push_back(subfolder);
     if (!reads_pickles) return;
     Strings names = reader_.list(subfolder);
     std::erase_if(
         names, [](const std::string& name) { return !name_tables().pickle_files.match(name) && name != ".metadata"; });
     for (std::string& name : names) name = join_path(subfolder, name);
     for (WeightFile& file : reader_.read_other_pickles(names))
-      checkpoint_.folder.edit().other_pickles.push_back(std::move(file));
+      reader_.folder().other_pickles.push_back(std::move(file));
   }
 
   void add(Assembly assembly) {
-    for (WeightFile& file : assembly.pickles) checkpoint_.folder.edit().other_pickles.push_back(std::move(file));
+    for (WeightFile& file : assembly.pickles) reader_.folder().other_pickles.push_back(std::move(file));
     const Distribution& distribution = assembly.distribution;
     const auto has_failed = [&] { return !distribution.refusal.empty() || !distribution.missing_files.empty(); };
     if (assembly.tensors.empty() && !has_failed()) return;

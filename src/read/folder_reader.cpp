@@ -61,14 +61,17 @@ Listing listing_of(const Source& source, const std::string& folder) {
 
 void FolderReader::note_defect(const std::string& name, Defect defect) {
   const std::lock_guard lock(mutex_);
-  checkpoint_.folder.edit().other_defects.insert({name.empty() ? "." : name, std::move(defect)});
+  folder_.other_defects.insert({name.empty() ? "." : name, std::move(defect)});
 }
 
-FolderReader::FolderReader(const Source& source, Checkpoint& checkpoint, Listing own,
+FolderReader::FolderReader(const Source& source, Folder& folder, Listing own,
                            std::shared_ptr<TokenizerFiles> tokenizers)
-    : source_(source), checkpoint_(checkpoint), tokenizers_(std::move(tokenizers)) {
+    : source_(source), folder_(folder), tokenizers_(std::move(tokenizers)) {
   if (own) listings_[""] = std::move(own);
 }
+
+FolderReader::FolderReader(const Source& source, std::string path)
+    : source_(source), unkept_{std::move(path)}, folder_(unkept_) {}
 
 std::optional<FileType> FolderReader::listed_type(const std::string& name) {
   const std::lock_guard lock(mutex_);
@@ -80,7 +83,7 @@ std::optional<FileType> FolderReader::listed_type(const std::string& name) {
 
 FileType FolderReader::type_or_throw(const std::string& name) {
   const auto listed = listed_type(name);
-  return listed ? *listed : known_link_status(source_, join_path(checkpoint_.folder->path, name)).type;
+  return listed ? *listed : known_link_status(source_, join_path(folder_.path, name)).type;
 }
 
 FileType FolderReader::type_of(const std::string& name) {
@@ -91,7 +94,7 @@ FileType FolderReader::type_of(const std::string& name) {
 
 Strings FolderReader::list_or_throw(const std::string& subfolder) {
   if (const std::lock_guard lock(mutex_); listings_.contains(subfolder)) return names_of(*listings_.at(subfolder));
-  const std::string path = join_path(checkpoint_.folder->path, subfolder);
+  const std::string path = join_path(folder_.path, subfolder);
   const FileType type = subfolder.empty() ? FileType::folder : type_or_throw(subfolder);
   if ((type == FileType::link ? known_status(source_, path).type : type) != FileType::folder) return {};
   const Listing listing = listing_of(source_, path);
@@ -101,7 +104,7 @@ Strings FolderReader::list_or_throw(const std::string& subfolder) {
 
 void FolderReader::list_subfolders() {
   Strings subfolders;
-  for (const std::string& name : checkpoint_.folder->entries) {
+  for (const std::string& name : folder_.entries) {
     if (!name.starts_with('.') && listed_type(name) == FileType::folder) subfolders.push_back(name);
   }
   concurrent_for(subfolders.size(), [&](std::size_t i) { try_to_list(subfolders[i]); });
@@ -147,13 +150,13 @@ WeightFile FolderReader::open(const std::string& name) {
     file.defects.push_back({Defect::Kind::unreadable, "lies outside the folder, and is not read"});
     return file;
   }
-  const std::string path = join_path(checkpoint_.folder->path, name);
+  const std::string path = join_path(folder_.path, name);
   if (listed_type(name) == FileType::regular) defect_while([&] { file.file = source_.open_regular(path); });
   const FileStatus status = file.file ? file.file->status() : open_with_care(path, file);
   auto digest = file.file ? source_.digest_of(path) : std::nullopt;
   const std::lock_guard lock(mutex_);
-  checkpoint_.folder.edit().listing[name] = status;
-  if (digest) checkpoint_.folder.edit().digests[name] = std::move(*digest);
+  folder_.listing[name] = status;
+  if (digest) folder_.digests[name] = std::move(*digest);
   return file;
 }
 
@@ -191,14 +194,12 @@ std::optional<WeightFile> FolderReader::read_other_pickle(const std::string& nam
     if (const Defect* defect = file.defect(Defect::Kind::unreadable)) note_defect(name, *defect);
   }
   const std::lock_guard lock(mutex_);
-  if (const auto format = is_binary ? identify_other_tool(start) : std::nullopt)
-    checkpoint_.folder.edit().unread_files[name] = *format;
-  if (is_compressed) checkpoint_.folder.edit().unread_files[name] = "compressed pickles";
-  if (is_raw_part(name))
-    checkpoint_.folder.edit().raw_files.emplace(name, Lazy<RawFile>([file] { return read_raw(file); }));
+  if (const auto format = is_binary ? identify_other_tool(start) : std::nullopt) folder_.unread_files[name] = *format;
+  if (is_compressed) folder_.unread_files[name] = "compressed pickles";
+  if (is_raw_part(name)) folder_.raw_files.emplace(name, Lazy<RawFile>([file] { return read_raw(file); }));
   // Logs and the like may grow during a repair without putting it in doubt.
-  checkpoint_.folder.edit().listing.erase(name);
-  checkpoint_.folder.edit().digests.erase(name);
+  folder_.listing.erase(name);
+  folder_.digests.erase(name);
   return std::nullopt;
 }
 

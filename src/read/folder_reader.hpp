@@ -19,10 +19,12 @@ Listing listing_of(const Source& source, const std::string& folder);
 // defect. Safe to use from several threads.
 class FolderReader {
  public:
-  FolderReader(const Source& source, Checkpoint& checkpoint, Listing own = {},
-               std::shared_ptr<TokenizerFiles> tokenizers = {});
+  FolderReader(const Source& source, Folder& folder, Listing own = {}, std::shared_ptr<TokenizerFiles> tokenizers = {});
+  // For a look at files that stay out of every checkpoint's listing.
+  FolderReader(const Source& source, std::string path);
 
   [[nodiscard]] const Source& source() const { return source_; }
+  [[nodiscard]] Folder& folder() { return folder_; }
 
   // These two note a failed call among the checkpoint's defects. What is no folder has an empty listing.
   FileType type_of(const std::string& name);
@@ -51,7 +53,8 @@ class FolderReader {
   FileStatus open_with_care(const std::string& path, WeightFile& file);
 
   const Source& source_;
-  Checkpoint& checkpoint_;
+  Folder unkept_;
+  Folder& folder_;
   std::shared_ptr<TokenizerFiles> tokenizers_;
   std::mutex mutex_;
   std::map<std::string, Listing> listings_;  // by subfolder

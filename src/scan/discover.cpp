@@ -138,11 +138,9 @@ class Walker {
   }
 
   void take_unreadable(const FoundFolder& folder, const Defect& defect, Steps& steps) {
-    Checkpoint unlisted;
-    unlisted.folder.edit().path = folder.path;
-    unlisted.folder.edit().resolved_path = source_.resolved(folder.path);
-    unlisted.folder.edit().listing_error = defect.message;
-    take(std::move(unlisted), folder.placement, steps);
+    Folder unlisted{
+        .path = folder.path, .resolved_path = source_.resolved(folder.path), .listing_error = defect.message};
+    take({Shared(std::move(unlisted))}, folder.placement, steps);
   }
 
   const Source& source_;

@@ -16,8 +16,7 @@ std::string without_digits(std::string name) {
 
 void note_config_beside(const Source& source, Checkpoint& lone) {
   Checkpoint around;
-  around.folder.edit().path = lone.folder->path;
-  FolderReader reader(source, around);
+  FolderReader reader(source, lone.folder->path);
   for (const Library library : {Library::transformers, Library::diffusers, Library::peft}) {
     const std::string& name = config_name(library);
     if (contains(lone.folder->entries, name) && !around.has_config(library))
@@ -37,9 +36,7 @@ void note_shard_beside(const Source& source, Checkpoint& lone) {
   if (other == lone.folder->entries.end() || lone.sets.empty()) return;
   std::set<std::string_view> names;
   for (const Tensor* tensor : lone.sets[0].tensors()) names.insert(tensor->name);
-  Checkpoint around;
-  around.folder.edit().path = lone.folder->path;
-  const WeightFile file = FolderReader(source, around).read_weights(*other);
+  const WeightFile file = FolderReader(source, lone.folder->path).read_weights(*other);
   const auto is_shared = [&](const Tensor& tensor) { return names.contains(tensor.name); };
   // The saves of two steps have the same names. So do Meta's shards, each with a slice of every tensor.
   if (!file.tensors.empty() && (pattern == "consolidated..pth" || std::ranges::none_of(file.tensors, is_shared)))

@@ -68,7 +68,8 @@ bool suits_config(const Checkpoint& checkpoint, const WeightSet& set) {
 
 class OwnerFinder {
  public:
-  OwnerFinder(Checkpoint& checkpoint, FolderReader& reader) : checkpoint_(checkpoint), reader_(reader) {}
+  OwnerFinder(Checkpoint& checkpoint, FolderReader& reader)
+      : checkpoint_(checkpoint), reader_(reader), aside_(reader.source(), reader.folder().path) {}
 
   void find() {
     for (const Trademark& trademark : all_trademarks()) {
@@ -96,10 +97,10 @@ class OwnerFinder {
       if (!trademark.weights.match(file.name) || is_no_pickle(trademark, file)) continue;
       owner.files.push_back(file.name);
       // One that is damaged is reported whoever owns it.
-      is_shown = is_shown || !file.defects.empty() || shows(trademark, read_aside(file.name));
+      is_shown = is_shown || !file.defects.empty() || shows(trademark, aside_.read_weights(file.name));
     }
     if (!is_shown || (!owner.builds_from_config && is_of_transformers()) || !has_marker(trademark)) return false;
-    checkpoint_.folder.edit().owner = std::move(owner);
+    reader_.folder().owner = std::move(owner);
     set_apart(trademark);
     return true;
   }
@@ -123,33 +124,23 @@ class OwnerFinder {
     });
   }
 
-  // What is read only to tell the owner stays out of the checkpoint's listing.
-  WeightFile read_aside(const std::string& name) {
-    Checkpoint aside;
-    aside.folder.edit().path = checkpoint_.folder->path;
-    return FolderReader(reader_.source(), aside).read_weights(name);
-  }
-
   bool has_marker(const Trademark& trademark) {
     constexpr std::uint64_t most_read = 1 << 16;
-    Checkpoint aside;
-    aside.folder.edit().path = checkpoint_.folder->path;
-    FolderReader reader(reader_.source(), aside);
     return trademark.beside.empty() || std::ranges::any_of(trademark.beside, [&](const auto& marker) {
              return contains(checkpoint_.folder->entries, marker.first) &&
                     (marker.second == "*" ||
-                     matches_glob(marker.second, start_of(reader.open(marker.first), most_read)));
+                     matches_glob(marker.second, start_of(aside_.open(marker.first), most_read)));
            });
   }
 
   // Takes the files that are no state dicts, or no pickles at all, from the rules that would judge them as such.
   void set_apart(const Trademark& trademark) {
-    std::erase_if(checkpoint_.folder.edit().other_pickles,
+    std::erase_if(reader_.folder().other_pickles,
                   [&](const WeightFile& file) { return is_no_pickle(trademark, file); });
     if (trademark.classes.patterns.empty()) return;
     const auto is_its = [&](const WeightSet& set) { return set.library != Library::none; };
     for (const WeightSet& set : checkpoint_.sets) {
-      if (is_its(set)) checkpoint_.folder.edit().other_pickles.push_back(set.files.at(0));
+      if (is_its(set)) reader_.folder().other_pickles.push_back(set.files.at(0));
     }
     std::erase_if(checkpoint_.sets, is_its);
   }
@@ -160,10 +151,9 @@ class OwnerFinder {
       if (module.path.empty()) return std::move(module);
     }
     Checkpoint above;
-    above.folder.edit().path = parent_of(checkpoint_.folder->resolved_path);
-    FolderReader reader(reader_.source(), above);
+    FolderReader reader(reader_.source(), parent_of(checkpoint_.folder->resolved_path));
     for (const std::string_view name : {module_list_name, router_config_name}) {
-      if (reader_.source().status(join_path(above.folder->path, name)).exists())
+      if (reader_.source().status(join_path(reader.folder().path, name)).exists())
         above.json_files.emplace(name, reader.open_json(std::string(name)));
     }
     for (SentenceModule& module : all_modules(above)) {
@@ -189,6 +179,7 @@ class OwnerFinder {
 
   Checkpoint& checkpoint_;
   FolderReader& reader_;
+  FolderReader aside_;  // for what is read only to tell the owner
 };
 
 }  // namespace

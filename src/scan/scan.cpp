@@ -61,29 +61,28 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
   return loose;
 }
 
-void read_other_files(const Strings& files, FolderReader& reader, Checkpoint& checkpoint) {
+void read_other_files(const Strings& files, FolderReader& reader, Folder& folder) {
   Strings unread;
   std::map<std::string_view, std::uint64_t> unrelated;  // by extension
   for (const std::string& name : files) {
-    if (checkpoint.folder->listing.contains(name)) continue;
-    if (const auto format = name_tables().unread_format(name)) checkpoint.folder.edit().unread_files[name] = *format;
+    if (folder.listing.contains(name)) continue;
+    if (const auto format = name_tables().unread_format(name)) folder.unread_files[name] = *format;
     // A pickle may hide under any name, but a dataset beside the weights is not searched to its end.
     const bool is_unrelated = !name.ends_with(".bin") && !suggests_checkpoint(name) && !part_of(name);
     const std::string_view extension = std::string_view(name).substr(std::min(name.rfind('.'), name.size()));
     if (is_unrelated && (unread.size() >= limits::unrelated_files.most ||
                          ++unrelated[extension] > limits::unrelated_files_alike.most)) {
-      ++checkpoint.folder.edit().unopened_count;
+      ++folder.unopened_count;
     } else {
       unread.push_back(name);
     }
   }
-  if (contains(checkpoint.folder->entries, template_folder_name)) {
+  if (contains(folder.entries, template_folder_name)) {
     for (const std::string& name : reader.list(template_folder_name)) {
       if (!is_mac_companion(name)) unread.push_back(join_path(template_folder_name, name));
     }
   }
-  for (WeightFile& file : reader.read_other_pickles(unread))
-    checkpoint.folder.edit().other_pickles.push_back(std::move(file));
+  for (WeightFile& file : reader.read_other_pickles(unread)) folder.other_pickles.push_back(std::move(file));
 }
 
 // Transformers.js and its like keep the config at the top, and the weights in a subfolder.
@@ -102,13 +101,13 @@ void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
   }
 }
 
-void read_trainer_state(const Source& source, Checkpoint& checkpoint) {
-  if (!contains(checkpoint.folder->entries, trainer_state_name)) return;
+void read_trainer_state(const Source& source, Folder& folder) {
+  if (!contains(folder.entries, trainer_state_name)) return;
   // A file that cannot be read leaves the log unknown, which the rules report as unchecked.
   defect_while([&] {
-    const FilePtr file = source.open(join_path(checkpoint.folder->path, trainer_state_name));
+    const FilePtr file = source.open(join_path(folder.path, trainer_state_name));
     const std::string tail = file->peek(file->size() - std::min(file->size(), trainer_state_tail), trainer_state_tail);
-    if (!parse_lfs_pointer(tail)) checkpoint.folder.edit().training.log = read_trainer_log(tail);
+    if (!parse_lfs_pointer(tail)) folder.training.log = read_trainer_log(tail);
   });
 }
 
@@ -179,17 +178,17 @@ void distrust_failed_mappings(Checkpoint& checkpoint) {
 Checkpoint scan_checkpoint(const Source& source, const std::string& folder, const std::string& lone_file,
                            ScanStart start) {
   Checkpoint checkpoint;
-  checkpoint.folder.edit().path = folder;
-  checkpoint.folder.edit().resolved_path =
-      start.resolved_folder.empty() ? source.resolved(folder) : start.resolved_folder;
-  checkpoint.folder.edit().lone_file = lone_file;
-  checkpoint.folder.edit().staged = source.staged_facts(folder);
+  Folder& found = checkpoint.folder.edit();
+  found.path = folder;
+  found.resolved_path = start.resolved_folder.empty() ? source.resolved(folder) : start.resolved_folder;
+  found.lone_file = lone_file;
+  found.staged = source.staged_facts(folder);
   if (const auto defect =
           start.listing ? std::nullopt : defect_while([&] { start.listing = listing_of(source, folder); }))
-    checkpoint.folder.edit().listing_error = defect->message;
-  if (start.listing) checkpoint.folder.edit().entries = names_of(*start.listing);
-  checkpoint.folder.edit().backups = BackupFolder(source, folder).summary();
-  FolderReader reader(source, checkpoint, std::move(start.listing), std::move(start.tokenizers));
+    found.listing_error = defect->message;
+  if (start.listing) found.entries = names_of(*start.listing);
+  found.backups = BackupFolder(source, folder).summary();
+  FolderReader reader(source, found, std::move(start.listing), std::move(start.tokenizers));
   if (lone_file.empty()) {
     const Strings files = files_among(checkpoint, reader);
     LooseFiles loose = read_known_files(files, reader, checkpoint);
@@ -198,28 +197,26 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     std::ranges::copy_if(files, std::back_inserter(gguf_names), is_gguf_name);
     checkpoint.gguf_sets = read_gguf_sets(gguf_names, reader);
     scan_distributed(reader, checkpoint);
-    read_other_files(files, reader, checkpoint);
+    read_other_files(files, reader, found);
     note_components(checkpoint, reader);
-    checkpoint.folder.edit().is_component =
-        !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(checkpoint.folder->resolved_path));
+    found.is_component = !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(found.resolved_path));
     note_owner(checkpoint, reader);
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
-    read_trainer_state(source, checkpoint);
+    read_trainer_state(source, found);
   } else if (holds_gguf(reader, lone_file)) {
     read_lone_gguf(reader, checkpoint);
   } else if (const auto format = name_tables().unread_format(lone_file)) {
-    checkpoint.folder.edit().unread_files[lone_file] = *format;
+    found.unread_files[lone_file] = *format;
   } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {
-    read_other_files({lone_file}, reader, checkpoint);
+    read_other_files({lone_file}, reader, found);
   } else {
     read_lone_weights(reader, checkpoint);
   }
   distrust_failed_mappings(checkpoint);
   // A file that was read after all speaks for itself.
-  std::erase_if(checkpoint.folder.edit().other_defects, [&](const auto& entry) {
-    return checkpoint.folder->listing.contains(entry.first) && entry.first != "latest";
-  });
+  std::erase_if(found.other_defects,
+                [&](const auto& entry) { return found.listing.contains(entry.first) && entry.first != "latest"; });
   for (std::size_t i = 0; i < checkpoint.sets.size(); ++i) checkpoint.sets[i].id = static_cast<int>(i);
   return checkpoint;
 }

@@ -104,7 +104,7 @@ bool is_name_for_credentials(std::string_view name) { return is_listed_as("crede
 Strings companions_in(const std::string& folder, const Strings& entries) {
   Checkpoint around;
   around.folder.edit().path = folder;
-  FolderReader reader(local_disk(), around);
+  FolderReader reader(local_disk(), folder);
   Strings names;
   for (const std::string& name : entries) {
     const FileRole role = role_of_name(name);

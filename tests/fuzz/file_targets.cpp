@@ -23,9 +23,7 @@ std::string scratch_file(const std::string& name, std::string_view bytes) {
 }
 
 WeightFile weights_in(const std::string& name, std::string_view bytes) {
-  Checkpoint checkpoint;
-  checkpoint.folder.edit().path = parent_of(scratch_file(name, bytes));
-  return FolderReader(local_disk(), checkpoint).read_weights(name);
+  return FolderReader(local_disk(), parent_of(scratch_file(name, bytes))).read_weights(name);
 }
 
 void read_both_ends(const Tensor& tensor) {

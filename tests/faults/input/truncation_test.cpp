@@ -32,8 +32,7 @@ class Truncation : public ::testing::Test {
   }
 
   testing::Workspace workspace;
-  Checkpoint checkpoint{Shared(Folder{workspace.path()})};
-  FolderReader reader{local_disk(), checkpoint};
+  FolderReader reader{local_disk(), workspace.path()};
 };
 
 TEST_F(Truncation, Safetensors) {
