@@ -13,7 +13,7 @@ std::string rule_list();
 bool is_rule(const std::string& name);
 std::string rule_page(const std::string& name, bool lists_messages = true);
 
-// The manual's rule reference: docs/rules.md and man/ckpt-doctor-rules.7.
+// The manual's rule reference: docs/reference/rules.md and man/ckpt-doctor-rules.7.
 std::string rule_reference_as_markdown();
 std::string rule_reference_as_man();
 

@@ -6,7 +6,7 @@
 
 namespace ckpt_doctor::rules::gguf {
 
-// rules/data/gguf_models.json. docs/gguf.md describes it.
+// rules/data/gguf_models.json. docs/reference/gguf.md describes it.
 const Json& model_table();
 bool is_in_table(const char* list, const std::string& name);
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-// Bounds on what a file can make the tool do. docs/limits.md lists them for users.
+// Bounds on what a file can make the tool do. docs/reference/limits.md lists them for users.
 namespace ckpt_doctor::limits {
 
 struct Limit {

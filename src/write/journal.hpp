@@ -24,7 +24,7 @@ struct RecordedFile {
   }
 };
 
-// The moves of one repair, in order. docs/repair.md describes the format, which later releases must still read.
+// The moves of one repair, in order. Later releases must still read the format, which docs/reference/repair.md gives.
 struct Journal {
   std::vector<RecordedFile> removed;
   std::vector<RecordedFile> written;

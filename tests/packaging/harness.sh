@@ -105,8 +105,8 @@ needs_only() {
 
 needs_only_simdjson() { needs_only "$1" simdjson 'stdc\+\+' gcc_s; }
 
-# example_in_manual FIRST_WORDS prints the example in docs/install.md that begins with them.
-example_in_manual() { sed -n "/^$1/,/^\`\`\`/p" "$root/docs/install.md" | sed '/^```/,$d'; }
+# example_in_manual FIRST_WORDS prints the example in docs/guide/install.md that begins with them.
+example_in_manual() { sed -n "/^$1/,/^\`\`\`/p" "$root/docs/guide/install.md" | sed '/^```/,$d'; }
 
 # has_data_files SHARE ZSH_FOLDER [MAN_SUFFIX]
 has_data_files() {

@@ -41,9 +41,9 @@ void expect_only_in(const Strings& allowed, const std::string& pattern) {
   EXPECT_GT(uses, 0U) << pattern;
 }
 
-// The folders of the table in docs/internals.md, lowest first.
+// The folders of the table in docs/development/internals.md, lowest first.
 Strings documented_layers() {
-  const std::string page = read_whole_file(CKPT_DOCTOR_SOURCE "/docs/internals.md");
+  const std::string page = read_whole_file(CKPT_DOCTOR_SOURCE "/docs/development/internals.md");
   Strings layers;
   for (const std::string_view line : split(page, '\n')) {
     if (matches_glob("| `include/*", line) || matches_glob("| `src/*", line) || matches_glob("| `rules` *", line))

@@ -50,7 +50,7 @@ need(CURL_INCLUDE_DIR libcurl4-openssl-dev)
 if(absent)
   message(FATAL_ERROR "ckpt-doctor needs libraries that are absent or too old. On Debian or Ubuntu, run:\n"
                       "  sudo apt-get install${absent}\n"
-                      "docs/install.md names them for other systems.")
+                      "docs/guide/install.md names them for other systems.")
 endif()
 
 # Debian's files for Boost and OpenSSL only point to these.

@@ -1,4 +1,4 @@
-"""Writes expressions, lines and schemas as the table's text. docs/architectures.md describes the format."""
+"""Writes expressions, lines and schemas as the table's text. docs/development/architectures.md describes the format."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@
 
 #include "base/text.hpp"
 
-// The generated table's records. docs/architectures.md describes the format.
+// The generated table's records. docs/development/architectures.md describes the format.
 namespace ckpt_doctor::architecture {
 
 // Thrown wherever the table cannot judge. `audit` turns it into Audit::undecided.

@@ -1,6 +1,6 @@
 """Runs the examples of the README, the manual and the man page, each page in a folder of its own.
 
-tests/packaging runs those of docs/install.md, and tests/reference/training/callback.py those that need a Trainer.
+tests/packaging runs those of docs/guide/install.md, and tests/reference/training/callback.py those that need a Trainer.
 """
 
 import os
@@ -16,7 +16,7 @@ from mock_hub import COMMIT, MockHub, Repository, files_in
 
 ROOT = Path(__file__).parents[3]
 FIXTURES = ROOT / "fixtures"
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page.name != "install.md"]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if page.name != "install.md"]
 PROPS = {
     "model": "layout/stray-from-accelerate/model",
     "out/checkpoint-500": "distributed/zero3-2rank-frozen/model",
@@ -73,7 +73,7 @@ class Examples(unittest.TestCase):
             blocks = [
                 (kind, text) for kind, text in blocks_of(page) if kind in ("sh", "python") and "Trainer" not in text
             ]
-            with self.subTest(page.name), tempfile.TemporaryDirectory() as scratch:
+            with self.subTest(str(page.relative_to(ROOT))), tempfile.TemporaryDirectory() as scratch:
                 set_the_scene(Path(scratch))
                 for kind, text in blocks:
                     count += 1

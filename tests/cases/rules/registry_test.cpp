@@ -104,7 +104,7 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
 }
 
 TEST(Registry, TheGeneratedReferenceIsCurrent) {
-  for (const auto& [format, path] : {std::pair("markdown", CKPT_DOCTOR_SOURCE "/docs/rules.md"),
+  for (const auto& [format, path] : {std::pair("markdown", CKPT_DOCTOR_SOURCE "/docs/reference/rules.md"),
                                      std::pair("man", CKPT_DOCTOR_SOURCE "/man/ckpt-doctor-rules.7")}) {
     EXPECT_EQ(read_whole_file(path), run_tool({"explain", "--format", format}).out) << "Run ./dev docs.";
   }
