@@ -9,7 +9,7 @@
 #include "model/json_file.hpp"
 #include "model/tensor.hpp"
 
-// The quantization schemes of rules/data/quantizers.json. docs/reference/quantization.md describes the format.
+// The quantization schemes of rules/data/quantizers.json. docs/development/tables.md describes the format.
 namespace ckpt_doctor::architecture {
 
 // A tensor that is stored beside a module's packed values, such as its scales.

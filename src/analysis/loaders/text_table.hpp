@@ -7,7 +7,7 @@
 
 #include "analysis/architecture/table.hpp"
 
-// What transformers does with the files beside the weights. docs/reference/text.md describes the generated table.
+// What transformers does with the files beside the weights. docs/development/tables.md describes the table.
 namespace ckpt_doctor {
 
 using architecture::Release;
