@@ -304,7 +304,7 @@ def on_sigterm(cases):
 
 
 def the_manual(cases):
-    for page in ("README.md", "docs/reference/python.md"):
+    for page in ("README.md", "docs/guide/training.md"):
         examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
         [example] = [one for one in examples if "Trainer" in one]
         arguments = transformers.TrainingArguments(str(cases.scratch / page), **SETTINGS)
