@@ -1,5 +1,5 @@
 #include "analysis/loaders/name_tables.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/gguf/model.hpp"
 #include "values/block_scales.hpp"

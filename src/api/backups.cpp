@@ -3,7 +3,7 @@
 #include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "engine/diagnose.hpp"
 #include "rules/registry.hpp"

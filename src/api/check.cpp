@@ -1,7 +1,7 @@
 #include "api/run.hpp"
 #include "api/upload.hpp"
 #include "base/error.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 
 namespace ckpt_doctor {

@@ -14,7 +14,7 @@
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
 #include "api/unobeyed_flags.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "read/json_files.hpp"
 #include "scan/discover.hpp"

@@ -1,6 +1,6 @@
 #include "analysis/loaders/loaders.hpp"
 #include "api/places.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "base/wording.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "report/inspection.hpp"

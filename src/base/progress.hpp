@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 
 namespace ckpt_doctor {
 

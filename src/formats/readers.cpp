@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "formats/identify.hpp"
 #include "formats/json/json.hpp"
 #include "formats/safetensors/safetensors.hpp"

@@ -6,7 +6,7 @@
 
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "ranks/dcp/rank_safetensors.hpp"
 #include "ranks/peft_run.hpp"
 

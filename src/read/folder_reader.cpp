@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "analysis/loaders/name_tables.hpp"
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "base/unicode.hpp"
 #include "formats/identify.hpp"
 #include "formats/readers.hpp"

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "analysis/loaders/name_tables.hpp"
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "model/file_names.hpp"
 #include "scan/scan.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "formats/gguf/gguf.hpp"
 #include "model/gguf_header.hpp"
 

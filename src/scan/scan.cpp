@@ -6,8 +6,8 @@
 
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "base/reading.hpp"
 #include "formats/gguf/gguf.hpp"
 #include "formats/identify.hpp"

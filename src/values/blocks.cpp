@@ -1,7 +1,7 @@
 #include "values/blocks.hpp"
 
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "values/reader.hpp"
 
 namespace ckpt_doctor {

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "ckpt_doctor/error.hpp"
 #include "model/names.hpp"

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "base/text.hpp"
 #include "values/cast.hpp"
 #include "values/spread.hpp"

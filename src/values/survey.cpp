@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "base/checksum.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "values/blocks.hpp"
 #include "values/crc_check.hpp"
 #include "values/triage.hpp"

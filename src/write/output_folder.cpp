@@ -3,9 +3,9 @@
 #include <set>
 
 #include "analysis/loaders/name_tables.hpp"
+#include "base/executor.hpp"
 #include "base/interrupts.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "base/reading.hpp"
 #include "model/file_names.hpp"
 #include "scan/backup_folder.hpp"

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "base/checksum.hpp"
+#include "base/executor.hpp"
 #include "base/interrupts.hpp"
-#include "base/parallel.hpp"
 #include "base/turns.hpp"
 #include "values/blocks.hpp"
 #include "values/crc_check.hpp"

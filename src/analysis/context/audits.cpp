@@ -5,7 +5,7 @@
 #include "analysis/context/cache.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "formats/json/json.hpp"
 #include "formats/json/json_edit.hpp"
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "base/text.hpp"
 #include "formats/json/json.hpp"
 

@@ -1,7 +1,7 @@
 #include <set>
 
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "formats/identify.hpp"
 #include "formats/torch/torch_tensor.hpp"
 #include "ranks/dcp/chunks.hpp"

@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "analysis/loaders/module_names.hpp"
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "base/wording.hpp"
 #include "ranks/distributed.hpp"
 #include "ranks/peft_run.hpp"

@@ -1,7 +1,7 @@
 #include "source/hub/cache.hpp"
 
 #include "base/checksum.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "base/path.hpp"
 #include "base/reading.hpp"
 #include "base/text.hpp"

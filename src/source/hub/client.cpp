@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "base/wording.hpp"
 #include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"

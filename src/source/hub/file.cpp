@@ -1,8 +1,8 @@
 #include "source/hub/file.hpp"
 
 #include "base/error.hpp"
+#include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/parallel.hpp"
 #include "base/wording.hpp"
 
 namespace ckpt_doctor {

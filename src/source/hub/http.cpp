@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 #include "base/text.hpp"
 #include "source/local_disk.hpp"
 

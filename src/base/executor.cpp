@@ -1,4 +1,4 @@
-#include "base/parallel.hpp"
+#include "base/executor.hpp"
 
 #include <sys/resource.h>
 
