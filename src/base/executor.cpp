@@ -4,121 +4,197 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <cstdlib>
-#include <exception>
 #include <mutex>
 #include <semaphore>
-#include <system_error>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "base/interrupts.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-thread_local const Runtime* thread_runtime = nullptr;
-thread_local bool is_working = false;
+thread_local Executor* thread_executor = nullptr;
 
-unsigned job_count() {
+Budget budget_for(unsigned jobs) {
   static const unsigned cores = std::thread::hardware_concurrency();
-  const unsigned requested = RuntimeScope::current().jobs;
-  return std::clamp(requested != 0 ? requested : cores, 1U, most_jobs);
-}
-
-std::counting_semaphore<most_jobs>& free_turns() {
-  static std::counting_semaphore<most_jobs> turns(most_jobs);
-  return turns;
-}
-
-// Takes as many of the spare waiting threads as it can get.
-class Waiters {
- public:
-  explicit Waiters(std::size_t wanted) {
-    // Each holds descriptors, so a low `ulimit -n` allows fewer.
-    rlimit files{};
-    const std::size_t most = wanted > 0 && ::getrlimit(RLIMIT_NOFILE, &files) == 0
-                                 ? std::min<std::size_t>(files.rlim_cur / 16, most_waiters)
-                                 : 0;
-    for (std::size_t used = in_use; used < most;) {
-      if (!in_use.compare_exchange_weak(used, std::min(used + wanted, most))) continue;
-      count_ = std::min(wanted, most - used);
-      break;
-    }
-  }
-  ~Waiters() { in_use -= count_; }
-  Waiters(const Waiters&) = delete;
-  Waiters& operator=(const Waiters&) = delete;
-
-  [[nodiscard]] std::size_t count() const { return count_; }
-
- private:
-  static inline std::atomic<std::size_t> in_use = 0;
-  std::size_t count_ = 0;
-};
-
-void share_work(std::size_t count, std::size_t helpers, const std::function<void(std::size_t)>& work) {
-  std::atomic<std::size_t> next{0};
-  std::mutex failure_mutex;
-  std::exception_ptr failure;
-  std::size_t failed_index = count;
-  const auto drain = [&, &runtime = RuntimeScope::current()] {
-    const RuntimeScope scope(runtime);
-    const bool was_working = std::exchange(is_working, is_working || helpers > 0);
-    for (std::size_t index = next++; index < count; index = next++) {
-      try {
-        stop_if_interrupted();
-        work(index);
-      } catch (...) {
-        next = count;
-        const std::lock_guard lock(failure_mutex);
-        if (index < failed_index) {
-          failed_index = index;
-          failure = std::current_exception();
-        }
-      }
-    }
-    is_working = was_working;
-  };
-  std::vector<std::thread> threads;
-  try {
-    while (threads.size() < helpers && next < count) threads.emplace_back(drain);
-  } catch (const std::system_error&) {
-    // Out of threads: those that did start share the work.
-  }
-  drain();
-  for (std::thread& thread : threads) thread.join();
-  if (failure) std::rethrow_exception(failure);
+  // A low `ulimit -n` must leave room for each thread's own files and for a repair's outputs.
+  rlimit files{};
+  if (::getrlimit(RLIMIT_NOFILE, &files) != 0) files.rlim_cur = 0;
+  return {.computing_threads = std::clamp(jobs != 0 ? jobs : cores, 1U, Budget::most_jobs) - 1,
+          .waiting_threads = jobs == 1 ? 0 : std::min<rlim_t>(files.rlim_cur / 16, 63),
+          .recent_descriptors = std::clamp<rlim_t>(files.rlim_cur / 8, 1, 128),
+          .held_descriptors = std::clamp<rlim_t>(files.rlim_cur / 2, 1, 16384)};
 }
 
 }  // namespace
+
+// The threads for one kind of work, and the loops that they may join. A thread keeps its buffers, so only the same few
+// may ever compute.
+class Crew {
+ public:
+  Crew(Executor& executor, std::size_t most_threads) : executor_(executor), most_threads_(most_threads) {}
+  ~Crew();
+
+  // Wakes or starts a thread if a loop can use one. That thread calls the next, so short loops call few.
+  void call_for_help();
+
+  std::mutex mutex;          // for all of a crew and of its loops
+  std::vector<Loop*> loops;  // the oldest first
+
+ private:
+  [[nodiscard]] Loop* loop_in_need() const;
+  void serve();
+
+  Executor& executor_;
+  std::size_t most_threads_;
+  std::vector<std::thread> threads_;
+  std::size_t busy_threads_ = 0;
+  std::condition_variable called_;
+  bool is_dismissed_ = false;
+};
+
+struct Executor {
+  const Runtime& runtime;
+  Budget budget = budget_for(runtime.jobs);
+  std::counting_semaphore<Budget::most_jobs> parsing_permits{Budget::most_jobs};
+  Crew computing{*this, budget.computing_threads};
+  Crew waiting{*this, budget.waiting_threads};
+
+  static Executor& current() {
+    static const Runtime usual{.jobs = 1};
+    static Executor without_threads{usual};
+    return thread_executor != nullptr ? *thread_executor : without_threads;
+  }
+};
+
+class Loop {
+ public:
+  Loop(Work kind, std::size_t count, std::function<void(std::size_t)> work)
+      : crew_(kind == Work::computing ? Executor::current().computing : Executor::current().waiting),
+        count_(count),
+        work_(std::move(work)) {}
+
+  void run() {
+    const std::size_t first = next_++;
+    open();
+    finish(first);
+  }
+
+  void open() {
+    const std::lock_guard lock(crew_.mutex);
+    crew_.loops.push_back(this);
+    crew_.call_for_help();
+  }
+
+  void finish(std::size_t first) {
+    work_from(first);
+    close();
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  void close() {
+    std::unique_lock lock(crew_.mutex);
+    std::erase(crew_.loops, this);
+    changed_.wait(lock, [&] { return helpers_ == 0; });
+  }
+
+  // These two are for the crew, which holds its lock.
+  [[nodiscard]] bool needs_help() const { return next_ < count_; }
+  void help(std::unique_lock<std::mutex>& lock) {
+    ++helpers_;
+    const std::size_t first = next_++;
+    crew_.call_for_help();
+    lock.unlock();
+    work_from(first);
+    lock.lock();
+    if (--helpers_ == 0) changed_.notify_all();
+  }
+
+ private:
+  void work_from(std::size_t first) {
+    for (std::size_t index = first; index < count_; index = next_++) {
+      try {
+        stop_if_interrupted();
+        work_(index);
+      } catch (...) {
+        next_ = count_;
+        const std::lock_guard lock(crew_.mutex);
+        if (index > failed_index_) return;
+        failed_index_ = index;
+        failure_ = std::current_exception();
+      }
+    }
+  }
+
+  Crew& crew_;
+  std::size_t count_;
+  std::function<void(std::size_t)> work_;
+  std::atomic<std::size_t> next_ = 0;
+  std::size_t helpers_ = 0;
+  std::size_t failed_index_ = count_;
+  std::exception_ptr failure_;
+  std::condition_variable changed_;
+};
+
+Crew::~Crew() {
+  std::unique_lock lock(mutex);
+  is_dismissed_ = true;
+  lock.unlock();
+  called_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+Loop* Crew::loop_in_need() const {
+  const auto found = std::ranges::find_if(loops, &Loop::needs_help);
+  return found != loops.end() ? *found : nullptr;
+}
+
+void Crew::call_for_help() {
+  if (loop_in_need() == nullptr) return;
+  if (busy_threads_ < threads_.size()) return called_.notify_one();
+  try {
+    if (threads_.size() < most_threads_) threads_.emplace_back([this] { serve(); });
+  } catch (const std::exception&) {
+    most_threads_ = threads_.size();  // out of threads: those that did start share the work
+  }
+}
+
+void Crew::serve() {
+  thread_executor = &executor_;
+  for (std::unique_lock lock(mutex); !is_dismissed_;) {
+    if (Loop* loop = loop_in_need()) {
+      ++busy_threads_;
+      loop->help(lock);
+      --busy_threads_;
+    } else {
+      called_.wait(lock);
+    }
+  }
+}
 
 std::string process_variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 
-RuntimeScope::RuntimeScope(const Runtime& runtime) : outer_(std::exchange(thread_runtime, &runtime)) {}
+const Budget& Budget::current() { return Executor::current().budget; }
 
-RuntimeScope::~RuntimeScope() { thread_runtime = outer_; }
+RuntimeScope::RuntimeScope(const Runtime& runtime)
+    : own_(new Executor{runtime}), outer_(std::exchange(thread_executor, own_.get())) {}
 
-const Runtime& RuntimeScope::current() {
-  static const Runtime usual;
-  return thread_runtime != nullptr ? *thread_runtime : usual;
+RuntimeScope::~RuntimeScope() { thread_executor = outer_; }
+
+const Runtime& RuntimeScope::current() { return Executor::current().runtime; }
+
+void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work) {
+  Loop(kind, count, std::cref(work)).run();
 }
 
-void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work) {
-  share_work(count, is_working || count < 2 ? 0 : std::min<std::size_t>(job_count(), count) - 1, work);
-}
+ParsingPermit::ParsingPermit() { Executor::current().parsing_permits.acquire(); }
 
-ParsingTurn::ParsingTurn() { free_turns().acquire(); }
-
-ParsingTurn::~ParsingTurn() { free_turns().release(); }
-
-void concurrent_for(std::size_t count, const std::function<void(std::size_t)>& work) {
-  const Waiters waiters(count < 2 || RuntimeScope::current().jobs == 1 ? 0 : count - 1);
-  share_work(count, waiters.count(), work);
-}
+ParsingPermit::~ParsingPermit() { Executor::current().parsing_permits.release(); }
 
 }  // namespace ckpt_doctor

@@ -1,46 +1,63 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <cstddef>
 #include <functional>
+#include <memory>
 
 #include "ckpt_doctor/options.hpp"
 
+// All parallel work runs here. A caller always works on its own loop and on no other, and idle threads join it. So
+// loops may nest and run under a lock, and they finish even if no thread can be started.
 namespace ckpt_doctor {
 
-// Each thread holds a few buffers, so their number is capped to keep the promise about memory.
-inline constexpr unsigned most_jobs = 8;
-inline constexpr unsigned most_waiters = 63;  // beside the thread that starts them
+// What one call of the library may use at once.
+struct Budget {
+  static const Budget& current();
 
-// Makes a runtime that of this thread, and of the threads that parallel_for starts from it.
+  // Beside the calling thread.
+  std::size_t computing_threads = 0;
+  std::size_t waiting_threads = 0;
+  // Of the files that are read: those that were opened last, and those that stay open because they are needed again.
+  std::size_t recent_descriptors = 0;
+  std::size_t held_descriptors = 0;
+
+  // These keep the promise about memory.
+  static constexpr unsigned most_jobs = 8;  // threads that compute, each with a few buffers, and threads that parse
+  static constexpr std::size_t most_checkpoints = 25;
+  static constexpr std::size_t most_pieces = 40'000;  // of tensors, in the checkpoints that are examined together
+};
+
+struct Executor;
+class Loop;
+
+// Gives this thread a runtime, and an executor whose threads start when they are needed and end with the scope.
+// Outside any scope, all work runs on its caller's thread.
 class RuntimeScope {
  public:
   explicit RuntimeScope(const Runtime& runtime);
   ~RuntimeScope();
-  RuntimeScope(const RuntimeScope&) = delete;
-  RuntimeScope& operator=(const RuntimeScope&) = delete;
 
   static const Runtime& current();
 
  private:
-  const Runtime* outer_;
+  std::unique_ptr<Executor> own_;
+  Executor* outer_;
 };
 
+// Computing follows the cores. Waiting for a disk or a server does not.
+enum class Work { computing, waiting };
+
 // Calls `work` for 0 to count - 1. If some calls throw, the exception of the lowest index is passed on, so that the
-// outcome does not depend on the number of threads. A nested call runs on its caller's thread.
-void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work);
+// outcome does not depend on the number of threads.
+void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work);
 
-// The same for work that mostly waits for a disk or a server, so its threads do not follow the cores. Calls may nest,
-// and share one allowance of threads.
-void concurrent_for(std::size_t count, const std::function<void(std::size_t)>& work);
-
-// Held while a thread parses something that takes much memory, so that the many threads of concurrent_for do not all
-// do so at once. A thread holds at most one.
-class ParsingTurn {
+// Held while a thread parses something that takes much memory, so that the many waiting threads do not all do so at
+// once. A thread holds at most one.
+class ParsingPermit : boost::noncopyable {
  public:
-  ParsingTurn();
-  ~ParsingTurn();
-  ParsingTurn(const ParsingTurn&) = delete;
-  ParsingTurn& operator=(const ParsingTurn&) = delete;
+  ParsingPermit();
+  ~ParsingPermit();
 };
 
 }  // namespace ckpt_doctor

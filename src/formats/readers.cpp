@@ -26,7 +26,7 @@ void read_safetensors(WeightFile& file, std::string_view start) {
 }
 
 void read_pickle(WeightFile& file, std::string_view /*start*/) {
-  const ParsingTurn turn;
+  const ParsingPermit permit;
   read_state_dict(file);
 }
 

@@ -21,7 +21,7 @@ bool parse_other_pickle(WeightFile& file, std::string_view start, bool is_promis
   // A .distcp file is many archives in a row; those of the model are read through its .metadata.
   if (content == Content::safetensors || file.name.ends_with(".distcp")) return false;
   if (content == Content::other && !is_promised && !file.name.ends_with(".bin")) return false;
-  const ParsingTurn turn;
+  const ParsingPermit permit;
   read_pickle_facts(file);
   if (file.defects.empty() || !file.pickle->globals.empty())
     return content != Content::other || is_promised || file.defects.empty();
@@ -52,7 +52,7 @@ Listing listing_of(const Source& source, const std::string& folder) {
   for (FolderEntry& entry : entries) {
     if (!entry.type) untyped.push_back(&entry);
   }
-  concurrent_for(untyped.size(), [&](std::size_t i) {
+  parallel_for(Work::waiting, untyped.size(), [&](std::size_t i) {
     const FileStatus status = source.link_status(join_path(folder, untyped[i]->name));
     if (status.error == 0) untyped[i]->type = status.type;
   });
@@ -107,7 +107,7 @@ void FolderReader::list_subfolders() {
   for (const std::string& name : folder_.entries) {
     if (!name.starts_with('.') && listed_type(name) == FileType::folder) subfolders.push_back(name);
   }
-  concurrent_for(subfolders.size(), [&](std::size_t i) { try_to_list(subfolders[i]); });
+  parallel_for(Work::waiting, subfolders.size(), [&](std::size_t i) { try_to_list(subfolders[i]); });
 }
 
 Strings FolderReader::list(const std::string& subfolder) {
@@ -205,7 +205,7 @@ std::optional<WeightFile> FolderReader::read_other_pickle(const std::string& nam
 
 std::vector<WeightFile> FolderReader::read_other_pickles(const Strings& names) {
   std::vector<std::optional<WeightFile>> read(names.size());
-  concurrent_for(names.size(), [&](std::size_t i) { read[i] = read_other_pickle(names[i]); });
+  parallel_for(Work::waiting, names.size(), [&](std::size_t i) { read[i] = read_other_pickle(names[i]); });
   std::vector<WeightFile> pickles;
   for (auto& file : read) {
     if (file) pickles.push_back(std::move(*file));

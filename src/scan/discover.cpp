@@ -96,7 +96,7 @@ class Walker {
     if (first == count) return;
     std::vector<Steps> found(count - first);
     std::atomic<std::size_t> next = 0;
-    concurrent_for(std::min(lanes + 1, found.size()), [&](std::size_t /*lane*/) {
+    parallel_for(Work::waiting, std::min(lanes + 1, found.size()), [&](std::size_t /*lane*/) {
       for (std::size_t i = next++; i < found.size(); i = next++) {
         try {
           visit_one(first + i, found[i]);

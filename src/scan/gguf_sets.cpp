@@ -14,7 +14,7 @@ std::map<std::string, WeightFile> read_gguf_files(const Strings& names, FolderRe
   std::map<std::string, WeightFile> files;
   std::vector<std::shared_ptr<const Vocabulary>> vocabularies;
   std::mutex mutex;
-  concurrent_for(names.size(), [&](std::size_t i) {
+  parallel_for(Work::waiting, names.size(), [&](std::size_t i) {
     WeightFile file = reader.open(names[i]);
     if (const auto defect = file.file ? defect_while([&] { gguf::read(file); }) : std::nullopt)
       file = {.name = file.name, .file = file.file, .defects = {*defect}};

@@ -57,7 +57,7 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
       });
     }
   }
-  concurrent_for(jobs.size(), [&](std::size_t job) { jobs[job](); });
+  parallel_for(Work::waiting, jobs.size(), [&](std::size_t job) { jobs[job](); });
   return loose;
 }
 

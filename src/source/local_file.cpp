@@ -1,7 +1,6 @@
 #include "source/local_file.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <boost/interprocess/mapped_region.hpp>
@@ -10,7 +9,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "base/interrupts.hpp"
+#include "base/executor.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
@@ -19,12 +18,6 @@ namespace {
 namespace interprocess = boost::interprocess;
 
 constexpr const char* shrank = "it shrank while it was being read; is a save or a download in progress?";
-
-// A low `ulimit -n` must leave room for the threads' own files and for a repair's outputs.
-std::size_t share_of_descriptors(rlim_t divisor, rlim_t most) {
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? std::clamp<rlim_t>(limit.rlim_cur / divisor, 1, most) : 1;
-}
 
 // Most files are read once, so their descriptors last only until later ones push them out.
 struct DescriptorPool {
@@ -35,7 +28,7 @@ struct DescriptorPool {
 
   void keep(std::shared_ptr<const Descriptor> descriptor) {
     const std::lock_guard lock(mutex);
-    recent.resize(share_of_descriptors(8, 128));
+    recent.resize(Budget::current().recent_descriptors);
     recent.at(next++ % recent.size()).swap(descriptor);  // which is closed after the lock is released
   }
 };
@@ -104,7 +97,7 @@ std::shared_ptr<const Descriptor> LocalFile::descriptor() const {
   }
   pooled_ = reopened;
   // A file that is needed again, as each rank's is for every tensor, stays open.
-  if (DescriptorPool& pool = descriptor_pool(); pool.held++ < share_of_descriptors(2, 16384)) {
+  if (DescriptorPool& pool = descriptor_pool(); pool.held++ < Budget::current().held_descriptors) {
     held_ = reopened;
   } else {
     --pool.held;

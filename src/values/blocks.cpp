@@ -40,7 +40,7 @@ void for_each_slice(const std::vector<Slice>& slices, const std::string& label,
     work(place);
     progress.advance(slices[place].end - slices[place].begin);
   };
-  if (total > limits::mebibyte) return parallel_for(slices.size(), run);
+  if (total > limits::mebibyte) return parallel_for(Work::computing, slices.size(), run);
   for (std::size_t place = 0; place < slices.size(); ++place) run(place);  // not worth starting threads
 }
 

@@ -191,7 +191,7 @@ std::vector<TensorPair> affordable_samples(std::vector<TensorPair> pairs) {
     }
   }
   std::erase_if(pairs, [&](const TensorPair& pair) { return costs_downloads(pair) && !chosen.contains(pair.first); });
-  concurrent_for(chosen.empty() ? 0 : pairs.size(), [&](std::size_t i) {
+  parallel_for(Work::waiting, chosen.empty() ? 0 : pairs.size(), [&](std::size_t i) {
     if (costs_downloads(pairs[i])) samples_differ(*pairs[i].first, *pairs[i].second);
   });
   return pairs;

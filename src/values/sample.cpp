@@ -186,7 +186,7 @@ void read_samples(const std::vector<SampleRead>& reads) {
     // A thread is given back only when all are done, so it idles less if it has many reads.
     const std::size_t left = reads.size() - next;
     const bool is_remote = reads[0].runs[0].storage->file->is_metered();
-    concurrent_for(is_remote ? left : std::max(left / 16, enough_threads), [&](std::size_t /*lane*/) {
+    parallel_for(Work::waiting, is_remote ? left : std::max(left / 16, enough_threads), [&](std::size_t /*lane*/) {
       ++threads;
       while (next < reads.size() && !is_over) {
         read_next();

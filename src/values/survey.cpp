@@ -162,7 +162,7 @@ class Surveyor {
     }
     Strings digests(hashed.size());
     Progress progress("checking SHA-256", total);
-    parallel_for(hashed.size(), [&](std::size_t i) {
+    parallel_for(Work::computing, hashed.size(), [&](std::size_t i) {
       const WeightFile& file = *requests_[hashed[i]].file;
       if (!is_hashed_by_tensors(requests_[hashed[i]])) {
         digests[i] = sha256_of(*file.file);

@@ -168,7 +168,7 @@ void OutputFolder::add_untouched(const std::string& subfolder, const std::string
   if (depth > limits::folder_depth.most) fail("{} {}", join_path(folder, subfolder), limits::folder_depth.complaint());
   const std::vector<FolderEntry> listing = local_disk().entries(join_path(folder, subfolder));
   std::vector<std::optional<Output>> copies(listing.size());
-  concurrent_for(listing.size(), [&](std::size_t i) {
+  parallel_for(Work::waiting, listing.size(), [&](std::size_t i) {
     const std::string name = join_path(subfolder, listing[i].name);
     if (!contains(left_out_, name) && may_copy(name, folder))
       copies[i] = copy_of(name, local_disk().open(join_path(folder, name)));

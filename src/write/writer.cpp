@@ -179,7 +179,7 @@ std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
     has_many_small&& is_small(plan.outputs[i]) ? small.push_back(i) : unsynced.push_back(write(i));
   }
   // Syncs that wait together share one commit of the file system's journal.
-  concurrent_for(small.size(), [&](std::size_t i) { write(small[i])->finish(); });
+  parallel_for(Work::waiting, small.size(), [&](std::size_t i) { write(small[i])->finish(); });
   const std::vector<StoragePtr> damaged = failing_crc(plan.sources_with_crc);
   if (!damaged.empty()) {
     throw DataFault(DataFault::Kind::wrong_checksum, damaged[0]->file->path(),

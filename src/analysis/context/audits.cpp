@@ -116,7 +116,7 @@ const Audit& audit_of(const Context& context, const WeightSet& set, std::optiona
     const auto stored = stored_as(context, set, nullptr);
     std::array<Audit, 2> both;
     const bool has_versions = set.library == Library::transformers;
-    parallel_for(has_versions ? 2 : 1, [&](std::size_t i) {
+    parallel_for(Work::computing, has_versions ? 2 : 1, [&](std::size_t i) {
       both.at(i) = run_audit(context, context.checkpoint.config(), set, stored, static_cast<Version>(i));
     });
     if (!has_versions) both[1] = both[0];

@@ -84,8 +84,8 @@ class DcpAssembler {
       if (!stays_inside(name)) malformed(".metadata names {}, which lies outside the folder", name);
     }
     ranks_.resize(manifest_.files.size());
-    concurrent_for(ranks_.size(),
-                   [&](std::size_t i) { ranks_[i].file = reader_.open(join_path(subfolder_, manifest_.files[i])); });
+    parallel_for(Work::waiting, ranks_.size(),
+                 [&](std::size_t i) { ranks_[i].file = reader_.open(join_path(subfolder_, manifest_.files[i])); });
     for (const RankData& rank : ranks_) {
       if (rank.file.defect(Defect::Kind::absent) != nullptr)
         assembly_.distribution.missing_files.push_back(rank.file.name);
@@ -104,7 +104,7 @@ class DcpAssembler {
         by_file[manifest_.tensors[tensor].chunks[i].file].emplace_back(tensor, i);
     }
     std::vector<std::optional<Defect>> defects(ranks_.size());
-    concurrent_for(ranks_.size(), [&](std::size_t file) {
+    parallel_for(Work::waiting, ranks_.size(), [&](std::size_t file) {
       defects[file] = defect_while([&] {
         prepare(ranks_[file]);
         std::ranges::stable_sort(by_file[file], {}, [&](const auto& place) {

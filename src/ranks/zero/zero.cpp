@@ -115,7 +115,7 @@ class ZeroAssembler {
       }
     }
     if (models_.contains(0)) note_first_model_file(models_[0]);
-    concurrent_for(jobs.size(), [&](std::size_t job) { jobs[job](); });
+    parallel_for(Work::waiting, jobs.size(), [&](std::size_t job) { jobs[job](); });
     assembly_.pickles = reader_.read_other_pickles(others);
     for (const auto& [rank, optimizer] : optimizers_) require_intact(optimizer.file);
     for (const auto& [rank, model] : models_) require_intact(model.file);

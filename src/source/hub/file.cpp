@@ -98,7 +98,7 @@ void HubBlob::prefetch(std::span<const ByteRange> ranges, Purpose purpose) {
   if (lacking.empty()) return;
   lacking = joined_when_close(std::move(lacking));
   charge(lacking, purpose);
-  concurrent_for(lacking.size(), [&](std::size_t place) {
+  parallel_for(Work::waiting, lacking.size(), [&](std::size_t place) {
     const std::string bytes = fetch(lacking[place]);
     const std::uint64_t start = lacking[place].offset;
     const std::uint64_t end = start + bytes.size();
