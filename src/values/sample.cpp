@@ -1,7 +1,6 @@
 #include "values/sample.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <map>
@@ -167,33 +166,12 @@ void read_sample(const SampleRead& read) {
   }
 }
 
-// Cached files need no threads. On a slow disk checkpoints compete for them, so one that got few soon asks again.
+// Cached files need no threads.
 void read_samples(const std::vector<SampleRead>& reads) {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::size_t enough_threads = 8;
-  std::atomic<std::size_t> next = 0;
-  const auto read_next = [&] {
-    const std::size_t place = next++;
-    if (place < reads.size()) read_sample(reads[place]);
-  };
-  auto start = Clock::now();
-  const auto is_slow = [&] { return Clock::now() - start > std::chrono::milliseconds(4); };
-  while (next < reads.size() && !is_slow()) read_next();
-  while (next < reads.size()) {
-    start = Clock::now();
-    std::atomic<std::size_t> threads = 0;
-    std::atomic<bool> is_over = false;
-    // A thread is given back only when all are done, so it idles less if it has many reads.
-    const std::size_t left = reads.size() - next;
-    const bool is_remote = reads[0].runs[0].storage->file->is_metered();
-    parallel_for(Work::waiting, is_remote ? left : std::max(left / 16, enough_threads), [&](std::size_t /*lane*/) {
-      ++threads;
-      while (next < reads.size() && !is_over) {
-        read_next();
-        if (threads < enough_threads && is_slow()) is_over = true;
-      }
-    });
-  }
+  const auto slow_after = std::chrono::steady_clock::now() + std::chrono::milliseconds(4);
+  std::size_t done = 0;
+  while (done < reads.size() && std::chrono::steady_clock::now() < slow_after) read_sample(reads[done++]);
+  parallel_for(Work::waiting, reads.size() - done, [&](std::size_t i) { read_sample(reads[done + i]); });
 }
 
 }  // namespace
