@@ -77,8 +77,10 @@ class Loop {
         count_(count),
         work_(std::move(work)) {}
 
+  std::size_t claim() { return next_++; }
+
   void run() {
-    const std::size_t first = next_++;
+    const std::size_t first = claim();
     open();
     finish(first);
   }
@@ -105,7 +107,7 @@ class Loop {
   [[nodiscard]] bool needs_help() const { return next_ < count_; }
   void help(std::unique_lock<std::mutex>& lock) {
     ++helpers_;
-    const std::size_t first = next_++;
+    const std::size_t first = claim();
     crew_.call_for_help();
     lock.unlock();
     work_from(first);
@@ -115,7 +117,7 @@ class Loop {
 
  private:
   void work_from(std::size_t first) {
-    for (std::size_t index = first; index < count_; index = next_++) {
+    for (std::size_t index = first; index < count_; index = claim()) {
       try {
         stop_if_interrupted();
         work_(index);
@@ -192,6 +194,15 @@ const Runtime& RuntimeScope::current() { return Executor::current().runtime; }
 void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work) {
   Loop(kind, count, std::cref(work)).run();
 }
+
+Task::Task(std::function<void()> work)
+    : loop_(std::make_unique<Loop>(Work::computing, 1, [run = std::move(work)](std::size_t /*index*/) { run(); })) {
+  loop_->open();
+}
+
+Task::~Task() { loop_->close(); }
+
+void Task::finish() { loop_->finish(loop_->claim()); }
 
 ParsingPermit::ParsingPermit() { Executor::current().parsing_permits.acquire(); }
 

@@ -52,6 +52,18 @@ enum class Work { computing, waiting };
 // outcome does not depend on the number of threads.
 void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work);
 
+// One piece of computing that runs beside its caller if a thread is idle, and otherwise in `finish`.
+class Task {
+ public:
+  explicit Task(std::function<void()> work);
+  ~Task();  // waits for work that has begun
+
+  void finish();  // passes on its exception
+
+ private:
+  std::unique_ptr<Loop> loop_;
+};
+
 // Held while a thread parses something that takes much memory, so that the many waiting threads do not all do so at
 // once. A thread holds at most one.
 class ParsingPermit : boost::noncopyable {

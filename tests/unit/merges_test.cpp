@@ -7,6 +7,8 @@ namespace ckpt_doctor::testing {
 namespace {
 
 TEST(Merges, TheFirstFaultIsFoundInWhicheverBatch) {
+  const Runtime runtime{.jobs = 2};
+  const RuntimeScope scope(runtime);
   Vocabulary vocabulary;
   for (const char* token : {"a", "b", "ab"}) vocabulary.add(token, vocabulary.size());
   vocabulary.build_index();

@@ -5,7 +5,6 @@
 #include <array>
 #include <utility>
 
-#include "base/executor.hpp"
 #include "base/text.hpp"
 #include "formats/json/json.hpp"
 
@@ -34,12 +33,9 @@ void MergeCheck::add_part(std::string_view part) {
 }
 
 void MergeCheck::hand_over() {
-  if (checking_.valid()) fault_ = checking_.get();
+  if (checking_) checking_->finish();
   Batch full = std::exchange(batch_, {});
-  if (!fault_.empty()) return;
-  const bool is_alone = full.bounds.size() <= 2 * merges_in_batch || RuntimeScope::current().jobs == 1;
-  checking_ = std::async(is_alone ? std::launch::deferred : std::launch::async | std::launch::deferred,
-                         [this, full = std::move(full)] { return fault_in(full); });
+  if (fault_.empty()) checking_.emplace([this, full = std::move(full)] { fault_ = fault_in(full); });
 }
 
 std::string MergeCheck::fault_in(const Batch& batch) const {
@@ -67,8 +63,9 @@ std::string MergeCheck::fault_in(const Batch& batch) const {
 }
 
 const std::string& MergeCheck::finish() {
-  hand_over();
-  if (checking_.valid()) fault_ = checking_.get();
+  if (checking_) checking_->finish();
+  const Batch rest = std::exchange(batch_, {});
+  if (fault_.empty()) fault_ = fault_in(rest);
   return fault_;
 }
 

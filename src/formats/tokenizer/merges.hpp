@@ -1,10 +1,11 @@
 #pragma once
 
-#include <future>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/executor.hpp"
 #include "model/vocabulary.hpp"
 
 namespace ckpt_doctor {
@@ -35,8 +36,8 @@ class MergeCheck {
   const Vocabulary& vocabulary_;
   bool joins_plainly_;
   Batch batch_;
-  std::future<std::string> checking_;  // of the batch before
   std::string fault_;
+  std::optional<Task> checking_;  // of the batch before, which sets the fault
 };
 
 // The same for the lines of merges.txt.
