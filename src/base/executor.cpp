@@ -103,6 +103,19 @@ class Loop {
     changed_.wait(lock, [&] { return helpers_ == 0; });
   }
 
+  bool wait_for_turn(std::size_t index) {
+    std::unique_lock lock(crew_.mutex);
+    changed_.wait(lock, [&] { return turn_ >= index || failed_index_ < index; });
+    return failed_index_ > index;
+  }
+
+  void pass_turn(std::size_t index) {
+    if (!wait_for_turn(index)) return;
+    const std::lock_guard lock(crew_.mutex);
+    turn_ = std::max(turn_, index + 1);
+    changed_.notify_all();
+  }
+
   // These two are for the crew, which holds its lock.
   [[nodiscard]] bool needs_help() const { return next_ < count_; }
   void help(std::unique_lock<std::mutex>& lock) {
@@ -127,6 +140,7 @@ class Loop {
         if (index > failed_index_) return;
         failed_index_ = index;
         failure_ = std::current_exception();
+        changed_.notify_all();
       }
     }
   }
@@ -136,6 +150,7 @@ class Loop {
   std::function<void(std::size_t)> work_;
   std::atomic<std::size_t> next_ = 0;
   std::size_t helpers_ = 0;
+  std::size_t turn_ = 0;
   std::size_t failed_index_ = count_;
   std::exception_ptr failure_;
   std::condition_variable changed_;
@@ -193,6 +208,18 @@ const Runtime& RuntimeScope::current() { return Executor::current().runtime; }
 
 void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work) {
   Loop(kind, count, std::cref(work)).run();
+}
+
+bool Turn::wait() const { return loop.wait_for_turn(index); }
+
+void Turn::pass() const { loop.pass_turn(index); }
+
+void compute_in_turns(std::size_t count, const std::function<void(Turn)>& work) {
+  Loop loop(Work::computing, count, [&](std::size_t index) {
+    work({loop, index});
+    loop.pass_turn(index);
+  });
+  loop.run();
 }
 
 Task::Task(std::function<void()> work)

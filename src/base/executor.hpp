@@ -52,6 +52,18 @@ enum class Work { computing, waiting };
 // outcome does not depend on the number of threads.
 void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work);
 
+// A call's place in a loop whose calls each have a part that must run in order.
+struct Turn {
+  // Waits until all earlier calls have passed their turns. Returns false if one of them threw.
+  [[nodiscard]] bool wait() const;
+  void pass() const;  // which the end of the call does too
+
+  Loop& loop;
+  std::size_t index;
+};
+
+void compute_in_turns(std::size_t count, const std::function<void(Turn)>& work);
+
 // One piece of computing that runs beside its caller if a thread is idle, and otherwise in `finish`.
 class Task {
  public:

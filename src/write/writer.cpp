@@ -5,7 +5,7 @@
 #include "base/checksum.hpp"
 #include "base/executor.hpp"
 #include "base/interrupts.hpp"
-#include "base/turns.hpp"
+#include "base/progress.hpp"
 #include "values/blocks.hpp"
 #include "values/crc_check.hpp"
 #include "values/reader.hpp"
@@ -36,11 +36,13 @@ class FileWriter {
     if (output_.size() <= smallest_kernel_copy) return write_at_once();
     file_->write(0, output_.text);
     // Slices are prepared side by side and written in order, as the mounts of object stores demand.
-    Turns turns;
-    for_each_slice(slices_, "writing " + output_.name, [&](std::size_t /*place*/) {
+    Progress progress("writing " + output_.name, output_.size() - output_.text.size());
+    compute_in_turns(slices_.size(), [&](Turn turn) {
+      const ByteRange complete = write_slice(turn);
       // Starting a flush takes as long as the write, so the next thread does not wait for it.
-      const ByteRange complete = write_slice(turns);
+      turn.pass();
       if (complete.size > 0) file_->start_flush(complete.offset, complete.size);
+      progress.advance(slices_[turn.index].end - slices_[turn.index].begin);
     });
   }
 
@@ -98,9 +100,8 @@ class FileWriter {
   }
 
   // Returns a range that is worth flushing, or an empty one.
-  ByteRange write_slice(Turns& turns) {
-    Turns::Turn turn(turns);
-    const Slice& slice = slices_[turn.number()];
+  ByteRange write_slice(Turn turn) {
+    const Slice& slice = slices_[turn.index];
     const Tensor& tensor = output_.tensors[slice.item];
     const std::uint64_t start = starts_[slice.item] + slice.begin;
     const std::uint64_t size = slice.end - slice.begin;
@@ -115,7 +116,7 @@ class FileWriter {
       values.resize(std::max<std::size_t>(values.size(), size));
       for (std::uint64_t done = 0; done < size; done += reading_step(tensor))
         read_values(tensor, slice.begin + done, {values.data() + done, std::min(reading_step(tensor), size - done)});
-      if (tensor.formula) computed_crcs_[turn.number()] = crc32_of({values.data(), size});
+      if (tensor.formula) computed_crcs_[turn.index] = crc32_of({values.data(), size});
       if (!turn.wait()) return {};
       file_->write(start + copied, {values.data() + copied, size - copied});
     }
