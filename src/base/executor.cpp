@@ -72,10 +72,11 @@ struct Executor {
 
 class Loop {
  public:
-  Loop(Work kind, std::size_t count, std::function<void(std::size_t)> work)
+  Loop(Work kind, std::size_t count, std::function<void(std::size_t)> work, SpareThreads* spare = nullptr)
       : crew_(kind == Work::computing ? Executor::current().computing : Executor::current().waiting),
         count_(count),
-        work_(std::move(work)) {}
+        work_(std::move(work)),
+        spare_(spare) {}
 
   std::size_t claim() { return next_++; }
 
@@ -117,14 +118,16 @@ class Loop {
   }
 
   // These two are for the crew, which holds its lock.
-  [[nodiscard]] bool needs_help() const { return next_ < count_; }
+  [[nodiscard]] bool needs_help() const { return next_ < count_ && (spare_ == nullptr || spare_->count > 0); }
   void help(std::unique_lock<std::mutex>& lock) {
     ++helpers_;
+    if (spare_ != nullptr) --spare_->count;
     const std::size_t first = claim();
     crew_.call_for_help();
     lock.unlock();
     work_from(first);
     lock.lock();
+    if (spare_ != nullptr) ++spare_->count;
     if (--helpers_ == 0) changed_.notify_all();
   }
 
@@ -148,6 +151,7 @@ class Loop {
   Crew& crew_;
   std::size_t count_;
   std::function<void(std::size_t)> work_;
+  SpareThreads* spare_;
   std::atomic<std::size_t> next_ = 0;
   std::size_t helpers_ = 0;
   std::size_t turn_ = 0;
@@ -206,8 +210,15 @@ RuntimeScope::~RuntimeScope() { thread_executor = outer_; }
 
 const Runtime& RuntimeScope::current() { return Executor::current().runtime; }
 
-void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work) {
-  Loop(kind, count, std::cref(work)).run();
+void SpareThreads::add(std::size_t more) {
+  Crew& crew = Executor::current().waiting;
+  const std::lock_guard lock(crew.mutex);
+  count += more;
+  crew.call_for_help();
+}
+
+void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work, SpareThreads* spare) {
+  Loop(kind, count, std::cref(work), spare).run();
 }
 
 bool Turn::wait() const { return loop.wait_for_turn(index); }

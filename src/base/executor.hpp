@@ -48,9 +48,17 @@ class RuntimeScope {
 // Computing follows the cores. Waiting for a disk or a server does not.
 enum class Work { computing, waiting };
 
+// How many more threads may join the waiting loops that share this. It starts at none.
+struct SpareThreads {
+  void add(std::size_t more);  // also while those loops run
+
+  std::size_t count = 0;
+};
+
 // Calls `work` for 0 to count - 1. If some calls throw, the exception of the lowest index is passed on, so that the
 // outcome does not depend on the number of threads.
-void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work);
+void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work,
+                  SpareThreads* spare = nullptr);
 
 // A call's place in a loop whose calls each have a part that must run in order.
 struct Turn {

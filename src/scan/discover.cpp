@@ -28,16 +28,28 @@ std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
 }
 
 // How many checkpoints like this one fit in memory together.
-std::size_t lanes_for(const Checkpoint& checkpoint) {
-  constexpr std::size_t most_lanes = 25;
-  constexpr std::size_t most_pieces = 40'000;
+std::size_t how_many_fit(const Checkpoint& checkpoint) {
   std::size_t pieces = 1;
   for (const WeightSet& set : checkpoint.sets) {
     for (const Tensor* tensor : set.tensors()) pieces += tensor->pieces.size();
   }
-  for (const WeightSet& set : checkpoint.gguf_sets) pieces += set.files.size() * most_pieces / 8;  // for its tokens
-  return std::clamp<std::size_t>(most_pieces / pieces, 1, most_lanes);
+  for (const WeightSet& set : checkpoint.gguf_sets)
+    pieces += set.files.size() * Budget::most_pieces / 8;  // for its tokens
+  return std::clamp<std::size_t>(Budget::most_pieces / pieces, 1, Budget::most_checkpoints);
 }
+
+// What was found at and below one folder.
+struct FoundTree {
+  Discovery::Step step;
+  std::vector<FoundTree> below;
+  bool is_complete = false;
+
+  // Runs the steps in order, up to where the walk failed. Returns whether it got to the end.
+  bool record() const {
+    if (step) step();
+    return std::ranges::all_of(below, &FoundTree::record) && is_complete;
+  }
+};
 
 class Walker {
  public:
@@ -48,17 +60,16 @@ class Walker {
     std::uint64_t depth = 0;
     bool is_behind_link = false;
   };
-  using Steps = std::vector<Discovery::Step>;
 
   Walker(const Source& source, const Discovery& discovery) : source_(source), discovery_(discovery) {}
 
-  void walk(const FoundFolder& folder, Steps& steps) {
+  void walk(const FoundFolder& folder, FoundTree& found) {
     Listing listing;
     const auto failure = defect_while([&] {
       limits::folder_depth.enforce(folder.depth);
       listing = listing_of(source_, folder.path);
     });
-    if (failure) return take_unreadable(folder, *failure, steps);
+    if (failure) return take_unreadable(folder, *failure, found);
     if (folder.depth > 0 && is_virtual_environment(names_of(*listing))) return;
 
     std::set<std::string> claimed;
@@ -72,9 +83,10 @@ class Walker {
       components = checkpoint.folder->components;
       if (is_checkpoint(checkpoint) || (staged && !staged->outside_lfs.empty())) {
         // The first that lies below the top is taken to be like its siblings.
-        if (discovery_.is_concurrent && folder.depth > 0 && !has_sample_.exchange(true))
-          spare_lanes_ = lanes_for(checkpoint) - 1;
-        take(std::move(checkpoint), folder.placement, steps);
+        const bool is_sample = discovery_.is_concurrent && folder.depth > 0 && !has_sample_.exchange(true);
+        const std::size_t at_once = is_sample ? how_many_fit(checkpoint) : 1;
+        take(std::move(checkpoint), folder.placement, found);
+        spare_threads_.add(at_once - 1);
       }
     }
     std::vector<const FolderEntry*> below;
@@ -83,34 +95,16 @@ class Walker {
           !claimed.contains(entry.name))
         below.push_back(&entry);
     }
-    visit_all(below.size(), steps,
-              [&](std::size_t i, Steps& own) { visit(folder, *below[i], contains(components, below[i]->name), own); });
+    found.below.resize(below.size());
+    const auto visit_one = [&](std::size_t i) {
+      visit(folder, *below[i], contains(components, below[i]->name), found.below[i]);
+      found.below[i].is_complete = true;
+    };
+    parallel_for(Work::waiting, below.size(), visit_one, &spare_threads_);
   }
 
  private:
-  // One by one while no lane is spare, and the rest side by side.
-  void visit_all(std::size_t count, Steps& steps, const std::function<void(std::size_t, Steps&)>& visit_one) {
-    std::size_t first = 0;
-    std::size_t lanes = 0;
-    while (first < count && (count - first < 2 || (lanes = spare_lanes_.exchange(0)) == 0)) visit_one(first++, steps);
-    if (first == count) return;
-    std::vector<Steps> found(count - first);
-    std::atomic<std::size_t> next = 0;
-    parallel_for(Work::waiting, std::min(lanes + 1, found.size()), [&](std::size_t /*lane*/) {
-      for (std::size_t i = next++; i < found.size(); i = next++) {
-        try {
-          visit_one(first + i, found[i]);
-        } catch (const Error&) {
-          found[i].emplace_back([failure = std::current_exception()] { std::rethrow_exception(failure); });
-          next = found.size();
-        }
-      }
-    });
-    spare_lanes_ += lanes;
-    for (Steps& own : found) std::ranges::move(own, std::back_inserter(steps));
-  }
-
-  void visit(const FoundFolder& parent, const FolderEntry& entry, bool is_component, Steps& steps) {
+  void visit(const FoundFolder& parent, const FolderEntry& entry, bool is_component, FoundTree& found) {
     FoundFolder folder{path_below(parent.path, entry.name),
                        parent.resolved.empty() ? "" : join_path(parent.resolved, entry.name),
                        is_component ? parent.placement : Placement::nested, parent.depth + 1, parent.is_behind_link};
@@ -123,41 +117,42 @@ class Walker {
                         known_status(source_, folder.path).type == FileType::folder;
     });
     if ((!failure && type != FileType::folder && !leads_to_folder) || discovery_.is_excluded(folder.path)) return;
-    if (failure) return take_unreadable(folder, *failure, steps);
+    if (failure) return take_unreadable(folder, *failure, found);
     if (leads_to_folder) {
       folder.resolved.clear();
       folder.is_behind_link = true;
       if (folder.placement == Placement::named) folder.placement = Placement::linked;
     }
-    walk(folder, steps);
+    walk(folder, found);
   }
 
-  void take(Checkpoint checkpoint, Placement placement, Steps& steps) {
+  void take(Checkpoint checkpoint, Placement placement, FoundTree& found) {
     Discovery::Step step = discovery_.examine(std::move(checkpoint), placement);
-    discovery_.is_concurrent ? steps.push_back(std::move(step)) : step();
+    if (!discovery_.is_concurrent) return step();
+    found.step = std::move(step);
   }
 
-  void take_unreadable(const FoundFolder& folder, const Defect& defect, Steps& steps) {
+  void take_unreadable(const FoundFolder& folder, const Defect& defect, FoundTree& found) {
     Folder unlisted{
         .path = folder.path, .resolved_path = source_.resolved(folder.path), .listing_error = defect.message};
-    take({Shared(std::move(unlisted))}, folder.placement, steps);
+    take({Shared(std::move(unlisted))}, folder.placement, found);
   }
 
   const Source& source_;
   const Discovery& discovery_;
   std::atomic<bool> has_sample_ = false;
-  std::atomic<std::size_t> spare_lanes_ = 0;
+  SpareThreads spare_threads_;
 };
 
 void walk_below(const Source& source, const std::string& path, const Discovery& discovery) {
-  Walker::Steps steps;
+  FoundTree found;
   try {
-    Walker(source, discovery).walk({path, source.resolved(path)}, steps);
+    Walker(source, discovery).walk({path, source.resolved(path)}, found);
   } catch (const Error&) {
-    // What was found until then is still recorded.
-    steps.emplace_back([failure = std::current_exception()] { std::rethrow_exception(failure); });
+    found.record();  // what was found until then
+    throw;
   }
-  for (const Discovery::Step& step : steps) step();
+  found.record();
 }
 
 }  // namespace
