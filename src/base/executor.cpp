@@ -7,7 +7,6 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
-#include <semaphore>
 #include <thread>
 #include <utility>
 
@@ -59,7 +58,10 @@ class Crew {
 struct Executor {
   const Runtime& runtime;
   Budget budget = budget_for(runtime.jobs);
-  std::counting_semaphore<Budget::most_jobs> parsing_permits{Budget::most_jobs};
+  // Not a std::counting_semaphore, which in GCC 12's library can sleep on although a permit is free.
+  std::size_t parsing_permits = Budget::most_jobs;
+  std::mutex permit_mutex{};
+  std::condition_variable permit_returned{};
   Crew computing{*this, budget.computing_threads};
   Crew waiting{*this, budget.waiting_threads};
 
@@ -242,8 +244,18 @@ Task::~Task() { loop_->close(); }
 
 void Task::finish() { loop_->finish(loop_->claim()); }
 
-ParsingPermit::ParsingPermit() { Executor::current().parsing_permits.acquire(); }
+ParsingPermit::ParsingPermit() {
+  Executor& executor = Executor::current();
+  std::unique_lock lock(executor.permit_mutex);
+  executor.permit_returned.wait(lock, [&] { return executor.parsing_permits > 0; });
+  --executor.parsing_permits;
+}
 
-ParsingPermit::~ParsingPermit() { Executor::current().parsing_permits.release(); }
+ParsingPermit::~ParsingPermit() {
+  Executor& executor = Executor::current();
+  const std::lock_guard lock(executor.permit_mutex);
+  ++executor.parsing_permits;
+  executor.permit_returned.notify_one();
+}
 
 }  // namespace ckpt_doctor
