@@ -34,6 +34,8 @@ std::string reason_to_keep(const std::string& folder) {
 }  // namespace
 
 Strings folders_with_backups(const std::string& path, bool recursive) {
+  const Runtime usual;
+  const RuntimeScope scope(usual);
   const std::string root = without_trailing_slashes(path);
   // A converted file is gone from its folder, and its name may still be given.
   if (!link_status_of(root).exists() && !(has(base_name(root), ".") && has_backups(parent_of(root))))
