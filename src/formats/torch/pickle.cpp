@@ -43,34 +43,6 @@ void Machine::pass_array(Cursor& cursor) {
   std::tie(stack_, marks_, memo_, sparse_memo_, frame_end_) = std::move(outer);
 }
 
-Machine::Operand Machine::read_operand(Cursor& cursor, Argument argument) {
-  switch (argument) {
-    case Argument::none:
-      return {};
-    case Argument::line:
-      return {0, cursor.line(), {}};
-    case Argument::two_lines:
-      return {0, cursor.line(), cursor.line()};
-    case Argument::u8:
-      return {cursor.read<std::uint8_t>(), {}, {}};
-    case Argument::u16:
-      return {cursor.read<std::uint16_t>(), {}, {}};
-    case Argument::i32:
-      return {cursor.read<std::int32_t>(), {}, {}};
-    case Argument::u32:
-      return {cursor.read<std::uint32_t>(), {}, {}};
-    case Argument::u64:
-      return {cursor.read<std::int64_t>(), {}, {}};
-    case Argument::bytes_u8:
-      return {0, cursor.take(cursor.read<std::uint8_t>()), {}};
-    case Argument::bytes_u32:
-      return {0, cursor.take(cursor.read<std::uint32_t>()), {}};
-    case Argument::bytes_u64:
-      return {0, cursor.take(cursor.read<std::uint64_t>()), {}};
-  }
-  return {};
-}
-
 // Python's two unpicklers read an argument that crosses a frame's end differently, so such a pickle has no one meaning.
 void Machine::check_frame(const Cursor& cursor, const Opcode& opcode, const Operand& operand) {
   if (offset_ < frame_end_ && cursor.position() > frame_end_) {
@@ -81,9 +53,6 @@ void Machine::check_frame(const Cursor& cursor, const Opcode& opcode, const Oper
 }
 
 void Machine::execute(const Opcode& opcode, const Operand& operand) {
-  const auto memo_key = [&] {
-    return opcode.argument == Argument::line ? decode_decimal(operand.text).value_or(-1) : operand.number;
-  };
   switch (opcode.action) {
     case Action::invalid:
     case Action::stop:
@@ -125,9 +94,9 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
     case Action::duplicate:
       return push(top());
     case Action::get:
-      return push(recall(memo_key()));
+      return push(recall(memo_key(opcode, operand)));
     case Action::put:
-      return remember(memo_key());
+      return remember(memo_key(opcode, operand));
     case Action::memoize:
       return remember(static_cast<std::int64_t>(memo_.size() + sparse_memo_.size()));
     case Action::tuple0:

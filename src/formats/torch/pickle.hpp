@@ -31,13 +31,6 @@ class Machine {
   [[nodiscard]] const std::deque<Value>& persistent_ids() const { return persistent_ids_; }
 
  private:
-  struct Operand {
-    std::int64_t number = 0;
-    std::string_view text;
-    std::string_view second_text;
-  };
-
-  static Operand read_operand(Cursor& cursor, Argument argument);
   void execute(const Opcode& opcode, const Operand& operand);
   void pass_array(Cursor& cursor);
   void check_frame(const Cursor& cursor, const Opcode& opcode, const Operand& operand);

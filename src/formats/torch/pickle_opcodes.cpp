@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "formats/torch/pickle_literals.hpp"
+
 namespace ckpt_doctor::pickle {
 namespace {
 
@@ -85,5 +87,37 @@ constexpr auto opcodes_by_code = [] {
 }  // namespace
 
 const Opcode& opcode_of(std::uint8_t code) { return opcodes_by_code.at(code); }
+
+Operand read_operand(Cursor& cursor, Argument argument) {
+  switch (argument) {
+    case Argument::none:
+      return {};
+    case Argument::line:
+      return {0, cursor.line(), {}};
+    case Argument::two_lines:
+      return {0, cursor.line(), cursor.line()};
+    case Argument::u8:
+      return {cursor.read<std::uint8_t>(), {}, {}};
+    case Argument::u16:
+      return {cursor.read<std::uint16_t>(), {}, {}};
+    case Argument::i32:
+      return {cursor.read<std::int32_t>(), {}, {}};
+    case Argument::u32:
+      return {cursor.read<std::uint32_t>(), {}, {}};
+    case Argument::u64:
+      return {cursor.read<std::int64_t>(), {}, {}};
+    case Argument::bytes_u8:
+      return {0, cursor.take(cursor.read<std::uint8_t>()), {}};
+    case Argument::bytes_u32:
+      return {0, cursor.take(cursor.read<std::uint32_t>()), {}};
+    case Argument::bytes_u64:
+      return {0, cursor.take(cursor.read<std::uint64_t>()), {}};
+  }
+  return {};
+}
+
+std::int64_t memo_key(const Opcode& opcode, const Operand& operand) {
+  return opcode.argument == Argument::line ? decode_decimal(operand.text).value_or(-1) : operand.number;
+}
 
 }  // namespace ckpt_doctor::pickle

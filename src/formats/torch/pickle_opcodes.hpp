@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/cursor.hpp"
+
 namespace ckpt_doctor::pickle {
 
 // How an opcode's argument follows it in the stream.
@@ -71,5 +73,15 @@ struct Opcode {
 
 // Every opcode of protocols 0 to 5. Other bytes give Action::invalid.
 const Opcode& opcode_of(std::uint8_t code);
+
+struct Operand {
+  std::int64_t number = 0;
+  std::string_view text;
+  std::string_view second_text;
+};
+
+// Both throw FormatError.
+Operand read_operand(Cursor& cursor, Argument argument);
+std::int64_t memo_key(const Opcode& opcode, const Operand& operand);  // negative when it is invalid
 
 }  // namespace ckpt_doctor::pickle
