@@ -4,6 +4,7 @@
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/safetensors/shard_index.hpp"
 #include "formats/tokenizer/tokenizer.hpp"
+#include "formats/torch/pickle.hpp"
 #include "formats/torch/zip.hpp"
 #include "fuzz/archive.hpp"
 #include "fuzz/targets.hpp"
@@ -69,6 +70,41 @@ void rewrite_index(const Index& index) {
           "a written index reads back", again.json.text->view());
 }
 
+std::string outline(pickle::Value value) {
+  return fmt::format("{} {} {} {};", static_cast<int>(value.kind()), value.integer().value_or(0),
+                     value.raw_text().substr(0, 20), value.class_name());
+}
+
+// Whether two values start alike, apart from the records that were folded in the second.
+bool is_alike(pickle::Value whole, pickle::Value other, int& values_left) {
+  if (other.row_in(0)) return whole.instance() != nullptr;
+  if (--values_left < 0) return true;
+  const auto parts = [](pickle::Value value) { return value.object() ? value.object()->items : value.items(); };
+  const auto is_part_alike = [&](pickle::Value left, pickle::Value right) {
+    return is_alike(left, right, values_left);
+  };
+  return outline(whole) == outline(other) && std::ranges::equal(parts(whole), parts(other), is_part_alike) &&
+         (whole.instance() == nullptr ||
+          (is_part_alike(whole.arguments(), other.arguments()) && is_part_alike(whole.state(), other.state())));
+}
+
+void fold_records(std::string_view input) {
+  const auto run = [&](pickle::Machine& machine, const pickle::FoldRecord& fold_record) {
+    Cursor cursor(input, "pickle");
+    try {
+      return std::pair(machine.run(cursor, pickle::Dialect::python, fold_record), std::string());
+    } catch (const FormatError& error) {
+      return std::pair(pickle::Value(), std::string(error.what()));
+    }
+  };
+  pickle::Machine plain;
+  pickle::Machine folding;
+  const auto [whole, error] = run(plain, {});
+  const auto [folded, folded_error] = run(folding, [](pickle::Value) { return pickle::Value::of_folded(0, 0); });
+  int values_left = 1000;
+  require(error == folded_error && is_alike(whole, folded, values_left), "folding records changes nothing else");
+}
+
 }  // namespace
 
 void run_safetensors(std::string_view input) { exercise(weights_in("model.safetensors", input)); }
@@ -77,6 +113,7 @@ void run_torch(std::string_view input) { exercise(weights_in("pytorch_model.bin"
 
 void run_pickle(std::string_view input) {
   static const Strings storages(24, std::string(sample_size, '\x3c'));
+  fold_records(input);
   run_torch(torch_archive(std::string(input), storages));
 }
 

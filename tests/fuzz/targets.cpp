@@ -44,7 +44,7 @@ std::string pickle_inside(const std::string& name) {
 }
 
 Strings pickle_seeds() {
-  Strings seeds;
+  Strings seeds = contents_of({"distributed/*.metadata"});
   for (const std::string& name : fixture_files({"*.bin"})) seeds.push_back(pickle_inside(name));
   return seeds;
 }

@@ -51,6 +51,7 @@ std::string repr(pickle::Value value, int depth = 4) {
                                               {Kind::global, std::string(value.global_name())},
                                               {Kind::tuple, "(" + inner + ")"},
                                               {Kind::persistent_id, "persistent"},
+                                              {Kind::folded, "folded"},
                                               {Kind::list, "[" + inner + "]"},
                                               {Kind::dict, "{" + inner + "}"},
                                               {Kind::set, "set(" + inner + ")"}};
@@ -131,6 +132,55 @@ TEST(Pickle, ReadsTheOpcodesOfProtocols2To5) {
 
 TEST(Pickle, TheMemoSharesObjectsAndAllowsCycles) {
   expect_values({{"]q\1h\1K\5a\x86", "([5],[5])"}, {"]q\1h\1a", "[[[[...]]]]"}});
+}
+
+// What was folded, and then the pickle's value.
+std::string with_folding(const std::string& opcodes) {
+  std::string folded;
+  const std::string bytes = opcodes + ".";
+  Cursor cursor(bytes, "pickle");
+  pickle::Machine machine;
+  const pickle::Value value = machine.run(cursor, pickle::Dialect::python, [&](pickle::Value record) {
+    folded += repr(record["x"]) + " ";
+    return pickle::Value::of_folded(0, 0);
+  });
+  return folded + repr(value, 6);
+}
+
+std::string record_of(const std::string& x) { return py::instance(py::global("m", "R"), py::fields({{"x", x}})); }
+
+TEST(Pickle, FoldsRecordsThatAreStoredAndNeverRecalled) {
+  EXPECT_EQ(with_folding("]" + record_of(py::size({1, 2}) + "\x94") + "\x94" + "a" + record_of(py::size({3, 4})) + "a"),
+            "(1,2) (3,4) [folded,folded]");
+}
+
+TEST(Pickle, ARecordThatCanStillChangeIsNotFolded) {
+  const std::string rebuilt = py::fields({{"x", "K\2"}}) + "b0";
+  for (const char* key : {"\0", "\x09"}) {  // in order, and after a gap
+    const std::string put = "q"s + key[0];
+    const std::string get = "h"s + key[0];
+    EXPECT_EQ(with_folding(py::list({record_of("K\1") + put}) + get + rebuilt), "[m.R()+{'x':2}]");
+    const std::string record = py::instance(py::global("m", "R"), "}" + put);
+    EXPECT_EQ(with_folding(py::list({record}) + get + py::text("x") + "K\2s0"), "[m.R()+{'x':2}]");
+    EXPECT_EQ(with_folding(py::list({record_of("]" + put)}) + get + "K\2a0"), "[m.R()+{'x':[2]}]");
+  }
+  EXPECT_EQ(with_folding(py::list({record_of("K\1") + "2"})), "[m.R()+{'x':1},m.R()+{'x':1}]");
+}
+
+TEST(Pickle, ATupleOfAFoldedRecordCanBeRecalled) {
+  const std::string size = py::global("torch", "Size");
+  const std::string later = record_of(py::size({3, 4})) + "a" + record_of(py::size({5, 6})) + "ah\0a"s;
+  const std::string folded = "(1,2) (3,4) (5,6) [folded,folded,folded,";
+  EXPECT_EQ(with_folding("]" + record_of(size + "K\1K\2\x86\x94\x85R") + "a" + later), folded + "(1,2)]");
+  EXPECT_EQ(with_folding("]" + record_of(size + "K\1K\2\x86\x85\x94R") + "a" + later), folded + "((1,2))]");
+  EXPECT_EQ(with_folding("]" + record_of(size + "K\1K\2\x86\x85R\x94") + "a" + later), folded + "(1,2)]");
+}
+
+TEST(Pickle, KeysThatAreNeverRecalledStillCount) {
+  std::string stores;
+  for (char number = 0; number < 100; ++number) stores += "K"s + number + "\x94" + "0";
+  EXPECT_EQ(with_folding(stores + "h\x63h\2K\7q\2" + "0h\2\x87"), "(99,2,7)");
+  EXPECT_THROW(with_folding(stores + "h\x64"), FormatError);
 }
 
 TEST(Pickle, RejectsWhatPythonRejects) {

@@ -11,11 +11,28 @@ namespace ckpt_doctor::pickle {
 
 using Kind = Value::Kind;
 
-Value Machine::run(Cursor& cursor, Dialect dialect) {
+namespace {
+
+template <typename Item, typename Make>
+Item* spare_or(std::vector<Item*>& spare, Make make) {
+  if (spare.empty()) return make();
+  Item* item = spare.back();
+  spare.pop_back();
+  return item;
+}
+
+bool is_scalar(const Value& value) { return value.kind() < Kind::tuple; }
+
+}  // namespace
+
+Value Machine::run(Cursor& cursor, Dialect dialect, const FoldRecord& fold_record) {
   stack_.clear();
   marks_.clear();
-  memo_.clear();
-  sparse_memo_.clear();
+  memo_.count = 0;
+  memo_.values.clear();
+  memo_.sparse.clear();
+  fold_record_ = fold_record;
+  recalls_ = fold_record && dialect == Dialect::python ? std::optional(Recalls(cursor)) : std::nullopt;
   input_size_ = std::max<std::uint64_t>(input_size_, cursor.position() + cursor.remaining());
   frame_end_ = 0;
   while (true) {
@@ -38,9 +55,9 @@ Value Machine::run(Cursor& cursor, Dialect dialect) {
 
 void Machine::pass_array(Cursor& cursor) {
   if (!joblib::holds_objects(top())) return joblib::skip_content(top(), cursor);
-  auto outer = std::tuple(std::move(stack_), std::move(marks_), std::move(memo_), std::move(sparse_memo_), frame_end_);
+  auto outer = std::tuple(std::move(stack_), std::move(marks_), std::move(memo_), frame_end_);
   run(cursor);
-  std::tie(stack_, marks_, memo_, sparse_memo_, frame_end_) = std::move(outer);
+  std::tie(stack_, marks_, memo_, frame_end_) = std::move(outer);
 }
 
 // Python's two unpicklers read an argument that crosses a frame's end differently, so such a pickle has no one meaning.
@@ -92,35 +109,35 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
     case Action::pop_mark:
       return stack_.resize(pop_mark());
     case Action::duplicate:
-      return push(top());
+      return push(share_top());
     case Action::get:
       return push(recall(memo_key(opcode, operand)));
     case Action::put:
       return remember(memo_key(opcode, operand));
     case Action::memoize:
-      return remember(static_cast<std::int64_t>(memo_.size() + sparse_memo_.size()));
+      return remember(static_cast<std::int64_t>(memo_.count + memo_.sparse.size()));
     case Action::tuple0:
-      return fold(Kind::tuple, below_top(0));
+      return gather(Kind::tuple, below_top(0));
     case Action::tuple1:
-      return fold(Kind::tuple, below_top(1));
+      return gather(Kind::tuple, below_top(1));
     case Action::tuple2:
-      return fold(Kind::tuple, below_top(2));
+      return gather(Kind::tuple, below_top(2));
     case Action::tuple3:
-      return fold(Kind::tuple, below_top(3));
+      return gather(Kind::tuple, below_top(3));
     case Action::tuple:
-      return fold(Kind::tuple, pop_mark());
+      return gather(Kind::tuple, pop_mark());
     case Action::empty_list:
-      return fold_container(Kind::list, below_top(0));
+      return gather_container(Kind::list, below_top(0));
     case Action::list:
-      return fold_container(Kind::list, pop_mark());
+      return gather_container(Kind::list, pop_mark());
     case Action::empty_dict:
-      return fold_container(Kind::dict, below_top(0));
+      return gather_container(Kind::dict, below_top(0));
     case Action::dict:
-      return fold_container(Kind::dict, pop_mark());
+      return gather_container(Kind::dict, pop_mark());
     case Action::empty_set:
-      return fold_container(Kind::set, below_top(0));
+      return gather_container(Kind::set, below_top(0));
     case Action::frozen_set:
-      return fold_container(Kind::set, pop_mark());
+      return gather_container(Kind::set, pop_mark());
     case Action::append:
       return extend(below_top(1), false);
     case Action::appends:
@@ -148,14 +165,14 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
     }
     case Action::instance: {
       const Value callable = global(operand.text, operand.second_text);
-      fold(Kind::tuple, pop_mark());
+      gather(Kind::tuple, pop_mark());
       return push_call(callable, pop());
     }
     case Action::object: {
-      fold(Kind::tuple, pop_mark());
+      gather(Kind::tuple, pop_mark());
       const Value all = pop();
       if (all.items().empty()) malformed("has a pickle that calls nothing, at offset {}", offset_);
-      return push_call(all.item(0), Value::of_items(Kind::tuple, all.items().subspan(1)));
+      return push_call(all.item(0), Value::of_items(Kind::tuple, {all.payload_.items + 1, all.items().size() - 1}));
     }
     case Action::build: {
       const Value state = pop();
@@ -167,7 +184,7 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
       push(Value::of_text(Kind::string, operand.text));
       [[fallthrough]];
     case Action::persistent_id:
-      return fold_persistent_id();
+      return gather_persistent_id();
   }
 }
 
@@ -196,24 +213,38 @@ std::size_t Machine::pop_mark() {
   return mark;
 }
 
+Value Machine::share_top() {
+  Value& value = top();
+  value.is_shared_ = true;
+  return value;
+}
+
+std::optional<std::size_t> Machine::place_in_memo(std::size_t key) const {
+  return recalls_ ? recalls_->place_of(key) : key;
+}
+
 void Machine::remember(std::int64_t key) {
   if (key < 0) malformed("has a pickle with an invalid memo key, at offset {}", offset_);
-  const auto place = static_cast<std::size_t>(key);
-  if (place < memo_.size()) {
-    memo_[place] = top();
-  } else if (place == memo_.size() && !sparse_memo_.contains(key)) {
-    charge(sizeof(Value));
-    memo_.push_back(top());
-  } else {
+  const auto number = static_cast<std::size_t>(key);
+  if (number > memo_.count || (number == memo_.count && memo_.sparse.contains(key))) {
     charge(32 * sizeof(Value));  // for the time of an insertion too
-    sparse_memo_[key] = top();
+    memo_.sparse[key] = share_top();
+    return;
   }
+  if (number == memo_.count) {
+    charge(sizeof(Value));
+    ++memo_.count;
+  }
+  const auto place = place_in_memo(number);
+  const Value value = place ? share_top() : top();
+  if (place) (*place < memo_.values.size() ? memo_.values[*place] : memo_.values.emplace_back()) = value;
 }
 
 Value Machine::recall(std::int64_t key) {
-  if (key >= 0 && static_cast<std::size_t>(key) < memo_.size()) return memo_[static_cast<std::size_t>(key)];
-  const auto found = sparse_memo_.find(key);
-  if (found == sparse_memo_.end()) malformed("has a pickle that recalls what it never stored, at offset {}", offset_);
+  const auto place = place_in_memo(static_cast<std::size_t>(key));
+  if (place && *place < memo_.values.size()) return memo_.values[*place];
+  const auto found = memo_.sparse.find(key);
+  if (found == memo_.sparse.end()) malformed("has a pickle that recalls what it never stored, at offset {}", offset_);
   return found->second;
 }
 
@@ -222,18 +253,22 @@ void Machine::push_integer(std::optional<std::int64_t> number, std::string_view 
 }
 
 // Replaces the stack from `first` up by one immutable sequence.
-void Machine::fold(Kind kind, std::size_t first) {
+void Machine::gather(Kind kind, std::size_t first) {
   const std::size_t count = stack_.size() - first;
   charge(count * sizeof(Value));
-  Value* items = count == 0 ? nullptr : std::pmr::polymorphic_allocator<Value>(&arena_).allocate(count);
+  const auto allocate = [&] {
+    return count == 0 ? nullptr : std::pmr::polymorphic_allocator<Value>(&arena_).allocate(count);
+  };
+  Value* items = count < spare_tuples_.size() ? spare_or(spare_tuples_.at(count), allocate) : allocate();
   std::uninitialized_copy(stack_.begin() + static_cast<std::ptrdiff_t>(first), stack_.end(), items);
   stack_.resize(first);
   push(Value::of_items(kind, {items, count}));
 }
 
-void Machine::fold_container(Kind kind, std::size_t first) {
+void Machine::gather_container(Kind kind, std::size_t first) {
   charge(sizeof(Object));
-  stack_.insert(stack_.begin() + static_cast<std::ptrdiff_t>(first), Value::of_object(kind, objects_.emplace_back()));
+  Object* object = spare_or(spare_objects_, [&] { return &objects_.emplace_back(); });
+  stack_.insert(stack_.begin() + static_cast<std::ptrdiff_t>(first), Value::of_object(kind, *object));
   extend(first + 1, kind == Kind::dict);
   limits::pickle_stack.enforce(stack_.size());
 }
@@ -246,6 +281,9 @@ void Machine::extend(std::size_t first, bool are_pairs) {
   Object* object = stack_[first - 1].object();
   if (object != nullptr && count > 0) {
     make_room(*object, count);
+    for (std::size_t place = first; recalls_ && place < stack_.size(); ++place) {
+      if (is_lone_record(stack_[place])) fold(stack_[place]);
+    }
     object->holds_pairs = are_pairs;
     object->items.insert(object->items.end(), stack_.begin() + static_cast<std::ptrdiff_t>(first), stack_.end());
   }
@@ -265,11 +303,15 @@ void Machine::make_room(Object& object, std::size_t count) {
 void Machine::push_call(Value callable, Value arguments) {
   // Only tuples are taken for arguments, which keeps Value::items from recursing.
   if (arguments.kind() != Kind::tuple) arguments = {};
-  const Value first = arguments.item(0);
+  Value first = arguments.item(0);
   // A distributed checkpoint's metadata has three of these for every chunk.
-  if (callable.global_name() == "torch.Size" && first.kind() == Kind::tuple) return push(first);
+  if (callable.global_name() == "torch.Size" && first.kind() == Kind::tuple) {
+    first.is_shared_ |= arguments.is_shared_;
+    reuse_if_lone_tuple(arguments);
+    return push(first);
+  }
   charge(sizeof(Instance));
-  Instance& instance = instances_.emplace_back();
+  Instance& instance = *spare_or(spare_instances_, [&] { return &instances_.emplace_back(); });
   instance.callable = callable;
   instance.arguments = arguments;
   // Python 2 pickled an OrderedDict as a call with a list of pairs.
@@ -280,8 +322,8 @@ void Machine::push_call(Value callable, Value arguments) {
   push(Value::of_object(Kind::instance, instance));
 }
 
-void Machine::fold_persistent_id() {
-  fold(Kind::persistent_id, below_top(1));
+void Machine::gather_persistent_id() {
+  gather(Kind::persistent_id, below_top(1));
   charge(sizeof(Value));
   limits::tensor_count.enforce(persistent_ids_.size() + 1);
   persistent_ids_.push_back(top().item(0));
@@ -307,6 +349,33 @@ Value Machine::kept_string(const std::string& text) {
   char* copy = std::pmr::polymorphic_allocator<char>(&arena_).allocate(text.size() + 1);
   text.copy(copy, text.size());
   return Value::of_text(Kind::string, {copy, text.size()});
+}
+
+bool Machine::is_lone_record(Value value) {
+  const Value state = value.state();
+  if (state.kind() != Kind::dict || value.is_shared_ || state.is_shared_) return false;
+  if (value.class_name().empty() || !value.arguments().items().empty() || !value.object()->items.empty()) return false;
+  return std::ranges::all_of(state.object()->items, [](const Value& field) {
+    return is_scalar(field) || (field.kind() == Kind::tuple && field.items().size() <= limits::tensor_rank.most &&
+                                std::ranges::all_of(field.items(), is_scalar));
+  });
+}
+
+// Nothing is taken off the memory that was charged, which thereby also bounds what the reader keeps.
+void Machine::fold(Value& record) {
+  const std::optional<Value> folded = fold_record_(record);
+  if (!folded) return;
+  Object* state = record.state().object();
+  for (const Value& field : state->items) reuse_if_lone_tuple(field);
+  *spare_objects_.emplace_back(state) = {};
+  *spare_instances_.emplace_back(record.instance()) = {};
+  record = *folded;
+}
+
+void Machine::reuse_if_lone_tuple(Value value) {
+  if (!recalls_ || value.kind() != Kind::tuple || value.is_shared_) return;
+  if (value.size_ > 0 && value.size_ < spare_tuples_.size())
+    spare_tuples_.at(value.size_).push_back(value.payload_.items);
 }
 
 void Machine::charge(std::uint64_t bytes) { limits::pickle_memory.enforce(input_size_ + (memory_ += bytes)); }

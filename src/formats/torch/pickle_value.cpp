@@ -18,7 +18,7 @@ Value Value::of_text(Kind kind, std::string_view text) {
   return value;
 }
 
-Value Value::of_items(Kind kind, std::span<const Value> items) {
+Value Value::of_items(Kind kind, std::span<Value> items) {
   Value value = of_number(kind, 0);
   value.size_ = static_cast<std::uint32_t>(items.size());
   value.payload_.items = items.data();
@@ -29,6 +29,17 @@ Value Value::of_object(Kind kind, Object& object) {
   Value value = of_number(kind, 0);
   value.payload_.object = &object;
   return value;
+}
+
+Value Value::of_folded(std::uint32_t table, std::size_t row) {
+  Value value = of_number(Kind::folded, static_cast<std::int64_t>(row));
+  value.size_ = table;
+  return value;
+}
+
+std::optional<std::size_t> Value::row_in(std::uint32_t table) const {
+  if (kind_ != Kind::folded || size_ != table) return std::nullopt;
+  return static_cast<std::size_t>(payload_.number);
 }
 
 std::optional<std::int64_t> Value::integer() const {

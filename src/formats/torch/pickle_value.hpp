@@ -30,6 +30,7 @@ class Value {
     global,
     tuple,
     persistent_id,
+    folded,  // what a FoldRecord made of a record
     list,
     dict,
     set,
@@ -39,8 +40,9 @@ class Value {
   Value() = default;
   static Value of_number(Kind kind, std::int64_t number);
   static Value of_text(Kind kind, std::string_view text);
-  static Value of_items(Kind kind, std::span<const Value> items);
+  static Value of_items(Kind kind, std::span<Value> items);
   static Value of_object(Kind kind, Object& object);
+  static Value of_folded(std::uint32_t table, std::size_t row);
 
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] bool is_none() const { return kind_ == Kind::none; }
@@ -49,6 +51,8 @@ class Value {
   [[nodiscard]] std::optional<std::string_view> string() const;
   [[nodiscard]] std::string_view raw_text() const;     // of a string, bytes or big integer
   [[nodiscard]] std::string_view global_name() const;  // "module.name"
+
+  [[nodiscard]] std::optional<std::size_t> row_in(std::uint32_t table) const;  // of a folded record
 
   // A tuple's, list's or set's elements; also those of the builtin set. A torch.Size is a tuple here.
   [[nodiscard]] std::span<const Value> items() const;
@@ -70,14 +74,17 @@ class Value {
   [[nodiscard]] Value operator[](std::string_view key) const;
 
  private:
+  friend class Machine;
+
   union Payload {
     std::int64_t number = 0;
     const char* text;
-    const Value* items;
+    Value* items;
     Object* object;
   };
 
   Kind kind_ = Kind::none;
+  bool is_shared_ = false;  // there may be a copy of it that the pickle can reach
   std::uint32_t size_ = 0;
   Payload payload_;
 };

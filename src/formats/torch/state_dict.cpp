@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "base/limits.hpp"
+#include "base/path.hpp"
 #include "base/unicode.hpp"
 #include "base/wording.hpp"
 #include "formats/torch/torch_tensor.hpp"
@@ -136,7 +137,11 @@ void name_lost_tensors(WeightFile& file) {
 
 }  // namespace
 
-void read_pickle_facts(WeightFile& file) { take_facts(TorchFile(file.file), file); }
+void read_pickle_facts(WeightFile& file) {
+  // That of a distributed optimizer has three records for every chunk.
+  const pickle::FoldRecord drop = [](pickle::Value /*record*/) { return pickle::Value(); };
+  take_facts(TorchFile(file.file, base_name(file.name) == ".metadata" ? drop : nullptr), file);
+}
 
 void read_state_dict(WeightFile& file) {
   TorchFile torch(file.file);

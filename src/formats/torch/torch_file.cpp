@@ -14,13 +14,14 @@ bool is_legacy_magic(pickle::Value value) {
 }
 
 // A file of joblib's is run both ways, since each of the two readers acts on the globals that it meets.
-pickle::Value run_first_pickle(pickle::Machine& machine, Cursor& cursor, bool sees_whole_file) {
+pickle::Value run_first_pickle(pickle::Machine& machine, Cursor& cursor, bool sees_whole_file,
+                               const pickle::FoldRecord& fold_record) {
   const Cursor start = cursor;
   const auto is_of_joblib = [&] {
     return std::ranges::any_of(machine.globals(), [](const PickleUse& use) { return use.name == joblib::array_class; });
   };
   try {
-    const pickle::Value root = machine.run(cursor);
+    const pickle::Value root = machine.run(cursor, pickle::Dialect::python, fold_record);
     if (!is_of_joblib() || is_legacy_magic(root)) return root;
     while (cursor.remaining() > 0) machine.run(cursor);
   } catch (const FormatError& error) {
@@ -54,12 +55,12 @@ StorageId StorageId::parse(pickle::Value id) {
           static_cast<std::uint64_t>(view_first)};
 }
 
-TorchFile::TorchFile(zip::Range range) : range_(std::move(range)) {
+TorchFile::TorchFile(zip::Range range, const pickle::FoldRecord& fold_record) : range_(std::move(range)) {
   try {
     if (range_.peek(0, 4) == zip::entry_signature) {
       read_zip();
     } else {
-      read_pickle_stream();
+      read_pickle_stream(fold_record);
     }
   } catch (const FormatError& error) {
     defect_ = defect_of(error);
@@ -222,13 +223,14 @@ void TorchFile::salvage_zip() {
 }
 
 // The pickles' length is known only once they have run, so the window grows until it holds them.
-void TorchFile::read_pickle_stream() {
-  for (std::uint64_t window = limits::mebibyte;; window = std::min(window * 12, limits::pickle_size.most)) {
+void TorchFile::read_pickle_stream(const pickle::FoldRecord& fold_record) {
+  const std::uint64_t first = fold_record && !range_.file->is_metered() ? limits::pickle_size.most : limits::mebibyte;
+  for (std::uint64_t window = first;; window = std::min(window * 12, limits::pickle_size.most)) {
     machine_ = std::make_unique<pickle::Machine>();
     loaded_ = {range_.file->map(range_.offset, std::min(window, range_.size))};
     Cursor cursor(loaded_[0].view(), "pickle");
     try {
-      root_ = run_first_pickle(*machine_, cursor, window >= range_.size);
+      root_ = run_first_pickle(*machine_, cursor, window >= range_.size, fold_record);
       if (is_legacy_magic(root_)) {
         format_ = Container::torch_legacy;
         root_ = {};

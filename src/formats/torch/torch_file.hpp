@@ -16,9 +16,10 @@ namespace ckpt_doctor {
 class TorchFile {
  public:
   // Throws only ReadError. What is wrong with the content is in defect(), beside the facts gathered until then.
-  explicit TorchFile(zip::Range range);
-  explicit TorchFile(const FilePtr& file)
-      : TorchFile(zip::Range{file, 0, file->size(), std::make_shared<zip::ReadAhead>()}) {}
+  // `fold_record` is for a file that is expected to be one bare pickle.
+  explicit TorchFile(zip::Range range, const pickle::FoldRecord& fold_record = {});
+  explicit TorchFile(const FilePtr& file, const pickle::FoldRecord& fold_record = {})
+      : TorchFile(zip::Range{file, 0, file->size(), std::make_shared<zip::ReadAhead>()}, fold_record) {}
 
   [[nodiscard]] Container format() const { return format_; }
   [[nodiscard]] const std::optional<Defect>& defect() const { return defect_; }
@@ -37,7 +38,7 @@ class TorchFile {
   void read_directory(std::vector<zip::Entry> entries);
   void prefetch_local_headers() const;
   void salvage_zip();
-  void read_pickle_stream();
+  void read_pickle_stream(const pickle::FoldRecord& fold_record);
   void locate_legacy_storages(pickle::Value keys, std::uint64_t position);
   [[noreturn]] void report_lost(std::uint64_t least_size) const;
   [[nodiscard]] const zip::Entry* entry(std::string_view name) const;
