@@ -61,11 +61,7 @@ class DcpAssembler {
       return assembly_.distribution.missing_files.push_back(name);
     }
     if (!file.file) blame(file.name, file.defects[0]);
-    const TorchFile torch(file.file);
-    take_facts(torch, file);
-    const auto defect =
-        torch.defect() ? torch.defect() : defect_while([&] { manifest_ = dcp::read_manifest(torch.root()); });
-    if (defect) blame(file.name, *defect);
+    if (const auto defect = defect_while([&] { manifest_ = dcp::read_manifest(file); })) blame(file.name, *defect);
     assembly_.distribution.left_behind = manifest_.other_keys;
     if (!manifest_.rival_dictionaries.empty()) {
       assembly_.distribution.guesses.push_back(fmt::format("the weights wanted are those under `{}`, not under `{}`",
@@ -96,11 +92,11 @@ class DcpAssembler {
 
   void join() {
     // File by file, so that each is opened once however many there are.
-    std::vector<std::vector<std::pair<std::size_t, std::size_t>>> by_file(ranks_.size());
-    std::vector<std::vector<Chunk>> chunks(manifest_.tensors.size());
-    for (std::size_t tensor = 0; tensor < chunks.size(); ++tensor) {
-      chunks[tensor].resize(manifest_.tensors[tensor].chunks.size());
-      for (std::size_t i = 0; i < chunks[tensor].size(); ++i)
+    std::vector<std::vector<std::pair<std::uint32_t, std::uint32_t>>> by_file(ranks_.size());
+    std::vector<std::vector<Piece>> pieces(manifest_.tensors.size());
+    for (std::uint32_t tensor = 0; tensor < pieces.size(); ++tensor) {
+      pieces[tensor].resize(manifest_.tensors[tensor].chunks.size());
+      for (std::uint32_t i = 0; i < pieces[tensor].size(); ++i)
         by_file[manifest_.tensors[tensor].chunks[i].file].emplace_back(tensor, i);
     }
     std::vector<std::optional<Defect>> defects(ranks_.size());
@@ -111,7 +107,7 @@ class DcpAssembler {
           return manifest_.tensors[place.first].chunks[place.second].offset;
         });
         for (const auto& [tensor, i] : by_file[file])
-          chunks[tensor][i] = read_chunk(ranks_[file], manifest_.tensors[tensor], manifest_.tensors[tensor].chunks[i]);
+          pieces[tensor][i] = read_chunk(ranks_[file], manifest_.tensors[tensor], manifest_.tensors[tensor].chunks[i]);
       });
       ranks_[file].safetensors_chunks.reset();
       ranks_[file].ahead.reset();
@@ -119,11 +115,20 @@ class DcpAssembler {
     for (std::size_t file = 0; file < ranks_.size(); ++file) {
       if (const auto& defect = defects[file]) blame(ranks_[file].file.name, *defect);
     }
-    for (std::size_t tensor = 0; tensor < chunks.size(); ++tensor) {
-      const dcp::StoredTensor& stored = manifest_.tensors[tensor];
-      assembly_.tensors.push_back(join_chunks(stored.name, stored.shape, stored.dtype, std::move(chunks[tensor]),
-                                              assembly_.distribution.replicas));
+    for (std::size_t tensor = 0; tensor < pieces.size(); ++tensor)
+      assembly_.tensors.push_back(join_pieces(std::move(manifest_.tensors[tensor]), std::move(pieces[tensor])));
+  }
+
+  Tensor join_pieces(dcp::StoredTensor stored, std::vector<Piece> pieces) {
+    std::vector<Chunk> chunks(pieces.size());
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      chunks[i].origin = *stored.chunks[i].origin;
+      Tensor& values = chunks[i].values;
+      values.dtype = values.stored_dtype = stored.dtype;
+      values.shape = *stored.chunks[i].extent;
+      if (pieces[i].storage) values.pieces.push_back(std::move(pieces[i]));
     }
+    return join_chunks(stored.name, stored.shape, stored.dtype, std::move(chunks), assembly_.distribution.replicas);
   }
 
   void prepare(RankData& rank) {
@@ -132,24 +137,25 @@ class DcpAssembler {
       rank.safetensors_chunks = chunks_of(reader_.read_weights(rank.file.name));
   }
 
-  static Chunk read_chunk(RankData& rank, const dcp::StoredTensor& tensor, const dcp::StoredChunk& stored) {
-    Chunk chunk{stored.origin, {}};
+  // Without a storage, if the chunk is no plain view of the tensor's dtype.
+  static Piece read_chunk(RankData& rank, const dcp::StoredTensor& tensor, const dcp::StoredChunk& stored) {
+    Tensor values;
     if (rank.safetensors_chunks) {
       const auto found = rank.safetensors_chunks->find(tensor.key);
-      if (found == rank.safetensors_chunks->end() || found->second.origin != stored.origin)
+      if (found == rank.safetensors_chunks->end() || found->second.origin != *stored.origin)
         malformed("lacks its chunk of {}", tensor.key);
-      chunk.values = found->second.values;
+      values = found->second.values;
     } else {
       if (checked_sum(stored.offset, stored.size) > rank.file.file->size())
         truncated("ends before its chunk of {}", tensor.key);
       TorchFile torch(zip::Range{rank.file.file, stored.offset, stored.size, rank.ahead});
       note_globals(torch, rank.file);
       if (const auto& defect = torch.defect()) malformed("{}, in its chunk of {}", defect->message, tensor.key);
-      chunk.values = dense_tensor(torch, torch.root());
+      values = dense_tensor(torch, torch.root());
     }
-    if (chunk.values.shape != stored.extent)
+    if (values.shape != *stored.extent)
       malformed("holds a chunk of {} of another shape than .metadata says", tensor.key);
-    return chunk;
+    return values.dtype == tensor.dtype && is_plain_view(values) ? values.pieces[0] : Piece();
   }
 
   static void note_globals(const TorchFile& torch, WeightFile& file) {

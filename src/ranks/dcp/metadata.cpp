@@ -75,20 +75,35 @@ Dictionary find_model(Value metadata, Manifest& manifest) {
   return std::move(best.second);
 }
 
-Shape required_sizes(Value sizes, const std::string& key) {
-  auto shape = pickle::sizes_of(sizes);
-  if (!shape) malformed("gives {} a size or offset that is not a list of numbers", key);
-  return std::move(*shape);
-}
+// The three records that the pickle has for each chunk. A shape is null where the record has no valid one.
+struct ChunkRecord {
+  const Shape* origin;
+  const Shape* extent;
+};
+
+struct IndexRecord {
+  std::string_view key;
+  const Shape* origin;
+};
+
+struct PlaceRecord {
+  Value path;
+  std::int64_t offset;
+  std::int64_t size;
+  bool is_transformed;
+};
 
 class ManifestReader {
  public:
-  Manifest read(Value metadata) {
+  Manifest read(WeightFile& file) {
+    const TorchFile torch(file.file, [this](Value record) { return fold(record); });
+    take_facts(torch, file);
+    if (const auto& defect = torch.defect()) malformed("{}", defect->message);
+    const Value metadata = torch.root();
     if (!metadata.class_name().ends_with(".Metadata")) malformed("is not the metadata of a distributed checkpoint");
-    for (const auto& [index, place] : attribute(metadata, "storage_data").pairs()) {
-      const std::string_view key = attribute(index, "fqn").raw_text();
-      limits::name_size.enforce(key.size());
-      if (auto origin = pickle::sizes_of(attribute(index, "offset"))) places_[{key, std::move(*origin)}] = place;
+    for (const auto& [described, place] : attribute(metadata, "storage_data").pairs()) {
+      const auto [key, origin] = index_of(described);
+      if (origin != nullptr) places_by_key_[key].emplace_back(origin, place);
     }
     for (auto& [tensor, entry] : find_model(metadata, manifest_)) {
       read_tensor(entry, tensor);
@@ -98,47 +113,98 @@ class ManifestReader {
   }
 
  private:
+  enum Table : std::uint8_t { chunk_table, index_table, place_table };
+  using Places = std::vector<std::pair<const Shape*, Value>>;  // by origin
+
+  std::optional<Value> fold(Value record) {
+    const auto add = [](Table table, auto& rows, const auto& row) {
+      rows.push_back(row);
+      return Value::of_folded(table, rows.size() - 1);
+    };
+    const std::string_view kind = last_segment(record.class_name());
+    if (kind == "ChunkStorageMetadata") return add(chunk_table, chunks_, chunk_of(record));
+    if (kind == "_StorageInfo") return add(place_table, places_, place_of(record));
+    if (kind == "MetadataIndex" && attribute(record, "fqn").raw_text().size() <= limits::name_size.most)
+      return add(index_table, indices_, index_of(record));
+    return std::nullopt;
+  }
+
+  const Shape* shape_at(Value record, std::string_view name) {
+    const auto shape = pickle::sizes_of(attribute(record, name));
+    return shape ? &*manifest_.shapes->insert(*shape).first : nullptr;
+  }
+
+  // A record that the pickle refers to twice was not folded.
+  ChunkRecord chunk_of(Value record) {
+    if (const auto row = record.row_in(chunk_table)) return chunks_[*row];
+    return {shape_at(record, "offsets"), shape_at(record, "sizes")};
+  }
+
+  IndexRecord index_of(Value record) {
+    if (const auto row = record.row_in(index_table)) return indices_[*row];
+    const std::string_view key = attribute(record, "fqn").raw_text();
+    limits::name_size.enforce(key.size());
+    return {key, shape_at(record, "offset")};
+  }
+
+  PlaceRecord place_of(Value record) const {
+    if (const auto row = record.row_in(place_table)) return places_[*row];
+    const Value path = attribute(record, "relative_path");
+    return {path.string() ? path : Value(), attribute(record, "offset").integer().value_or(-1),
+            attribute(record, "length").integer().value_or(-1),
+            !attribute(record, "transform_descriptors").items().empty()};
+  }
+
   void read_tensor(Value entry, StoredTensor& tensor) {
     const Value properties = attribute(entry, "properties");
     const auto dtype =
         dtype_of_global(properties.state().is_mapping() ? attribute(properties, "dtype") : properties.state().item(0));
     if (!dtype) malformed("gives {} a dtype that safetensors cannot hold", tensor.key);
     tensor.dtype = *dtype;
-    tensor.shape = required_sizes(attribute(entry, "size"), tensor.key);
+    const auto required = [&](const Shape* sizes) {
+      if (sizes == nullptr) malformed("gives {} a size or offset that is not a list of numbers", tensor.key);
+      return sizes;
+    };
+    tensor.shape = *required(shape_at(entry, "size"));
+    // Of two places for one chunk, the last counts.
+    Places& places = places_by_key_[tensor.key];
+    std::ranges::reverse(places);
+    std::ranges::stable_sort(places, {}, &Places::value_type::first);
     for (const Value& described : attribute(entry, "chunks").items()) {
       limits::tensor_count.enforce(++chunk_count_);
-      StoredChunk chunk{required_sizes(attribute(described, "offsets"), tensor.key),
-                        required_sizes(attribute(described, "sizes"), tensor.key)};
-      if (contains(chunk.extent, 0U)) continue;
-      const auto place = places_.find({tensor.key, chunk.origin});
-      if (place == places_.end()) malformed("does not say which file holds a chunk of {}", tensor.key);
-      locate(place->second, chunk);
-      tensor.chunks.push_back(std::move(chunk));
+      const auto [origin, extent] = chunk_of(described);
+      StoredChunk chunk{required(origin), required(extent)};
+      if (contains(*extent, 0U)) continue;
+      const auto place = std::ranges::lower_bound(places, origin, {}, &Places::value_type::first);
+      if (place == places.end() || place->first != origin)
+        malformed("does not say which file holds a chunk of {}", tensor.key);
+      locate(place_of(place->second), chunk);
+      tensor.chunks.push_back(chunk);
     }
+    places_by_key_.erase(tensor.key);
   }
 
-  void locate(Value place, StoredChunk& chunk) {
-    if (!attribute(place, "transform_descriptors").items().empty())
-      malformed("says that its chunks are compressed or otherwise transformed");
-    const std::int64_t offset = attribute(place, "offset").integer().value_or(-1);
-    const std::int64_t size = attribute(place, "length").integer().value_or(-1);
-    if (offset < 0 || size < 0) malformed("gives a chunk no valid byte range");
-    const auto [known, is_new] =
-        file_numbers_.try_emplace(tensor_name_of(attribute(place, "relative_path")), manifest_.files.size());
+  void locate(const PlaceRecord& place, StoredChunk& chunk) {
+    if (place.is_transformed) malformed("says that its chunks are compressed or otherwise transformed");
+    if (place.offset < 0 || place.size < 0) malformed("gives a chunk no valid byte range");
+    const auto [known, is_new] = file_numbers_.try_emplace(tensor_name_of(place.path), manifest_.files.size());
     if (is_new) manifest_.files.push_back(known->first);
     chunk.file = static_cast<std::uint32_t>(known->second);
-    chunk.offset = static_cast<std::uint64_t>(offset);
-    chunk.size = static_cast<std::uint64_t>(size);
+    chunk.offset = static_cast<std::uint64_t>(place.offset);
+    chunk.size = static_cast<std::uint64_t>(place.size);
   }
 
   Manifest manifest_;
-  std::map<std::pair<std::string_view, Shape>, Value> places_;
+  std::vector<ChunkRecord> chunks_;
+  std::vector<IndexRecord> indices_;
+  std::vector<PlaceRecord> places_;
+  std::unordered_map<std::string_view, Places> places_by_key_;
   std::unordered_map<std::string, std::size_t> file_numbers_;
   std::uint64_t chunk_count_ = 0;
 };
 
 }  // namespace
 
-Manifest read_manifest(Value metadata) { return ManifestReader().read(metadata); }
+Manifest read_manifest(WeightFile& file) { return ManifestReader().read(file); }
 
 }  // namespace ckpt_doctor::dcp

@@ -1,18 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "formats/torch/pickle_value.hpp"
-#include "model/tensor.hpp"
+#include "model/weight_file.hpp"
 
 // The .metadata pickle of a PyTorch distributed checkpoint.
 namespace ckpt_doctor::dcp {
 
 struct StoredChunk {
-  Shape origin;
-  Shape extent;
+  const Shape* origin = nullptr;  // both in Manifest::shapes
+  const Shape* extent = nullptr;
   std::uint32_t file = 0;  // into Manifest::files
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
@@ -32,9 +33,11 @@ struct Manifest {
   std::string dictionary;             // the key under which they were saved; empty at the top
   Strings rival_dictionaries;         // others that could be a model
   Strings other_keys;                 // of the tensors in all other dictionaries but the optimizer's
+  // Most chunks share theirs with others.
+  std::unique_ptr<std::set<Shape>> shapes = std::make_unique<std::set<Shape>>();
 };
 
-// Throws FormatError.
-Manifest read_manifest(pickle::Value metadata);
+// Notes the pickle's facts in `file`. Throws FormatError.
+Manifest read_manifest(WeightFile& file);
 
 }  // namespace ckpt_doctor::dcp

@@ -42,7 +42,8 @@ class DcpSave {
     Strings chunks;
     for (const Cell& cell : cells) {
       chunks.push_back(
-          record("ChunkStorageMetadata", {{"offsets", py::size(cell.origin)}, {"sizes", py::size(cell.extent)}}));
+          record("ChunkStorageMetadata", {{"offsets", py::size(cell.origin)}, {"sizes", py::size(cell.extent)}}) +
+          after_record_);
       if (product(cell.extent) > 0) store(key, cell.origin, cut_out(array, cell));
     }
     const std::string properties = py::instance(py::global(metadata_module, "TensorProperties"),
@@ -52,6 +53,9 @@ class DcpSave {
                     {{"properties", properties}, {"size", py::size(array.shape)}, {"chunks", py::list(chunks)}}));
     paths_.emplace_back(key, py::tuple({py::text(dictionary), py::text(name)}));
   }
+
+  // Stores each later record in the pickle's memo and recalls it, which keeps it from being folded.
+  void recall_records() { after_record_ = {'q', 0, '0', 'h', 0}; }
 
   void write(const std::string& checkpoint) const {
     const std::string folder = checkpoint + "/pytorch_model_fsdp_0/";
@@ -75,14 +79,16 @@ class DcpSave {
     TorchSave save;
     const std::string value = save.tensor(chunk);
     const std::string bytes = save.archive(value);
-    places_.emplace_back(record("MetadataIndex", {{"fqn", key}, {"offset", py::size(origin)}}),
+    places_.emplace_back(record("MetadataIndex", {{"fqn", key}, {"offset", py::size(origin)}}) + after_record_,
                          py::instance(py::global("torch.distributed.checkpoint.filesystem", "_StorageInfo"),
                                       py::fields({{"relative_path", py::text(file_of(rank))},
                                                   {"offset", py::integer(files_[rank].size())},
-                                                  {"length", py::integer(bytes.size())}})));
+                                                  {"length", py::integer(bytes.size())}})) +
+                             after_record_);
     files_[rank] += bytes;
   }
 
+  std::string after_record_;
   Strings files_;
   py::Items tensors_;
   py::Items paths_;

@@ -63,6 +63,7 @@ TEST_F(Dcp, RandomModelsComeBackFromRandomGrids) {
       for (std::uint64_t& size : array.shape) size = dice.between(2, 7);
       array.bytes = dice.bytes(product(array.shape) * unit_size(array.dtype));
       const std::string name = fmt::format("part_{}.weight", count);
+      if (count == seed % 4) save.recall_records();
       save.add(name, array, random_grid(array.shape, dice));
       wanted[name] = array;
     }
