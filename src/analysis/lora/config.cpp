@@ -26,13 +26,6 @@ bool holds_suffix_of(const Names& names, std::string_view path) {
   return true;
 }
 
-// As a regular expression, in which a dot stands for any character.
-bool ends_like(std::string_view path, std::string_view key) {
-  if (key.size() > path.size() || (key.size() < path.size() && path[path.size() - key.size() - 1] != '.')) return false;
-  return std::equal(key.rbegin(), key.rend(), path.rbegin(),
-                    [](char one, char other) { return one == '.' || one == other; });
-}
-
 std::vector<std::uint64_t> numbers_in(const Json* value) {
   std::vector<std::uint64_t> numbers;
   if (value == nullptr) return numbers;
@@ -67,24 +60,19 @@ Config::Config(const Checkpoint& checkpoint)
     saved_.insert(saved_.end(), peft_table().heads.begin(), peft_table().heads.end());
 }
 
-std::vector<Config::Override> Config::read_overrides(const Checkpoint& checkpoint, const char* field) {
-  std::vector<Override> overrides;
-  if (!is_set(field) || !json[field].is_object()) return overrides;
-  const Strings keys = json::keys_in_order(*checkpoint.json_file(config_name(Library::peft)), field);
+Config::Overrides Config::read_overrides(const Checkpoint& checkpoint, const char* field) {
+  const bool has_keys = is_set(field) && json[field].is_object();
+  Strings keys = has_keys ? json::keys_in_order(*checkpoint.json_file(config_name(Library::peft)), field) : Strings();
   if (keys.size() > limits::adapter_patterns.most) {
     doubt_ = fmt::format("{} {}", field, limits::adapter_patterns.complaint());
-    return overrides;
+    keys.clear();
   }
-  for (const std::string& key : keys) {
-    const auto value = json[field].find(key);
-    if (value == json[field].end() || !value->is_number()) {
-      doubt_ = fmt::format("{} has an entry that is no number", field);
-      continue;
-    }
-    overrides.push_back({key, std::nullopt, value->get<double>()});
-    if (key.find_first_of("\\^$*+?()[]{}|") != std::string::npos)
-      overrides.back().pattern.emplace("(.*\\.)?(" + key + ")");
-  }
+  const auto lacks_number = [&](const std::string& key) {
+    return !json[field].contains(key) || !json[field][key].is_number();
+  };
+  if (std::erase_if(keys, lacks_number) > 0) doubt_ = fmt::format("{} has an entry that is no number", field);
+  Overrides overrides{PatternList(keys), {}};
+  for (const std::string& key : keys) overrides.values.push_back(json[field][key].get<double>());
   return overrides;
 }
 
@@ -147,11 +135,10 @@ bool Config::saves_copy_of(std::string_view name) const {
   return std::ranges::any_of(saved_, [&](const std::string& saved) { return has(name, saved + "."); });
 }
 
-double Config::value_for(std::vector<Override>& overrides, const std::string& module, const char* fallback) const {
-  for (Override& one : overrides) {
-    if (one.pattern ? matches(*one.pattern, module, "rank_pattern or alpha_pattern") : ends_like(module, one.key))
-      return one.value;
-  }
+double Config::value_for(Overrides& overrides, const std::string& module, const char* fallback) const {
+  const auto [key, is_doubtful] = overrides.keys.find(module);
+  if (is_doubtful) doubt_ = "a pattern in rank_pattern or alpha_pattern cannot be evaluated";
+  if (key) return overrides.values[*key];
   const Json* value = json::find(json, fallback);
   constexpr double usual = 8;  // for both
   return value != nullptr && value->is_number() ? value->get<double>() : usual;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/lora/pattern_list.hpp"
 #include "analysis/lora/peft_table.hpp"
 #include "base/regex.hpp"
 #include "model/checkpoint.hpp"
@@ -43,14 +44,13 @@ class Config {
 
  private:
   using Names = std::set<std::string, std::less<>>;
-  struct Override {
-    std::string key;
-    std::optional<Regex> pattern;  // nothing for a key of plain words and dots
-    double value;
+  struct Overrides {
+    PatternList keys;
+    std::vector<double> values;
   };
 
-  std::vector<Override> read_overrides(const Checkpoint& checkpoint, const char* field);
-  double value_for(std::vector<Override>& overrides, const std::string& module, const char* fallback) const;
+  Overrides read_overrides(const Checkpoint& checkpoint, const char* field);
+  double value_for(Overrides& overrides, const std::string& module, const char* fallback) const;
   bool matches(Regex& pattern, std::string_view module, std::string_view field) const;
   [[nodiscard]] bool is_in_chosen_layer(std::string_view module) const;
 
@@ -62,8 +62,8 @@ class Config {
   mutable std::optional<Regex> target_pattern_;
   mutable std::optional<Regex> excluded_pattern_;
   mutable std::string doubt_;
-  mutable std::vector<Override> ranks_;
-  mutable std::vector<Override> alphas_;
+  mutable Overrides ranks_;
+  mutable Overrides alphas_;
   std::set<std::uint64_t> layers_;
   Names layer_lists_;
 };
