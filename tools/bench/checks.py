@@ -1,14 +1,16 @@
 """The jobs that read headers, configs and tokenizers."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from gguf_input import build_reader, write_gguf
 from jobs import HERE, Jobs
 from mock_hub import MockHub, Repository, files_in
-from shapes import LLAMA_8B, Config, llama, mixtral, write_sparse
+from shapes import LLAMA_8B, Config, llama, mixtral, write_patterned_adapter, write_sparse
 from timing import Contender, race
 from vocabulary import write_tokenizer
 
@@ -113,6 +115,15 @@ class Checks(Jobs):
         # The holes of a sparse file read as zeros, which --deep would rightly report.
         self.tenfold("layers under --deep", layers, 40, "--deep", "--ignore", "zeroed-weights")
 
+    def patterns(self) -> None:
+        def adapter(kind: str, key_of: Callable[[str], str], count: int) -> Path:
+            write_patterned_adapter(self.folder / f"{count} {kind}", count, key_of)
+            return self.folder / f"{count} {kind}"
+
+        kinds: dict[str, Callable[[str], str]] = {"plain keys": str, "regex keys": lambda name: "^" + re.escape(name)}
+        for kind, key_of in kinds.items():
+            self.tenfold(kind, partial(adapter, kind, key_of), 4000)
+
     def ranks(self) -> None:
         few, many = (self.checker(f"{count} ranks", self.written(f"dcp-{count}")) for count in (64, 1024))
         few.status = many.status = 1
@@ -123,5 +134,6 @@ class Checks(Jobs):
         self.clear()
 
     def jobs(self) -> dict[str, Callable[[], None]]:
-        jobs = (self.headers, self.tokenizer, self.run, self.slow_disk, self.hub, self.gguf, self.scaling, self.ranks)
+        jobs = [self.headers, self.tokenizer, self.run, self.slow_disk, self.hub, self.gguf]
+        jobs += [self.scaling, self.patterns, self.ranks]
         return {job.__name__.replace("_", "-"): job for job in jobs}

@@ -1,6 +1,7 @@
 """Configs and tensor shapes of the benchmark's models, and checkpoints of them as headers over sparse files."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,21 @@ def shapes_of(config: Config) -> Shapes:
 def write_config(folder: Path, config: Config) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
+
+
+def write_patterned_adapter(folder: Path, modules: int, key_of: Callable[[str], str]) -> None:
+    """A LoRA whose config gives every module a rank and an alpha of its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shapes, ranks = {}, {}
+    for number in range(modules):
+        module, rank = f"model.layers.{number // 4}.self_attn.{'qkvo'[number % 4]}_proj", 1 + number % 7
+        shapes[f"base_model.model.{module}.lora_A.weight"] = [rank, 64]
+        shapes[f"base_model.model.{module}.lora_B.weight"] = [64, rank]
+        ranks[key_of(module)] = rank
+    write_header(folder / "adapter_model.safetensors", shapes)
+    targets = [f"{kind}_proj" for kind in "qkvo"]
+    config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": 8, "lora_alpha": 16, "target_modules": targets}
+    (folder / "adapter_config.json").write_text(json.dumps(config | {"rank_pattern": ranks, "alpha_pattern": ranks}))
 
 
 def write_sparse(folder: Path, config: Config, shard_count: int, prefix: str = "") -> None:
