@@ -38,7 +38,7 @@ void check_merged_files(const Context& context, const WeightSet& loaded, Finding
     const auto name = parse_weight_name(file);
     const bool has_its_own_rule =
         name && name->variant.empty() && (name->shard_count > 0 || name->library == Library::peft);
-    if (has_its_own_rule || contains(context.checkpoint.pending.removed, file)) continue;
+    if (has_its_own_rule || contains(context.pending.removed, file)) continue;
     const AffectedLoaders affected = loaders_merging(context, loaded, file);
     if (!affected.has_target) continue;
     const bool is_variant = name && !name->variant.empty();

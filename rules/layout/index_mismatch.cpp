@@ -115,7 +115,7 @@ void check_index(const Context& context, const WeightSet& set, const Index& inde
   const std::vector<Discrepancy> discrepancies = compare(context, set, index);
   if (discrepancies.empty()) {
     if (index.total_size && index.total_size != set.byte_size() && !index.json.rewrite && !set.is_converted &&
-        context.checkpoint.pending.removed.empty() && placeholders(context, set).empty()) {
+        context.pending.removed.empty() && placeholders(context, set).empty()) {
       findings.add(Severity::note, set.name(),
                    "{} gives a total_size of {}, and the tensors take {}; no loader checks it", set.name(),
                    *index.total_size, set.byte_size());

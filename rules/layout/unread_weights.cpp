@@ -44,11 +44,11 @@ std::optional<Fix> adoption(const Context& context, const WeightSet& set, Librar
   if (!set.variant.empty() || set.layout == Layout::loose_shards || set.distribution || !flaw_of(context, set).empty())
     return std::nullopt;
   const edit::Adopt change{set.id, library};
-  Checkpoint adopted = context.checkpoint;
+  Draft adopted{context.checkpoint, context.pending};
   apply_edit(adopted, change);
   const Context after(adopted, context.settings);
-  const bool fits = fits_once_unwrapped(after, adopted.sets[0]);
-  if (!fits && is_decided(audit_of(after, adopted.sets[0]))) return std::nullopt;
+  const bool fits = fits_once_unwrapped(after, adopted.checkpoint.sets[0]);
+  if (!fits && is_decided(audit_of(after, adopted.checkpoint.sets[0]))) return std::nullopt;
 
   auto fix = rewriting(context, set,
                        "write it as " + format_weight_name({library, Format::safetensors, "", set.index.has_value()}),

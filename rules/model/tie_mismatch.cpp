@@ -158,7 +158,7 @@ void check_nested_flags(const Context& context, const WeightSet& model, const ar
 // A bare body loads in transformers 4 only while no head is stored, so it gets its prefix along with one.
 std::optional<Fix> storing_tied_names(const Context& context, const WeightSet& model, std::vector<Edit> edits) {
   const std::string summary = edits.size() == 1 ? "store it under that name too" : "store them under those names too";
-  Checkpoint grown = context.checkpoint;
+  Draft grown{context.checkpoint, context.pending};
   for (const Edit& edit : edits) apply_edit(grown, edit);
   const Context after(grown, context.settings);
   const WeightSet* result = after.model();

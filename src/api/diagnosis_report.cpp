@@ -19,7 +19,7 @@ std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& s
 
 }  // namespace
 
-std::optional<Checkpoint> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings) {
+std::optional<Draft> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings) {
   for (const std::string& name : checkpoint.folder->components) {
     const auto folder = checkpoint.folder->component_folders.find(name);
     const bool is_only_config = folder != checkpoint.folder->component_folders.end() && folder->second.config &&

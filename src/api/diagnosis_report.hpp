@@ -4,11 +4,11 @@
 
 #include "analysis/context/settings.hpp"
 #include "ckpt_doctor/report.hpp"
-#include "model/checkpoint.hpp"
+#include "model/draft.hpp"
 
 namespace ckpt_doctor {
 
 // Runs the rules, and puts what they found into the report. Returns the repaired model, if there is one.
-std::optional<Checkpoint> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings);
+std::optional<Draft> diagnose_into(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings);
 
 }  // namespace ckpt_doctor

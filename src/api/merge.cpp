@@ -71,15 +71,16 @@ class Merger {
       fail("{}", flags.begin()->second);
     if (!check_both()) return std::move(*this).result();
     MergedFolder folder(base, adapter_);
-    for (const Edit& edit : folder.edits) apply_edit(folder.checkpoint, edit);
-    const lora::Merge merge = plan(folder.checkpoint);
-    for (const Edit& edit : merge.edits) apply_edit(folder.checkpoint, edit);
+    Draft draft{folder.checkpoint};
+    for (const Edit& edit : folder.edits) apply_edit(draft, edit);
+    const lora::Merge merge = plan(draft.checkpoint);
+    for (const Edit& edit : merge.edits) apply_edit(draft, edit);
     merged_.surviving_share = lora::surviving_share_of(merge);
     judge_rounding(merge);
-    if (!check_planned(folder.checkpoint)) return std::move(*this).result();
+    if (!check_planned(draft)) return std::move(*this).result();
 
     Changes changes;
-    Plan plan = checked_plan(folder.checkpoint, model_settings(), changes);
+    Plan plan = checked_plan(draft, model_settings(), changes);
     plan.entries = base.folder->entries;
     for (const std::string& name : plan.model_files) folder.copies[name] = base.folder->path;
     std::ranges::copy(folder.code_files, std::back_inserter(plan.scanned_files.others));
@@ -185,7 +186,7 @@ class Merger {
                           .help = "merge with --dtype float32, which keeps all of it"}});
   }
 
-  bool check_planned(const Checkpoint& model) {
+  bool check_planned(const Draft& model) {
     const Settings settings = model_settings();
     CheckpointReport report{{options_.output, options_.output}};
     for (auto& [stage, finding] : run_pass(Context(model, settings), all_rules(), Allowed::none).findings) {

@@ -34,12 +34,12 @@ void add_changes(const Changes& later, Changes& all) {
 
 }  // namespace
 
-Plan checked_plan(Checkpoint repaired, const Settings& settings, Changes& changes) {
+Plan checked_plan(Draft repaired, const Settings& settings, Changes& changes) {
   changes.left_behind = find_left_behind(repaired);
   for (const LeftBehind& left : changes.left_behind) {
     if (!contains(repaired.pending.only_copies, left.file)) repaired.pending.only_copies.push_back(left.file);
   }
-  repaired.folder.edit().backups = {};
+  repaired.checkpoint.folder.edit().backups = {};
   Prediction prediction(repaired, settings, all_rules());
   Plan plan = make_plan(std::move(repaired), settings.writes_elsewhere);
   std::erase_if(plan.only_copies, [&](const std::string& name) { return !contains(plan.removed, name); });
@@ -74,7 +74,7 @@ bool Repairer::resume(CheckpointReport& report) {
   });
 }
 
-void Repairer::repair_in_place(Checkpoint repaired, const Settings& settings, CheckpointReport& report) {
+void Repairer::repair_in_place(Draft repaired, const Settings& settings, CheckpointReport& report) {
   Changes& changes = report.changes;
   const auto carry_out = [&] {
     const Plan plan = checked_plan(std::move(repaired), settings, changes);
@@ -95,11 +95,11 @@ void Repairer::repair_in_place(Checkpoint repaired, const Settings& settings, Ch
   changes.left_behind.clear();
 }
 
-void Repairer::add_to_copy(Checkpoint repaired, const Settings& settings, CheckpointReport& report, std::size_t place) {
+void Repairer::add_to_copy(Draft repaired, const Settings& settings, CheckpointReport& report, std::size_t place) {
   copied_.push_back(place);
   if (report.is_blocked) return;
-  const Strings training_state = repaired.folder->training.names;
-  const Strings components = repaired.folder->components;
+  const Strings training_state = repaired.checkpoint.folder->training.names;
+  const Strings components = repaired.checkpoint.folder->components;
   if (!training_state.empty())
     report.remarks.push_back("Training state is not copied to the output: " + listing(training_state) + ".");
   try {

@@ -19,12 +19,12 @@ class Repairer {
 
   // Finishes or discards a repair that was stopped. Returns whether the folder must be scanned again.
   bool resume(CheckpointReport& report);
-  void repair_in_place(Checkpoint repaired, const Settings& settings, CheckpointReport& report);
+  void repair_in_place(Draft repaired, const Settings& settings, CheckpointReport& report);
 
   // With `output`, nothing is written until every checkpoint below the root has been diagnosed.
   void begin_copy(const std::string& root) { copy_ = std::make_unique<OutputFolder>(root, options_.output); }
   // `place` is the report's index in the list that `finish_copy` will get.
-  void add_to_copy(Checkpoint repaired, const Settings& settings, CheckpointReport& report, std::size_t place);
+  void add_to_copy(Draft repaired, const Settings& settings, CheckpointReport& report, std::size_t place);
   void exclude_from_copy(const std::string& folder) { copy_->exclude(folder); }
   void finish_copy(const std::string& root, std::span<CheckpointReport> reports);
 
@@ -41,7 +41,7 @@ class Repairer {
 };
 
 // The plan, with its account of the tensors and the check that its files must pass.
-Plan checked_plan(Checkpoint repaired, const Settings& settings, Changes& changes);
+Plan checked_plan(Draft repaired, const Settings& settings, Changes& changes);
 
 // The runtime's disk, or else the real one.
 Disk& disk_of(const Runtime& runtime);

@@ -188,8 +188,8 @@ class Run {
   }
 
   // Throws RefusedFlag for a flag that a checkpoint which was named cannot obey.
-  std::optional<Checkpoint> diagnose_with_flags(CheckpointReport& report, Checkpoint checkpoint,
-                                                const Settings& settings, Placement placement) {
+  std::optional<Draft> diagnose_with_flags(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings,
+                                           Placement placement) {
     if (!has_weights(checkpoint)) return diagnose_into(report, std::move(checkpoint), settings);
     const bool is_named = placement != Placement::nested && !options().recursive;
     UnobeyedFlags flags = unobeyed_comparisons(checkpoint, options());
@@ -197,8 +197,8 @@ class Run {
     UnobeyedFlags keep = unobeyed_keep(checkpoint, settings);
     const bool refuses_keep = is_named && repairs_ && !checkpoint.folder->is_component && !keep.empty();
     UnobeyedFlags in_result = unobeyed_in_result(checkpoint, settings);
-    std::optional<Checkpoint> repaired = diagnose_into(report, std::move(checkpoint), settings);
-    if (repaired) in_result = unobeyed_in_result(*repaired, settings);
+    std::optional<Draft> repaired = diagnose_into(report, std::move(checkpoint), settings);
+    if (repaired) in_result = unobeyed_in_result(repaired->checkpoint, settings);
     // While the repair is blocked there is no result, and the report has more to say than a refusal.
     if (!report.is_blocked) {
       if (refuses_keep) throw RefusedFlag(keep.begin()->second);
@@ -219,12 +219,12 @@ class Run {
       checkpoint = scan_checkpoint(source, checkpoint.folder->path, checkpoint.folder->lone_file);
     settings.base = bases_.base_of(checkpoint, place_->is_local() || !place_->uploaded.empty());
     if (settings.base.checkpoint) report.base = settings.base.checkpoint->path();
-    std::optional<Checkpoint> unrepaired;
-    if (makes_copy() && may_write) unrepaired = checkpoint;
+    std::optional<Draft> unrepaired;
+    if (makes_copy() && may_write) unrepaired = Draft{checkpoint};
 
     const bool is_lone_pickle =
         !checkpoint.folder->lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
-    std::optional<Checkpoint> repaired = diagnose_with_flags(report, std::move(checkpoint), settings, placement);
+    std::optional<Draft> repaired = diagnose_with_flags(report, std::move(checkpoint), settings, placement);
     report.advice.needs_output = place_->is_local() && !makes_copy() && !report.findings.empty() &&
                                  (is_lone_pickle || needs_output(report.location.folder));
     if (unrepaired) {

@@ -78,7 +78,7 @@ class History {
 class Engine {
  public:
   Engine(Checkpoint checkpoint, const Settings& settings, const std::vector<Rule>& rules)
-      : checkpoint_(std::move(checkpoint)), context_(checkpoint_, settings), rules_(rules) {}
+      : draft_{std::move(checkpoint)}, context_(draft_, settings), rules_(rules) {}
 
   Diagnosis run() {
     Diagnosis diagnosis;
@@ -91,14 +91,14 @@ class Engine {
     const auto has_guess = [](const StagedFinding& one) { return is_applicable(one.finding, Allowed::all); };
     const bool guesses = std::any_of(pass_.findings.begin(), pass_.findings.end(), has_guess);
     if (guesses) {
-      if (has_plan) diagnosis.repaired = checkpoint_;
+      if (has_plan) diagnosis.repaired = draft_;
       fix_until_settled(Allowed::all);
       history_.resolve_vanished(false);
     }
     diagnosis.findings = std::move(history_).sorted();
     for (const Finding& finding : pass_.ignored_blockers) diagnosis.ignored_blockers.push_back(as_reported(finding));
-    diagnosis.coverage = coverage_of(checkpoint_, context_.settings, rules_, pass_.gaps);
-    if (has_plan && !guesses) diagnosis.repaired = std::move(checkpoint_);
+    diagnosis.coverage = coverage_of(draft_.checkpoint, context_.settings, rules_, pass_.gaps);
+    if (has_plan && !guesses) diagnosis.repaired = std::move(draft_);
     return diagnosis;
   }
 
@@ -110,7 +110,7 @@ class Engine {
       history_.add(pass_);
       if (!apply_first_fixes(allowed)) return count > 0;
     }
-    fail("{}: the repairs do not settle; please report this", checkpoint_.path());
+    fail("{}: the repairs do not settle; please report this", draft_.checkpoint.path());
   }
 
   // Only one rule's, since they may outdate what the others found.
@@ -120,17 +120,17 @@ class Engine {
       const Finding& finding = pass_.findings[place].finding;
       if (!finding.fix || !is_applicable(finding, allowed) || (!rule.empty() && rule != finding.rule)) continue;
       rule = finding.rule;
-      const std::size_t known = checkpoint_.pending.removed.size();
+      const std::size_t known = draft_.pending.removed.size();
       for (const Edit& edit : finding.fix->edits) {
-        apply_edit(checkpoint_, edit);
+        apply_edit(draft_, edit);
         context_.forget(edit);
       }
-      history_.note_applied(pass_, place, std::span(checkpoint_.pending.removed).subspan(known));
+      history_.note_applied(pass_, place, std::span(draft_.pending.removed).subspan(known));
     }
     return !rule.empty();
   }
 
-  Checkpoint checkpoint_;
+  Draft draft_;
   Context context_;
   const std::vector<Rule>& rules_;
   Pass pass_;  // the last one

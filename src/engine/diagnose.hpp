@@ -13,7 +13,7 @@ struct Diagnosis {
   Coverage coverage;
   bool is_blocked = false;  // weights stay lost, unreadable or ambiguous, so nothing may be changed
   // The model with every allowed fix applied. Nothing when there is none, or while a finding blocks the repair.
-  std::optional<Checkpoint> repaired;
+  std::optional<Draft> repaired;
 };
 
 // Runs the rules, applies their fixes in memory, and runs them again until nothing changes. So a fault that another

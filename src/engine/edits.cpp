@@ -21,24 +21,23 @@ void convert(WeightSet& set) {
 
 class Editor {
  public:
-  explicit Editor(Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+  explicit Editor(Draft& draft) : checkpoint_(draft.checkpoint), pending_(draft.pending) {}
 
   void operator()(const edit::RemoveSet& change) {
     for (const WeightSet& set : checkpoint_.sets) {
       if (set.id != change.set) continue;
       if (set.is_configured) (*this)(edit::SetJson{config_name(), "/transformers_weights", std::nullopt});
-      checkpoint_.pending.removed_tensors.insert(checkpoint_.pending.removed_tensors.end(), set.files.begin(),
-                                                 set.files.end());
+      pending_.removed_tensors.insert(pending_.removed_tensors.end(), set.files.begin(), set.files.end());
       for (const std::string& name : set.present_files()) {
-        checkpoint_.pending.removed.push_back(name);
-        if (change.is_only_copy && !name.ends_with(".json")) checkpoint_.pending.only_copies.push_back(name);
+        pending_.removed.push_back(name);
+        if (change.is_only_copy && !name.ends_with(".json")) pending_.only_copies.push_back(name);
       }
     }
     std::erase_if(checkpoint_.sets, [&](const WeightSet& set) { return set.id == change.set; });
   }
 
   void operator()(const edit::RemoveJson& change) {
-    checkpoint_.pending.removed.push_back(change.file);
+    pending_.removed.push_back(change.file);
     checkpoint_.json_files.erase(change.file);
   }
 
@@ -84,7 +83,7 @@ class Editor {
       const auto dropped = std::stable_partition(file.tensors.begin(), file.tensors.end(),
                                                  [&](const Tensor& tensor) { return !names.contains(tensor.name); });
       if (dropped == file.tensors.end()) continue;
-      checkpoint_.pending.removed_tensors.push_back(
+      pending_.removed_tensors.push_back(
           {.name = file.name, .file = file.file, .tensors = {dropped, file.tensors.end()}});
       file.tensors.erase(dropped, file.tensors.end());
       mark_rewritten(file);
@@ -129,13 +128,13 @@ class Editor {
     convert(set);
   }
 
-  void operator()(const edit::TakeAlong& change) { checkpoint_.pending.taken_along = change.files; }
+  void operator()(const edit::TakeAlong& change) { pending_.taken_along = change.files; }
 
   void operator()(const edit::CreateFile& change) {
     if (contains(checkpoint_.folder->entries, change.file))
       fail("{}: the repair would create {}, which exists", checkpoint_.path(), change.file);
     if (!change.file.ends_with(".json")) {
-      checkpoint_.pending.created[change.file] = change.text;
+      pending_.created[change.file] = change.text;
       return;
     }
     JsonFile file{.name = change.file, .text = Lazy(Bytes(change.text)), .rewrite = true};
@@ -231,7 +230,7 @@ class Editor {
   }
 
   void join_shards(WeightSet& set) {
-    for (std::string& name : set.present_files()) checkpoint_.pending.removed.push_back(std::move(name));
+    for (std::string& name : set.present_files()) pending_.removed.push_back(std::move(name));
     std::vector<Tensor>& whole = set.files.at(0).tensors;
     for (const WeightFile& file : std::span(set.files).subspan(1))
       whole.insert(whole.end(), file.tensors.begin(), file.tensors.end());
@@ -248,6 +247,7 @@ class Editor {
   }
 
   Checkpoint& checkpoint_;
+  PendingChanges& pending_;
 };
 
 }  // namespace
@@ -260,7 +260,7 @@ void mark_rewritten(WeightFile& file) {
   if (!file.declares_format()) (*file.metadata)["format"] = "pt";
 }
 
-void apply_edit(Checkpoint& checkpoint, const Edit& edit) { std::visit(Editor(checkpoint), edit); }
+void apply_edit(Draft& draft, const Edit& edit) { std::visit(Editor(draft), edit); }
 
 void reindex(WeightSet& set) {
   if (!set.index) set.index.emplace().json.name = format_weight_name({set.library, set.format, set.variant, true});

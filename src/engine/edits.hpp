@@ -1,12 +1,12 @@
 #pragma once
 
-#include "model/checkpoint.hpp"
+#include "model/draft.hpp"
 #include "model/edit.hpp"
 
 namespace ckpt_doctor {
 
 // Changes the model in memory, marking what must be written again. Touches no file.
-void apply_edit(Checkpoint& checkpoint, const Edit& edit);
+void apply_edit(Draft& draft, const Edit& edit);
 
 // Marks a file to be written from its tensors, with the metadata that loaders want.
 void mark_rewritten(WeightFile& file);

@@ -13,15 +13,6 @@
 
 namespace ckpt_doctor {
 
-// What edits have done beyond changing the sets and JSON files that remain.
-struct PendingChanges {
-  Strings removed;                          // files that leave the folder
-  Strings only_copies;                      // those of them whose values the model does not hold
-  std::vector<WeightFile> removed_tensors;  // by the file that held them
-  std::map<std::string, std::string> created;
-  Strings taken_along;  // files beside a lone one that go into the output folder with it
-};
-
 // What the rules judge: a folder's weights and settings, as they were scanned or as edits have left them.
 struct Checkpoint {
   Shared<Folder> folder;
@@ -30,8 +21,6 @@ struct Checkpoint {
   std::vector<WeightSet> gguf_sets;
   std::vector<WeightSet> gguf_beside;  // of a lone LoRA or projector: the others of its folder
   std::map<std::string, Lazy<JsonFile>, std::less<>> json_files;
-
-  PendingChanges pending;
 
   [[nodiscard]] std::string path() const { return path_below(folder->path, folder->lone_file); }
 

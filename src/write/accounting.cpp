@@ -93,13 +93,13 @@ class KeptTensors {
 
 }  // namespace
 
-std::vector<LeftBehind> find_left_behind(const Checkpoint& repaired) {
+std::vector<LeftBehind> find_left_behind(const Draft& repaired) {
   std::map<std::string, Strings> by_file;
   const auto add = [&](const std::string& file, const Strings& names) {
     if (!names.empty()) by_file[file].insert(by_file[file].end(), names.begin(), names.end());
   };
 
-  KeptTensors kept(repaired);
+  KeptTensors kept(repaired.checkpoint);
   std::vector<const Tensor*> removed;
   std::map<const Tensor*, const std::string*> homes;
   for (const WeightFile& file : repaired.pending.removed_tensors) {
@@ -111,7 +111,7 @@ std::vector<LeftBehind> find_left_behind(const Checkpoint& repaired) {
   }
   for (const Tensor* tensor : kept.without_duplicates(std::move(removed))) add(*homes.at(tensor), {tensor->name});
 
-  for (const WeightSet& set : repaired.sets) {
+  for (const WeightSet& set : repaired.checkpoint.sets) {
     if (set.distribution && set.layout != Layout::distributed) {
       Strings names = set.distribution->left_behind;
       const TensorLookup written(set.tensors());

@@ -32,22 +32,22 @@ int arriving_rank(const std::string& name) {
 
 class Planner {
  public:
-  Planner(Checkpoint& checkpoint, bool writes_elsewhere)
-      : checkpoint_(checkpoint), writes_elsewhere_(writes_elsewhere) {}
+  Planner(Draft& draft, bool writes_elsewhere)
+      : checkpoint_(draft.checkpoint), pending_(draft.pending), writes_elsewhere_(writes_elsewhere) {}
 
   Plan make() {
-    removed_.insert(checkpoint_.pending.removed.begin(), checkpoint_.pending.removed.end());
-    plan_.only_copies = checkpoint_.pending.only_copies;
+    removed_.insert(pending_.removed.begin(), pending_.removed.end());
+    plan_.only_copies = pending_.only_copies;
     plan_.lone_file = checkpoint_.folder->lone_file;
     if (writes_elsewhere_) plan_.scanned_files = scanned_files_of(checkpoint_);
-    plan_.model_files = checkpoint_.pending.taken_along;
+    plan_.model_files = pending_.taken_along;
     for (WeightSet& set : checkpoint_.sets) {
       if (set.layout != Layout::distributed) add_set(set);
     }
     for (const auto& [name, file] : checkpoint_.json_files) {
       if (file->rewrite) add_json(*file, std::string(file->text->view()));
     }
-    for (auto& [name, text] : checkpoint_.pending.created)
+    for (auto& [name, text] : pending_.created)
       plan_.outputs.push_back({name, std::move(text), {}, access_for(nullptr)});
     for (const Output& output : plan_.outputs) {
       if (!writes_elsewhere_ && !removed_.contains(output.name) &&
@@ -149,6 +149,7 @@ class Planner {
   }
 
   Checkpoint& checkpoint_;
+  PendingChanges& pending_;
   bool writes_elsewhere_;
   Plan plan_;
   std::set<std::string> removed_;
@@ -184,6 +185,6 @@ Strings Plan::gone() const {
   return names;
 }
 
-Plan make_plan(Checkpoint repaired, bool writes_elsewhere) { return Planner(repaired, writes_elsewhere).make(); }
+Plan make_plan(Draft repaired, bool writes_elsewhere) { return Planner(repaired, writes_elsewhere).make(); }
 
 }  // namespace ckpt_doctor

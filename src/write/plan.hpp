@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "model/checkpoint.hpp"
+#include "model/draft.hpp"
 #include "source/access.hpp"
 #include "write/model_files.hpp"
 
@@ -45,6 +45,6 @@ struct Plan {
 
 // With `writes_elsewhere`, a lone file's repair gets the name that its library looks for. Throws Error if a file is in
 // the way.
-Plan make_plan(Checkpoint repaired, bool writes_elsewhere);
+Plan make_plan(Draft repaired, bool writes_elsewhere);
 
 }  // namespace ckpt_doctor

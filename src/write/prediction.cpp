@@ -19,20 +19,20 @@ std::uint64_t hash_of_tensors(const Context& context) {
 }
 
 // Of each config, tokenizer file and template. A copy may leave code and the card out.
-std::map<std::string, std::size_t> hashes_of_parts(const Checkpoint& checkpoint) {
+std::map<std::string, std::size_t> hashes_of_parts(const Context& context) {
   std::map<std::string, std::size_t> hashes;
   const auto add = [&](const std::string& name, std::string_view bytes) {
     const auto file = part_of(name);
     if (file && file->part != Part::code && file->part != Part::card)
       hashes[name] = std::hash<std::string_view>()(bytes);
   };
-  for (const auto& [name, file] : checkpoint.json_files) {
+  for (const auto& [name, file] : context.checkpoint.json_files) {
     if (!file->defect) add(name, file->text->view());
   }
-  for (const auto& [name, file] : checkpoint.folder->raw_files) {
+  for (const auto& [name, file] : context.checkpoint.folder->raw_files) {
     if (!file->defect) add(name, file->bytes.view());
   }
-  for (const auto& [name, text] : checkpoint.pending.created) add(name, text);
+  for (const auto& [name, text] : context.pending.created) add(name, text);
   return hashes;
 }
 
@@ -57,8 +57,8 @@ std::string without_names(std::string text, const Strings& names) {
 
 }  // namespace
 
-Prediction::Prediction(const Checkpoint& repaired, Settings settings, const std::vector<Rule>& rules)
-    : settings_(std::move(settings)), rules_(&rules), part_hashes_(hashes_of_parts(repaired)) {
+Prediction::Prediction(const Draft& repaired, Settings settings, const std::vector<Rule>& rules)
+    : settings_(std::move(settings)), rules_(&rules) {
   settings_.deep = false;
   settings_.select.clear();
   settings_.ignore.clear();
@@ -69,7 +69,8 @@ Prediction::Prediction(const Checkpoint& repaired, Settings settings, const std:
     if (finding.tensors.empty()) other_errors_.insert(text_of(finding));
   }
   tensor_hash_ = hash_of_tensors(context);
-  weight_names_ = weight_names_of(repaired);
+  part_hashes_ = hashes_of_parts(context);
+  weight_names_ = weight_names_of(repaired.checkpoint);
 }
 
 bool Prediction::has_foreseen(const Finding& error, const Checkpoint& written) const {
@@ -100,7 +101,7 @@ void Prediction::require_match(Checkpoint written) const {
   }
   if (hash_of_tensors(context) != tensor_hash_)
     fail("loaders would not get the planned tensors from the result, so nothing was changed");
-  const auto found = hashes_of_parts(written);
+  const auto found = hashes_of_parts(context);
   const auto [planned, other] = std::ranges::mismatch(part_hashes_, found);
   if (planned != part_hashes_.end() || other != found.end()) {
     const bool is_planned = other == found.end() || (planned != part_hashes_.end() && planned->first <= other->first);

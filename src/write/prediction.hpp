@@ -14,7 +14,7 @@ namespace ckpt_doctor {
 // before they take the originals' place.
 class Prediction {
  public:
-  Prediction(const Checkpoint& repaired, Settings settings, const std::vector<Rule>& rules);
+  Prediction(const Draft& repaired, Settings settings, const std::vector<Rule>& rules);
 
   // Throws Error if the written files, as a scan found them, have another error, or give loaders other tensors, configs
   // or tokenizer files.

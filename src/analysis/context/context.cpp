@@ -4,8 +4,13 @@
 
 namespace ckpt_doctor {
 
+const PendingChanges nothing_pending;
+
 Context::Context(const Checkpoint& state, const Settings& chosen)
-    : checkpoint(state), settings(chosen), cache_(std::make_shared<Cache>()) {}
+    : checkpoint(state), pending(nothing_pending), settings(chosen), cache_(std::make_shared<Cache>()) {}
+
+Context::Context(const Draft& draft, const Settings& chosen)
+    : checkpoint(draft.checkpoint), pending(draft.pending), settings(chosen), cache_(std::make_shared<Cache>()) {}
 
 std::vector<const WeightSet*> Context::primary_sets() const {
   std::vector<const WeightSet*> sets;

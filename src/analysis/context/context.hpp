@@ -5,7 +5,7 @@
 #include "analysis/context/settings.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "base/wording.hpp"
-#include "model/checkpoint.hpp"
+#include "model/draft.hpp"
 #include "model/edit.hpp"
 #include "model/names.hpp"
 
@@ -17,9 +17,11 @@ struct Cache;
 // engine/affected_loaders.hpp or engine/comparisons.hpp. Each answer is worked out once, on first use.
 class Context {
  public:
-  Context(const Checkpoint& state, const Settings& chosen);
+  Context(const Checkpoint& state, const Settings& chosen);  // as it was scanned
+  Context(const Draft& draft, const Settings& chosen);
 
   const Checkpoint& checkpoint;
+  const PendingChanges& pending;
   const Settings& settings;
 
   // The set that each library would load. Rules about names and tensors look at these, and leave the others alone.

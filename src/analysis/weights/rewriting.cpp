@@ -23,15 +23,14 @@ bool loader_takes_safetensors(const Checkpoint& checkpoint, const WeightSet& set
 }
 
 // A pickle that was hidden behind placeholders or broken safetensors is not what any run resumed from.
-bool was_hidden(const Checkpoint& checkpoint, const WeightSet& set) {
-  return std::any_of(checkpoint.pending.removed_tensors.begin(), checkpoint.pending.removed_tensors.end(),
-                     [&](const WeightFile& file) {
-                       const auto name = parse_weight_name(file.name);
-                       const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Shape{0}; };
-                       return name && name->library == set.library && name->format == Format::safetensors &&
-                              contains(checkpoint.pending.removed, file.name) &&
-                              (!file.is_intact() || std::any_of(file.tensors.begin(), file.tensors.end(), is_empty));
-                     });
+bool was_hidden(const PendingChanges& pending, const WeightSet& set) {
+  return std::ranges::any_of(pending.removed_tensors, [&](const WeightFile& file) {
+    const auto name = parse_weight_name(file.name);
+    const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Shape{0}; };
+    return name && name->library == set.library && name->format == Format::safetensors &&
+           contains(pending.removed, file.name) &&
+           (!file.is_intact() || std::any_of(file.tensors.begin(), file.tensors.end(), is_empty));
+  });
 }
 
 // What a change of names or format in place takes for granted; empty when it is safe.
@@ -47,7 +46,7 @@ std::string guess_behind(const Context& context, const WeightSet& set, bool chan
       return fmt::format("none of your code opens {} by that name", file.name);
   }
   if (checkpoint.folder->training.optimizer_names.empty() ||
-      !(changes_names || (set.is_pickle() && !was_hidden(checkpoint, set))))
+      !(changes_names || (set.is_pickle() && !was_hidden(context.pending, set))))
     return "";
   return fmt::format(
       "you will not resume training from this folder (it holds {}; a resumed run would not find its weights)",

@@ -29,9 +29,9 @@ TEST(Registry, EveryRuleIsUniquelyNamedAndDocumented) {
 // Runs every rule on folders, and gathers which report a fault, and which offer a fix of their own.
 class RuleCensus : public FolderTest {
  protected:
-  void take(const Checkpoint& checkpoint, Settings settings = {}) {
+  void take(const Draft& draft, Settings settings = {}) {
     settings.deep = true;
-    for (const auto& [stage, finding] : run_pass(Context(checkpoint, settings), all_rules(), Allowed::none).findings) {
+    for (const auto& [stage, finding] : run_pass(Context(draft, settings), all_rules(), Allowed::none).findings) {
       reporting.insert(finding.rule);
       if (finding.fix) fixing.insert(finding.rule);
     }
@@ -42,8 +42,8 @@ class RuleCensus : public FolderTest {
     model = workspace.copy(fixture, std::to_string(++copies_));
     change();
     const Checkpoint checkpoint = scan_checkpoint(local_disk(), model);
-    take(diagnose(checkpoint, settings, all_rules()).repaired.value_or(checkpoint), settings);
-    take(checkpoint, settings);
+    take(diagnose(checkpoint, settings, all_rules()).repaired.value_or(Draft{checkpoint}), settings);
+    take({checkpoint}, settings);
   }
 
   std::set<std::string, std::less<>> reporting;
@@ -56,13 +56,13 @@ class RuleCensus : public FolderTest {
 TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
   for (const std::string& name : fixture_names()) {
     Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path(name + "/model"));
-    take(checkpoint, {.targets = {"transformers4"}});
+    take({checkpoint}, {.targets = {"transformers4"}});
     if (!checkpoint.sets.empty() && checkpoint.sets[0].is_intact())
-      take(checkpoint, {.keep = checkpoint.sets[0].name()});
+      take({checkpoint}, {.keep = checkpoint.sets[0].name()});
   }
   Checkpoint staged = scan_checkpoint(local_disk(), fixture_path("healthy/sharded/model"));
   staged.folder.edit().staged = StagedFacts{{}, {"model-00001-of-00002.safetensors"}};
-  take(staged);
+  take({staged});
   take_changed("healthy/sharded", [&] { std::filesystem::create_symlink("nowhere", in_model("model.safetensors")); });
   take_changed("healthy/sharded", [&] { put(join_path(backup_path, "1/journal.json"), "{}"); });
   take_changed("pickle/sharded", [&] { expect_repair(); });

@@ -14,9 +14,9 @@ namespace ckpt_doctor::testing {
 namespace {
 
 void commit_edits(RepairCase& subject, const std::function<std::vector<Edit>(const Checkpoint&)>& edits_for) {
-  Checkpoint checkpoint = scan_checkpoint(local_disk(), subject.folder);
-  for (const Edit& edit : edits_for(checkpoint)) apply_edit(checkpoint, edit);
-  commit_repair(subject.disk, make_plan(std::move(checkpoint), false));
+  Draft draft{scan_checkpoint(local_disk(), subject.folder)};
+  for (const Edit& edit : edits_for(draft.checkpoint)) apply_edit(draft, edit);
+  commit_repair(subject.disk, make_plan(std::move(draft), false));
 }
 
 TEST(Edits, CreateFilesAndSetKeysInAnyJsonFileAndCanBeUndone) {

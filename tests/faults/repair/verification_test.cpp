@@ -18,7 +18,7 @@ using Mistake = std::function<void(Plan&)>;
 
 // The subject's repair, as a planner with this mistake would make it.
 Plan mistaken_plan(const RepairCase& subject, const Mistake& mistake) {
-  Checkpoint repaired = diagnose(scan_checkpoint(local_disk(), subject.folder), {}, all_rules()).repaired.value();
+  Draft repaired = diagnose(scan_checkpoint(local_disk(), subject.folder), {}, all_rules()).repaired.value();
   const Prediction prediction(repaired, {}, all_rules());
   Plan plan = make_plan(std::move(repaired), false);
   plan.verify = [prediction](Checkpoint written) { prediction.require_match(std::move(written)); };
@@ -86,7 +86,7 @@ TEST(Verification, AnotherConfigOrAnotherErrorOfTheSameRuleIsNoMatch) {
     return scan_checkpoint(local_disk(), folder);
   };
   const std::string planned = R"({"do_sample": true, "top_k": -1, "top_p": 0.5})";
-  const Prediction prediction(scan_with(planned), {}, all_rules());
+  const Prediction prediction({scan_with(planned)}, {}, all_rules());
   EXPECT_NO_THROW(prediction.require_match(scan_with(planned)));
   for (const auto& [settings, complaint] :
        {std::pair(replaced(planned, "0.5", "0.6"), "generation_config.json would not be as planned"),
