@@ -91,3 +91,7 @@ const ckpt_doctor::Rule& ckpt_doctor::rule_named(const std::string& name) {
   require_known("rule", name, rule_names(), "explain");
   return *std::find_if(all_rules().begin(), all_rules().end(), [&](const Rule& rule) { return rule.name == name; });
 }
+
+std::string ckpt_doctor::rule_for(Concern concern) {
+  return std::string(std::ranges::find(all_rules(), std::optional(concern), &Rule::concern)->name);
+}

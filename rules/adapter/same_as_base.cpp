@@ -67,6 +67,7 @@ Rule rule() {
       .name = "same-as-base",
       .stage = Stage::model,
       .aspect = Aspect::base,
+      .concern = Concern::lost_update,
       .summary = "A fine-tuned or merged model has the weights of its base.",
       .explanation =
           "It loads without a word, and behaves as the base does. The rule needs `--base`. Weights that were only cast "

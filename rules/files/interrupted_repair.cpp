@@ -24,6 +24,7 @@ Rule rule() {
   return {
       .name = "interrupted-repair",
       .stage = Stage::files,
+      .concern = Concern::half_moved_files,
       .summary = "A repair was stopped, or is still running.",
       .explanation =
           "A repair first writes its new files into the backup folder, then moves the originals out and the new files "

@@ -53,6 +53,7 @@ Rule rule() {
   return {
       .name = "missing-shard",
       .stage = Stage::layout,
+      .concern = Concern::mixed_shards,
       .summary = "A shard is absent.",
       .explanation =
           "Its tensors are lost to this folder. An index without it would load, with those weights at their "

@@ -112,6 +112,7 @@ Rule rule() {
       .name = "missing-file",
       .stage = Stage::text,
       .aspect = Aspect::files,
+      .concern = Concern::withheld_file,
       .summary = "A config, tokenizer, processor, code or training file is absent.",
       .explanation =
           "The weights are whole, and the folder does not work for whoever downloads it. Half a tokenizer is an "

@@ -72,6 +72,7 @@ Rule rule() {
       .name = "model-card",
       .stage = Stage::text,
       .aspect = Aspect::files,
+      .concern = Concern::rejected_card,
       .summary = "The Hugging Face Hub would reject the front matter of README.md.",
       .explanation =
           "The model loads, and the upload fails. The Hub publishes no schema, so this covers the refusals that people "

@@ -54,8 +54,9 @@ void check(const Context& context, Findings& findings) {
 
 Rule rule() {
   return {
-      .name = placeholder_rule,
+      .name = "zero-size-tensor",
       .stage = Stage::files,
+      .concern = Concern::placeholders,
       .summary = "Weights are empty placeholders.",
       .explanation =
           "Under DeepSpeed ZeRO-3 each rank holds only a slice of every parameter, and the model's own tensors "

@@ -162,6 +162,7 @@ Rule rule() {
       .name = "chat-template",
       .stage = Stage::text,
       .aspect = Aspect::chat_template,
+      .concern = Concern::lost_template,
       .summary = "A chat template does not compile, does not fit the tokenizer, or differs from its copy.",
       .explanation =
           "The tokenizer loads, and `apply_chat_template` raises or builds another prompt than in training. Templates "

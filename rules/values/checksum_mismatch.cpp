@@ -58,6 +58,7 @@ Rule rule() {
   return {
       .name = "checksum-mismatch",
       .stage = Stage::values,
+      .concern = Concern::wrong_digest,
       .summary = "A file no longer has the checksum that was recorded for it.",
       .explanation =
           "torch does not verify an archive's CRCs, so a flipped bit loads unnoticed. In a Hugging Face cache, each "

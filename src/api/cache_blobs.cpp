@@ -5,13 +5,12 @@
 #include "base/path.hpp"
 #include "base/reading.hpp"
 #include "model/weight_file.hpp"
+#include "rules/registry.hpp"
 #include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"
 
 namespace ckpt_doctor {
 namespace {
-
-constexpr std::string_view checksum_rule = "checksum-mismatch";
 
 CheckpointReport* nearest_report(const std::string& path, std::span<CheckpointReport> reports) {
   // Parents come first.
@@ -55,7 +54,7 @@ void CacheBlobs::verify_others(const std::string& path, const Settings& settings
   }
   const auto digest = cache_digest_of(path);
   CheckpointReport* report = digest ? nearest_report(path, reports) : nullptr;
-  if (report == nullptr || !settings.reports(checksum_rule) || left_to_rules_.contains(path) ||
+  if (report == nullptr || !settings.reports(rule_for(Concern::wrong_digest)) || left_to_rules_.contains(path) ||
       sound_.contains(digest->hash))
     return;
   std::string found;
@@ -67,7 +66,7 @@ void CacheBlobs::verify_others(const std::string& path, const Settings& settings
   const std::string name = relative_path(report->location.folder, path).value_or(path);
   if (defect && std::ranges::count(report->findings, name, &Problem::file) > 0) return;
   ReportedFinding& finding = *report->findings.emplace(report->findings.begin());
-  finding.rule = checksum_rule;
+  finding.rule = rule_for(Concern::wrong_digest);
   finding.file = name;
   finding.message = defect ? fmt::format("{} {}, so its blob is not verified", name, defect->message)
                            : fmt::format("{} does not have the {} of {}", name, name_of_hash(found), digest->origin);

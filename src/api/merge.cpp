@@ -176,7 +176,7 @@ class Merger {
 
   void judge_rounding(const lora::Merge& merge) {
     constexpr double enough = 0.9;
-    constexpr const char* rule = "same-as-base";
+    const std::string rule = rule_for(Concern::lost_update);
     const double share = merged_.surviving_share.value_or(1);
     if (share >= enough || !settings_.reports(rule)) return;
     rounding_.push_back({{.rule = rule,

@@ -46,7 +46,9 @@ void read_tensor_ignores(const toml::node& node, Settings& settings) {
   for (const auto& [pattern, rules] : *node.as_table()) {
     if (rules.is_table()) fail("a tensor pattern with dots must be in quotes, as in \"{}.weight\"", pattern.str());
     settings.tensor_ignores.push_back({std::string(pattern.str()), strings_in(rules)});
-    require_rules(settings.tensor_ignores.back().rules);
+    const TensorIgnore& entry = settings.tensor_ignores.back();
+    require_rules(entry.rules);
+    if (contains(entry.rules, rule_for(Concern::placeholders))) settings.meant_empty.push_back(entry.pattern);
   }
 }
 

@@ -15,6 +15,7 @@
 #include "base/wording.hpp"
 #include "model/file_names.hpp"
 #include "report/commands.hpp"
+#include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "source/hub/source.hpp"
 #include "source/local_disk.hpp"
@@ -260,8 +261,8 @@ class UploadCheck {
   // hf has the Hub judge the folder's card first, and sends nothing if that fails.
   void raise_refusals() {
     const auto is_refusal = [&](const CheckpointReport& checkpoint, const ReportedFinding& finding) {
-      return finding.rule == "model-card" && checkpoint.location.folder == contents_.address.text() &&
-             contents_.sent.contains(finding.file);
+      return finding.rule == rule_for(Concern::rejected_card) &&
+             checkpoint.location.folder == contents_.address.text() && contents_.sent.contains(finding.file);
     };
     for_findings(is_refusal, [](ReportedFinding& finding) { finding.severity = Severity::error; });
   }

@@ -7,6 +7,7 @@
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
 #include "report/commands.hpp"
+#include "rules/registry.hpp"
 #include "scan/backup_folder.hpp"
 #include "scan/scan.hpp"
 #include "write/model_files.hpp"
@@ -45,7 +46,20 @@ class GapSearch {
     }
   }
 
-  void add_withheld(std::multimap<std::string, ReportedFinding>& gaps) {
+  std::multimap<std::string, ReportedFinding> run(const Source& result) && {
+    add_withheld();
+    add_overwritten_templates(result);
+    add_mixed_sets(result);
+    add_unfinished_repairs();
+    return std::move(gaps_);
+  }
+
+ private:
+  Problem& add(Concern concern, Severity severity, const std::string& folder, const std::string& file) {
+    return gaps_.emplace(folder, ReportedFinding{{rule_for(concern), severity, file}})->second;
+  }
+
+  void add_withheld() {
     std::map<std::tuple<std::string, Severity, std::string>, Strings> groups;
     for (const auto& [path, why] : contents_.withheld) {
       const PlacedFile file(path);
@@ -53,33 +67,31 @@ class GapSearch {
     }
     for (const auto& [key, names] : groups) {
       const auto& [folder, severity, why] = key;
-      ReportedFinding finding{{.rule = "missing-file", .severity = severity, .file = names[0]}};
+      Problem& finding = add(Concern::withheld_file, severity, folder, names[0]);
       finding.message = fmt::format("the upload leaves out {}, because {}", listing(folded_files(names)), why);
       finding.details = {"hf upload succeeds all the same, and any older file of such a name stays."};
       if (severity != Severity::note)
         finding.help = "what belongs to the model must be a real file or folder that .gitignore does not hide";
-      gaps.emplace(folder, std::move(finding));
     }
   }
 
   // The template is the one thing that an older settings file often holds and a newer one does not.
-  void add_overwritten_templates(const Source& result, std::multimap<std::string, ReportedFinding>& gaps) const {
+  void add_overwritten_templates(const Source& result) {
     for (const std::string& path : contents_.sent) {
       const PlacedFile file(path);
       if (!is_one_of(file.name, {tokenizer_config_name, processor_config_name}) || !holds_template(path) ||
           scan_checkpoint(result, contents_.remote_path(file.folder)).has(Part::chat_template))
         continue;
-      ReportedFinding finding{{.rule = "chat-template", .severity = Severity::warning, .file = file.name}};
+      Problem& finding = add(Concern::lost_template, Severity::warning, file.folder, file.name);
       finding.message =
           fmt::format("the upload overwrites {}, which holds the repository's only chat template", file.name);
       finding.help =
           "if this is a chat model, save that template as chat_template.jinja in " + contents_.local_path(file.folder);
-      gaps.emplace(file.folder, std::move(finding));
     }
   }
 
   // Shards of two saves have the same names and shapes, so no rule can tell them apart.
-  void add_mixed_sets(const Source& result, std::multimap<std::string, ReportedFinding>& gaps) const {
+  void add_mixed_sets(const Source& result) {
     for (const std::string& folder : with_weights_) {
       const Checkpoint checkpoint = scan_checkpoint(result, contents_.remote_path(folder));
       for (const std::vector<WeightSet>* sets : {&checkpoint.sets, &checkpoint.gguf_sets}) {
@@ -88,32 +100,28 @@ class GapSearch {
           if (old.empty()) continue;
           // Without its index, a shard is more likely sent alone on purpose.
           const bool is_patch = set.index && !contents_.sent.contains(join_path(folder, set.index->json.name));
-          ReportedFinding finding{
-              {.rule = "missing-shard", .severity = is_patch ? Severity::warning : Severity::error, .file = old[0]}};
+          Problem& finding = add(Concern::mixed_shards, is_patch ? Severity::warning : Severity::error, folder, old[0]);
           finding.message = fmt::format("{} lacks {}, so your shards would load together with older ones",
                                         contents_.local_path(folder), listing(old));
           finding.help = "upload all shards of the save; hf does not send again those that have not changed";
-          gaps.emplace(folder, std::move(finding));
         }
       }
     }
   }
 
   // The record of a repair is never uploaded, so the rules do not see it.
-  void add_unfinished_repairs(std::multimap<std::string, ReportedFinding>& gaps) const {
+  void add_unfinished_repairs() {
     std::set<std::string> folders{""};
     for (const std::string& path : contents_.sent) folders.insert(folder_in(path));
     for (const std::string& folder : folders) {
       const std::string path = contents_.local_path(folder);
       if (!BackupFolder(local_disk(), path).summary().has_begun_moving) continue;
-      ReportedFinding finding{{.rule = "interrupted-repair", .file = "."}};
+      Problem& finding = add(Concern::half_moved_files, Severity::error, folder, ".");
       finding.message = fmt::format("a repair of {} was interrupted, so the upload may mix old and new files", path);
       finding.help = fmt::format("ckpt-doctor check {} --fix completes it", shell_path(path));
-      gaps.emplace(folder, std::move(finding));
     }
   }
 
- private:
   // Those that the repository would add to a set of which the upload brings a part.
   [[nodiscard]] Strings old_shards_of(const WeightSet& set, const std::string& folder) const {
     Strings old;
@@ -174,6 +182,7 @@ class GapSearch {
   std::set<std::string> with_weights_;  // folders from which such files are sent
   std::set<std::string> with_model_files_;
   std::map<std::string, Strings> components_;  // by local folder
+  std::multimap<std::string, ReportedFinding> gaps_;
 };
 
 bool is_expected_in_repository(const PlacedFile& file) {
@@ -184,13 +193,7 @@ bool is_expected_in_repository(const PlacedFile& file) {
 
 std::multimap<std::string, ReportedFinding> gaps_in_upload(const UploadContents& contents, const Source& repository,
                                                            const Source& result) {
-  std::multimap<std::string, ReportedFinding> gaps;
-  GapSearch search(contents, repository);
-  search.add_withheld(gaps);
-  search.add_overwritten_templates(result, gaps);
-  search.add_mixed_sets(result, gaps);
-  search.add_unfinished_repairs(gaps);
-  return gaps;
+  return GapSearch(contents, repository).run(result);
 }
 
 Strings models_left_out(const UploadContents& contents) {

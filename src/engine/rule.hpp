@@ -72,11 +72,24 @@ struct ThrownFault {
   std::string_view help;
 };
 
+// What code outside the rules finds or asks about. The one rule that declares a concern reports it.
+enum class Concern {
+  placeholders,   // a tensor that the settings exempt from this rule is no placeholder for any other
+  lost_update,    // of a merge
+  wrong_digest,   // of a blob in the Hugging Face cache
+  withheld_file,  // the remaining ones are of an upload
+  lost_template,
+  mixed_shards,
+  half_moved_files,
+  rejected_card
+};
+
 // One rule's whole story. `explain`, the manual's reference and SARIF are generated from these fields.
 struct Rule {
   std::string_view name;
   Stage stage = Stage::files;
   std::optional<Aspect> aspect;  // that it helps to check, if not the usual one of its stage
+  std::optional<Concern> concern;
   std::string_view summary;
   std::string_view explanation;            // what is wrong, and what loaders do with it
   std::string_view cause;                  // on the training side, and how to save properly

@@ -34,6 +34,7 @@ struct Settings {
   Strings select;   // empty for all rules
   Strings ignore;
   std::vector<TensorIgnore> tensor_ignores;
+  Strings meant_empty;  // the patterns of those that exempt a tensor from the rule on placeholders
   std::string keep;
   Base base;
   bool keep_tied = false;
@@ -50,6 +51,10 @@ struct Settings {
     return std::any_of(tensor_ignores.begin(), tensor_ignores.end(), [&](const TensorIgnore& entry) {
       return contains(entry.rules, rule) && matches_glob(entry.pattern, tensor);
     });
+  }
+
+  [[nodiscard]] bool allows_empty(std::string_view tensor) const {
+    return std::ranges::any_of(meant_empty, [&](const std::string& pattern) { return matches_glob(pattern, tensor); });
   }
 };
 

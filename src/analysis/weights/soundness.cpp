@@ -72,7 +72,7 @@ std::vector<const Tensor*> placeholders(const Context& context, const WeightSet&
     found.clear();
     for (const std::size_t place : places) found.push_back(tensors[place]);
   }
-  std::erase_if(found, [&](const Tensor* tensor) { return context.settings.ignores(placeholder_rule, tensor->name); });
+  std::erase_if(found, [&](const Tensor* tensor) { return context.settings.allows_empty(tensor->name); });
   return found;
 }
 

@@ -11,9 +11,6 @@ namespace ckpt_doctor::rules {
 // Positive evidence for a renaming: the class, or else the model type's own, has all that it needs under these names.
 bool architecture_wants(const Context& context, const WeightSet& set, const Strings& names);
 
-// A tensor that the settings exempt from this rule is no placeholder for any other.
-inline constexpr std::string_view placeholder_rule = "zero-size-tensor";
-
 // Weights that stand as [0], or as [1] throughout, in place of their values.
 std::vector<const Tensor*> placeholders(const Context& context, const WeightSet& set);
 

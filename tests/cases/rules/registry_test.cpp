@@ -26,6 +26,12 @@ TEST(Registry, EveryRuleIsUniquelyNamedAndDocumented) {
   }
 }
 
+TEST(Registry, EveryConcernHasOneRule) {
+  for (int number = 0; number <= static_cast<int>(Concern::rejected_card); ++number)
+    EXPECT_EQ(std::ranges::count(all_rules(), std::optional(static_cast<Concern>(number)), &Rule::concern), 1)
+        << number;
+}
+
 // Runs every rule on folders, and gathers which report a fault, and which offer a fix of their own.
 class RuleCensus : public FolderTest {
  protected:
