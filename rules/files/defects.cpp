@@ -43,11 +43,8 @@ Severity severity_of_other_defect(const Checkpoint& checkpoint, const std::strin
 
 }  // namespace
 
-void for_each_json_file(const Context& context, const std::function<void(const JsonFile&, Severity, bool)>& visit) {
-  // A tokenizer takes long to parse, and its faults block no repair.
-  const auto is_reported = [&](const char* rule) { return context.settings.reports(rule); };
-  const bool wants_tokenizers =
-      std::ranges::any_of(std::array{"invalid-json", "lfs-pointer", "malformed-file", "unreadable-file"}, is_reported);
+void for_each_json_file(const Context& context, bool wants_tokenizers,
+                        const std::function<void(const JsonFile&, Severity, bool)>& visit) {
   for (const auto& [name, file] : context.checkpoint.json_files) {
     if (!wants_tokenizers && is_streamed_part(name)) continue;
     visit(*file, is_superseded(context.checkpoint, name) ? Severity::warning : Severity::error,
@@ -96,12 +93,14 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
       }
     }
   }
-  for_each_json_file(context, [&](const JsonFile& file, Severity severity, bool decides_model) {
-    if (!file.defect || file.defect->kind != kind) return;
-    Finding& finding = report(file.name, *file.defect, severity);
-    finding.blocks_repair = finding.blocks_repair && decides_model;
-    complete(finding);
-  });
+  const bool befalls_json = kind != Defect::Kind::truncated && kind != Defect::Kind::trailing_bytes;
+  for_each_json_file(context, befalls_json && findings.are_reported(),
+                     [&](const JsonFile& file, Severity severity, bool decides_model) {
+                       if (!file.defect || file.defect->kind != kind) return;
+                       Finding& finding = report(file.name, *file.defect, severity);
+                       finding.blocks_repair = finding.blocks_repair && decides_model;
+                       complete(finding);
+                     });
   for (const auto& [name, defect] : context.checkpoint.folder->other_defects) {
     if (defect.kind != kind) continue;
     Finding& finding = report(name, defect, severity_of_other_defect(context.checkpoint, name));

@@ -11,8 +11,9 @@ namespace ckpt_doctor::rules {
 void report_defects(const Context& context, Findings& findings, Defect::Kind kind,
                     const std::function<void(Finding&)>& complete);
 
-// Calls `visit` with each JSON file, indexes included, and how grave a fault of it is.
-void for_each_json_file(const Context& context,
+// Calls `visit` with each JSON file, indexes included, and how grave a fault of it is. A tokenizer takes long to
+// parse and its faults block no repair, so a rule that is turned off should not want it.
+void for_each_json_file(const Context& context, bool wants_tokenizers,
                         const std::function<void(const JsonFile&, Severity, bool decides_model)>& visit);
 
 }  // namespace ckpt_doctor::rules

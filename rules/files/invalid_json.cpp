@@ -7,18 +7,19 @@ namespace ckpt_doctor::rules::invalid_json {
 namespace {
 
 void check(const Context& context, Findings& findings) {
-  for_each_json_file(context, [&](const JsonFile& file, Severity severity, bool decides_model) {
-    const bool is_no_object = file.value && !file.value->is_object() && file.name != module_list_name;
-    if (file.defect || (file.parses() && !is_no_object && file.wrong_encoding.empty())) return;
-    Finding& finding = findings.add(severity, file.name, "{} is not a JSON object", file.name);
-    finding.blocks_repair = finding.blocks_repair && decides_model;
-    if (!file.parses()) {
-      finding.message = fmt::format("{} is not valid JSON: {}", file.name, file.syntax_error);
-    } else if (!is_no_object) {
-      finding.message = fmt::format("{} is {}, which loaders cannot decode", file.name, file.wrong_encoding);
-      finding.fix = Fix{fmt::format("write {} as plain UTF-8", file.name), {edit::Rewrite{file.name}}};
-    }
-  });
+  for_each_json_file(
+      context, findings.are_reported(), [&](const JsonFile& file, Severity severity, bool decides_model) {
+        const bool is_no_object = file.value && !file.value->is_object() && file.name != module_list_name;
+        if (file.defect || (file.parses() && !is_no_object && file.wrong_encoding.empty())) return;
+        Finding& finding = findings.add(severity, file.name, "{} is not a JSON object", file.name);
+        finding.blocks_repair = finding.blocks_repair && decides_model;
+        if (!file.parses()) {
+          finding.message = fmt::format("{} is not valid JSON: {}", file.name, file.syntax_error);
+        } else if (!is_no_object) {
+          finding.message = fmt::format("{} is {}, which loaders cannot decode", file.name, file.wrong_encoding);
+          finding.fix = Fix{fmt::format("write {} as plain UTF-8", file.name), {edit::Rewrite{file.name}}};
+        }
+      });
 }
 
 }  // namespace

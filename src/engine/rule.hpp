@@ -28,6 +28,8 @@ class Findings {
   // Keeps the report from calling an aspect checked. `why` is a clause: "only --deep reads them all".
   void unchecked(Aspect what, std::string why) { gaps.push_back({what, std::move(why)}); }
 
+  // False for a rule that is turned off, and runs only to guard the repair.
+  [[nodiscard]] bool are_reported() const { return settings_.reports(rule_); }
   // Whether the config file exempts a tensor from this rule.
   [[nodiscard]] bool ignores(std::string_view tensor) const { return settings_.ignores(rule_, tensor); }
 
