@@ -10,7 +10,7 @@ class ResumeCheck {
   ResumeCheck(const Checkpoint& checkpoint, Findings& findings)
       : state_(checkpoint.folder->training), findings_(findings) {
     for (const WeightSet& set : checkpoint.sets) {
-      if (set.distribution && set.distribution->kind.starts_with("DeepSpeed")) deepspeed_ = &*set.distribution;
+      if (set.distribution && set.distribution->is_deepspeed) deepspeed_ = &*set.distribution;
     }
     const auto is_step = [](const std::string& name) { return matches_glob("global_step#", name); };
     lacks_latest_ = state_.latest_tag.empty() &&

@@ -15,9 +15,9 @@ namespace {
 
 bool has_rules_for(const Loader& loader, const Checkpoint& checkpoint) {
   const auto is_read = [&](Library library) {
-    // transformers and vLLM load adapters too, and any loader may be given a file by name.
+    // Any loader may be given a file by name.
     return contains(loader.libraries, library) || library == Library::none ||
-           (library == Library::peft && (loader.transformers_major > 0 || loader.id == "vllm"));
+           (library == Library::peft && loader.reads_adapters);
   };
   // Where a config promises a model, a target that finds none is an error.
   const auto is_promised = [&](Library library) {

@@ -57,6 +57,7 @@ struct Distribution {
   std::string tag;     // DeepSpeed's name for the step
   Strings other_tags;
   std::uint64_t rank_count = 0;
+  bool is_deepspeed = false;
   bool is_tag_guessed = false;       // there are several, and no `latest`
   bool are_shapes_inferred = false;  // from the parts, so a lost last rank would not show
   bool is_folder_absent = false;     // the one that `latest` names

@@ -85,6 +85,7 @@ class DistributedScan {
       assembly = assemble_zero(reader_, chosen);
     } else {
       assembly.distribution.kind = "DeepSpeed ZeRO";
+      assembly.distribution.is_deepspeed = true;
       assembly.distribution.missing_files = {chosen + "/"};
       assembly.distribution.is_folder_absent = true;
     }

@@ -96,7 +96,7 @@ void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
     for (const std::string& file : names) {
       checkpoint.folder.edit().has_gguf_below = checkpoint.folder->has_gguf_below || is_gguf_name(file);
       const auto format = name_tables().unread_format(file);
-      if (format && format != "NumPy") checkpoint.folder.edit().unread_files.try_emplace(name + "/", *format);
+      if (format && !file.ends_with(".npz")) checkpoint.folder.edit().unread_files.try_emplace(name + "/", *format);
     }
   }
 }

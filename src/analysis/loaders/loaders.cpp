@@ -28,6 +28,7 @@ Loader read_loader(const Json& entry) {
   }
   loader.transformers_major = json::find_unsigned(entry, "/transformers_major").value_or(0);
   loader.reads_gguf = entry.value("reads_gguf", false);
+  loader.reads_adapters = loader.transformers_major > 0 || entry.value("reads_adapters", false);
   loader.reads = json::find_strings(entry, "/reads");
   loader.unpickler = entry.at("unpickler");
   loader.refuses = json::find_strings(entry, "/refuses");

@@ -16,7 +16,8 @@ struct Loader {
   std::vector<Library> libraries;
   std::uint64_t transformers_major = 0;  // 4 or 5 for transformers itself
   bool reads_gguf = false;
-  Strings reads;  // kinds of set, of which it takes the first that exists
+  bool reads_adapters = false;  // besides the models of its libraries
+  Strings reads;                // kinds of set, of which it takes the first that exists
   std::string unpickler;
   Strings refuses;  // traits that make it fail or load wrong values
   // Without an index it reads every file that one of these matches, as one model.

@@ -52,6 +52,7 @@ class ZeroAssembler {
  public:
   ZeroAssembler(FolderReader& reader, std::string subfolder) : reader_(reader), subfolder_(std::move(subfolder)) {
     distribution().kind = "DeepSpeed ZeRO";
+    distribution().is_deepspeed = true;
     distribution().folder = subfolder_;
   }
 
