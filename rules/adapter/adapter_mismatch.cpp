@@ -26,7 +26,7 @@ std::pair<std::string, const Tensor*> complaint_about(const lora::Module& module
   const Tensor* up = module.up;
   if (down == nullptr || up == nullptr)
     return {down == up ? "with neither lora_A nor lora_B" : "with only one of lora_A and lora_B", module.any_tensor()};
-  if (down->shape.size() < 2 || up->shape.size() < 2 || !config.variant_field().empty()) return {};
+  if (down->shape().size() < 2 || up->shape().size() < 2 || !config.variant_field().empty()) return {};
   const lora::Exclusion exclusion = config.exclusion_of(module.target());
   // Targeted parameters are named after their module, and experts stack their ranks. Only the base tells more.
   if (config.is_set("target_parameters") && (exclusion != lora::Exclusion::none || !config.names_its_targets()))
@@ -34,8 +34,9 @@ std::pair<std::string, const Tensor*> complaint_about(const lora::Module& module
   // PEFT gives a tied head the embedding's LoRA, and takes the head out of the targets.
   const bool follows_tie = config.is_set("ensure_weight_tying") && is_embedding_or_head(module.path + ".weight");
   if (exclusion != lora::Exclusion::none && !follows_tie) return {complaint_about(exclusion), down};
-  if (config.rank_of(module.target()) != down->shape[0] || (up->shape.size() == 2 && up->shape[1] != down->shape[0]))
-    return {"whose rank is not the one in adapter_config.json", up->shape[1] != down->shape[0] ? up : down};
+  if (config.rank_of(module.target()) != down->shape()[0] ||
+      (up->shape().size() == 2 && up->shape()[1] != down->shape()[0]))
+    return {"whose rank is not the one in adapter_config.json", up->shape()[1] != down->shape()[0] ? up : down};
   if (config.is_set("use_dora") != (module.magnitudes != nullptr))
     return module.magnitudes != nullptr
                ? std::pair("with a DoRA vector, which PEFT silently drops without use_dora", module.magnitudes)
@@ -55,7 +56,7 @@ void complain_about_whole_tensors(const LoraView& lora, Complaints& complaints) 
   for (const auto& [module, rows] : lora.adapter.token_rows) {
     const auto indices = lora.config.trained_tokens(module);
     // A tied head's copy of the embedding's rows need not be named.
-    if (indices ? rows->shape.empty() || rows->shape[0] != indices->size() : lora.adapter.token_rows.size() == 1)
+    if (indices ? rows->shape().empty() || rows->shape()[0] != indices->size() : lora.adapter.token_rows.size() == 1)
       complaints["whose trained tokens are not those of trainable_token_indices"].push_back(rows);
   }
 }
@@ -86,7 +87,7 @@ void note_overwrites(const WeightSet& adapter, const LoraView& lora, Findings& f
   for (const auto& [name, saved] : lora.adapter.replacements) {
     if (!lora.config.saves_copy_of(name) && !is_embedding_or_head(name) && !(saves_biases && has(name, "bias")) &&
         !lora.adapter.modules.contains(std::string(owner_of(name))))
-      names.push_back(saved.tensor->name);
+      names.emplace_back(saved.tensor->name);
   }
   if (names.empty()) return;
   Finding& finding = findings.add(Severity::note, adapter.name(),

@@ -35,7 +35,7 @@ void report_misfits(const Context& context, const WeightSet& adapter, const Lora
   Strings names;
   Strings labels;
   for (const auto& [tensor, label] : fit.misshapen) {
-    names.push_back(tensor->name);
+    names.emplace_back(tensor->name);
     labels.push_back(label);
   }
   Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} of the wrong shape for {}",

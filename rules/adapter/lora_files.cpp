@@ -65,7 +65,7 @@ bool is_lora_file(const WeightSet& set) {
   if (set.library != Library::none || set.layout != Layout::single || !set.is_intact()) return false;
   const auto shows_it = [](const Tensor& tensor) {
     if (!has(tensor.name, "lora")) return false;
-    const std::string name = loadable_name(tensor.name);
+    const std::string name = loadable_name(tensor.name.str());
     const std::string_view path = std::string_view(name).substr(name.find('.') + 1);
     // Language models have a module called `transformer` too.
     return name.starts_with("lora_unet_") || name.starts_with("lora_te") || name.starts_with("lora_transformer_") ||
@@ -140,9 +140,9 @@ void check_lora_pairs(const Context& context, const WeightSet& lora, Findings& f
     if (name.empty()) continue;
     const Tensor* partner = tensors.find(name);
     if (partner == nullptr) absent.push_back(name);
-    if (partner != nullptr && is_down && tensor->shape.size() > 1 && partner->shape.size() > 1 &&
-        tensor->shape[0] != partner->shape[1])
-      unequal.push_back(tensor->name);
+    if (partner != nullptr && is_down && tensor->shape().size() > 1 && partner->shape().size() > 1 &&
+        tensor->shape()[0] != partner->shape()[1])
+      unequal.emplace_back(tensor->name);
   }
   const auto report = [&](Strings& names, std::string_view complaint, const char* effect) {
     if (names.empty()) return;

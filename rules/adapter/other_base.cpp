@@ -18,7 +18,7 @@ std::optional<bool> weights_differ(const Checkpoint& recorded, const WeightSet& 
   std::vector<TensorPair> pairs;
   for (const Tensor* tensor : weights->tensors()) {
     const Tensor* other = others.find(tensor->name);
-    if (other != nullptr && other->shape == tensor->shape && is_plain_float(other->dtype))
+    if (other != nullptr && other->shape() == tensor->shape() && is_plain_float(other->dtype))
       pairs.emplace_back(tensor, other);
   }
   return pairs.empty() ? std::nullopt : std::optional(any_samples_differ(std::move(pairs)));

@@ -10,7 +10,7 @@ namespace {
 // One of the two may be stored without the prefix of its body.
 const Tensor* counterpart_of(const Tensor& tensor, const TensorLookup& base, const std::string& base_prefix) {
   if (const Tensor* namesake = base.find(tensor.name)) return namesake;
-  if (const Tensor* prefixed = base.find(base_prefix + tensor.name)) return prefixed;
+  if (const Tensor* prefixed = base.find(base_prefix + tensor.name.str())) return prefixed;
   if (const Tensor* bare = base.find(std::string_view(tensor.name).substr(tensor.name.find('.') + 1))) return bare;
   if (!ends_with_segments(tensor.name, "lm_head.weight")) return nullptr;
   const auto embedding =
@@ -27,10 +27,10 @@ void compare(const Context& context, const WeightSet& model, const WeightSet& of
   Strings added;
   for (const Tensor* tensor : context.tensors(model).all()) {
     const Tensor* other = counterpart_of(*tensor, base, prefix);
-    if (other != nullptr && other->shape == tensor->shape) {
+    if (other != nullptr && other->shape() == tensor->shape()) {
       pairs.emplace_back(tensor, other);
     } else {
-      (other != nullptr && is_embedding_or_head(tensor->name) ? resized : added).push_back(tensor->name);
+      (other != nullptr && is_embedding_or_head(tensor->name) ? resized : added).emplace_back(tensor->name);
     }
   }
   if (pairs.size() <= added.size() || std::ranges::any_of(added, is_lora_tensor))

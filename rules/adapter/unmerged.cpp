@@ -15,7 +15,7 @@ bool holds_unmerged_lora(const Context& context, const WeightSet& model) {
       std::ranges::find_if(tensors.all(), [](const Tensor* tensor) { return is_lora_tensor(tensor->name); });
   // An adapter alone may hold the embedding and the head whole, but no layer.
   const auto is_of_layer = [](const Tensor* tensor) {
-    return tensor->shape.size() > 1 && !is_lora_tensor(tensor->name) && is_in_numbered_module(tensor->name);
+    return tensor->shape().size() > 1 && !is_lora_tensor(tensor->name) && is_in_numbered_module(tensor->name);
   };
   if (example == tensors.all().end() || std::ranges::none_of(tensors.all(), is_of_layer)) return false;
   if (has((*example)->name, peft_prefix)) return true;

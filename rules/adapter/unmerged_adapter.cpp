@@ -36,12 +36,12 @@ Halves take_apart(const Context& context, const WeightSet& model) {
         has(saved, ".lora_") || has(tensor->name, ".modules_to_save.") || has(saved, ".trainable_tokens_");
     halves.has_collision |= !taken.insert(is_trained ? saved : plain).second;
     if (is_trained) {
-      drop.names.push_back(tensor->name);
+      drop.names.emplace_back(tensor->name);
       if (has(saved, ".trainable_tokens_original")) continue;
       trained.push_back(tensor);
       trained_names.push_back(saved);
     } else {
-      if (plain != tensor->name) rename.names[tensor->name] = plain;
+      if (plain != tensor->name) rename.names[tensor->name.str()] = plain;
       halves.own.emplace_back(*tensor).name = plain;
       halves.base.push_back(&halves.own.back());
     }
@@ -106,7 +106,7 @@ std::string offer_fix(const Context& context, const WeightSet& model, Finding& f
   Additions additions = choose_additions(context, fit, config, finding);
   const bool is_merged = additions.placements.empty() && !fit.placements.empty();
   const auto agrees_with_config = [&](const lora::Placement& one) {
-    return (one.is_of_parameter || config.rank_of(one.target) == one.module->down->shape[0]) &&
+    return (one.is_of_parameter || config.rank_of(one.target) == one.module->down->shape()[0]) &&
            config.is_set("use_dora") == (one.module->magnitudes != nullptr);
   };
   if (fit.misfit_count() == 0 && fit.doubt.empty() && fit.placements.size() != halves.adapter.modules.size())
@@ -138,7 +138,7 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   Finding& finding = findings.add(Severity::error, model.name(),
                                   "{} is a whole model that was saved with its LoRA layers still in it", model.name());
   for (const Tensor* tensor : context.tensors(model).all()) {
-    if (is_lora_tensor(tensor->name)) finding.tensors.push_back(tensor->name);
+    if (is_lora_tensor(tensor->name)) finding.tensors.emplace_back(tensor->name);
   }
   finding.details = {summarize_names(finding.tensors),
                      "No weight is lost, but transformers does not find the adapted ones, and ignores the LoRA."};

@@ -46,7 +46,7 @@ Strings uncast_tensors(const Context& context, const WeightSet& distributed, std
   const std::string& judged = audit_of(context, distributed).class_name;
   const Globs kept{architecture::float32_globs(judged.empty() ? named : judged, dtype == DType::f16)};
   for (const Tensor* tensor : context.tensors(distributed).all()) {
-    if (tensor->dtype == DType::f32 && kept.match(tensor->name)) names.push_back(tensor->name);
+    if (tensor->dtype == DType::f32 && kept.match(tensor->name)) names.emplace_back(tensor->name);
   }
   return names;
 }
@@ -89,7 +89,7 @@ Strings missing_rank_files(const Context& context, const WeightSet& distributed)
   const auto& misshapen = audit_of(context, distributed).misshapen;
   const bool is_short = 2 * misshapen.size() > tensors.size() &&
                         std::all_of(misshapen.begin(), misshapen.end(),
-                                    [&](const auto& wrong) { return tensors[wrong.stored]->shape < wrong.expected; });
+                                    [&](const auto& wrong) { return tensors[wrong.stored]->shape() < wrong.expected; });
   return is_short ? Strings{fmt::format("shard-{:05}-*.safetensors", distribution.rank_count + 1)} : Strings();
 }
 

@@ -12,7 +12,7 @@ void note_unknown_types(const WeightFile& file, Findings& findings) {
   for (std::size_t i = 0; i < file.tensors.size(); ++i) {
     if (file.gguf->tensors[i].type != nullptr) continue;
     types.insert(file.gguf->tensors[i].type_name());
-    names.push_back(file.tensors[i].name);
+    names.emplace_back(file.tensors[i].name);
   }
   if (names.empty()) return;
   const std::string unknown = listing({types.begin(), types.end()});
@@ -91,7 +91,7 @@ void check_parts(const Context& /*context*/, const WeightSet& set, Findings& fin
     if (const Strings faults = faults_of_part(*file.gguf, place, set.files.size()); !faults.empty())
       findings.add(Severity::error, file.name, "{} is not the part that its name says: {}", file.name, listing(faults));
     for (const Tensor& tensor : file.tensors) {
-      if (homes.try_emplace(tensor.name, &file).first->second != &file) repeated.push_back(tensor.name);
+      if (homes.try_emplace(tensor.name, &file).first->second != &file) repeated.emplace_back(tensor.name);
     }
   }
   if (!repeated.empty()) {

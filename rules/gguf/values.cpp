@@ -20,7 +20,8 @@ std::vector<Scanned> tensors_to_scan(const WeightFile& file, const Findings& fin
   if (!file.gguf || !file.is_intact() || file.gguf->text("general.type") == "imatrix") return scanned;
   for (std::size_t i = 0; i < file.tensors.size(); ++i) {
     const Tensor& tensor = file.tensors[i];
-    if (!tensor.pieces.empty() && !name_tables().may_hold_infinity.match(tensor.name) && !findings.ignores(tensor.name))
+    if (!tensor.pieces().empty() && !name_tables().may_hold_infinity.match(tensor.name) &&
+        !findings.ignores(tensor.name))
       scanned.push_back({&tensor, file.gguf->tensors[i].type});
   }
   return scanned;
@@ -36,9 +37,9 @@ void report_counts(const WeightFile& file, const std::vector<Scanned>& scanned, 
   Strings names;
   std::uint64_t total = 0;
   for (std::size_t place = 0; place < slices.size(); ++place) {
-    const std::string& name = scanned[slices[place].item].tensor->name;
+    const std::string_view name = scanned[slices[place].item].tensor->name;
     total += counts[place];
-    if (counts[place] > 0 && (names.empty() || names.back() != name)) names.push_back(name);
+    if (counts[place] > 0 && (names.empty() || names.back() != name)) names.emplace_back(name);
   }
   if (names.empty()) return;
   Finding& finding =
@@ -75,8 +76,8 @@ void scan_samples(const Context& /*context*/, const WeightSet& set, Findings& fi
     std::ranges::sort(slices, {}, &Slice::item);
     std::vector<ByteRange> ranges;
     for (const Slice& slice : slices) {
-      const Piece& piece = tensors[slice.item]->pieces[0];
-      ranges.push_back({piece.storage->offset + piece.offset, slice.end});
+      const Piece& piece = tensors[slice.item]->pieces()[0];
+      ranges.push_back({piece.storage->offset + tensors[slice.item]->offset_of(piece), slice.end});
     }
     if (!ranges.empty()) file.file->prefetch(ranges);
     report_counts(file, scanned, slices, " that were sampled", findings);

@@ -29,7 +29,7 @@ std::vector<TensorPair> counterparts(const Context& context, const WeightSet& lo
   const TensorLookup& known = context.tensors(loaded);
   for (const Tensor* tensor : context.tensors(pickle).all()) {
     if (known.contains(tensor->name)) continue;
-    if (const Tensor* counterpart = find_unwrapped(known, tensor->name)) pairs.emplace_back(counterpart, tensor);
+    if (const Tensor* counterpart = find_unwrapped(known, tensor->name.str())) pairs.emplace_back(counterpart, tensor);
   }
   return pairs;
 }
@@ -44,12 +44,12 @@ Strings differing_names(const Context& context, const WeightSet& loaded, const W
   Strings names;
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     const auto& [one, other] = pairs[i];
-    const bool differs =
-        context.settings.deep
-            ? in_full[i]
-            : one->shape != other->shape || ((i % step == 0 || i + 1 == pairs.size()) && samples_differ(*one, *other));
+    const bool differs = context.settings.deep
+                             ? in_full[i]
+                             : one->shape() != other->shape() ||
+                                   ((i % step == 0 || i + 1 == pairs.size()) && samples_differ(*one, *other));
     // Integer buffers such as position_ids are saved in various dtypes, and are no weights.
-    if (differs && (info(one->dtype).is_float || one->dtype == other->dtype)) names.push_back(one->name);
+    if (differs && (info(one->dtype).is_float || one->dtype == other->dtype)) names.emplace_back(one->name);
   }
   return names;
 }

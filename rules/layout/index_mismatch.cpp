@@ -84,12 +84,12 @@ std::vector<Discrepancy> compare(const Context& context, const WeightSet& set, c
     const Tensor* tensor = lookup.all()[*place];
     const WeightFile* shard = shards[entry.shard];
     const std::less<const Tensor*> before;
-    if (shard == nullptr || before(tensor, shard->tensors.data()) ||
-        !before(tensor, shard->tensors.data() + shard->tensors.size()))
+    if (shard == nullptr || before(tensor, std::to_address(shard->tensors.begin())) ||
+        !before(tensor, std::to_address(shard->tensors.begin()) + shard->tensors.size()))
       misplaced.tensors.emplace_back(entry.tensor);
   }
   for (std::size_t place = 0; place < is_listed.size(); ++place) {
-    if (!is_listed[place]) omitted.tensors.push_back(lookup.all()[place]->name);
+    if (!is_listed[place]) omitted.tensors.emplace_back(lookup.all()[place]->name);
   }
   std::vector<Discrepancy> found{omitted, misplaced, absent};
   std::erase_if(found, [](const Discrepancy& one) { return one.tensors.empty(); });

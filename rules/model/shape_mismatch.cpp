@@ -14,7 +14,7 @@ std::optional<std::pair<std::string, std::uint64_t>> single_cause(const std::vec
                                                                   const Audit& audit) {
   std::optional<std::pair<std::string, std::uint64_t>> cause;
   for (const architecture::Misshapen& wrong : audit.misshapen) {
-    const Shape& stored = tensors[wrong.stored]->shape;
+    const Shape& stored = tensors[wrong.stored]->shape();
     if (stored.size() != wrong.expected.size() || stored.size() != wrong.axis_fields.size()) return std::nullopt;
     for (std::size_t axis = 0; axis < stored.size(); ++axis) {
       if (stored[axis] == wrong.expected[axis]) continue;
@@ -33,8 +33,8 @@ Finding* report_shapes(const Context& context, const WeightSet& model, const Aud
   for (const architecture::Misshapen& wrong : audit.misshapen) {
     const Tensor& tensor = *context.tensors(model).all()[wrong.stored];
     if (findings.ignores(tensor.name)) continue;
-    names.push_back(tensor.name);
-    labels.push_back(fmt::format("is {} and should be {}", shape_text(tensor.shape), shape_text(wrong.expected)));
+    names.emplace_back(tensor.name);
+    labels.push_back(fmt::format("is {} and should be {}", shape_text(tensor.shape()), shape_text(wrong.expected)));
   }
   if (names.empty()) return nullptr;
   Finding& finding = findings.add(severity, model.home_of(names), "{} not fit config.json{}",

@@ -17,7 +17,7 @@ Stacks find_stacks(const std::vector<const Tensor*>& tensors) {
       if (!number || !contains(name_tables().stack_names, segments[i - 1])) continue;
       const auto start = static_cast<std::size_t>(segments[i].data() - name.data());
       StackMember& member = all[name.substr(0, start)][*number];
-      if (std::exchange(is_innermost, false)) member[name.substr(start + segments[i].size())] = &tensor->shape;
+      if (std::exchange(is_innermost, false)) member[name.substr(start + segments[i].size())] = &tensor->shape();
     }
   }
   return all;

@@ -16,10 +16,10 @@ void check_dense(const Context& context, const WeightSet& set, Findings& finding
   if (json::find_flag(config, "/bias") != false) wanted.push_back({"linear.bias", {*outputs}});
   for (const auto& [name, shape] : wanted) {
     const Tensor* tensor = context.tensors(set).find(name);
-    if (tensor != nullptr && tensor->shape == shape) continue;
+    if (tensor != nullptr && tensor->shape() == shape) continue;
     findings
         .add(Severity::error, set.name(), "{} is {}, and config.json makes it {}", name,
-             tensor == nullptr ? "not stored" : shape_text(tensor->shape), shape_text(shape))
+             tensor == nullptr ? "not stored" : shape_text(tensor->shape()), shape_text(shape))
         .tensors = {name};
     return;
   }
@@ -37,7 +37,7 @@ void check_classifier(const Context& context, const WeightSet& set, Findings& fi
   if (const auto head = json::find_string(config, "/pretrained_cfg/classifier")) heads.push_back(*head);
   for (const std::string& head : heads) {
     const Tensor* weight = context.tensors(set).find(head + ".weight");
-    const std::uint64_t rows = weight == nullptr || weight->shape.empty() ? 0 : weight->shape[0];
+    const std::uint64_t rows = weight == nullptr || weight->shape().empty() ? 0 : weight->shape()[0];
     std::string stated;
     std::vector<Edit> edits;
     for (const std::string& field : fields) {

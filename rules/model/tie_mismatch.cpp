@@ -103,7 +103,7 @@ void report_difference(const Context& context, const WeightSet& model, const arc
   if (edits.empty() && writer_version(context) == Version::transformers5) return;
   Finding& finding = findings.add(severity_in_version_4(context), config_name(),
                                   "{} is tied to {}, but they hold different values", tie.alias, source.name);
-  finding.tensors = {tie.alias, source.name};
+  finding.tensors = {tie.alias, source.name.str()};
   finding.details.emplace_back("transformers 4 and vLLM silently use one of them for both.");
   if (edits.empty()) return;
   if (audit_of(context, model, Version::transformers5).relies_on_tied_layers) {
@@ -200,7 +200,7 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
       if (is_embedding_or_bias(tie.alias)) continue;
       if (!contains(restored, tie.source)) report_lone_alias(context, model, tie, findings);
       restored.push_back(tie.source);
-    } else if (source->shape == alias->shape && is_plain_float(source->dtype) &&
+    } else if (source->shape() == alias->shape() && is_plain_float(source->dtype) &&
                compared.emplace(source, alias).second && tied_pair_differs(context, model, *source, *alias)) {
       report_difference(context, model, tie, *source, findings);
     }

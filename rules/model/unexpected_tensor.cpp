@@ -18,7 +18,7 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
     // An empty tensor is a marker, and holds nothing that could be lost.
     const bool is_skipped =
         extra.skipped_by_loader || tensor.element_count() == 0 || name_tables().pretraining_parts.match(tensor.name);
-    if (is_skipped == are_skipped && !findings.ignores(tensor.name)) names.push_back(tensor.name);
+    if (is_skipped == are_skipped && !findings.ignores(tensor.name)) names.emplace_back(tensor.name);
   }
   if (names.empty()) return false;
   const std::string count = count_of(names.size(), "stored tensor");

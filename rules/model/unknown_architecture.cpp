@@ -86,7 +86,7 @@ void check(const Context& context, Findings& findings) {
         findings.add(Severity::note, config_name(), "the shapes of {} were not compared with the architecture",
                      count_of(audit.unverified.size(), "tensor"));
     for (const std::size_t place : audit.unverified)
-      finding.tensors.push_back(context.tensors(*model).all()[place]->name);
+      finding.tensors.emplace_back(context.tensors(*model).all()[place]->name);
     finding.details.push_back(summarize_names(finding.tensors));
   }
 }

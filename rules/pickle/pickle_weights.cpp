@@ -8,8 +8,8 @@ namespace {
 
 // mergekit's lazy reader fails on scalars and booleans, and returns wrong values for a view with gaps.
 bool trips_lazy_reader(const Tensor& tensor) {
-  const Box* box = tensor.pieces.empty() ? nullptr : tensor.pieces[0].box.get();
-  return tensor.shape.empty() || tensor.dtype == DType::boolean ||
+  const Box* box = tensor.pieces().empty() ? nullptr : tensor.pieces()[0].box.get();
+  return tensor.shape().empty() || tensor.dtype == DType::boolean ||
          (box != nullptr && reach(box->extent, box->strides) > product(box->extent));
 }
 

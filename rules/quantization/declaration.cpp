@@ -14,7 +14,7 @@ bool has_unlisted_floats(const Context& context, const WeightSet& set, const Jso
   const auto is_stated = [&](const std::string& key) { return json::find(settings, "/" + key) != nullptr; };
   return std::none_of(lists.begin(), lists.end(), is_stated) &&
          std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
-           return is_plain_float(tensor->dtype) && tensor->shape.size() == 2 && tensor->name.ends_with(".weight") &&
+           return is_plain_float(tensor->dtype) && tensor->shape().size() == 2 && tensor->name.ends_with(".weight") &&
                   is_in_numbered_module(tensor->name);
          });
 }
@@ -47,7 +47,7 @@ void report_undeclared(const Context& context, const WeightSet& set, Findings& f
     return architecture::is_quantizer_state(tensor->name) && has(tensor->name, ".weight");
   });
   for (const architecture::PackedGroup& group : packed_weights(context, set)) {
-    for (const std::size_t place : group.members) names.push_back(tensors[place]->name);
+    for (const std::size_t place : group.members) names.emplace_back(tensors[place]->name);
     is_only_cast = is_only_cast && info(tensors[group.members[0]]->dtype).is_float &&
                    !is_plain_float(tensors[group.members[0]]->dtype);
   }
@@ -73,7 +73,7 @@ void check_listed_modules(const Context& context, const WeightSet& set, const ar
   Strings names;
   for (const architecture::PackedGroup& group : packed_weights(context, set)) {
     for (const std::size_t place : group.members) {
-      const std::string& name = context.tensors(set).all()[place]->name;
+      const std::string name = context.tensors(set).all()[place]->name.str();
       const auto entry = list.find(name.substr(0, name.rfind(".weight")));
       if (entry == list.end() || json::find_string(*entry, "/weights").value_or("none") == "none")
         names.push_back(name);
@@ -100,7 +100,7 @@ void check_method(const Context& context, const WeightSet& set, const std::strin
     findings
         .add(Severity::error, config_name(), "the {} settings in config.json are not those of the stored weights",
              method)
-        .details = {tensor->name + " belongs to another scheme."};
+        .details = {tensor->name.str() + " belongs to another scheme."};
     return;
   }
 }

@@ -47,7 +47,7 @@ Strings float_linears(const Context& context, const WeightSet& set, const String
   Strings modules;
   for (std::size_t place = 0; place < tensors.size(); ++place) {
     const Tensor& tensor = *tensors[place];
-    if (is_plain_float(tensor.dtype) && tensor.shape.size() == 2 && tensor.shape[1] > 1 &&
+    if (is_plain_float(tensor.dtype) && tensor.shape().size() == 2 && tensor.shape()[1] > 1 &&
         tensor.name.ends_with(".weight") && !unloaded.contains(place) &&
         patterns.contains(without_numbers(owner_of(tensor.name))))
       modules.emplace_back(owner_of(tensor.name));

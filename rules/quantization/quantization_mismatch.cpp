@@ -20,11 +20,11 @@ void add_faults(const PackedGroup& group, const std::vector<const Tensor*>& tens
   for (const CompanionFault& fault : group.fit.faults) {
     const Tensor* example = group.beside[fault.companion];
     const std::size_t module_size = group.module_of(*tensors[group.members[0]]).size();
-    const std::string ending =
-        example == nullptr ? group.scheme->companions[fault.companion].endings[0] : example->name.substr(module_size);
+    const std::string ending = example == nullptr ? group.scheme->companions[fault.companion].endings[0]
+                                                  : example->name.str().substr(module_size);
     std::string label;
     if (fault.kind == CompanionFault::Kind::misshapen) {
-      label = fmt::format("is {} and should be {}", shape_text(example->shape), shape_text(fault.expected));
+      label = fmt::format("is {} and should be {}", shape_text(example->shape()), shape_text(fault.expected));
     } else if (fault.kind == CompanionFault::Kind::mistyped) {
       label = fmt::format("is {} and should be {}", info(example->dtype).name,
                           info(group.scheme->companions[fault.companion].dtypes[0]).name);
@@ -58,7 +58,7 @@ void add_wrong_sizes(const Context& context, const WeightSet& set, Faults& unfit
   for (const architecture::Packed& wanted : audit_of(context, set).packed) {
     const PackedGroup* group = group_at[wanted.stored];
     if (group == nullptr || has_size(group->fit.unpacked, *tensors[wanted.stored], wanted)) continue;
-    unfit.names.push_back(tensors[wanted.stored]->name);
+    unfit.names.emplace_back(tensors[wanted.stored]->name);
     unfit.labels.push_back(
         fmt::format("unpacks to {} and should be {}", shape_text(group->fit.unpacked),
                     shape_text({wanted.elements / std::max<std::uint64_t>(wanted.last_axis, 1), wanted.last_axis})));

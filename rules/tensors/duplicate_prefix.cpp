@@ -23,7 +23,7 @@ std::string find_wrapper_attribute(const TensorLookup& tensors) {
     auto& [total, twins] = counts[attribute];
     ++total;
     const Tensor* twin = starts.contains(first_segment(rest)) && has(rest, ".") ? tensors.find(rest) : nullptr;
-    if (twin != nullptr && twin->shape == tensor->shape) ++twins;
+    if (twin != nullptr && twin->shape() == tensor->shape()) ++twins;
   }
   std::string best;
   std::size_t most = 1;
@@ -46,8 +46,8 @@ struct Unwrapped {
 Unwrapped unwrap(const TensorLookup& tensors, const std::string& prefix) {
   Unwrapped result;
   for (const Tensor* tensor : tensors.all()) {
-    const bool is_wrapped = tensor->name.starts_with(prefix) && !tensors.contains(prefix + tensor->name);
-    result.names.push_back(is_wrapped ? tensor->name.substr(prefix.size()) : tensor->name);
+    const bool is_wrapped = tensor->name.starts_with(prefix) && !tensors.contains(prefix + tensor->name.str());
+    result.names.emplace_back(tensor->name.substr(is_wrapped ? prefix.size() : 0));
     if (!is_wrapped) continue;
     if (const Tensor* twin = tensors.find(result.names.back())) {
       result.twins.emplace_back(tensor, twin);
@@ -79,7 +79,7 @@ void offer_fix(const Context& context, const WeightSet& set, Unwrapped unwrapped
   }
   edit::Drop drop{set.id, {}};
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (unwrapped.names[i].empty()) drop.names.push_back(tensors[i]->name);
+    if (unwrapped.names[i].empty()) drop.names.emplace_back(tensors[i]->name);
   }
   const auto rename = rename_to(context, set, unwrapped.names);
   if (!rename) return;
@@ -109,7 +109,7 @@ void check_twins(const Context& context, const WeightSet& set, const std::string
   Strings all;
   Strings diverged;
   for (std::size_t i = 0; i < differs.size(); ++i) {
-    all.push_back(unwrapped.twins[i].first->name);
+    all.emplace_back(unwrapped.twins[i].first->name);
     if (differs[i]) diverged.push_back(all.back());
   }
   // Twins that mostly differ may be a second network, such as an average or a teacher.

@@ -10,7 +10,7 @@ void check(const Context& context, const WeightSet& set, Findings& findings) {
   if (!set.is_pickle()) return;
   std::unordered_map<const Storage*, std::uint64_t> used;
   for (const Tensor* tensor : context.tensors(set).all()) {
-    if (!tensor->pieces.empty()) used[tensor->pieces[0].storage.get()] += tensor->byte_size();
+    if (!tensor->pieces().empty()) used[tensor->pieces()[0].storage.get()] += tensor->byte_size();
   }
   std::uint64_t stored = 0;
   std::uint64_t wasted = 0;

@@ -22,7 +22,7 @@ struct Comb {
 };
 
 std::optional<Comb> comb_of(const Tensor& tensor) {
-  const Box* box = tensor.pieces[0].box.get();
+  const Box* box = tensor.pieces()[0].box.get();
   if (box == nullptr) return std::nullopt;
   // Every element lies within `width` of a multiple of the period, for the period that all wide strides share.
   std::vector<std::pair<std::uint64_t, std::uint64_t>> axes;
@@ -56,11 +56,11 @@ bool overlap(const Extent& earlier, const Extent& later) {
 Strings shared_names(const std::vector<const Tensor*>& tensors) {
   std::unordered_map<const Storage*, std::vector<Extent>> by_storage;
   for (const Tensor* tensor : tensors) {
-    if (tensor->pieces.empty()) continue;
-    const Piece& piece = tensor->pieces[0];
+    if (tensor->pieces().empty()) continue;
+    const Piece& piece = tensor->pieces()[0];
     const std::uint64_t units = piece.box ? reach(piece.box->extent, piece.box->strides) : piece.count;
     by_storage[piece.storage.get()].push_back(
-        {tensor, piece.offset, piece.offset + units * unit_size(tensor->stored_dtype)});
+        {tensor, tensor->offset_of(piece), tensor->offset_of(piece) + units * unit_size(tensor->stored_dtype)});
   }
   constexpr std::size_t most_neighbours = 64;  // keeps a file of many aliases from taking quadratic time
   std::set<std::string> names;
@@ -71,8 +71,8 @@ Strings shared_names(const std::vector<const Tensor*>& tensors) {
       for (std::size_t j = i + 1;
            j < std::min(extents.size(), i + most_neighbours) && extents[j].begin < extents[i].end; ++j) {
         if (!overlap(extents[i], extents[j])) continue;
-        names.insert(extents[j].tensor->name);
-        if (!names.insert(extents[i].tensor->name).second && extents[j].end >= extents[i].end) break;
+        names.emplace(extents[j].tensor->name);
+        if (!names.emplace(extents[i].tensor->name).second && extents[j].end >= extents[i].end) break;
       }
     }
   }

@@ -66,7 +66,7 @@ const Tensor* embedding_of(const Context& context) {
   if (model == nullptr) return nullptr;
   const Tensor* largest = nullptr;
   for (const Tensor* tensor : context.tensors(*model).all()) {
-    if (tensor->shape.size() == 2 && (largest == nullptr || tensor->shape[0] > largest->shape[0]) &&
+    if (tensor->shape().size() == 2 && (largest == nullptr || tensor->shape()[0] > largest->shape()[0]) &&
         name_tables().is_embedding(tensor->name))
       largest = tensor;
   }

@@ -43,7 +43,7 @@ bool config_takes_several_stops(const Context& context) {
 bool can_pad(const Context& context, const std::string& file) {
   const Json* pad = setting(context, file, "pad_token_id");
   const Tensor* embedding = embedding_of(context);
-  return pad == nullptr || (pad->is_number_unsigned() && (embedding == nullptr || *pad < embedding->shape[0]));
+  return pad == nullptr || (pad->is_number_unsigned() && (embedding == nullptr || *pad < embedding->shape()[0]));
 }
 
 // Nothing where loading or generate could then raise. The ids go where the old ones are, since a new
@@ -98,7 +98,7 @@ bool check_eos(const Context& context, const std::string& file, const Ids& stops
   const Tokenizer& tokenizer = tokenizer_of(context);
   const Tensor* embedding = embedding_of(context);
   auto eos = tokenizer.special_id("eos_token");
-  if (eos && embedding != nullptr && *eos >= embedding->shape[0]) eos.reset();  // a tokenizer-mismatch
+  if (eos && embedding != nullptr && *eos >= embedding->shape()[0]) eos.reset();  // a tokenizer-mismatch
   Ids wanted = stops.empty() ? ids_in(setting(context, config_name(), "eos_token_id")) : stops;
   // Without the key, config.json leaves the class's default, which the table does not have.
   if ((stops.empty() && file == config_name()) ||

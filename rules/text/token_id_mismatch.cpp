@@ -158,7 +158,7 @@ void check_post_processor(const Context& context, std::uint64_t rows, Findings& 
 
 void check(const Context& context, Findings& findings) {
   const Tensor* embedding = embedding_of(context);
-  const std::uint64_t rows = embedding != nullptr && embedding->shape[0] > 0 ? embedding->shape[0] : UINT64_MAX;
+  const std::uint64_t rows = embedding != nullptr && embedding->shape()[0] > 0 ? embedding->shape()[0] : UINT64_MAX;
   for (const std::string& file : {config_name(), std::string(generation_config_name)}) {
     check_range(context, file, rows, findings);
     if (file == generation_source(context) || !generates_text(context)) check_agreement(context, file, rows, findings);

@@ -65,7 +65,7 @@ std::string lost_behaviour(const Context& context, Version followed) {
   if (followed == Version::transformers4 && !obeys_post_processor(context)) return "add_bos_token and add_eos_token";
   const Tensor* embedding = embedding_of(context);
   for (const AddedToken& token : tokenizer_of(context).added) {
-    if (token.file.empty() && (embedding == nullptr || token.id < embedding->shape[0]))
+    if (token.file.empty() && (embedding == nullptr || token.id < embedding->shape()[0]))
       return "default token " + token.text;
   }
   return "";

@@ -36,7 +36,7 @@ void check_past_embedding(const Context& context, const Tensor& embedding, Findi
     tokens.push_back({last->text, last->id, last->id, tokenizer.vocabulary_file});
   std::set<std::uint64_t> seen;
   std::erase_if(tokens, [&](const AddedToken& token) {
-    return token.id < embedding.shape[0] || is_media_placeholder(token) || !seen.insert(token.id).second;
+    return token.id < embedding.shape()[0] || is_media_placeholder(token) || !seen.insert(token.id).second;
   });
   if (tokens.empty()) return;
   Strings shown;
@@ -47,7 +47,7 @@ void check_past_embedding(const Context& context, const Tensor& embedding, Findi
     findings
         .add(Severity::note, tokenizer.vocabulary_file, "{} appends {} by default, past the embedding",
              tokenizer.class_name, listing(shown))
-        .tensors = {embedding.name};
+        .tensors = {embedding.name.str()};
     return;
   }
   // BART's summarisers were published without a row for the token that only their pretraining used.
@@ -56,9 +56,9 @@ void check_past_embedding(const Context& context, const Tensor& embedding, Findi
                             !has(class_name, "MaskedLM") && !has(class_name, "PreTraining");
   Finding& finding = findings.add(is_idle_mask ? Severity::note : Severity::error, named->file,
                                   "{} has token ids up to {}, and the embedding has {}", named->file, *seen.rbegin(),
-                                  count_of(embedding.shape[0], "row"));
+                                  count_of(embedding.shape()[0], "row"));
   finding.blocks_repair = false;
-  finding.tensors = {embedding.name};
+  finding.tensors = {embedding.name.str()};
   finding.details.push_back("Without a row: " + listing(shown));
   if (!named->stated_id) {
     finding.message =
@@ -74,7 +74,7 @@ void check_past_embedding(const Context& context, const Tensor& embedding, Findi
 // A padded embedding has a row for an appended token, which no training has touched.
 void check_spare_rows(const Context& context, const Tensor& embedding, Findings& findings) {
   for (const AddedToken& token : tokenizer_of(context).added) {
-    if (!is_one_of(token.role, {"bos_token", "eos_token"}) || token.file.empty() || token.id >= embedding.shape[0] ||
+    if (!is_one_of(token.role, {"bos_token", "eos_token"}) || token.file.empty() || token.id >= embedding.shape()[0] ||
         contains(ids_in(setting(context, config_name(), token.role + "_id")), token.id))
       continue;
     Finding& finding = findings.add(Severity::warning, token.file, "{} names {} as {}, and no vocabulary has it",

@@ -31,9 +31,9 @@ void check_weights(const Context& context, const WeightSet& set, const WeightFil
       findings.add(severity_of_damage(context, set), file.name, "{} no longer has the CRC it was saved with",
                    failing[0]->file == file.file ? file.name : failing[0]->file->path());
   for (const Tensor& tensor : file.tensors) {
-    if (std::any_of(tensor.pieces.begin(), tensor.pieces.end(),
+    if (std::any_of(tensor.pieces().begin(), tensor.pieces().end(),
                     [&](const Piece& piece) { return contains(failing, piece.storage); }))
-      finding.tensors.push_back(tensor.name);
+      finding.tensors.emplace_back(tensor.name);
   }
   if (!finding.tensors.empty())
     finding.details.push_back("Some value has changed in " + summarize_names(finding.tensors));

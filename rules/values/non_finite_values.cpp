@@ -13,9 +13,9 @@ namespace ckpt_doctor::rules::non_finite_values {
 namespace {
 
 std::string position_of(const Tensor& tensor, std::uint64_t element) {
-  Shape position = contiguous_strides(tensor.shape);
+  Shape position = contiguous_strides(tensor.shape());
   for (std::size_t axis = 0; axis < position.size(); ++axis)
-    position[axis] = element / position[axis] % tensor.shape[axis];
+    position[axis] = element / position[axis] % tensor.shape()[axis];
   return shape_text(position);
 }
 
@@ -33,7 +33,7 @@ void check_file(const Context& context, const WeightSet& set, const WeightFile& 
     if (finding == nullptr) finding = &findings.add(severity_of_damage(context, set), file.name, "");
     nans += found.nan_count;
     infinities += found.infinity_count;
-    finding->tensors.push_back(tensor.name);
+    finding->tensors.emplace_back(tensor.name);
     if (finding->details.size() == 5) continue;
     finding->details.push_back(fmt::format("{}: {} NaN and {} infinite of {}, the first at {}", tensor.name,
                                            with_commas(found.nan_count), with_commas(found.infinity_count),
@@ -49,7 +49,7 @@ void check_file(const Context& context, const WeightSet& set, const WeightFile& 
 // Other vectors may be buffers that are filled only once the model runs.
 bool is_surely_trained(const Tensor& tensor) {
   const auto is_named = [&](const char* word) { return has(last_segment(tensor.name), word); };
-  return tensor.shape.size() > 1 || has(tensor.name, "norm") || is_lora_tensor(tensor.name) ||
+  return tensor.shape().size() > 1 || has(tensor.name, "norm") || is_lora_tensor(tensor.name) ||
          std::ranges::any_of(std::array{"weight", "bias", "gamma", "beta", "scale"}, is_named);
 }
 
@@ -63,7 +63,7 @@ void check_sample(const Context& context, const WeightSet& set, Findings& findin
   Severity severity = Severity::warning;
   for (const auto& [tensor, has_nan, has_infinity] : samples) {
     if (!has_nan && (!has_infinity || name_tables().may_hold_infinity.match(tensor->name))) continue;
-    names.push_back(tensor->name);
+    names.emplace_back(tensor->name);
     if (is_surely_trained(*tensor)) severity = Severity::error;
   }
   if (names.empty()) return;

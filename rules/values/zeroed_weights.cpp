@@ -22,9 +22,9 @@ struct Stretch {
     size += run.size();
     if (run.size() < std::min<std::uint64_t>(tensor.byte_size(), 16))
       return;  // a zero byte or two in an ordinary value
-    tensors.push_back(tensor.name);
-    if (tensor.shape.size() < 2 || !info(tensor.dtype).is_float || name_tables().may_hold_infinity.match(tensor.name) ||
-        name_tables().sine_tables.match(tensor.name))
+    tensors.emplace_back(tensor.name);
+    if (tensor.shape().size() < 2 || !info(tensor.dtype).is_float ||
+        name_tables().may_hold_infinity.match(tensor.name) || name_tables().sine_tables.match(tensor.name))
       return;
     const bool may_be_zero = name_tables().may_be_zero.match(tensor.name);
     if (run.size() == tensor.byte_size()) {
@@ -32,7 +32,7 @@ struct Stretch {
       return;
     }
     const std::uint64_t row =
-        std::max<std::uint64_t>(tensor.byte_size() / tensor.element_count() * tensor.shape.back(), 1);
+        std::max<std::uint64_t>(tensor.byte_size() / tensor.element_count() * tensor.shape().back(), 1);
     const auto is_in_row = [&](std::uint64_t at) {
       return std::min(at % row, row - at % row) >= unit_size(tensor.dtype);
     };
@@ -77,7 +77,7 @@ void check_adapter(const WeightFile& file, Findings& findings) {
   for (const Tensor& tensor : file.tensors) {
     if (!has(tensor.name, ".lora_B.") && !has(tensor.name, ".lora_embedding_A")) continue;
     if (!holds_only_zeros(tensor)) return;
-    zero.push_back(tensor.name);
+    zero.emplace_back(tensor.name);
   }
   if (!zero.empty())
     findings.add(Severity::warning, file.name, "every lora_B in {} is zero, so the adapter changes nothing", file.name)

@@ -169,7 +169,7 @@ class Merger {
     if (!rules::can_be_rewritten(Context(model, settings_), set))
       refuse(set.name() + " cannot be converted to safetensors");
     for (const Tensor* tensor : lora.adapter.others) {
-      if (!tensor->name.starts_with(peft_prefix)) unused_.push_back(tensor->name);
+      if (!tensor->name.starts_with(peft_prefix)) unused_.emplace_back(tensor->name);
     }
     return merge;
   }

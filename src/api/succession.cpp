@@ -70,7 +70,7 @@ bool has_sole_adapter(const Succession& folder, const std::string& file) {
 bool needs_quantization_file(const Checkpoint& sent) {
   const WeightSet* weights = whole_set_in(sent, Library::transformers);
   const auto is_packed = [](const Tensor* tensor) {
-    return !is_plain_float(tensor->dtype) && tensor->dtype != DType::i64 && tensor->shape.size() == 2;
+    return !is_plain_float(tensor->dtype) && tensor->dtype != DType::i64 && tensor->shape().size() == 2;
   };
   return weights != nullptr && std::ranges::any_of(weights->tensors(), is_packed) && !sent.has(Part::quantization) &&
          !sent.config().contains("quantization_config");

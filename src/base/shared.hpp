@@ -12,17 +12,22 @@ class Shared {
   Shared() = default;
   explicit Shared(Value value) : value_(std::make_shared<Value>(std::move(value))) {}
 
-  const Value& operator*() const { return *value_; }
-  const Value* operator->() const { return value_.get(); }
+  const Value& operator*() const { return value_ ? *value_ : empty(); }
+  const Value* operator->() const { return &**this; }
 
   // Valid until this is next copied.
   Value& edit() {
-    if (value_.use_count() > 1) value_ = std::make_shared<Value>(*value_);
+    if (value_.use_count() != 1) value_ = std::make_shared<Value>(**this);
     return *value_;
   }
 
  private:
-  std::shared_ptr<Value> value_ = std::make_shared<Value>();
+  static const Value& empty() {
+    static const Value value{};
+    return value;
+  }
+
+  std::shared_ptr<Value> value_;  // null stands for an empty value, so making or moving one allocates nothing
 };
 
 }  // namespace ckpt_doctor

@@ -56,13 +56,13 @@ class Editor {
 
   void operator()(const edit::Rename& change) {
     WeightSet& set = set_with(change.set);
-    const auto rename = [&](std::string& name) {
-      const auto found = change.names.find(name);
+    const auto rename = [&](auto& name) {
+      const auto found = change.names.find(std::string(name));
       if (found != change.names.end()) name = found->second;
       return found != change.names.end();
     };
     for (WeightFile& file : set.files) {
-      for (Tensor& tensor : file.tensors) {
+      for (Tensor& tensor : file.tensors.edit()) {
         if (rename(tensor.name)) mark_rewritten(file);
       }
     }
@@ -77,20 +77,19 @@ class Editor {
 
   void operator()(const edit::Drop& change) {
     WeightSet& set = set_with(change.set);
-    const std::unordered_set<std::string> names(change.names.begin(), change.names.end());
+    const std::unordered_set<std::string_view> names(change.names.begin(), change.names.end());
     for (WeightFile& file : set.files) {
       if (!change.only_from.empty() && file.name != change.only_from) continue;
-      const auto dropped = std::stable_partition(file.tensors.begin(), file.tensors.end(),
-                                                 [&](const Tensor& tensor) { return !names.contains(tensor.name); });
-      if (dropped == file.tensors.end()) continue;
-      pending_.removed_tensors.push_back(
-          {.name = file.name, .file = file.file, .tensors = {dropped, file.tensors.end()}});
-      file.tensors.erase(dropped, file.tensors.end());
+      const auto is_dropped = [&](const Tensor& tensor) { return names.contains(tensor.name); };
+      if (std::ranges::none_of(file.tensors, is_dropped)) continue;
+      WeightFile dropped{.name = file.name, .file = file.file};
+      std::ranges::copy_if(file.tensors, std::back_inserter(dropped.tensors.edit()), is_dropped);
+      pending_.removed_tensors.push_back(std::move(dropped));
+      std::erase_if(file.tensors.edit(), is_dropped);
       mark_rewritten(file);
     }
     if (set.index && change.only_from.empty()) {
-      std::erase_if(set.index->entries,
-                    [&](const IndexEntry& entry) { return names.contains(std::string(entry.tensor)); });
+      std::erase_if(set.index->entries, [&](const IndexEntry& entry) { return names.contains(entry.tensor); });
       set.index->json.rewrite = true;
     }
     convert(set);
@@ -104,8 +103,8 @@ class Editor {
       const auto is_twin = [&](const Tensor& tensor) { return is_same_view(tensor, change.tensor); };
       if (std::any_of(file.tensors.begin(), file.tensors.end(), is_twin)) home = &file;
     }
-    (*this)(edit::Drop{change.set, {change.tensor.name}});
-    home->tensors.push_back(change.tensor);
+    (*this)(edit::Drop{change.set, {std::string(change.tensor.name)}});
+    home->tensors.edit().push_back(change.tensor);
     mark_rewritten(*home);
     if (set.index) reindex(set);
   }
@@ -115,14 +114,14 @@ class Editor {
     std::map<std::string_view, const Tensor*> unplaced;
     for (const Tensor& tensor : change.tensors) unplaced[tensor.name] = &tensor;
     for (WeightFile& file : set.files) {
-      for (Tensor& tensor : file.tensors) {
+      for (Tensor& tensor : file.tensors.edit()) {
         const auto found = unplaced.extract(tensor.name);
         if (!found) continue;
         tensor = *found.mapped();
         mark_rewritten(file);
       }
     }
-    for (const auto& [name, tensor] : unplaced) set.files.back().tensors.push_back(*tensor);
+    for (const auto& [name, tensor] : unplaced) set.files.back().tensors.edit().push_back(*tensor);
     if (!unplaced.empty()) mark_rewritten(set.files.back());
     if (set.index) reindex(set);
     convert(set);
@@ -156,7 +155,7 @@ class Editor {
     set.files.assign(1, {});
     const std::unordered_set<std::string_view> uncast(change.uncast.begin(), change.uncast.end());
     std::uint64_t filled = 0;
-    for (Tensor& tensor : whole.tensors) {
+    for (Tensor& tensor : whole.tensors.edit()) {
       if (change.dtype && can_cast(tensor.dtype) && !uncast.contains(tensor.name)) tensor.dtype = *change.dtype;
       // PEFT reads no shards.
       if (filled > 0 && filled + tensor.byte_size() > largest_shard && set.library != Library::peft) {
@@ -164,7 +163,7 @@ class Editor {
         filled = 0;
       }
       filled += tensor.byte_size();
-      set.files.back().tensors.push_back(std::move(tensor));
+      set.files.back().tensors.edit().push_back(std::move(tensor));
     }
     WeightName name{set.library, Format::safetensors};
     name.shard_count = set.files.size() > 1 ? set.files.size() : 0;
@@ -231,7 +230,7 @@ class Editor {
 
   void join_shards(WeightSet& set) {
     for (std::string& name : set.present_files()) pending_.removed.push_back(std::move(name));
-    std::vector<Tensor>& whole = set.files.at(0).tensors;
+    std::vector<Tensor>& whole = set.files.at(0).tensors.edit();
     for (const WeightFile& file : std::span(set.files).subspan(1))
       whole.insert(whole.end(), file.tensors.begin(), file.tensors.end());
     set.files.resize(1);

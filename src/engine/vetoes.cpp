@@ -43,9 +43,9 @@ std::string name_taken_twice(const Fix& fix, const WeightSet& set) {
   if (rename == nullptr && !joins_files) return "";
   std::unordered_set<std::string_view> taken;
   for (const Tensor* tensor : set.tensors()) {
-    const bool is_renamed = rename != nullptr && rename->names.contains(tensor->name);
-    const std::string& name = is_renamed ? rename->names.at(tensor->name) : tensor->name;
-    if (!dropped.contains(tensor->name) && !taken.insert(name).second) return name;
+    const bool is_renamed = rename != nullptr && rename->names.contains(tensor->name.str());
+    const std::string_view name = is_renamed ? rename->names.at(tensor->name.str()) : std::string_view(tensor->name);
+    if (!dropped.contains(tensor->name) && !taken.insert(name).second) return std::string(name);
   }
   return "";
 }

@@ -139,19 +139,19 @@ std::string summarize_lost(const Strings& names, const TensorLookup& stored) {
 
 Strings names_of(const std::vector<const Tensor*>& tensors) {
   Strings names;
-  for (const Tensor* tensor : tensors) names.push_back(tensor->name);
+  for (const Tensor* tensor : tensors) names.emplace_back(tensor->name);
   return names;
 }
 
 Strings shapes_of(const std::vector<const Tensor*>& tensors) {
   Strings shapes;
-  for (const Tensor* tensor : tensors) shapes.push_back(shape_text(tensor->shape));
+  for (const Tensor* tensor : tensors) shapes.push_back(shape_text(tensor->shape()));
   return shapes;
 }
 
 TensorLookup::TensorLookup(std::vector<const Tensor*> tensors) : tensors_(std::move(tensors)) {
-  index_ =
-      NameIndex(tensors_.size(), name_at(), [this](std::size_t place) { repeated_.push_back(tensors_[place]->name); });
+  index_ = NameIndex(tensors_.size(), name_at(),
+                     [this](std::size_t place) { repeated_.emplace_back(tensors_[place]->name); });
 }
 
 std::optional<std::size_t> TensorLookup::place_of(std::string_view name, std::size_t guess) const {

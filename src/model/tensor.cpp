@@ -9,11 +9,15 @@
 namespace ckpt_doctor {
 
 void for_each_storage(const Tensor& tensor, const std::function<void(const StoragePtr&)>& visit) {
-  for (const Piece& piece : tensor.pieces) {
+  for (const Piece& piece : tensor.pieces()) {
     if (piece.storage) visit(piece.storage);
   }
-  if (!tensor.formula) return;
-  for (const Tensor& input : tensor.formula->inputs) for_each_storage(input, visit);
+  if (!tensor.formula()) return;
+  for (const Tensor& input : tensor.formula()->inputs) for_each_storage(input, visit);
+}
+
+Tensor make_tensor(Name name, DType dtype, Shape shape) {
+  return {.name = std::move(name), .dtype = dtype, .stored_dtype = dtype, .form = Shared(TensorForm{std::move(shape)})};
 }
 
 std::vector<const Tensor*> pointers_to(const std::vector<Tensor>& tensors) {
@@ -29,17 +33,23 @@ std::uint64_t product(const Shape& shape) {
   return count;
 }
 
-std::uint64_t Tensor::element_count() const { return product(shape); }
+Piece Tensor::detached_piece(std::size_t place) const {
+  Piece piece = pieces().at(place);
+  piece.start += base;
+  return piece;
+}
+
+std::uint64_t Tensor::element_count() const { return product(shape()); }
 
 Shape Tensor::grid() const {
-  Shape units = shape;
+  Shape units = shape();
   if (dtype == DType::f4 && !units.empty()) units.back() /= 2;
   return units;
 }
 
 bool Tensor::is_verbatim() const {
-  return pieces.size() == 1 && !pieces[0].box && !pieces[0].storage->deflated_size &&
-         !pieces[0].storage->is_big_endian && dtype == stored_dtype && !is_negated && !is_conjugated;
+  return pieces().size() == 1 && !pieces()[0].box && !pieces()[0].storage->deflated_size &&
+         !pieces()[0].storage->is_big_endian && dtype == stored_dtype && !is_negated && !is_conjugated;
 }
 
 Shape contiguous_strides(const Shape& shape) {
@@ -72,14 +82,13 @@ Piece make_piece(StoragePtr storage, std::uint64_t offset, Box box, const Shape&
 }
 
 bool is_same_view(const Tensor& left, const Tensor& right) {
-  const auto is_same_piece = [](const Piece& one, const Piece& other) {
-    return one.storage == other.storage && one.offset == other.offset && one.first == other.first &&
+  const auto is_same_piece = [&](const Piece& one, const Piece& other) {
+    return one.storage == other.storage && left.offset_of(one) == right.offset_of(other) && one.first == other.first &&
            one.count == other.count && (one.box && other.box ? *one.box == *other.box : one.box == other.box);
   };
-  return left.dtype == right.dtype && left.stored_dtype == right.stored_dtype && left.shape == right.shape &&
+  return left.dtype == right.dtype && left.stored_dtype == right.stored_dtype && left.shape() == right.shape() &&
          left.is_negated == right.is_negated && left.is_conjugated == right.is_conjugated &&
-         left.formula == right.formula &&
-         std::equal(left.pieces.begin(), left.pieces.end(), right.pieces.begin(), right.pieces.end(), is_same_piece);
+         left.formula() == right.formula() && std::ranges::equal(left.pieces(), right.pieces(), is_same_piece);
 }
 
 }  // namespace ckpt_doctor

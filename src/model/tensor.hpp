@@ -7,12 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "base/shared.hpp"
 #include "model/dtype.hpp"
+#include "model/name.hpp"
 #include "model/storage.hpp"
 
 namespace ckpt_doctor {
 
-// A model may have half a million tensors. Most have two axes and one piece, which then need no memory of their own.
+// Most tensors have two axes, which then need no memory of their own.
 using Shape = boost::container::small_vector<std::uint64_t, 2>;
 
 // Where a strided piece lies in its tensor's grid, and how its storage is laid out. All count units.
@@ -27,7 +29,7 @@ struct Box {
 // `first`. With one, those two only bound the units that the box touches.
 struct Piece {
   StoragePtr storage;
-  std::uint64_t offset = 0;  // bytes into the storage
+  std::uint64_t start = 0;  // bytes after its tensor's base; see Tensor::offset_of
   std::uint64_t first = 0;
   std::uint64_t count = 0;
   std::shared_ptr<const Box> box;
@@ -37,17 +39,33 @@ inline std::span<const std::uint64_t> axes_of(const Shape& shape) { return {shap
 
 struct Formula;
 
-// A safetensors entry, a pickled view, a ZeRO partition and an FSDP chunk differ only in their pieces, which cover
-// the tensor exactly once.
+// What tensors can have in common. A safetensors entry, a pickled view, a ZeRO partition and an FSDP chunk differ only
+// in their pieces, which cover the tensor exactly once.
+struct TensorForm {
+  Shape shape;
+  boost::container::small_vector<Piece, 1> pieces{};
+  std::shared_ptr<const Formula> formula{};  // in place of pieces
+};
+
+// A model may have half a million tensors, so this is a small row. Those of one dtype and shape in a safetensors file
+// share their form, and differ only in name and base.
 struct Tensor {
-  std::string name;
+  Name name;
   DType dtype = DType::f32;
   DType stored_dtype = DType::f32;  // of the pieces; reading casts when it differs from `dtype`
   bool is_negated = false;          // torch keeps these two operations pending
   bool is_conjugated = false;
-  Shape shape;
-  boost::container::small_vector<Piece, 1> pieces;
-  std::shared_ptr<const Formula> formula;  // in place of pieces
+  Shared<TensorForm> form;
+  std::uint64_t base = 0;
+
+  [[nodiscard]] const Shape& shape() const { return form->shape; }
+  [[nodiscard]] const auto& pieces() const { return form->pieces; }
+  [[nodiscard]] const Formula* formula() const { return form->formula.get(); }
+
+  // Where one of its pieces begins, in bytes into that piece's storage.
+  [[nodiscard]] std::uint64_t offset_of(const Piece& piece) const { return base + piece.start; }
+  // A copy of a piece for another tensor, whose base is 0.
+  [[nodiscard]] Piece detached_piece(std::size_t place) const;
 
   [[nodiscard]] std::uint64_t element_count() const;
   [[nodiscard]] std::uint64_t byte_size() const { return element_count() * info(dtype).bits / 8; }
@@ -68,6 +86,30 @@ struct Formula {
 
 // Calls `visit` for each piece that a tensor's values come from, through any formula.
 void for_each_storage(const Tensor& tensor, const std::function<void(const StoragePtr&)>& visit);
+
+// The tensors of a file. Copies share the rows until one of them is edited, so trying a fix copies only the rows of
+// the files that it changes.
+class TensorTable {
+ public:
+  TensorTable() = default;
+  explicit TensorTable(std::vector<Tensor> rows) : rows_(std::move(rows)) {}
+
+  operator const std::vector<Tensor>&() const { return *rows_; }  // NOLINT(google-explicit-constructor)
+  [[nodiscard]] auto begin() const { return rows_->begin(); }
+  [[nodiscard]] auto end() const { return rows_->end(); }
+  [[nodiscard]] std::size_t size() const { return rows_->size(); }
+  [[nodiscard]] bool empty() const { return rows_->empty(); }
+  const Tensor& operator[](std::size_t place) const { return (*rows_)[place]; }
+
+  // Valid until this is next copied.
+  std::vector<Tensor>& edit() { return rows_.edit(); }
+
+ private:
+  Shared<std::vector<Tensor>> rows_;
+};
+
+// A tensor that is stored in its own dtype, and has no values yet.
+Tensor make_tensor(Name name, DType dtype, Shape shape);
 
 std::vector<const Tensor*> pointers_to(const std::vector<Tensor>& tensors);
 

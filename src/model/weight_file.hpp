@@ -80,7 +80,7 @@ struct WeightFile {
   std::string name;  // relative to the checkpoint
   FilePtr file;      // null when it could not be opened
   Container container = Container::unknown;
-  std::vector<Tensor> tensors;
+  TensorTable tensors;
   std::optional<Metadata> metadata;
   std::optional<PickleFacts> pickle;
   std::shared_ptr<GgufHeader> gguf;

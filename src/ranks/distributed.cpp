@@ -26,7 +26,7 @@ void note_float32_minority(Assembly& assembly) {
   if (assembly.distribution.training_dtype || std::none_of(assembly.tensors.begin(), assembly.tensors.end(), is_narrow))
     return;
   for (const Tensor& tensor : assembly.tensors) {
-    if (tensor.dtype == DType::f32) assembly.distribution.kept_in_float32.push_back(tensor.name);
+    if (tensor.dtype == DType::f32) assembly.distribution.kept_in_float32.emplace_back(tensor.name);
   }
 }
 
@@ -153,7 +153,7 @@ class DistributedScan {
     WeightFile& whole = set.files.emplace_back();
     whole.name = distribution.folder.empty() ? distribution.tag : distribution.folder;
     if (whole.name.empty()) whole.name = ".";
-    if (!has_failed()) whole.tensors = std::move(assembly.tensors);
+    if (!has_failed()) whole.tensors = TensorTable(std::move(assembly.tensors));
     whole.metadata.emplace();
     if (!distribution.tag.empty()) (*whole.metadata)[std::string(tag_metadata_key)] = distribution.tag;
     set.distribution = distribution;

@@ -68,7 +68,7 @@ class AdapterPicker {
     std::vector<Tensor> kept;
     for (Tensor& tensor : assembly_.tensors) {
       const Strings names = saved_names(tensor);
-      if (names.empty()) distribution.left_behind.push_back(tensor.name);
+      if (names.empty()) distribution.left_behind.emplace_back(tensor.name);
       if (names.empty() && is_base_embedding(tensor.name)) distribution.frozen_embeddings.tensors.push_back(tensor);
       const bool is_uncast = contains(distribution.kept_in_float32, tensor.name);
       for (const std::string& name : names) {
@@ -126,7 +126,7 @@ class AdapterPicker {
       if (attribute != std::string::npos && adapter_of(tensor.name) == adapter_ && !trains_tokens_ &&
           is_one_of(last_segment(std::string_view(tensor.name).substr(0, attribute)), {"embed_tokens", "lm_head"}))
         are_embeddings_targets_ = true;
-      if (is_embedding_or_head(tensor.name) && tensor.shape.size() == 2) rows = std::max(rows, tensor.shape[0]);
+      if (is_embedding_or_head(tensor.name) && tensor.shape().size() == 2) rows = std::max(rows, tensor.shape()[0]);
     }
     if (are_embeddings_targets_ || rows == 0) return;
     const auto are_saved = has_peft_saved_embeddings();
@@ -181,7 +181,7 @@ class AdapterPicker {
   }
 
   [[nodiscard]] Strings saved_names(const Tensor& tensor) const {
-    const std::string& name = tensor.name;
+    const std::string name = tensor.name.str();
     if (adapter_of(name).empty()) {
       const bool is_saved = is_saved_bias(name) || is_saved_embedding(name) || trainable_.contains(name);
       return is_saved ? Strings{name} : Strings();

@@ -164,7 +164,7 @@ WeightFile FolderReader::read_weights(const std::string& name) {
   WeightFile file = open(name);
   if (!file.file) return file;
   if (auto defect = defect_while([&] { read_weight_file(file); })) {
-    file.tensors.clear();
+    file.tensors = {};
     file.defects = {std::move(*defect)};
   }
   return file;

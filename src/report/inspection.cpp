@@ -28,10 +28,10 @@ std::map<std::string, std::string> aliases_in(const WeightSet& set) {
   std::map<std::pair<const Storage*, std::uint64_t>, const Tensor*> firsts;
   std::map<std::string, std::string> aliases;
   for (const Tensor* tensor : set.tensors()) {
-    if (tensor->pieces.empty() || tensor->element_count() == 0) continue;
+    if (tensor->pieces().empty() || tensor->element_count() == 0) continue;
     const auto [first, is_new] =
-        firsts.try_emplace({tensor->pieces[0].storage.get(), tensor->pieces[0].offset}, tensor);
-    if (!is_new && is_same_view(*first->second, *tensor)) aliases[tensor->name] = first->second->name;
+        firsts.try_emplace({tensor->pieces()[0].storage.get(), tensor->offset_of(tensor->pieces()[0])}, tensor);
+    if (!is_new && is_same_view(*first->second, *tensor)) aliases[tensor->name.str()] = first->second->name;
   }
   return aliases;
 }
@@ -69,7 +69,7 @@ std::vector<Described> described_in(const WeightFile& file) {
   for (const Tensor& tensor : file.tensors) {
     const GgufTensor* entry = file.gguf ? &file.gguf->tensors[all.size()] : nullptr;
     all.push_back(entry != nullptr ? Described{&tensor, entry->type_name(), entry->dimensions}
-                                   : Described{&tensor, std::string(info(tensor.dtype).name), tensor.shape});
+                                   : Described{&tensor, std::string(info(tensor.dtype).name), tensor.shape()});
   }
   return all;
 }
@@ -153,8 +153,8 @@ JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
     if (file.gguf) files.back()["keys"] = keys_as_json(*file.gguf);
     for (const Described& described : described_in(file)) {
       const Tensor& tensor = *described.tensor;
-      const auto alias = aliases.find(tensor.name);
-      tensors.push_back({{"name", tensor.name},
+      const auto alias = aliases.find(tensor.name.str());
+      tensors.push_back({{"name", tensor.name.str()},
                          {"dtype", described.dtype},
                          {"shape", described.shape},
                          {"bytes", tensor.byte_size()},

@@ -13,14 +13,16 @@ namespace {
 std::string change_label(const TensorPair& pair) {
   const auto& [left, right] = pair;
   Strings parts;
-  if (left->shape != right->shape)
-    parts.push_back(fmt::format("shape {} against {}", shape_text(left->shape), shape_text(right->shape)));
+  if (left->shape() != right->shape())
+    parts.push_back(fmt::format("shape {} against {}", shape_text(left->shape()), shape_text(right->shape())));
   if (left->dtype != right->dtype)
     parts.push_back(fmt::format("{} against {}", info(left->dtype).name, info(right->dtype).name));
   return join(parts, ", ");
 }
 
-JsonOutput side_as_json(const Tensor& tensor) { return {{"dtype", info(tensor.dtype).name}, {"shape", tensor.shape}}; }
+JsonOutput side_as_json(const Tensor& tensor) {
+  return {{"dtype", info(tensor.dtype).name}, {"shape", tensor.shape()}};
+}
 
 }  // namespace
 
@@ -31,7 +33,7 @@ SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
   for (const Tensor* tensor : lefts.all()) {
     const Tensor* other = rights.find(tensor->name);
     if (other == nullptr) {
-      only_left_.push_back(tensor->name);
+      only_left_.emplace_back(tensor->name);
     } else if (can_measure(*tensor, *other)) {
       measurable.emplace_back(tensor, other);
     } else {
@@ -39,7 +41,7 @@ SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
     }
   }
   for (const Tensor* tensor : rights.all()) {
-    if (!lefts.contains(tensor->name)) only_right_.push_back(tensor->name);
+    if (!lefts.contains(tensor->name)) only_right_.emplace_back(tensor->name);
   }
   const std::vector<Difference> differences = measure_differences(measurable);
   for (std::size_t i = 0; i < measurable.size(); ++i) {
@@ -77,7 +79,7 @@ std::string SetDiff::as_text(const std::string& left_name, const std::string& ri
   Strings names;
   Strings labels;
   for (const Change& change : changes_) {
-    names.push_back(change.pair.first->name);
+    names.emplace_back(change.pair.first->name);
     labels.push_back(change_label(change.pair));
   }
   for (const NameGroup& group : fold_names(names, labels)) {

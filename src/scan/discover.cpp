@@ -31,7 +31,7 @@ std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
 std::size_t how_many_fit(const Checkpoint& checkpoint) {
   std::size_t pieces = 1;
   for (const WeightSet& set : checkpoint.sets) {
-    for (const Tensor* tensor : set.tensors()) pieces += tensor->pieces.size();
+    for (const Tensor* tensor : set.tensors()) pieces += tensor->pieces().size();
   }
   for (const WeightSet& set : checkpoint.gguf_sets)
     pieces += set.files.size() * Budget::most_pieces / 8;  // for its tokens

@@ -60,7 +60,7 @@ bool suits_config(const Checkpoint& checkpoint, const WeightSet& set) {
     const std::string_view first = first_segment(name);
     if (contains(name_tables().certain_wrappers, first) || contains(name_tables().possible_wrappers, first))
       name.remove_prefix(std::min(name.size(), first.size() + 1));
-    stored.push_back({name, axes_of(tensor->shape), is_plain_float(tensor->dtype)});
+    stored.push_back({name, axes_of(tensor->shape()), is_plain_float(tensor->dtype)});
   }
   const architecture::Audit audit = architecture::audit_nearest(checkpoint.config(), stored);
   return audit.undecided.empty() && audit.unexpected_count() == 0;

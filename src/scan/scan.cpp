@@ -165,7 +165,7 @@ void read_lone_weights(FolderReader& reader, Checkpoint& checkpoint) {
 void distrust_failed_mappings(Checkpoint& checkpoint) {
   const auto check = [](WeightFile& file) {
     if (auto defect = file.file ? defect_while([&] { file.file->require_mappings_whole(); }) : std::nullopt) {
-      file.tensors.clear();
+      file.tensors = {};
       file.defects = {std::move(*defect)};
     }
   };

@@ -22,23 +22,24 @@ constexpr std::uint64_t sample_size = 4096;
 constexpr std::uint64_t sample_count = 4;
 
 bool is_comparable(const Tensor& left, const Tensor& right) {
-  return left.shape == right.shape &&
+  return left.shape() == right.shape() &&
          (left.dtype == right.dtype || (is_plain_float(left.dtype) && is_plain_float(right.dtype)));
 }
 
 // Whether both are one view, or the same range of files that are known to be equal.
 bool is_known_equal(const Tensor& left, const Tensor& right) {
   if (is_same_view(left, right)) return true;
-  if (!left.is_verbatim() || !right.is_verbatim() || left.dtype != right.dtype || left.shape != right.shape)
+  if (!left.is_verbatim() || !right.is_verbatim() || left.dtype != right.dtype || left.shape() != right.shape())
     return false;
-  const auto place_of = [](const Piece& piece) {
-    return std::pair(piece.storage->file->content_hash(), piece.storage->offset + piece.offset);
+  const auto place_of = [](const Tensor& tensor) {
+    const Piece& piece = tensor.pieces()[0];
+    return std::pair(piece.storage->file->content_hash(), piece.storage->offset + tensor.offset_of(piece));
   };
-  return !place_of(left.pieces[0]).first.empty() && place_of(left.pieces[0]) == place_of(right.pieces[0]);
+  return !place_of(left).first.empty() && place_of(left) == place_of(right);
 }
 
 bool is_metered(const Tensor& tensor) {
-  return std::ranges::any_of(tensor.pieces,
+  return std::ranges::any_of(tensor.pieces(),
                              [](const Piece& piece) { return piece.storage && piece.storage->file->is_metered(); });
 }
 
@@ -61,9 +62,9 @@ void fetch_in_full(const std::vector<TensorPair>& pairs) {
   std::vector<char> unused(total);
   std::map<const File*, std::vector<ReadRequest>> requests;
   for (const Tensor* tensor : tensors) {
-    const Piece& piece = tensor->pieces[0];
+    const Piece& piece = tensor->pieces()[0];
     requests[piece.storage->file.get()].push_back(
-        {piece.storage->offset + piece.offset, std::span(unused).first(tensor->byte_size())});
+        {piece.storage->offset + tensor->offset_of(piece), std::span(unused).first(tensor->byte_size())});
   }
   for (const auto& [file, ranges] : requests) file->read_values(ranges);
 }

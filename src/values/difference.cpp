@@ -42,7 +42,7 @@ void add_block(const TensorPair& pair, std::uint64_t offset, std::span<const cha
 
 bool can_measure(const Tensor& left, const Tensor& right) {
   const auto is_real = [](const Tensor& tensor) { return info(tensor.dtype).bits >= 8 && tensor.dtype != DType::c64; };
-  return left.shape == right.shape && (left.dtype == right.dtype || (is_real(left) && is_real(right)));
+  return left.shape() == right.shape() && (left.dtype == right.dtype || (is_real(left) && is_real(right)));
 }
 
 std::vector<Difference> measure_differences(const std::vector<TensorPair>& pairs) {

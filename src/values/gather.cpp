@@ -106,8 +106,10 @@ class BlockCopier {
 
 }  // namespace
 
-void gather_box(const Piece& piece, const Shape& grid, std::uint64_t unit, std::uint64_t first, std::span<char> into) {
+void gather_box(const Tensor& tensor, const Piece& piece, std::uint64_t first, std::span<char> into) {
   const Box& box = *piece.box;
+  const Shape grid = tensor.grid();
+  const std::uint64_t unit = unit_size(tensor.stored_dtype);
   const Shape grid_strides = contiguous_strides(grid);
   const std::uint64_t end = first + into.size() / unit;
   BlockCopier copier(*piece.storage, unit);
@@ -119,7 +121,7 @@ void gather_box(const Piece& piece, const Shape& grid, std::uint64_t unit, std::
         std::min((end - at) / grid_strides[level], grid[level] - at / grid_strides[level] % grid[level]);
 
     std::vector<Axis> axes;
-    std::uint64_t from = piece.offset;
+    std::uint64_t from = tensor.offset_of(piece);
     std::uint64_t to = 0;
     for (std::size_t axis = 0; axis < grid.size(); ++axis) {
       const std::uint64_t start = at / grid_strides[axis] % grid[axis];

@@ -39,7 +39,7 @@ class UpdatedRows {
       : weight_(std::move(weight)),
         update_(std::move(update)),
         dtype_(dtype),
-        height_(weight_.shape.at(update_.batches > 0 ? 1 : 0)),
+        height_(weight_.shape().at(update_.batches > 0 ? 1 : 0)),
         rows_(height_ * std::max<std::uint64_t>(update_.batches, 1)),
         columns_(weight_.element_count() / rows_) {}
 
@@ -128,10 +128,10 @@ using ComputeFloats = std::function<void(const Tensor& rounding, std::uint64_t f
 
 // `compute` gets the first input under the result's dtype, to name it if a value overflows.
 Tensor computed_from(std::vector<Tensor> inputs, DType dtype, ComputeFloats compute) {
-  Tensor result{.name = inputs[0].name, .dtype = dtype, .stored_dtype = dtype, .shape = inputs[0].shape};
+  Tensor result = make_tensor(inputs[0].name, dtype, inputs[0].shape());
   Tensor rounding = inputs[0];
   rounding.dtype = dtype;
-  result.formula = std::make_shared<const Formula>(Formula{
+  result.form.edit().formula = std::make_shared<const Formula>(Formula{
       std::move(inputs), [rounding = std::move(rounding), compute = std::move(compute)](
                              const std::vector<Tensor>& /*inputs*/, std::uint64_t offset, std::span<char> into) {
         compute(rounding, offset / unit_size(rounding.dtype), into);
@@ -182,7 +182,7 @@ Tensor with_scaled_sum(const Tensor& vector, const Tensor& addend, float scale, 
 Tensor with_rows(const Tensor& matrix, const std::vector<std::uint64_t>& indices, const Tensor& rows, DType dtype) {
   std::map<std::uint64_t, std::uint64_t> places;
   for (std::size_t place = 0; place < indices.size(); ++place) places[indices[place]] = place;
-  const std::uint64_t columns = matrix.shape.at(1);
+  const std::uint64_t columns = matrix.shape().at(1);
   const auto compute = [=](const Tensor& rounding, std::uint64_t first, std::span<char> into) {
     std::vector<float> values(into.size() / unit_size(dtype));
     const std::uint64_t end = first + values.size();
@@ -196,7 +196,7 @@ Tensor with_rows(const Tensor& matrix, const std::vector<std::uint64_t>& indices
     cast_for(rounding, DType::f32, bytes_of(values), into);
   };
   Tensor result = computed_from({matrix, rows}, dtype, compute);
-  if (!places.empty()) result.shape[0] = std::max(result.shape[0], places.rbegin()->first + 1);
+  if (!places.empty()) result.form.edit().shape[0] = std::max(result.shape()[0], places.rbegin()->first + 1);
   return result;
 }
 

@@ -49,21 +49,21 @@ void apply_pending_operations(const Tensor& tensor, std::span<char> values) {
 
 void read_stored(const Tensor& tensor, std::uint64_t first, std::span<char> into) {
   const std::uint64_t unit = unit_size(tensor.stored_dtype);
-  if (tensor.formula) return tensor.formula->compute(tensor.formula->inputs, first * unit, into);
+  if (tensor.formula()) return tensor.formula()->compute(tensor.formula()->inputs, first * unit, into);
   const std::uint64_t end = first + into.size() / unit;
-  for (const Piece& piece : tensor.pieces) {
+  for (const Piece& piece : tensor.pieces()) {
     const std::uint64_t low = std::max(first, piece.first);
     const std::uint64_t high = std::min(end, piece.first + piece.count);
     if (low >= high) continue;
     const std::span<char> part = into.subspan((low - first) * unit, (high - low) * unit);
     if (piece.box) {
-      gather_box(piece, tensor.grid(), unit, low, part);
+      gather_box(tensor, piece, low, part);
     } else {
-      piece.storage->read(piece.offset + (low - piece.first) * unit, part);
+      piece.storage->read(tensor.offset_of(piece) + (low - piece.first) * unit, part);
     }
   }
   // The scan gives all pieces of a tensor one byte order.
-  if (tensor.pieces.at(0).storage->is_big_endian) swap_byte_order(tensor.stored_dtype, into);
+  if (tensor.pieces().at(0).storage->is_big_endian) swap_byte_order(tensor.stored_dtype, into);
   if (tensor.is_negated || tensor.is_conjugated) apply_pending_operations(tensor, into);
 }
 
@@ -108,9 +108,9 @@ void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from
 }
 
 std::uint64_t reading_step(const Tensor& tensor) {
-  if (tensor.formula) return computed_step;
+  if (tensor.formula()) return computed_step;
   const bool is_strided =
-      std::any_of(tensor.pieces.begin(), tensor.pieces.end(), [](const Piece& piece) { return piece.box; });
+      std::any_of(tensor.pieces().begin(), tensor.pieces().end(), [](const Piece& piece) { return piece.box; });
   return is_strided ? strided_step : cached_step;
 }
 

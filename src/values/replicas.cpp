@@ -12,7 +12,7 @@ std::string disagreement_of(const std::vector<Replica>& replicas) {
   pairs.reserve(replicas.size());
   for (const auto& [taken, other] : replicas) pairs.emplace_back(&taken, &other);
   const std::vector<bool> differs = values_differ(pairs);
-  const auto file_of = [](const Tensor& tensor) { return base_name(tensor.pieces.at(0).storage->file->path()); };
+  const auto file_of = [](const Tensor& tensor) { return base_name(tensor.pieces().at(0).storage->file->path()); };
   for (std::size_t i = 0; i < replicas.size(); ++i) {
     const auto& [taken, other] = replicas[i];
     if (differs[i])

@@ -60,14 +60,14 @@ void add_value_run(const Tensor& tensor, std::uint64_t first, std::uint64_t end,
   const auto holds_middle = [middle = std::midpoint(first, end)](const Piece& piece) {
     return piece.first <= middle && middle < piece.first + piece.count;
   };
-  const auto piece = std::find_if(tensor.pieces.begin(), tensor.pieces.end(), holds_middle);
-  if (first >= end || piece == tensor.pieces.end()) return;
+  const auto piece = std::find_if(tensor.pieces().begin(), tensor.pieces().end(), holds_middle);
+  if (first >= end || piece == tensor.pieces().end()) return;
   const std::uint64_t unit = unit_size(tensor.stored_dtype);
   const std::uint64_t low = piece->box ? 0 : std::max(first, piece->first) - piece->first;
   const std::uint64_t high = piece->box ? gapless_units(*piece->box) : std::min(end - piece->first, piece->count);
   run.dtype = tensor.stored_dtype;
   run.storage = piece->storage.get();
-  run.begin = (run.storage->deflated_size ? 0 : run.storage->offset) + piece->offset + low * unit;
+  run.begin = (run.storage->deflated_size ? 0 : run.storage->offset) + tensor.offset_of(*piece) + low * unit;
   run.end = run.begin + (high - low) * unit;
   if (run.storage->deflated_size) {
     // All that comes before has to be inflated too.
@@ -78,23 +78,23 @@ void add_value_run(const Tensor& tensor, std::uint64_t first, std::uint64_t end,
 }
 
 void add_value_runs(const Tensor& tensor, bool is_table, ValueRun run, std::vector<ValueRun>& runs) {
-  if (tensor.formula) {
-    for (const Tensor& input : tensor.formula->inputs) add_value_runs(input, is_table, run, runs);
+  if (tensor.formula()) {
+    for (const Tensor& input : tensor.formula()->inputs) add_value_runs(input, is_table, run, runs);
     return;
   }
   const std::uint64_t count = tensor.element_count();
   if (count == 0 || !may_be_non_finite(tensor.stored_dtype)) return;
-  if (is_table && tensor.shape.size() == 2) {
+  if (is_table && tensor.shape().size() == 2) {
     // The last row is apart, since added tokens are often all that is trained.
-    const std::uint64_t rest = count - tensor.shape[1];
+    const std::uint64_t rest = count - tensor.shape()[1];
     const std::uint64_t band = rest / table_bands + 1;
     for (std::uint64_t first = 0; first < rest; first += band)
       add_value_run(tensor, first, std::min(first + band, rest), run, runs);
     return add_value_run(tensor, rest, count, run, runs);
   }
-  const bool stacks_experts = tensor.shape.size() == 3 && (has(tensor.name, "expert") || has(tensor.name, "moe"));
-  const bool has_room = stacks_experts && runs.size() + tensor.shape[0] < 2 * most_sampled_tensors;
-  const std::uint64_t part = count / (has_room ? tensor.shape[0] : 1);
+  const bool stacks_experts = tensor.shape().size() == 3 && (has(tensor.name, "expert") || has(tensor.name, "moe"));
+  const bool has_room = stacks_experts && runs.size() + tensor.shape()[0] < 2 * most_sampled_tensors;
+  const std::uint64_t part = count / (has_room ? tensor.shape()[0] : 1);
   for (std::uint64_t first = 0; first < count; first += part) {
     add_value_run(tensor, first, first + part, run, runs);
     run.need = Need::low;

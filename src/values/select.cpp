@@ -11,9 +11,9 @@ Tensor select_along(Tensor tensor, std::size_t axis, const std::vector<bool>& ma
   for (std::size_t index = 0; index < mask.size(); ++index) {
     if (mask[index]) kept.push_back(index);
   }
-  Tensor selected{.name = tensor.name, .dtype = tensor.dtype, .stored_dtype = tensor.dtype, .shape = tensor.shape};
-  selected.shape.at(axis) = kept.size();
-  const std::uint64_t step = contiguous_strides(tensor.shape).at(axis) * unit_size(tensor.dtype);
+  Tensor selected = make_tensor(tensor.name, tensor.dtype, tensor.shape());
+  selected.form.edit().shape.at(axis) = kept.size();
+  const std::uint64_t step = contiguous_strides(tensor.shape()).at(axis) * unit_size(tensor.dtype);
 
   const auto compute = [=, length = mask.size()](const std::vector<Tensor>& inputs, std::uint64_t offset,
                                                  std::span<char> into) {
@@ -36,7 +36,7 @@ Tensor select_along(Tensor tensor, std::size_t axis, const std::vector<bool>& ma
       offset += count;
     }
   };
-  selected.formula = std::make_shared<const Formula>(Formula{{std::move(tensor)}, compute});
+  selected.form.edit().formula = std::make_shared<const Formula>(Formula{{std::move(tensor)}, compute});
   return selected;
 }
 

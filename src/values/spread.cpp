@@ -1,7 +1,6 @@
 #include "values/spread.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <unordered_map>
 
 namespace ckpt_doctor {
@@ -20,17 +19,17 @@ std::size_t mixed_hash(std::size_t left, std::size_t right) {
   return product ^ (product >> 29U);
 }
 
-NameHashes hashes_of_name(const std::string& name) {
+NameHashes hashes_of_name(std::string_view name) {
   const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
-  const auto next_digit = [](const char* from) { return from + std::strcspn(from, "0123456789"); };
   const std::hash<std::string_view> hash;
   NameHashes hashes;
   const char* const end = name.data() + name.size();
+  const auto next_digit = [&](const char* from) { return std::find_if(from, end, is_digit); };
   const char* words = name.data();
-  for (const char* at = next_digit(words); is_digit(*at); at = next_digit(at)) {
+  for (const char* at = next_digit(words); at != end; at = next_digit(at)) {
     const char* const digits = at;
     std::size_t number = 1;
-    for (; is_digit(*at); ++at) number = number * 10 + static_cast<std::size_t>(*at - '0');
+    for (; at != end && is_digit(*at); ++at) number = number * 10 + static_cast<std::size_t>(*at - '0');
     if (digits != name.data() && digits[-1] != '.' && digits[-1] != '_') continue;  // w1 and w2 are two kinds
     hashes.kind = mixed_hash(hashes.kind, hash({words, digits}));
     hashes.expert = mixed_hash(hashes.kind, number);
@@ -46,7 +45,7 @@ NameHashes hashes_of_name(const std::string& name) {
 Need own_need(const Tensor& tensor, const NameHashes& hashes) {
   const auto is_wide = [](std::uint64_t extent) { return extent >= 1024; };
   if (hashes.expert != hashes.layer) return Need::low;
-  return tensor.shape.size() == 2 && std::ranges::all_of(tensor.shape, is_wide) ? Need::spare : Need::high;
+  return tensor.shape().size() == 2 && std::ranges::all_of(tensor.shape(), is_wide) ? Need::spare : Need::high;
 }
 
 }  // namespace

@@ -83,7 +83,8 @@ void merge_into(TensorSurvey& whole, const TensorSurvey& later, std::uint64_t la
 }
 
 bool is_whole_storage_with_crc(const Tensor& tensor) {
-  return tensor.is_verbatim() && tensor.pieces[0].storage->crc && tensor.pieces[0].storage->size == tensor.byte_size();
+  return tensor.is_verbatim() && tensor.pieces()[0].storage->crc &&
+         tensor.pieces()[0].storage->size == tensor.byte_size();
 }
 
 class Surveyor {
@@ -169,7 +170,7 @@ class Surveyor {
         return progress.advance(file.file->size());
       }
       Sha256 hash;
-      hash.add(file.file->map(0, file.tensors[0].pieces.at(0).storage->offset).view());
+      hash.add(file.file->map(0, file.tensors[0].pieces().at(0).storage->offset).view());
       for (std::size_t place = first_slice(hashed[i]), end = first_slice(hashed[i] + 1); place < end; ++place) {
         survey_slice(place, &hash);
         progress.advance(slices_[place].end - slices_[place].begin);
@@ -195,7 +196,7 @@ FileSurvey collect(const SurveyRequest& request, KnownValues& known) {
   for (const Tensor& tensor : file.tensors) {
     const TensorSurvey& survey = result.tensors.emplace_back(known.tensors.at(view_key(tensor)));
     if (is_whole_storage_with_crc(tensor) && survey.crc)
-      known.has_its_crc[tensor.pieces[0].storage] = tensor.pieces[0].storage->crc == survey.crc;
+      known.has_its_crc[tensor.pieces()[0].storage] = tensor.pieces()[0].storage->crc == survey.crc;
   }
   std::vector<StoragePtr> storages = storages_with_crc(pointers_to(file.tensors));
   if (file.pickle && file.pickle->own_bytes) storages.push_back(file.pickle->own_bytes);
@@ -213,9 +214,9 @@ FileSurvey collect(const SurveyRequest& request, KnownValues& known) {
 std::string view_key(const Tensor& tensor) {
   std::string key =
       fmt::format("{} {} {} {} {} {}", info(tensor.dtype).name, info(tensor.stored_dtype).name,
-                  shape_text(tensor.shape), tensor.is_negated, tensor.is_conjugated, fmt::ptr(tensor.formula.get()));
-  for (const Piece& piece : tensor.pieces)
-    key += fmt::format(" {} {} {} {}", fmt::ptr(piece.storage.get()), piece.offset, piece.first,
+                  shape_text(tensor.shape()), tensor.is_negated, tensor.is_conjugated, fmt::ptr(tensor.formula()));
+  for (const Piece& piece : tensor.pieces())
+    key += fmt::format(" {} {} {} {}", fmt::ptr(piece.storage.get()), tensor.offset_of(piece), piece.first,
                        piece.box ? shape_text(piece.box->strides) : "");
   return key;
 }

@@ -26,10 +26,10 @@ class KeptTensors {
     // A duplicate under another name is found by its first bytes. Many tensors may begin alike, so a few are tried.
     constexpr std::size_t most_tries = 4;
     std::set<Shape> shapes;
-    for (const Tensor* tensor : tensors) shapes.insert(tensor->shape);
+    for (const Tensor* tensor : tensors) shapes.insert(tensor->shape());
     std::map<Start, std::vector<const Tensor*>> by_start;
     for (const Tensor* kept : by_name_.all()) {
-      if (shapes.contains(kept->shape)) by_start[start_of(*kept)].push_back(kept);
+      if (shapes.contains(kept->shape())) by_start[start_of(*kept)].push_back(kept);
     }
     for (std::size_t attempt = 0; attempt < most_tries; ++attempt) {
       remove_matches(tensors, [&](const Tensor& tensor) -> const Tensor* {
@@ -48,7 +48,7 @@ class KeptTensors {
   // An ungathered ZeRO-3 parameter has no element, or in older versions one.
   [[nodiscard]] bool is_placeholder(const Tensor& tensor) const {
     const Tensor* real = by_name_.find(tensor.name);
-    return tensor.element_count() == 0 || (tensor.shape == Shape{1} && real != nullptr && real->element_count() > 1);
+    return tensor.element_count() == 0 || (tensor.shape() == Shape{1} && real != nullptr && real->element_count() > 1);
   }
 
  private:
@@ -58,7 +58,7 @@ class KeptTensors {
     constexpr std::uint64_t sample_size = 96;  // whole elements of every dtype
     std::string bytes(std::min(sample_size, tensor.byte_size()), '\0');
     if (!bytes.empty()) read_values(tensor, 0, bytes);
-    return {tensor.dtype, tensor.shape, std::move(bytes)};
+    return {tensor.dtype, tensor.shape(), std::move(bytes)};
   }
 
   std::vector<const Tensor*> as_stored(const Checkpoint& repaired) {
@@ -109,7 +109,7 @@ std::vector<LeftBehind> find_left_behind(const Draft& repaired) {
       homes[tensor] = &file.name;
     }
   }
-  for (const Tensor* tensor : kept.without_duplicates(std::move(removed))) add(*homes.at(tensor), {tensor->name});
+  for (const Tensor* tensor : kept.without_duplicates(std::move(removed))) add(*homes.at(tensor), {tensor->name.str()});
 
   for (const WeightSet& set : repaired.checkpoint.sets) {
     if (set.distribution && set.layout != Layout::distributed) {

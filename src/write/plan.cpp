@@ -134,7 +134,7 @@ class Planner {
   }
 
   void add_weights(WeightFile& file) {
-    safetensors::sort_for_writing(file.tensors);
+    safetensors::sort_for_writing(file.tensors.edit());
     for (StoragePtr& storage : storages_with_crc(pointers_to(file.tensors))) {
       if (listed_storages_.insert(storage.get()).second) plan_.sources_with_crc.push_back(std::move(storage));
     }
@@ -145,7 +145,7 @@ class Planner {
     FilePtr source = file.file;
     if (!source && !file.tensors.empty())
       for_each_storage(file.tensors[0], [&](const StoragePtr& storage) { source = storage->file; });
-    plan_.outputs.push_back({file.name, std::move(header), std::move(file.tensors), access_for(source)});
+    plan_.outputs.push_back({file.name, std::move(header), std::move(file.tensors.edit()), access_for(source)});
   }
 
   Checkpoint& checkpoint_;

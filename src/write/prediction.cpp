@@ -13,7 +13,7 @@ std::uint64_t hash_of_tensors(const Context& context) {
   for (const WeightSet* set : context.primary_sets()) {
     for (const Tensor* tensor : context.tensors(*set).all())
       sum += std::hash<std::string>()(
-          fmt::format("{} {} {}", tensor->name, info(tensor->dtype).name, shape_text(tensor->shape)));
+          fmt::format("{} {} {}", tensor->name, info(tensor->dtype).name, shape_text(tensor->shape())));
   }
   return sum;
 }

@@ -107,16 +107,17 @@ class FileWriter {
     const std::uint64_t size = slice.end - slice.begin;
     std::uint64_t copied = 0;
     if (size >= smallest_kernel_copy && tensor.is_verbatim()) {
-      const Piece& piece = tensor.pieces[0];
+      const Piece& piece = tensor.pieces()[0];
       if (!turn.wait()) return {};
-      copied = file_->copy(start, *piece.storage->file, piece.storage->offset + piece.offset + slice.begin, size);
+      copied =
+          file_->copy(start, *piece.storage->file, piece.storage->offset + tensor.offset_of(piece) + slice.begin, size);
     }
     if (copied < size) {
       thread_local std::vector<char> values;
       values.resize(std::max<std::size_t>(values.size(), size));
       for (std::uint64_t done = 0; done < size; done += reading_step(tensor))
         read_values(tensor, slice.begin + done, {values.data() + done, std::min(reading_step(tensor), size - done)});
-      if (tensor.formula) computed_crcs_[turn.index] = crc32_of({values.data(), size});
+      if (tensor.formula()) computed_crcs_[turn.index] = crc32_of({values.data(), size});
       if (!turn.wait()) return {};
       file_->write(start + copied, {values.data() + copied, size - copied});
     }
@@ -191,10 +192,8 @@ std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
 }
 
 Output copy_of(const std::string& name, const FilePtr& file) {
-  Tensor bytes;
-  bytes.dtype = bytes.stored_dtype = DType::u8;
-  bytes.shape = {file->size()};
-  bytes.pieces.push_back(
+  Tensor bytes = make_tensor({}, DType::u8, {file->size()});
+  bytes.form.edit().pieces.push_back(
       {std::make_shared<const Storage>(Storage{file, 0, file->size(), {}, {}}), 0, 0, file->size(), nullptr});
   return {name, "", {std::move(bytes)}, access_of(file->path())};
 }

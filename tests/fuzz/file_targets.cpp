@@ -34,7 +34,7 @@ void read_both_ends(const Tensor& tensor) {
     read_values(tensor, 0, values);
     read_values(tensor, tensor.byte_size() - values.size(), values);
   } catch (const DataFault& fault) {
-    require(tensor.pieces[0].storage->deflated_size || tensor.dtype != tensor.stored_dtype,
+    require(tensor.pieces()[0].storage->deflated_size || tensor.dtype != tensor.stored_dtype,
             "only inflating and casting can find fault with values", fault.what());
   }
 }
@@ -47,7 +47,7 @@ void exercise(const WeightFile& file) {
   const std::string header = safetensors::format_header(file.tensors, file.metadata.value_or(Metadata()));
   const std::vector<Tensor> again = safetensors::parse_header(Bytes(header.substr(8))).tensors;
   const auto is_alike = [](const Tensor& left, const Tensor& right) {
-    return left.name == right.name && left.shape == right.shape && left.dtype == right.dtype;
+    return left.name == right.name && left.shape() == right.shape() && left.dtype == right.dtype;
   };
   require(std::ranges::equal(file.tensors, again, is_alike), "a written header reads back", header);
 }

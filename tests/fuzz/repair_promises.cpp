@@ -33,7 +33,7 @@ std::map<std::string, std::uint32_t> loaded_values(const std::string& folder) {
     } catch (const DataFault&) {
       return {};
     }
-    crcs[tensor->name] = crc32_of(values);
+    crcs[tensor->name.str()] = crc32_of(values);
   }
   return crcs;
 }

@@ -11,7 +11,7 @@ Tensor in_memory(const Array& array) {
   const auto compute = [=](const std::vector<Tensor>& /*inputs*/, std::uint64_t offset, std::span<char> into) {
     ASSERT_EQ(array.bytes.copy(into.data(), into.size(), offset), into.size());
   };
-  return {.shape = array.shape, .formula = std::make_shared<const Formula>(Formula{{}, compute})};
+  return {.form = Shared(TensorForm{array.shape, {}, std::make_shared<const Formula>(Formula{{}, compute})})};
 }
 
 TEST(LowRank, EveryKernelGivesTheSameBits) {

@@ -31,8 +31,8 @@ class StridedViews : public ::testing::Test {
       wanted.append(bytes_, offset + place * unit, unit);
     }
 
-    Tensor tensor{.dtype = dtype, .stored_dtype = dtype, .shape = shape};
-    tensor.pieces.push_back(make_piece(storage_, offset, {Shape(shape.size()), shape, strides}, shape));
+    Tensor tensor = make_tensor({}, dtype, shape);
+    tensor.form.edit().pieces.push_back(make_piece(storage_, offset, {Shape(shape.size()), shape, strides}, shape));
     const auto expect_window = [&](std::uint64_t first, std::uint64_t size) {
       std::string found(size * unit, '\0');
       read_values(tensor, first * unit, found);

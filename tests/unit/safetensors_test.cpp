@@ -92,9 +92,8 @@ TEST(Safetensors, RejectsEveryPrefix) {
 }
 
 TEST(Safetensors, WritesTheWidestDtypeFirstAndPadsToEightBytes) {
-  std::vector<Tensor> tensors{{.name = "a", .dtype = DType::u8, .shape = {3}},
-                              {.name = "c", .dtype = DType::f32, .shape = {}},
-                              {.name = "b\"", .dtype = DType::f32, .shape = {1, 2}}};
+  std::vector<Tensor> tensors{make_tensor(Name("a"), DType::u8, {3}), make_tensor(Name("c"), DType::f32, {}),
+                              make_tensor(Name("b\""), DType::f32, {1, 2})};
   safetensors::sort_for_writing(tensors);
   std::string header = R"({"__metadata__":{"format":"pt"},)" + entry("b\\\"", "F32", "1,2", "0,8") + "," +
                        entry("c", "F32", "", "8,12") + "," + entry("a", "U8", "3", "12,15") + "}";

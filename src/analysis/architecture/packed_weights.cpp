@@ -29,16 +29,17 @@ class PackedFinder {
     for (std::size_t place = 0; place < tensors_.all().size(); ++place) {
       const Tensor& tensor = *tensors_.all()[place];
       // bitsandbytes can keep its bytes in a column of floats.
-      const bool is_column = tensor.shape.size() == 2 && tensor.shape[1] == 1;
+      const bool is_column = tensor.shape().size() == 2 && tensor.shape()[1] == 1;
       if (is_plain_float(tensor.dtype) && !is_column) continue;
       const std::vector<Reading> readings = readings_of(tensor);
       if (!readings.empty() || is_quantized(tensor.name, tensor.dtype) ||
-          (is_column && tensors_.contains(tensor.name + ".absmax")))
+          (is_column && tensors_.contains(tensor.name.str() + ".absmax")))
         group_for(tensor, readings).members.push_back(place);
     }
     std::erase_if(groups_, [&](const PackedGroup& group) {
       const Tensor& values = *tensors_.all()[group.members[0]];
-      return group.scheme == nullptr && is_plain_float(values.dtype) && !tensors_.contains(values.name + ".absmax");
+      return group.scheme == nullptr && is_plain_float(values.dtype) &&
+             !tensors_.contains(values.name.str() + ".absmax");
     });
     return std::move(groups_);
   }
@@ -67,10 +68,10 @@ class PackedFinder {
   PackedGroup& group_for(const Tensor& values, const std::vector<Reading>& readings) {
     key_.clear();
     const auto add = [&](const Tensor* tensor) {
-      key_.push_back(tensor == nullptr ? 0 : tensor->shape.size() + 1);
+      key_.push_back(tensor == nullptr ? 0 : tensor->shape().size() + 1);
       if (tensor == nullptr) return;
       key_.push_back(static_cast<std::uint64_t>(tensor->dtype));
-      key_.insert(key_.end(), tensor->shape.begin(), tensor->shape.end());
+      key_.insert(key_.end(), tensor->shape().begin(), tensor->shape().end());
     };
     add(&values);
     for (const Reading& reading : readings) {

@@ -17,7 +17,7 @@ struct PackedGroup {
   std::vector<std::size_t> members;  // their values, as places among all tensors
 
   [[nodiscard]] std::string module_of(const Tensor& values) const {
-    return values.name.substr(0, values.name.size() - ending_size);
+    return std::string(values.name.substr(0, values.name.size() - ending_size));
   }
 };
 

@@ -67,13 +67,13 @@ std::optional<CompanionFault> fault_of(const Companion& companion, std::size_t p
     return evaluate.holds(companion.needed) ? std::optional(CompanionFault{Fault::absent, place}) : std::nullopt;
   if (!companion.dtypes.empty() && !contains(companion.dtypes, stored->dtype)) return {{Fault::mistyped, place}};
   const Value shapes = evaluate(companion.shapes);
-  const auto fits = [&](const Value& shape) { return is_same_but_for_ones(to_shape(shape), stored->shape); };
+  const auto fits = [&](const Value& shape) { return is_same_but_for_ones(to_shape(shape), stored->shape()); };
   if (shapes.is<Unknown>() || std::any_of(shapes.list().begin(), shapes.list().end(), fits)) return std::nullopt;
   return {{Fault::misshapen, place, to_shape(shapes.list().at(0))}};
 }
 
 Json facts_of(const Scheme& scheme, Json settings, const Tensor& values, const std::vector<const Tensor*>& beside) {
-  settings["stored"] = values.shape;
+  settings["stored"] = values.shape();
   settings["dtype"] = info(values.dtype).torch_name;
   settings["dtype_bits"] = info(values.dtype).bits;
   settings["beside"] = settings["shapes_beside"] = Json::object();
@@ -81,7 +81,7 @@ Json facts_of(const Scheme& scheme, Json settings, const Tensor& values, const s
     if (beside[place] == nullptr) continue;
     const std::string& ending = scheme.companions[place].endings[0];
     settings["beside"][ending] = info(beside[place]->dtype).torch_name;
-    settings["shapes_beside"][ending] = beside[place]->shape;
+    settings["shapes_beside"][ending] = beside[place]->shape();
   }
   return settings;
 }
@@ -116,7 +116,7 @@ std::optional<Fit> fit_of(const Scheme& scheme, const Json& settings, const Tens
   const Json facts = facts_of(scheme, settings, values, beside);
   try {
     SchemeEvaluator evaluate(facts);
-    if (values.shape.size() < 2 || !evaluate.holds(scheme.when)) return std::nullopt;
+    if (values.shape().size() < 2 || !evaluate.holds(scheme.when)) return std::nullopt;
     const Value unpacked = evaluate(scheme.unpacked);
     Fit fit{to_shape(unpacked)};
     const List& axes = unpacked.list();

@@ -81,7 +81,7 @@ std::size_t StoredNames::shared_segments(std::string_view name) const {
 const std::string& StoredNames::likeliest(std::span<const std::string> spellings) {
   if (spellings.size() == 1) return spellings.front();
   if (sorted_.empty()) {
-    for (const StoredTensor& tensor : tensors_) sorted_.push_back(tensor.name);
+    for (const StoredTensor& tensor : tensors_) sorted_.emplace_back(tensor.name);
     for (const Entry& alias : aliases_) sorted_.push_back(alias.name);
     std::sort(sorted_.begin(), sorted_.end());
   }

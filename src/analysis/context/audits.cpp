@@ -26,9 +26,9 @@ std::vector<architecture::StoredTensor> stored_as(const Context& context, const 
   std::vector<architecture::StoredTensor> stored;
   stored.reserve(all.size());
   for (std::size_t i = 0; i < all.size(); ++i) {
-    const std::string& name = names != nullptr ? (*names)[i] : all[i]->name;
+    const std::string_view name = names != nullptr ? (*names)[i] : std::string_view(all[i]->name);
     if (names == nullptr || !name.empty())
-      stored.push_back({name, axes_of(all[i]->shape), is_plain_float(all[i]->dtype)});
+      stored.push_back({name, axes_of(all[i]->shape()), is_plain_float(all[i]->dtype)});
   }
   return stored;
 }

@@ -66,7 +66,7 @@ std::vector<bool> differ_anywhere(const Context& context, const std::vector<Tens
     const auto left = cache.values.crc_of(key.first);
     const auto right = cache.values.crc_of(key.second);
     if (left && right && pair.first->dtype == pair.second->dtype)
-      cache.differences[key] = left != right || pair.first->shape != pair.second->shape;
+      cache.differences[key] = left != right || pair.first->shape() != pair.second->shape();
     if (!cache.differences.contains(key)) unsettled.push_back(pair);
   }
   const std::vector<bool> compared = values_differ(unsettled);

@@ -27,7 +27,7 @@ BaseModel::BaseModel(Release of_release, std::string of_class, const Json& confi
   std::vector<architecture::StoredTensor> views;
   views.reserve(tensors.size());
   for (const Tensor* tensor : tensors)
-    views.push_back({tensor->name, axes_of(tensor->shape), is_plain_float(tensor->dtype)});
+    views.push_back({tensor->name, axes_of(tensor->shape()), is_plain_float(tensor->dtype)});
   parameters = architecture::list_parameters(release, class_name, config_of_class(class_name, config), views);
   build_index();
   // transformers 5 does not tie what is stored with two different values, as in Flan-T5.
@@ -43,15 +43,15 @@ BaseModel::BaseModel(Release of_release, std::string of_class, const Json& confi
 BaseModel::BaseModel(const Json& config, std::vector<const Tensor*> stored) : tensors(std::move(stored)) {
   Strings embeddings;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    parameters.all.push_back({{tensors[i]->name}, {}, false, i, tensors[i]->name});
-    if (name_tables().is_embedding(tensors[i]->name)) embeddings.push_back(tensors[i]->name);
+    parameters.all.push_back({{tensors[i]->name.str()}, {}, false, i, tensors[i]->name.str()});
+    if (name_tables().is_embedding(tensors[i]->name)) embeddings.emplace_back(tensors[i]->name);
   }
   build_index();
   // Whether the class obeys the flag is not known, so the tie has none by which a merge could undo it.
   if (embeddings.size() == 1 && json::find_flag(config, "/tie_word_embeddings") != false) {
     const std::string head = "lm_head.weight";
     if (places_.try_emplace(head, parameters.all.size()).second) {
-      parameters.all.push_back({{head}, tensor_of(*find(embeddings[0]))->shape, false, std::nullopt, head});
+      parameters.all.push_back({{head}, tensor_of(*find(embeddings[0]))->shape(), false, std::nullopt, head});
       parameters.ties.push_back({embeddings[0], head, true, {}});
     }
   }
@@ -84,8 +84,8 @@ Shape BaseModel::shape_of(const Parameter& parameter) const {
     // bitsandbytes can pack its integers into one column of floats.
     const bool is_packed =
         tensor != nullptr && (architecture::is_quantized(tensor->name, tensor->dtype) ||
-                              (tensor->shape.size() == 2 && tensor->shape[1] == 1 && parameter.shape.size() == 2));
-    return tensor == nullptr || is_packed ? parameter.shape : tensor->shape;
+                              (tensor->shape().size() == 2 && tensor->shape()[1] == 1 && parameter.shape.size() == 2));
+    return tensor == nullptr || is_packed ? parameter.shape : tensor->shape();
   }
   Shape whole{parameter.parts[0].size(), 0, 0};
   for (const auto& part : parameter.parts) {

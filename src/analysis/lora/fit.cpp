@@ -54,10 +54,10 @@ class Fitter {
   }
 
   bool require_shape(const Tensor& tensor, const Shape& wanted) {
-    if (tensor.shape != wanted)
+    if (tensor.shape() != wanted)
       fit_.misshapen.push_back(
-          {&tensor, fmt::format("{}, where the base needs {}", shape_text(tensor.shape), shape_text(wanted))});
-    return tensor.shape == wanted;
+          {&tensor, fmt::format("{}, where the base needs {}", shape_text(tensor.shape()), shape_text(wanted))});
+    return tensor.shape() == wanted;
   }
 
   void place_replacement(const std::string& name, const Tensor& tensor) {
@@ -67,7 +67,7 @@ class Fitter {
     // The number of tokens and of labels is chosen when the base is loaded.
     const bool may_be_resized =
         is_embedding_or_head(name) || is_in_new_head(name) || base_.tied_with(*parameter).size() > 1;
-    if (may_be_resized && !wanted.empty() && !tensor.shape.empty()) wanted[0] = tensor.shape[0];
+    if (may_be_resized && !wanted.empty() && !tensor.shape().empty()) wanted[0] = tensor.shape()[0];
     if (!wanted.empty()) require_shape(tensor, wanted);
     if (config_.saves_copy_of(name) && name != parameter->names.back() && is_version_5(base_.release))
       fit_.orphaned.push_back(&tensor);
@@ -115,7 +115,7 @@ class Fitter {
   bool fits_experts(Placement& placement, const Shape& weight) {
     const Module& module = *placement.module;
     const std::uint64_t rank = config_.rank_of(placement.target) * weight[0];
-    placement.is_transposed = module.down->shape == Shape{rank, weight[1]};
+    placement.is_transposed = module.down->shape() == Shape{rank, weight[1]};
     if (weight[1] != weight[2]) orientations_[module.path] = placement.is_transposed;
     return require_shape(*module.down, {rank, weight[placement.is_transposed ? 1 : 2]}) &&
            require_shape(*module.up, {weight[placement.is_transposed ? 2 : 1], rank});
@@ -131,15 +131,15 @@ class Fitter {
                               (module.is_embedding || base_.is_conv1d(*placement.parameter));
     if (placement.is_transposed) std::swap(weight[0], weight[1]);
     // A grouped convolution's A has all input channels, and its weight those of one group.
-    if (weight.size() > 2 && module.down->shape.size() == weight.size() && module.up->shape.size() == weight.size() &&
-        module.down->shape[0] != module.up->shape[1]) {
+    if (weight.size() > 2 && module.down->shape().size() == weight.size() &&
+        module.up->shape().size() == weight.size() && module.down->shape()[0] != module.up->shape()[1]) {
       fit_.doubt = fmt::format("{} is a grouped convolution", module.path);
       return false;
     }
     const std::uint64_t outputs = weight[0];
-    const std::uint64_t rank = placement.is_of_parameter || module.down->shape.empty()
+    const std::uint64_t rank = placement.is_of_parameter || module.down->shape().empty()
                                    ? config_.rank_of(placement.target)
-                                   : module.down->shape[0];
+                                   : module.down->shape()[0];
     Shape up(weight.size(), 1);
     up[0] = outputs;
     up[1] = weight[0] = rank;
@@ -240,7 +240,7 @@ const Tensor* Fit::values_of(const Parameter& parameter) const {
 Shape Fit::shape_of(const Parameter& parameter) const {
   const Tensor* values = values_of(parameter);
   return values != nullptr && values != base->tensor_of(parameter) && is_plain_float(values->dtype)
-             ? values->shape
+             ? values->shape()
              : base->shape_of(parameter);
 }
 

@@ -37,13 +37,13 @@ const Tensor& computable(const Tensor& tensor) {
 
 // BART has a buffer with a number for each token, which a resize pads with zeros and PEFT does not save.
 Tensor padded_to(const Tensor& buffer, std::uint64_t count) {
-  Tensor padded{.name = buffer.name, .dtype = buffer.dtype, .stored_dtype = buffer.dtype, .shape = {1, count}};
+  Tensor padded = make_tensor(buffer.name, buffer.dtype, {1, count});
   const auto compute = [](const std::vector<Tensor>& inputs, std::uint64_t offset, std::span<char> into) {
     std::ranges::fill(into, 0);
     if (offset < inputs[0].byte_size())
       read_values(inputs[0], offset, into.first(std::min(into.size(), inputs[0].byte_size() - offset)));
   };
-  padded.formula = std::make_shared<const Formula>(Formula{{buffer}, compute});
+  padded.form.edit().formula = std::make_shared<const Formula>(Formula{{buffer}, compute});
   return padded;
 }
 
@@ -119,7 +119,7 @@ class MergePlanner {
   static Tensor as_loaded(const Result& result) {
     const Tensor& tensor = computable(result.tensor);
     const bool is_narrowed =
-        tensor.stored_dtype != tensor.dtype && result.source->dtype == DType::f32 && tensor.shape.size() == 2;
+        tensor.stored_dtype != tensor.dtype && result.source->dtype == DType::f32 && tensor.shape().size() == 2;
     return is_narrowed && result.source->name.starts_with(peft_prefix) ? with_rows(tensor, {}, tensor, tensor.dtype)
                                                                        : tensor;
   }
@@ -155,10 +155,10 @@ class MergePlanner {
 
   void set_rows(const Parameter& parameter, const Tensor& rows, const std::vector<std::uint64_t>& indices) {
     Result& result = start(parameter);
-    if (result.is_updated || result.tensor.shape.size() != 2 || result.tensor.shape[1] != rows.shape[1] ||
-        rows.shape[1] == 0)
+    if (result.is_updated || result.tensor.shape().size() != 2 || result.tensor.shape()[1] != rows.shape()[1] ||
+        rows.shape()[1] == 0)
       refuse("{} has both trainable tokens and another change", parameter.names.back());
-    std::uint64_t next = result.tensor.shape[0];
+    std::uint64_t next = result.tensor.shape()[0];
     for (const std::uint64_t index : std::set(indices.begin(), indices.end())) {
       if (index > next) refuse("neither the base nor the adapter holds row {} of {}", next, parameter.names.back());
       next += index == next ? 1 : 0;
@@ -211,7 +211,7 @@ class MergePlanner {
     std::optional<std::uint64_t> labels;
     for (const auto& [parameter, result] : results_) {
       const Shape old = base_.shape_of(*parameter);
-      const Shape& shape = result.tensor.shape;
+      const Shape& shape = result.tensor.shape();
       if (old.empty() || shape.size() != 2 || old[0] == shape[0]) continue;
       const std::string& name = parameter->names.back();
       if (!is_embedding_or_head(name) && base_.tied_with(*parameter).size() == 1) {
@@ -258,8 +258,8 @@ class MergePlanner {
         if (result != results_.end()) refuse("the base holds {} as a part of {}", parameter.names.back(), stored->name);
         continue;
       }
-      const std::string& name = renames || stored == nullptr ? parameter.name_on_disk : stored->name;
-      if (stored != nullptr && name != stored->name) rename.names[stored->name] = name;
+      const std::string name = renames || stored == nullptr ? parameter.name_on_disk : stored->name.str();
+      if (stored != nullptr && name != stored->name) rename.names[stored->name.str()] = name;
       if (result != results_.end()) {
         replace.tensors.emplace_back(result->second.tensor).name = name;
       } else if (stored != nullptr && dtype_for(stored) != stored->dtype) {
@@ -271,7 +271,7 @@ class MergePlanner {
     for (const Tensor* tensor : base_.tensors) {
       if (taken.contains(tensor)) continue;
       if (renames) {
-        drop.names.push_back(tensor->name);
+        drop.names.emplace_back(tensor->name);
       } else if (dtype_for(tensor) != tensor->dtype) {
         replace.tensors.emplace_back(*tensor).dtype = dtype_for(tensor);
       }

@@ -16,7 +16,7 @@ MergeState state_of(const Placement& placement, const Fit& fit, const Config& co
   const Parameter* there = base.find(parameter->names.back());
   const Tensor* before = there != nullptr ? base.tensor_of(*there) : nullptr;
   const Tensor* now = fit.values_of(*parameter);
-  if (before == nullptr || now == nullptr || before->shape != now->shape ||
+  if (before == nullptr || now == nullptr || before->shape() != now->shape() ||
       !std::ranges::all_of(std::array{before, now, module.down, module.up, update.magnitudes ? module.magnitudes : now},
                            [](const Tensor* tensor) { return can_cast(tensor->stored_dtype); }))
     return MergeState::unknown;

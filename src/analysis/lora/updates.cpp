@@ -10,8 +10,8 @@ namespace {
 // Expert e has rows e * r to e * r + r - 1 of A, and columns e, e + E and so on of B.
 LowRankUpdate update_of_experts(const Placement& placement, std::uint64_t experts) {
   const Tensor& down = *placement.module->down;
-  const std::uint64_t rank = down.shape[0] / experts;
-  const MatrixView a{down, down.shape[1], 1, 0, rank * down.shape[1]};
+  const std::uint64_t rank = down.shape()[0] / experts;
+  const MatrixView a{down, down.shape()[1], 1, 0, rank * down.shape()[1]};
   const MatrixView b{*placement.module->up, rank * experts, experts, 0, 1};
   LowRankUpdate update = placement.is_transposed ? LowRankUpdate{a.transposed(), b.transposed()} : LowRankUpdate{b, a};
   update.rank = rank;
@@ -21,7 +21,7 @@ LowRankUpdate update_of_experts(const Placement& placement, std::uint64_t expert
 
 LowRankUpdate update_of_layer(const Placement& placement) {
   const Module& module = *placement.module;
-  const std::uint64_t rank = module.down->shape[0];
+  const std::uint64_t rank = module.down->shape()[0];
   const MatrixView a{*module.down, module.down->element_count() / rank};
   const MatrixView b{*module.up, rank};
   LowRankUpdate update = placement.is_transposed ? LowRankUpdate{a.transposed(), b.transposed()} : LowRankUpdate{b, a};

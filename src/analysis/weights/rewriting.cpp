@@ -26,7 +26,7 @@ bool loader_takes_safetensors(const Checkpoint& checkpoint, const WeightSet& set
 bool was_hidden(const PendingChanges& pending, const WeightSet& set) {
   return std::ranges::any_of(pending.removed_tensors, [&](const WeightFile& file) {
     const auto name = parse_weight_name(file.name);
-    const auto is_empty = [](const Tensor& tensor) { return tensor.shape == Shape{0}; };
+    const auto is_empty = [](const Tensor& tensor) { return tensor.shape() == Shape{0}; };
     return name && name->library == set.library && name->format == Format::safetensors &&
            contains(pending.removed, file.name) &&
            (!file.is_intact() || std::any_of(file.tensors.begin(), file.tensors.end(), is_empty));
@@ -145,7 +145,7 @@ std::optional<edit::Rename> rename_to(const Context& context, const WeightSet& s
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (names[i].empty()) continue;
     if (!taken.insert(names[i]).second || names[i] == "__metadata__") return std::nullopt;
-    if (names[i] != tensors[i]->name) rename.names[tensors[i]->name] = names[i];
+    if (names[i] != tensors[i]->name) rename.names[tensors[i]->name.str()] = names[i];
   }
   return rename;
 }

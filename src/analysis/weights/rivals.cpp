@@ -36,7 +36,7 @@ std::vector<const Tensor*> real_tensors(const Context& context, const WeightSet&
 Strings names_of_its_own(const Context& context, const WeightSet& set, const WeightSet& other) {
   Strings names;
   for (const Tensor* tensor : real_tensors(context, set)) {
-    if (!context.tensors(other).contains(tensor->name)) names.push_back(tensor->name);
+    if (!context.tensors(other).contains(tensor->name)) names.emplace_back(tensor->name);
   }
   if (names.empty()) return names;
   const auto ties = certain_ties(context, set);

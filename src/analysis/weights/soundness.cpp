@@ -15,7 +15,9 @@ bool is_named_like_weight(const Tensor& tensor) {
   return has(last, "weight") || has(last, "bias") || is_lora_tensor(tensor.name);
 }
 
-bool has_shape(const Tensor& tensor, std::uint64_t size) { return tensor.shape.size() == 1 && tensor.shape[0] == size; }
+bool has_shape(const Tensor& tensor, std::uint64_t size) {
+  return tensor.shape().size() == 1 && tensor.shape()[0] == size;
+}
 
 // Without an architecture: [0] is no real weight's shape, and [1] is not that of most weights of a model.
 std::vector<const Tensor*> guess_placeholders(const std::vector<const Tensor*>& tensors) {
@@ -52,7 +54,7 @@ bool architecture_wants(const Context& context, const WeightSet& set, const Stri
 
 std::vector<const Tensor*> placeholders(const Context& context, const WeightSet& set) {
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
-  const auto is_tiny = [](const Tensor* tensor) { return tensor->element_count() <= 1 && !tensor->shape.empty(); };
+  const auto is_tiny = [](const Tensor* tensor) { return tensor->element_count() <= 1 && !tensor->shape().empty(); };
   if (std::none_of(tensors.begin(), tensors.end(), is_tiny)) return {};
   std::vector<const Tensor*> found = guess_placeholders(tensors);
   const Audit& audit = audit_of(context, set);
@@ -83,9 +85,9 @@ std::vector<const Tensor*> partial_tensors(const Context& context, const WeightS
   bool has_flattened = false;
   for (const auto& wrong : audit.misshapen) {
     const Tensor* tensor = tensors[wrong.stored];
-    if (!is_rank_share(tensor->shape, wrong.expected)) continue;
+    if (!is_rank_share(tensor->shape(), wrong.expected)) continue;
     found.push_back(tensor);
-    has_flattened = has_flattened || tensor->shape.size() < wrong.expected.size();
+    has_flattened = has_flattened || tensor->shape().size() < wrong.expected.size();
   }
   // A wrong config field shortens some tensors too, but a rank's save shortens nearly all.
   if (!has_flattened && 4 * found.size() < 3 * (tensors.size() - audit.unexpected.size())) found.clear();

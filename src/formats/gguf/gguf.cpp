@@ -86,7 +86,7 @@ class Reader {
   void refuse_tensors_if(std::string_view what, Test test) {
     Strings names;
     for (std::size_t i = 0; i < header_.tensors.size(); ++i) {
-      if (test(file_.tensors[i].name, header_.tensors[i])) names.push_back(file_.tensors[i].name);
+      if (test(file_.tensors[i].name, header_.tensors[i])) names.emplace_back(file_.tensors[i].name);
     }
     refuse_tensors(std::move(names), what);
   }
@@ -101,10 +101,7 @@ class Reader {
   }
 
   void read_tensor() {
-    Tensor tensor{.name = read_string(cursor_, limits::name_size.most),
-                  .dtype = DType::u8,
-                  .stored_dtype = DType::u8,
-                  .shape = {0}};
+    Tensor tensor = make_tensor(Name(read_string(cursor_, limits::name_size.most)), DType::u8, {0});
     GgufTensor entry;
     const auto rank = cursor_.read<std::uint32_t>();
     if (rank > limits::tensor_rank.most) malformed("gives {} {} dimensions", tensor.name.substr(0, 100), rank);
@@ -113,7 +110,7 @@ class Reader {
     if (const auto found = type_table().types.find(entry.type_id); found != type_table().types.end())
       entry.type = &found->second;
     offsets_.push_back(cursor_.read<std::uint64_t>());
-    file_.tensors.push_back(std::move(tensor));
+    file_.tensors.edit().push_back(std::move(tensor));
     header_.tensors.push_back(std::move(entry));
   }
 
@@ -132,24 +129,23 @@ class Reader {
   [[nodiscard]] bool is_for_llama_cpp() const { return header_.kind != GgufKind::other; }
 
   void check_names_and_types() {
-    using Name = const std::string&;
     refuse_tensors(TensorLookup(pointers_to(file_.tensors)).repeated_names(), "under a name that is taken");
     refuse_tensors_if("whose rows are no whole number of blocks",
-                      [](Name, const GgufTensor& one) { return is_ragged(one); });
-    refuse_tensors_if("of an impossible size", [](Name, const GgufTensor& one) { return is_oversized(one); });
+                      [](const Name&, const GgufTensor& one) { return is_ragged(one); });
+    refuse_tensors_if("of an impossible size", [](const Name&, const GgufTensor& one) { return is_oversized(one); });
     for (const auto& [id, type] : type_table().types) {
       if (type.block == 0)
         refuse_tensors_if(fmt::format("of the type {}, which llama.cpp has removed", type.name),
-                          [removed = &type](Name, const GgufTensor& one) { return one.type == removed; });
+                          [removed = &type](const Name&, const GgufTensor& one) { return one.type == removed; });
     }
     if (!is_for_llama_cpp()) return;
     constexpr std::size_t longest_name = 63;
     refuse_tensors_if("with a name of more than 63 bytes",
-                      [](Name name, const GgufTensor&) { return name.size() > longest_name; });
+                      [](const Name& name, const GgufTensor&) { return name.size() > longest_name; });
     refuse_tensors_if("of more than 4 dimensions",
-                      [](Name, const GgufTensor& one) { return one.dimensions.size() > 4; });
+                      [](const Name&, const GgufTensor& one) { return one.dimensions.size() > 4; });
     refuse_tensors_if("with a dimension of 0",
-                      [](Name, const GgufTensor& one) { return contains(one.dimensions, 0U); });
+                      [](const Name&, const GgufTensor& one) { return contains(one.dimensions, 0U); });
   }
 
   // Nothing when the places of the tensors cannot be known.
@@ -177,9 +173,10 @@ class Reader {
   // Returns whether its size is known.
   static bool give_shape(Tensor& tensor, const GgufTensor& entry) {
     if (entry.type == nullptr || entry.type->block == 0 || is_ragged(entry) || is_oversized(entry)) return false;
-    tensor.shape.assign(entry.dimensions.rbegin(), entry.dimensions.rend());
+    Shape& shape = tensor.form.edit().shape;
+    shape.assign(entry.dimensions.rbegin(), entry.dimensions.rend());
     tensor.dtype = tensor.stored_dtype = dtype_named(entry.type->name).value_or(DType::u8);
-    if (entry.type->block > 1) tensor.shape.back() = tensor.shape.back() / entry.type->block * entry.type->bytes;
+    if (entry.type->block > 1) shape.back() = shape.back() / entry.type->block * entry.type->bytes;
     return true;
   }
 
@@ -196,16 +193,16 @@ class Reader {
     std::optional<std::uint64_t> wanted = 0;
     std::optional<std::uint64_t> after_last = 0;
     for (std::size_t i = 0; i < offsets_.size(); ++i) {
-      Tensor& tensor = file_.tensors[i];
+      Tensor& tensor = file_.tensors.edit()[i];
       const bool has_size = give_shape(tensor, header_.tensors[i]);
       const bool is_in_place = !wanted || offsets_[i] == wanted || offsets_[i] == after_last;
       const bool is_misplaced =
           offsets_[i] >> 62U != 0 || offsets_[i] % *alignment != 0 || (!is_in_place && is_for_llama_cpp());
-      if (is_misplaced) misplaced.push_back(tensor.name);
+      if (is_misplaced) misplaced.emplace_back(tensor.name);
       const std::uint64_t offset = is_misplaced ? wanted.value_or(0) : offsets_[i];
       end = std::max(end, checked_sum(offset, tensor.byte_size()));
-      if (offset + tensor.byte_size() > available) lost.push_back(tensor.name);
-      if (has_size) tensor.pieces.push_back({storage, offset, 0, tensor.element_count(), nullptr});
+      if (offset + tensor.byte_size() > available) lost.emplace_back(tensor.name);
+      if (has_size) tensor.form.edit().pieces.push_back({storage, offset, 0, tensor.element_count(), nullptr});
       const std::uint64_t size = padded(tensor.byte_size(), *alignment);
       wanted = has_size ? std::optional(checked_sum(offset, size)) : std::nullopt;
       after_last = offsets_[i] + size;
@@ -247,7 +244,7 @@ void read(WeightFile& file) {
   } catch (const FormatError& error) {
     file.defects.push_back(defect_of(error));
     if (file.gguf->is_whole) return;
-    file.tensors.clear();
+    file.tensors = {};
     file.gguf->tensors.clear();
   }
 }

@@ -21,28 +21,28 @@ void keep_last_of_each_name(WeightFile& file) {
   for (const Tensor& tensor : file.tensors) {
     if (lookup.find(tensor.name) == &tensor) kept.push_back(tensor);
   }
-  file.tensors = std::move(kept);
+  file.tensors = TensorTable(std::move(kept));
 }
 
 // Checks that the tensors tile the data without a gap, and returns the data's size.
 std::uint64_t check_coverage(std::vector<Tensor>& tensors) {
   const auto by_range = [](const Tensor& left, const Tensor& right) {
-    return std::tie(left.pieces[0].offset, left.pieces[0].count) <
-           std::tie(right.pieces[0].offset, right.pieces[0].count);
+    return std::tie(left.pieces()[0].start, left.pieces()[0].count) <
+           std::tie(right.pieces()[0].start, right.pieces()[0].count);
   };
   if (!std::is_sorted(tensors.begin(), tensors.end(), by_range))
     std::stable_sort(tensors.begin(), tensors.end(), by_range);
   std::uint64_t end = 0;
   for (const Tensor& tensor : tensors) {
-    const Piece& range = tensor.pieces[0];
-    if (range.offset < end) malformed("stores {} in bytes that belong to another tensor", tensor.name);
-    if (range.offset > end) malformed("has a hole of {} before {}", count_of(range.offset - end, "byte"), tensor.name);
+    const Piece& range = tensor.pieces()[0];
+    if (range.start < end) malformed("stores {} in bytes that belong to another tensor", tensor.name);
+    if (range.start > end) malformed("has a hole of {} before {}", count_of(range.start - end, "byte"), tensor.name);
     std::uint64_t elements = 1;
-    for (const std::uint64_t size : tensor.shape) elements = checked_product(elements, size);
+    for (const std::uint64_t size : tensor.shape()) elements = checked_product(elements, size);
     const std::uint64_t bits = checked_product(elements, info(tensor.dtype).bits);
     if (bits % 8 != 0 || bits / 8 != range.count) {
       malformed("gives {} a byte range that does not fit {} {}", tensor.name, info(tensor.dtype).name,
-                shape_text(tensor.shape));
+                shape_text(tensor.shape()));
     }
     end = checked_sum(end, range.count);
   }
@@ -52,7 +52,7 @@ std::uint64_t check_coverage(std::vector<Tensor>& tensors) {
 Defect truncation(const std::vector<Tensor>& tensors, std::uint64_t present, std::uint64_t needed) {
   Defect defect{Defect::Kind::truncated, ""};
   for (const Tensor& tensor : tensors) {
-    if (tensor.pieces[0].offset + tensor.pieces[0].count > present) defect.tensors.push_back(tensor.name);
+    if (tensor.pieces()[0].start + tensor.pieces()[0].count > present) defect.tensors.emplace_back(tensor.name);
   }
   defect.message = fmt::format("ends {} early, which cuts off {} of its {}", count_of(needed - present, "byte"),
                                with_commas(defect.tensors.size()), count_of(tensors.size(), "tensor"));
@@ -106,11 +106,11 @@ void read(WeightFile& file, std::string_view start) {
   const std::string_view text = bytes.view().substr(0, bytes.view().find_last_not_of(std::string_view("\0 ", 2)) + 1);
   Header header = parse_header(bytes.first(text.size()));
   file.metadata = std::move(header.metadata);
-  file.tensors = std::move(header.tensors);
-  file.tensors.shrink_to_fit();
+  header.tensors.shrink_to_fit();
+  file.tensors = TensorTable(std::move(header.tensors));
   keep_last_of_each_name(file);
 
-  const std::uint64_t needed = check_coverage(file.tensors);
+  const std::uint64_t needed = check_coverage(file.tensors.edit());
   const std::uint64_t present = source.size() - data_start;
   if (bytes.view().find('\0', text.size()) != std::string_view::npos) {
     file.defects.push_back(
@@ -120,9 +120,9 @@ void read(WeightFile& file, std::string_view start) {
   if (present > needed) file.defects.push_back(surplus(source, data_start, present - needed));
 
   const auto data = std::make_shared<const Storage>(Storage{file.file, data_start, std::min(present, needed), {}, {}});
-  for (Tensor& tensor : file.tensors) {
-    tensor.pieces[0].storage = data;
-    tensor.pieces[0].count /= unit_size(tensor.dtype);
+  for (Tensor& tensor : file.tensors.edit()) {
+    tensor.form.edit().pieces[0].storage = data;
+    tensor.form.edit().pieces[0].count /= unit_size(tensor.dtype);
   }
 }
 
@@ -140,7 +140,7 @@ std::string format_header(const std::vector<Tensor>& tensors, const Metadata& me
   for (const Tensor& tensor : tensors) {
     const std::uint64_t begin = std::exchange(end, end + tensor.byte_size());
     text += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json::quote(tensor.name),
-                        info(tensor.dtype).name, fmt::join(tensor.shape, ","), begin, end);
+                        info(tensor.dtype).name, fmt::join(tensor.shape(), ","), begin, end);
   }
   text += '}';
   text.append((length_size - text.size() % length_size) % length_size, ' ');

@@ -81,12 +81,9 @@ class HeaderListener final : public json::Listener {
     if (!is_seen_[1]) reject("has no shape");
     if (offset_count_ != 2) reject("does not have two data_offsets");
     limits::tensor_count.enforce(header_.tensors.size() + 1);
-    Tensor& tensor = header_.tensors.emplace_back();
-    tensor.name = name_;
-    tensor.dtype = tensor.stored_dtype = *dtype_;
-    tensor.shape = shape_;
+    Tensor& tensor = header_.tensors.emplace_back(make_tensor(Name(name_), *dtype_, shape_));
     // A reversed range wraps around here, and is refused once the entry is known not to be overridden.
-    tensor.pieces.push_back({nullptr, offsets_[0], 0, offsets_[1] - offsets_[0], nullptr});
+    tensor.form.edit().pieces.push_back({nullptr, offsets_[0], 0, offsets_[1] - offsets_[0], nullptr});
   }
 
   void begin_member(std::string_view key) {

@@ -89,7 +89,8 @@ void read_entries(TorchFile& torch, pickle::Value mapping, WeightFile& file) {
   const auto pairs = mapping.pairs();
   std::unordered_set<std::string_view> seen(pairs.size());
   std::uint64_t dimensions = 0;
-  file.tensors.reserve(pairs.size());
+  std::vector<Tensor>& tensors = file.tensors.edit();
+  tensors.reserve(pairs.size());
   // Backwards, because the last of a repeated key wins.
   for (auto pair = pairs.rbegin(); pair != pairs.rend(); ++pair) {
     const auto name = pair->first.string();
@@ -101,14 +102,14 @@ void read_entries(TorchFile& torch, pickle::Value mapping, WeightFile& file) {
     }
     std::visit([&](auto& entry) { entry.name = name.value_or("(no string)"); }, rebuilt);
     if (Tensor* tensor = std::get_if<Tensor>(&rebuilt)) {
-      limits::dimension_count.enforce(dimensions += tensor->shape.size());
-      file.tensors.push_back(std::move(*tensor));
+      limits::dimension_count.enforce(dimensions += tensor->shape().size());
+      tensors.push_back(std::move(*tensor));
     } else {
       OpaqueEntry& entry = file.pickle->opaque.emplace_back(std::get<OpaqueEntry>(std::move(rebuilt)));
       entry.what.resize(std::min<std::size_t>(entry.what.size(), 160));
     }
   }
-  std::reverse(file.tensors.begin(), file.tensors.end());
+  std::reverse(tensors.begin(), tensors.end());
   std::reverse(file.pickle->opaque.begin(), file.pickle->opaque.end());
 }
 
@@ -118,9 +119,9 @@ void check_expansion(const WeightFile& file) {
   std::uint64_t stored = 1;
   std::unordered_set<const Storage*> counted;
   for (const Tensor& tensor : file.tensors) {
-    if (tensor.pieces.empty()) continue;
+    if (tensor.pieces().empty()) continue;
     written = checked_sum(written, tensor.byte_size());
-    if (counted.insert(tensor.pieces[0].storage.get()).second) stored += tensor.pieces[0].storage->size;
+    if (counted.insert(tensor.pieces()[0].storage.get()).second) stored += tensor.pieces()[0].storage->size;
   }
   if (written > limits::free_growth) limits::expansion.enforce((written - limits::free_growth) / stored);
 }
@@ -128,7 +129,7 @@ void check_expansion(const WeightFile& file) {
 void name_lost_tensors(WeightFile& file) {
   Defect& defect = file.defects.front();
   for (const Tensor& tensor : file.tensors) {
-    if (tensor.pieces.empty() && tensor.element_count() > 0) defect.tensors.push_back(tensor.name);
+    if (tensor.pieces().empty() && tensor.element_count() > 0) defect.tensors.emplace_back(tensor.name);
   }
   if (defect.tensors.empty()) return;
   defect.message += fmt::format(", which cuts off {} of its {}", with_commas(defect.tensors.size()),
@@ -157,7 +158,7 @@ void read_state_dict(WeightFile& file) {
     check_expansion(file);
     if (is_cut) name_lost_tensors(file);
   } catch (const FormatError& error) {
-    file.tensors.clear();
+    file.tensors = {};
     if (!is_cut) file.defects.push_back(defect_of(error));
   }
 }

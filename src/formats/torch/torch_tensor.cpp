@@ -37,12 +37,10 @@ Rebuilt rebuild_dense(TorchFile& file, Value arguments, Value declared_dtype, Va
   }
   checked_byte_size(*grid, *dtype);
 
-  Tensor tensor;
-  tensor.dtype = tensor.stored_dtype = *dtype;
-  tensor.shape = *grid;
+  Tensor tensor = make_tensor({}, *dtype, *grid);
   if (*dtype == DType::f4) {
     if (grid->empty()) return harmless("a float4 scalar");
-    tensor.shape.back() *= 2;
+    tensor.form.edit().shape.back() *= 2;
   }
   if (metadata.is_mapping()) limits::tensor_rank.enforce(metadata.object()->items.size());
   tensor.is_negated = metadata["neg"].integer().value_or(0) != 0;
@@ -58,7 +56,8 @@ Rebuilt rebuild_dense(TorchFile& file, Value arguments, Value declared_dtype, Va
   if (checked_product(end, unit_size(*dtype)) > storage_id.byte_size)
     malformed("holds a tensor that leaves its storage");
   const std::uint64_t offset = start * unit_size(*dtype);
-  tensor.pieces.push_back(make_piece(std::move(storage), offset, {Shape(grid->size()), *grid, *strides}, *grid));
+  tensor.form.edit().pieces.push_back(
+      make_piece(std::move(storage), offset, {Shape(grid->size()), *grid, *strides}, *grid));
   return tensor;
 }
 
@@ -104,7 +103,7 @@ Rebuilt rebuild_call(TorchFile& file, std::string_view function, Value arguments
   const auto dtype = dtype_of_global(arguments.item(1));
   if (tensor == nullptr || dtype == tensor->dtype) return inner;
   if (!dtype || !can_cast(tensor->dtype) || !can_cast(*dtype)) return harmless("a tensor that changes type on loading");
-  checked_byte_size(tensor->shape, *dtype);
+  checked_byte_size(tensor->shape(), *dtype);
   tensor->dtype = *dtype;
   return inner;
 }
@@ -134,14 +133,14 @@ Tensor dense_tensor(TorchFile& file, Value value) {
   if (const auto* opaque = std::get_if<OpaqueEntry>(&rebuilt))
     malformed("holds {} where a dense tensor belongs", opaque->what);
   Tensor tensor = std::get<Tensor>(std::move(rebuilt));
-  const std::uint64_t stored = tensor.pieces.empty() ? 1 : tensor.pieces[0].storage->size;
+  const std::uint64_t stored = tensor.pieces().empty() ? 1 : tensor.pieces()[0].storage->size;
   if (tensor.byte_size() > stored) malformed("holds a tensor that is larger than its storage");
   return tensor;
 }
 
 bool is_plain_view(const Tensor& tensor) {
   return tensor.dtype == tensor.stored_dtype && info(tensor.dtype).bits >= 8 && !tensor.is_negated &&
-         !tensor.is_conjugated && tensor.pieces.size() == 1 && !tensor.pieces[0].storage->is_big_endian;
+         !tensor.is_conjugated && tensor.pieces().size() == 1 && !tensor.pieces()[0].storage->is_big_endian;
 }
 
 std::string tensor_name_of(Value key) {

@@ -10,7 +10,7 @@ namespace {
 bool chunks_overlap(const Chunk& left, const Chunk& right) {
   for (std::size_t axis = 0; axis < left.origin.size(); ++axis) {
     const std::uint64_t end =
-        std::min(left.origin[axis] + left.values.shape[axis], right.origin[axis] + right.values.shape[axis]);
+        std::min(left.origin[axis] + left.values.shape()[axis], right.origin[axis] + right.values.shape()[axis]);
     if (std::max(left.origin[axis], right.origin[axis]) >= end) return false;
   }
   return true;
@@ -23,7 +23,7 @@ void require_exact_coverage(const std::string& name, const Shape& shape, const s
   for (auto chunk = sorted.begin(); chunk != sorted.end(); ++chunk) {
     covered += chunk->values.element_count();
     for (auto later = std::next(chunk); later != sorted.end(); ++later) {
-      if (!shape.empty() && later->origin[0] >= chunk->origin[0] + chunk->values.shape[0]) break;
+      if (!shape.empty() && later->origin[0] >= chunk->origin[0] + chunk->values.shape()[0]) break;
       limits::chunk_pairs.enforce(++comparisons);
       if (chunks_overlap(*chunk, *later)) malformed("two chunks of {} overlap", name);
     }
@@ -40,16 +40,16 @@ Tensor join_chunks(const std::string& name, const Shape& shape, DType dtype, std
   if (info(dtype).bits < 8) malformed("{} has a dtype narrower than a byte", name);
   std::erase_if(chunks, [](const Chunk& chunk) { return chunk.values.element_count() == 0; });
   for (const Chunk& chunk : chunks) {
-    bool fits = chunk.origin.size() == shape.size() && chunk.values.shape.size() == shape.size();
+    bool fits = chunk.origin.size() == shape.size() && chunk.values.shape().size() == shape.size();
     for (std::size_t axis = 0; fits && axis < shape.size(); ++axis)
-      fits = checked_sum(chunk.origin[axis], chunk.values.shape[axis]) <= shape[axis];
+      fits = checked_sum(chunk.origin[axis], chunk.values.shape()[axis]) <= shape[axis];
     if (!fits || chunk.values.dtype != dtype || !is_plain_view(chunk.values))
       malformed("a chunk of {} does not fit its shape or dtype", name);
   }
   std::stable_sort(chunks.begin(), chunks.end(),
                    [](const Chunk& left, const Chunk& right) { return left.origin < right.origin; });
   const auto is_replica = [](const Chunk& left, const Chunk& right) {
-    return left.origin == right.origin && left.values.shape == right.values.shape;
+    return left.origin == right.origin && left.values.shape() == right.values.shape();
   };
   for (std::size_t i = 1; i < chunks.size(); ++i) {
     if (is_replica(chunks[i - 1], chunks[i]) && !is_same_view(chunks[i - 1].values, chunks[i].values))
@@ -58,14 +58,12 @@ Tensor join_chunks(const std::string& name, const Shape& shape, DType dtype, std
   chunks.erase(std::unique(chunks.begin(), chunks.end(), is_replica), chunks.end());
   require_exact_coverage(name, shape, chunks);
 
-  Tensor tensor;
-  tensor.name = name;
-  tensor.shape = shape;
-  tensor.dtype = tensor.stored_dtype = dtype;
+  Tensor tensor = make_tensor(Name(name), dtype, shape);
   for (const Chunk& chunk : chunks) {
-    const Piece& own = chunk.values.pieces.at(0);
-    const Shape strides = own.box ? own.box->strides : contiguous_strides(chunk.values.shape);
-    tensor.pieces.push_back(make_piece(own.storage, own.offset, {chunk.origin, chunk.values.shape, strides}, shape));
+    const Piece& own = chunk.values.pieces().at(0);
+    const Shape strides = own.box ? own.box->strides : contiguous_strides(chunk.values.shape());
+    tensor.form.edit().pieces.push_back(
+        make_piece(own.storage, chunk.values.offset_of(own), {chunk.origin, chunk.values.shape(), strides}, shape));
   }
   return tensor;
 }

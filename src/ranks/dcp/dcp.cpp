@@ -125,8 +125,8 @@ class DcpAssembler {
       chunks[i].origin = *stored.chunks[i].origin;
       Tensor& values = chunks[i].values;
       values.dtype = values.stored_dtype = stored.dtype;
-      values.shape = *stored.chunks[i].extent;
-      if (pieces[i].storage) values.pieces.push_back(std::move(pieces[i]));
+      values.form.edit().shape = *stored.chunks[i].extent;
+      if (pieces[i].storage) values.form.edit().pieces.push_back(std::move(pieces[i]));
     }
     return join_chunks(stored.name, stored.shape, stored.dtype, std::move(chunks), assembly_.distribution.replicas);
   }
@@ -153,9 +153,9 @@ class DcpAssembler {
       if (const auto& defect = torch.defect()) malformed("{}, in its chunk of {}", defect->message, tensor.key);
       values = dense_tensor(torch, torch.root());
     }
-    if (values.shape != *stored.extent)
+    if (values.shape() != *stored.extent)
       malformed("holds a chunk of {} of another shape than .metadata says", tensor.key);
-    return values.dtype == tensor.dtype && is_plain_view(values) ? values.pieces[0] : Piece();
+    return values.dtype == tensor.dtype && is_plain_view(values) ? values.detached_piece(0) : Piece();
   }
 
   static void note_globals(const TorchFile& torch, WeightFile& file) {

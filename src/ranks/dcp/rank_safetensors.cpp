@@ -26,14 +26,14 @@ std::map<std::string, Chunk> chunks_of(const WeightFile& file) {
   for (const Tensor& tensor : file.tensors) {
     Chunk chunk{{}, tensor};
     const auto entry = origins.value->find(tensor.name);
-    for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+    for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
       const auto offset = entry != origins.value->end()
                               ? json::find_unsigned(*entry, fmt::format("/saved_offsets/{}", axis))
                               : std::nullopt;
       if (!offset) malformed("{} does not say where its chunk of {} lies", file.name, tensor.name);
       chunk.origin.push_back(*offset);
     }
-    chunks[tensor.name] = std::move(chunk);
+    chunks[tensor.name.str()] = std::move(chunk);
   }
   return chunks;
 }
@@ -53,10 +53,10 @@ Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files) {
       for (auto& [name, chunk] : chunks_of(file)) by_tensor[name].push_back(std::move(chunk));
     }
     for (auto& [name, chunks] : by_tensor) {
-      Shape shape = chunks[0].values.shape;
+      Shape shape = chunks[0].values.shape();
       for (const Chunk& chunk : chunks) {
         for (std::size_t axis = 0; axis < std::min(shape.size(), chunk.origin.size()); ++axis) {
-          shape[axis] = std::max(shape[axis], checked_sum(chunk.origin[axis], chunk.values.shape[axis]));
+          shape[axis] = std::max(shape[axis], checked_sum(chunk.origin[axis], chunk.values.shape()[axis]));
         }
       }
       const DType dtype = chunks[0].values.dtype;

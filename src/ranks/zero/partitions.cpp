@@ -35,13 +35,14 @@ class FlatVector {
  private:
   void append(Tensor& tensor, const Partition& part, std::uint64_t count) const {
     std::uint64_t first = 0;
-    if (!tensor.pieces.empty()) {
+    if (!tensor.pieces().empty()) {
       if (tensor.dtype != part.dtype || info(part.dtype).bits < 8)
         malformed("the ranks store {} in different dtypes", tensor.name);
-      first = tensor.pieces.back().first + tensor.pieces.back().count;
+      first = tensor.pieces().back().first + tensor.pieces().back().count;
     }
     tensor.dtype = tensor.stored_dtype = part.dtype;
-    tensor.pieces.push_back({part.run.storage, part.run.offset + used_ * unit_size(part.dtype), first, count, nullptr});
+    tensor.form.edit().pieces.push_back(
+        {part.run.storage, part.run.start + used_ * unit_size(part.dtype), first, count, nullptr});
   }
 
   std::vector<Partition> parts_;
@@ -51,16 +52,14 @@ class FlatVector {
 };
 
 Tensor without_pieces(const NamedShape& parameter) {
-  Tensor tensor;
-  tensor.name = parameter.name;
-  tensor.shape = parameter.shape;
-  return tensor;
+  return make_tensor(Name(parameter.name), DType::f32, parameter.shape);
 }
 
 // `count` elements of a run, from element `first` of its tensor on.
 Tensor part_of_run(const Tensor& tensor, const Piece& run, std::uint64_t first, std::uint64_t count) {
-  Tensor part{.name = tensor.name, .dtype = tensor.dtype, .stored_dtype = tensor.dtype, .shape = {count}};
-  part.pieces.push_back({run.storage, run.offset + (first - run.first) * unit_size(tensor.dtype), 0, count, nullptr});
+  Tensor part = make_tensor(tensor.name, tensor.dtype, {count});
+  part.form.edit().pieces.push_back(
+      {run.storage, tensor.offset_of(run) + (first - run.first) * unit_size(tensor.dtype), 0, count, nullptr});
   return part;
 }
 
@@ -99,7 +98,7 @@ std::vector<Tensor> join_parameters(const std::vector<std::vector<NamedShape>>& 
       Tensor& tensor = tensors.emplace_back(without_pieces(parameter));
       std::uint64_t wanted = product(parameter.shape);
       const std::uint64_t share = (wanted + ranks.size() - 1) / ranks.size();
-      tensor.pieces.reserve(std::min<std::uint64_t>(ranks.size(), wanted));
+      tensor.form.edit().pieces.reserve(std::min<std::uint64_t>(ranks.size(), wanted));
       for (FlatVector& flat : flats) {
         const std::uint64_t real = std::min(share, wanted);
         flat.take(real, &tensor);
@@ -120,13 +119,14 @@ std::vector<Replica> samples_to_compare(const std::vector<Tensor>& masters, cons
   std::vector<Replica> samples;
   for (const Tensor& master : masters) {
     const Tensor* copy = copies.find(master.name);
-    if (copy == nullptr || !copy->is_verbatim() || copy->shape != master.shape || !is_plain_float(copy->dtype) ||
+    if (copy == nullptr || !copy->is_verbatim() || copy->shape() != master.shape() || !is_plain_float(copy->dtype) ||
         !is_plain_float(master.dtype))
       continue;
-    for (const Piece& piece : master.pieces) {
+    for (const Piece& piece : master.pieces()) {
       const std::uint64_t count = std::min(sample_length, piece.count);
       const std::uint64_t first = piece.first + piece.count - count;
-      samples.emplace_back(part_of_run(master, piece, first, count), part_of_run(*copy, copy->pieces[0], first, count));
+      samples.emplace_back(part_of_run(master, piece, first, count),
+                           part_of_run(*copy, copy->pieces()[0], first, count));
     }
   }
   return samples;

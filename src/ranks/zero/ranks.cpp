@@ -28,10 +28,10 @@ WeightFile read_rank_file(FolderReader& reader, const std::string& name,
 
 Partition partition_of(TorchFile& torch, Value value) {
   const Tensor tensor = dense_tensor(torch, value);
-  if (tensor.pieces.empty()) return {tensor.dtype, {}};
-  if (!is_plain_view(tensor) || tensor.pieces[0].box)
+  if (tensor.pieces().empty()) return {tensor.dtype, {}};
+  if (!is_plain_view(tensor) || tensor.pieces()[0].box)
     malformed("holds a partition that is not one plain run of values");
-  return {tensor.dtype, tensor.pieces[0]};
+  return {tensor.dtype, tensor.detached_piece(0)};
 }
 
 // A pickle can recall one list item or one name millions of times, for two bytes each.

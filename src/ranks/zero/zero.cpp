@@ -158,7 +158,7 @@ class ZeroAssembler {
     distribution().training_dtype = *dtypes.begin();  // the narrowest
     for (const Tensor& tensor : model.module) {
       if (tensor.dtype == DType::f32 && distribution().training_dtype != DType::f32)
-        distribution().kept_in_float32.push_back(tensor.name);
+        distribution().kept_in_float32.emplace_back(tensor.name);
     }
   }
 
@@ -254,26 +254,26 @@ class ZeroAssembler {
   void add_ties_and_rest(zero::ModelFile& model) {
     std::unordered_map<std::string, std::size_t> places;
     for (const Tensor& tensor : assembly_.tensors) {
-      if (!places.try_emplace(tensor.name, places.size()).second) malformed("it lists {} twice", tensor.name);
+      if (!places.try_emplace(tensor.name.str(), places.size()).second) malformed("it lists {} twice", tensor.name);
     }
     // Old versions record no ties, but before stage 3 `module` shows them.
     std::map<std::pair<const Storage*, std::uint64_t>, const Tensor*> trained_views;
     const auto start_of = [](const Tensor& tensor) {
-      return std::pair(tensor.pieces[0].storage.get(), tensor.pieces[0].offset);
+      return std::pair(tensor.pieces()[0].storage.get(), tensor.offset_of(tensor.pieces()[0]));
     };
     for (const Tensor& tensor : model.module) {
-      if (!tensor.pieces.empty() && places.contains(tensor.name)) trained_views[start_of(tensor)] = &tensor;
+      if (!tensor.pieces().empty() && places.contains(tensor.name.str())) trained_views[start_of(tensor)] = &tensor;
     }
     const std::set<std::string> buffers(model.buffers.begin(), model.buffers.end());
     for (const Tensor& tensor : model.module) {
-      if (places.contains(tensor.name) || model.owners.contains(tensor.name)) continue;
-      const auto twin = tensor.pieces.empty() ? trained_views.end() : trained_views.find(start_of(tensor));
+      if (places.contains(tensor.name.str()) || model.owners.contains(tensor.name.str())) continue;
+      const auto twin = tensor.pieces().empty() ? trained_views.end() : trained_views.find(start_of(tensor));
       if (twin != trained_views.end() && is_same_view(tensor, *twin->second)) {
-        model.owners[tensor.name] = twin->second->name;
-      } else if (stage_ == 3 && tensor.element_count() <= 1 && !buffers.contains(tensor.name)) {
-        distribution().absent_tensors.push_back(tensor.name);
+        model.owners[tensor.name.str()] = twin->second->name;
+      } else if (stage_ == 3 && tensor.element_count() <= 1 && !buffers.contains(tensor.name.str())) {
+        distribution().absent_tensors.emplace_back(tensor.name);
       } else {
-        places[tensor.name] = assembly_.tensors.size();
+        places[tensor.name.str()] = assembly_.tensors.size();
         assembly_.tensors.push_back(tensor);
       }
     }
@@ -289,10 +289,10 @@ class ZeroAssembler {
     }
     const bool has_owner = places.contains(owner);
     Tensor copy = assembly_.tensors[places.at(has_owner ? owner : alias)];
-    limits::aliased_pieces.enforce(aliased_pieces_ += copy.pieces.size());
+    limits::aliased_pieces.enforce(aliased_pieces_ += copy.pieces().size());
     copy.name = has_owner ? alias : owner;
     std::erase(distribution().absent_tensors, copy.name);
-    places[copy.name] = assembly_.tensors.size();
+    places[copy.name.str()] = assembly_.tensors.size();
     assembly_.tensors.push_back(std::move(copy));
   }
 

@@ -42,8 +42,8 @@ class Dcp : public FolderTest {
 TEST(Chunks, TheSearchForOverlapsIsBounded) {
   constexpr std::uint64_t columns = 6400;
   static_assert(columns * (columns - 1) / 2 > limits::chunk_pairs.most);
-  Tensor column{.shape = {2, 1}};
-  column.pieces.push_back({.storage = std::make_shared<Storage>(), .count = 2});
+  Tensor column = make_tensor({}, DType::f32, {2, 1});
+  column.form.edit().pieces.push_back({.storage = std::make_shared<Storage>(), .count = 2});
   std::vector<Chunk> chunks;
   for (std::uint64_t place = 0; place < columns; ++place) chunks.push_back({{0, place}, column});
   std::vector<Replica> replicas;

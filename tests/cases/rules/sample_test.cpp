@@ -37,9 +37,8 @@ class SpoiledFile final : public File {
 class LargeModelSample : public ::testing::Test {
  protected:
   void add(const std::string& name, const Shape& shape) {
-    Tensor& tensor = tensors.emplace_back(Tensor{.name = name, .dtype = DType::bf16, .stored_dtype = DType::bf16});
-    tensor.shape = shape;
-    tensor.pieces.push_back({storage_, size_, 0, tensor.element_count()});
+    Tensor& tensor = tensors.emplace_back(make_tensor(Name(name), DType::bf16, shape));
+    tensor.form.edit().pieces.push_back({storage_, size_, 0, tensor.element_count()});
     size_ += tensor.byte_size();
   }
 
@@ -72,10 +71,10 @@ class LargeModelSample : public ::testing::Test {
 
   // The tensors that show NaN when these bytes of one are spoiled.
   Strings found_with(const Tensor& tensor, ByteRange part) {
-    file->spoiled = {tensor.pieces[0].offset + part.offset, part.size};
+    file->spoiled = {tensor.offset_of(tensor.pieces()[0]) + part.offset, part.size};
     Strings names;
     for (const Sample& one : sample()) {
-      if (one.has_nan) names.push_back(one.tensor->name);
+      if (one.has_nan) names.emplace_back(one.tensor->name);
     }
     return names;
   }
@@ -83,7 +82,7 @@ class LargeModelSample : public ::testing::Test {
   // How many different things `group_of` makes of the sampled names.
   std::size_t sampled_groups(const std::function<std::string(const std::string&)>& group_of) {
     std::set<std::string> groups;
-    for (const Sample& one : sample()) groups.insert(group_of(one.tensor->name));
+    for (const Sample& one : sample()) groups.insert(group_of(one.tensor->name.str()));
     groups.erase("");
     return groups.size();
   }
@@ -105,7 +104,7 @@ TEST_F(LargeModelSample, EachLayerKindAndNormOfADenseModelShowsInFewReads) {
   EXPECT_EQ(sampled_groups(layer_of), 32);
   EXPECT_EQ(sampled_groups(kind_of), 12);
   for (const Tensor& tensor : tensors) {
-    if (tensor.shape.size() == 2) continue;
+    if (tensor.shape().size() == 2) continue;
     EXPECT_THAT(found_with(tensor, {0, tensor.byte_size()}), ElementsAre(tensor.name));
   }
   EXPECT_LT(file->reads, 90U);
