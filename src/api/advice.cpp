@@ -36,11 +36,7 @@ std::string newest_usable_child(const Source& source, const std::string& parent,
     if (known != reports.end() && !is_usable(*known)) continue;
     Checkpoint child = scan_checkpoint(source, path);
     if (!child.expects_weights() || child.sets.empty()) continue;
-    if (known != reports.end()) return path;
-    Diagnosis diagnosis = diagnose(std::move(child), settings, all_rules());
-    const CheckpointReport report{.findings = std::move(diagnosis.findings),
-                                  .ignored_blockers = std::move(diagnosis.ignored_blockers)};
-    if (is_usable(report)) return path;
+    if (known != reports.end() || is_usable(diagnose(std::move(child), settings, all_rules()).report)) return path;
   }
   return "";
 }

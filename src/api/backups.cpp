@@ -23,12 +23,12 @@ std::string reason_to_keep(const std::string& folder) {
   checkpoint.folder.edit()
       .backups = {};  // so that a folder saved again after an interrupted repair is judged as it is now
   if (checkpoint.sets.empty() && checkpoint.folder->components.empty()) return "it has no weights";
-  const Diagnosis diagnosis =
-      diagnose(std::move(checkpoint), settings_for(local_disk(), folder, {}).settings, all_rules());
-  for (const ReportedFinding& finding : diagnosis.findings) {
+  const CheckpointReport report =
+      diagnose(std::move(checkpoint), settings_for(local_disk(), folder, {}).settings, all_rules()).report;
+  for (const ReportedFinding& finding : report.findings) {
     if (finding.blocks_repair) return finding.message;
   }
-  return diagnosis.is_blocked ? "a rule that the settings leave out finds its weights lost or ambiguous" : "";
+  return report.is_blocked ? "a rule that the settings leave out finds its weights lost or ambiguous" : "";
 }
 
 }  // namespace

@@ -7,11 +7,11 @@
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/weights/rewriting.hpp"
 #include "api/bases.hpp"
+#include "api/examine.hpp"
 #include "api/merged_folder.hpp"
 #include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
-#include "api/unobeyed_flags.hpp"
 #include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "engine/diagnose.hpp"
@@ -32,14 +32,9 @@ bool stands_in_the_way(const Problem& problem) {
 }
 
 CheckpointReport report_on(const Checkpoint& checkpoint, const Settings& settings) {
-  Diagnosis diagnosis = diagnose(checkpoint, settings, all_rules());
-  return {.location = {checkpoint.path(), checkpoint.folder->path},
-          .findings = std::move(diagnosis.findings),
-          .ignored_blockers = std::move(diagnosis.ignored_blockers),
-          .is_blocked = diagnosis.is_blocked,
-          .coverage = std::move(diagnosis.coverage),
-          .base = settings.base.checkpoint ? settings.base.checkpoint->folder->path : "",
-          .advice = {.needs_output = is_cache_snapshot(checkpoint.folder->path)}};
+  CheckpointReport report = diagnose(checkpoint, settings, all_rules()).report;
+  report.advice.needs_output = is_cache_snapshot(checkpoint.folder->path);
+  return report;
 }
 
 std::string rounding_sentence(double share, const lora::Merge& merge) {

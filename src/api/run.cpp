@@ -9,11 +9,10 @@
 #include "api/advice.hpp"
 #include "api/bases.hpp"
 #include "api/cache_blobs.hpp"
-#include "api/diagnosis_report.hpp"
+#include "api/examine.hpp"
 #include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
-#include "api/unobeyed_flags.hpp"
 #include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "read/json_files.hpp"
@@ -27,11 +26,6 @@ namespace ckpt_doctor {
 namespace {
 
 bool is_in_cache(const CheckpointReport& report) { return is_cache_snapshot(report.location.folder); }
-
-class RefusedFlag : public Error {
- public:
-  using Error::Error;
-};
 
 bool has_flag_to_obey(const Options& options) {
   return !options.dtype.empty() || !options.keep.empty() || options.keep_tied || !options.base.empty() ||
@@ -140,7 +134,7 @@ class Run {
                                         ? own
                                         : settings_at(place, checkpoint.folder->path);
       if (verifies_blobs()) blobs_.before_rules(checkpoint);
-      CheckpointReport report = examine(source, std::move(checkpoint), settings.settings, may_write, placement);
+      CheckpointReport report = treat(source, std::move(checkpoint), settings.settings, may_write, placement);
       report.skipped = settings.skipped;
       return [&, identity = std::move(identity), report = std::move(report)]() mutable {
         if (is_concurrent() && !is_new_visit(identity, false)) return;
@@ -187,44 +181,24 @@ class Run {
     return true;
   }
 
-  // Throws RefusedFlag for a flag that a checkpoint which was named cannot obey.
-  std::optional<Draft> diagnose_with_flags(CheckpointReport& report, Checkpoint checkpoint, const Settings& settings,
-                                           Placement placement) {
-    if (!has_weights(checkpoint)) return diagnose_into(report, std::move(checkpoint), settings);
-    const bool is_named = placement != Placement::nested && !options().recursive;
-    UnobeyedFlags flags = unobeyed_comparisons(checkpoint, options());
-    if (is_named && !checkpoint.folder->is_component && !flags.empty()) throw RefusedFlag(flags.begin()->second);
-    UnobeyedFlags keep = unobeyed_keep(checkpoint, settings);
-    const bool refuses_keep = is_named && repairs_ && !checkpoint.folder->is_component && !keep.empty();
-    UnobeyedFlags in_result = unobeyed_in_result(checkpoint, settings);
-    std::optional<Draft> repaired = diagnose_into(report, std::move(checkpoint), settings);
-    if (repaired) in_result = unobeyed_in_result(repaired->checkpoint, settings);
-    // While the repair is blocked there is no result, and the report has more to say than a refusal.
-    if (!report.is_blocked) {
-      if (refuses_keep) throw RefusedFlag(keep.begin()->second);
-      if (is_named && !in_result.empty()) throw RefusedFlag(in_result.begin()->second);
-      flags.merge(in_result);
-    }
-    flags.merge(keep);
-    for (const auto& [flag, sentence] : flags) report.remarks.push_back(sentence + ".");
-    flag_tally_.add(flags);
-    return repaired;
-  }
-
-  CheckpointReport examine(const Source& source, Checkpoint checkpoint, Settings settings, bool may_write,
-                           Placement placement) {
-    CheckpointReport report{{checkpoint.path(), checkpoint.folder->path}};
+  CheckpointReport treat(const Source& source, Checkpoint checkpoint, Settings settings, bool may_write,
+                         Placement placement) {
+    CheckpointReport resumed{{checkpoint.path(), checkpoint.folder->path}};
     if (may_write && !options().dry_run && !makes_copy() && checkpoint.folder->backups.has_unfinished_repair &&
-        repairer_.resume(report))
+        repairer_.resume(resumed))
       checkpoint = scan_checkpoint(source, checkpoint.folder->path, checkpoint.folder->lone_file);
     settings.base = bases_.base_of(checkpoint, place_->is_local() || !place_->uploaded.empty());
-    if (settings.base.checkpoint) report.base = settings.base.checkpoint->path();
     std::optional<Draft> unrepaired;
     if (makes_copy() && may_write) unrepaired = Draft{checkpoint};
 
     const bool is_lone_pickle =
         !checkpoint.folder->lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
-    std::optional<Draft> repaired = diagnose_with_flags(report, std::move(checkpoint), settings, placement);
+    const bool is_named = placement != Placement::nested && !options().recursive;
+    const Request request = !is_named ? Request::none : repairs_ ? Request::repair : Request::check;
+    auto [report, repaired] = examine(std::move(checkpoint), settings, options(), request, flag_tally_);
+    report.changes = std::move(resumed.changes);
+    report.failure = std::move(resumed.failure);
+    report.remarks.insert(report.remarks.begin(), resumed.remarks.begin(), resumed.remarks.end());
     report.advice.needs_output = place_->is_local() && !makes_copy() && !report.findings.empty() &&
                                  (is_lone_pickle || needs_output(report.location.folder));
     if (unrepaired) {

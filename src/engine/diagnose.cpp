@@ -75,16 +75,30 @@ class History {
   std::map<std::string, std::optional<ReportedFix>> removals_;  // the fix that removed each file
 };
 
+std::vector<Component> components_of(const Folder& folder) {
+  std::vector<Component> components;
+  for (const std::string& name : folder.components) {
+    const auto found = folder.component_folders.find(name);
+    const bool is_only_config =
+        found != folder.component_folders.end() && found->second.config && found->second.entries.size() == 1;
+    if (!contains(folder.absent_components, name)) components.push_back({name, std::nullopt, is_only_config});
+  }
+  return components;
+}
+
 class Engine {
  public:
   Engine(Checkpoint checkpoint, const Settings& settings, const std::vector<Rule>& rules)
       : draft_{std::move(checkpoint)}, context_(draft_, settings), rules_(rules) {}
 
   Diagnosis run() {
-    Diagnosis diagnosis;
+    Diagnosis diagnosis{{{draft_.checkpoint.path(), draft_.checkpoint.folder->path}}};
+    CheckpointReport& report = diagnosis.report;
+    if (const auto& base = context_.settings.base.checkpoint) report.base = base->path();
+    report.components = components_of(*draft_.checkpoint.folder);
     const bool has_changed = fix_until_settled(context_.settings.unsafe_fixes ? Allowed::all : Allowed::safe);
-    diagnosis.is_blocked = pass_.is_blocked();
-    const bool has_plan = has_changed && !diagnosis.is_blocked;
+    report.is_blocked = pass_.is_blocked();
+    const bool has_plan = has_changed && !report.is_blocked;
     history_.resolve_vanished(has_plan);
 
     // What a guess would achieve is worked out too, so that its consequences are not reported as faults of their own.
@@ -95,9 +109,9 @@ class Engine {
       fix_until_settled(Allowed::all);
       history_.resolve_vanished(false);
     }
-    diagnosis.findings = std::move(history_).sorted();
-    for (const Finding& finding : pass_.ignored_blockers) diagnosis.ignored_blockers.push_back(as_reported(finding));
-    diagnosis.coverage = coverage_of(draft_.checkpoint, context_.settings, rules_, pass_.gaps);
+    report.findings = std::move(history_).sorted();
+    for (const Finding& finding : pass_.ignored_blockers) report.ignored_blockers.push_back(as_reported(finding));
+    report.coverage = coverage_of(draft_.checkpoint, context_.settings, rules_, pass_.gaps);
     if (has_plan && !guesses) diagnosis.repaired = std::move(draft_);
     return diagnosis;
   }

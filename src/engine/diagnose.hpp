@@ -8,10 +8,7 @@
 namespace ckpt_doctor {
 
 struct Diagnosis {
-  std::vector<ReportedFinding> findings;  // root causes first
-  std::vector<ReportedFinding> ignored_blockers;
-  Coverage coverage;
-  bool is_blocked = false;  // weights stay lost, unreadable or ambiguous, so nothing may be changed
+  CheckpointReport report;  // its findings and coverage, without advice or changes
   // The model with every allowed fix applied. Nothing when there is none, or while a finding blocks the repair.
   std::optional<Draft> repaired;
 };

@@ -76,21 +76,21 @@ TEST_F(FileRules, KeptOriginalsAreNotedUntilCleaned) {
 TEST_F(FileRules, AHalfMovedFolderHasOnlyThatFault) {
   Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path("layout/missing-shard/model"));
   checkpoint.folder.edit().backups = {.has_unfinished_repair = true, .has_begun_moving = true};
-  const Diagnosis diagnosis = diagnose(checkpoint, {}, all_rules());
-  ASSERT_EQ(diagnosis.findings.size(), 1U);
-  EXPECT_EQ(diagnosis.findings[0].rule, "interrupted-repair");
-  EXPECT_EQ(CheckpointReport{.findings = diagnosis.findings}.verdict(), Verdict::repairable);
+  const CheckpointReport report = diagnose(checkpoint, {}, all_rules()).report;
+  ASSERT_EQ(report.findings.size(), 1U);
+  EXPECT_EQ(report.findings[0].rule, "interrupted-repair");
+  EXPECT_EQ(report.verdict(), Verdict::repairable);
 }
 
 TEST_F(FileRules, AStagedFileOutsideLfsIsAnError) {
   Checkpoint checkpoint = scan_checkpoint(local_disk(), fixture_path("healthy/tied-without-flag/model"));
   checkpoint.folder.edit().staged = StagedFacts{{}, {"model.safetensors"}};
   checkpoint.folder.edit().staged->outside_lfs.emplace_back("tokenizer.json");
-  const Diagnosis diagnosis = diagnose(checkpoint, {.select = {"not-in-lfs"}}, all_rules());
-  ASSERT_EQ(diagnosis.findings.size(), 2U);
-  EXPECT_THAT(diagnosis.findings[1].help, HasSubstr("git lfs track --filename"));
-  EXPECT_EQ(diagnosis.findings[0].severity, Severity::error);
-  EXPECT_THAT(diagnosis.findings[0].help, HasSubstr("git lfs track '*.safetensors'"));
+  const CheckpointReport report = diagnose(checkpoint, {.select = {"not-in-lfs"}}, all_rules()).report;
+  ASSERT_EQ(report.findings.size(), 2U);
+  EXPECT_THAT(report.findings[1].help, HasSubstr("git lfs track --filename"));
+  EXPECT_EQ(report.findings[0].severity, Severity::error);
+  EXPECT_THAT(report.findings[0].help, HasSubstr("git lfs track '*.safetensors'"));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "api/unobeyed_flags.hpp"
+#include "api/examine.hpp"
 
 #include <fmt/format.h>
 
@@ -9,6 +9,7 @@
 #include "formats/json/json.hpp"
 #include "model/gguf_header.hpp"
 #include "model/names.hpp"
+#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -59,28 +60,15 @@ bool lacks_unknown_head(const Checkpoint& result) {
          std::ranges::none_of(model->tensors(), is_head);
 }
 
-void note_unobeyed(UnobeyedFlags& flags, const std::string& flag, const Checkpoint& checkpoint, std::string_view why) {
-  if (has_weights(checkpoint)) flags[flag] = fmt::format("{} does not apply to {}: {}", flag, checkpoint.path(), why);
-}
-
-}  // namespace
-
 bool has_weights(const Checkpoint& checkpoint) {
   return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.folder->unread_files.empty();
 }
 
-UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& options) {
-  UnobeyedFlags flags;
-  for (const Loader& loader : all_loaders()) {
-    if (options.targets && contains(*options.targets, loader.id) && !has_rules_for(loader, checkpoint))
-      note_unobeyed(flags, "--target " + loader.id, checkpoint,
-                    fmt::format("it is not known what {} does with this kind of checkpoint", loader.name));
-  }
-  if (!options.base.empty() && checkpoint.sets.empty() && std::ranges::none_of(checkpoint.gguf_sets, is_gguf_companion))
-    note_unobeyed(flags, "--base", checkpoint, "weights in its format are not compared with a base");
-  return flags;
+void note_unobeyed(UnobeyedFlags& flags, const std::string& flag, const Checkpoint& checkpoint, std::string_view why) {
+  if (has_weights(checkpoint)) flags[flag] = fmt::format("{} does not apply to {}: {}", flag, checkpoint.path(), why);
 }
 
+// --keep, unless an earlier repair has obeyed it.
 UnobeyedFlags unobeyed_keep(const Checkpoint& checkpoint, const Settings& settings) {
   const auto holds_it = [&](const WeightSet& set) { return set.holds_file(settings.keep); };
   const auto name = parse_weight_name(base_name(settings.keep));
@@ -92,12 +80,55 @@ UnobeyedFlags unobeyed_keep(const Checkpoint& checkpoint, const Settings& settin
   return flags;
 }
 
+// --dtype and --keep-tied, judged by the model as the repair would leave it.
 UnobeyedFlags unobeyed_in_result(const Checkpoint& result, const Settings& settings) {
   UnobeyedFlags flags;
   if (settings.dtype && !has_dtype(result, *settings.dtype))
     note_unobeyed(flags, "--dtype", result, "only a merge and weights that are rebuilt from rank files are cast");
   if (settings.keep_tied && lacks_unknown_head(result))
     note_unobeyed(flags, "--keep-tied", result, "its class is not known, and so neither is the name of its tied head");
+  return flags;
+}
+
+// The file that config.json has transformers load in place of the set that --keep names, or "".
+std::string file_overruling_keep(const Checkpoint& checkpoint, const Settings& settings) {
+  for (const WeightSet& set : checkpoint.sets) {
+    if (set.is_configured && !set.holds_file(settings.keep)) return set.name();
+  }
+  return "";
+}
+
+// Runs the rules, and remarks on what --keep and --ignore do not achieve.
+Diagnosis diagnose_with_remarks(Checkpoint checkpoint, const Settings& settings) {
+  const bool holds_kept_file =
+      std::ranges::any_of(checkpoint.sets, [&](const WeightSet& set) { return set.holds_file(settings.keep); });
+  const std::string overruling = holds_kept_file ? file_overruling_keep(checkpoint, settings) : "";
+  Diagnosis diagnosis = diagnose(std::move(checkpoint), settings, all_rules());
+  CheckpointReport& report = diagnosis.report;
+  report.advice.holds_kept_file = holds_kept_file;
+  std::set<std::string> ignored;
+  for (const ReportedFinding& finding : report.ignored_blockers) ignored.insert(finding.rule);
+  if (!ignored.empty())
+    report.remarks.push_back(
+        fmt::format("Nothing is repaired or compared with the architecture, because of {}, which you left out.",
+                    listing({ignored.begin(), ignored.end()})));
+  if (!overruling.empty() && !(diagnosis.repaired && contains(diagnosis.repaired->pending.removed, overruling)))
+    report.remarks.push_back(fmt::format(
+        "In spite of --keep, transformers loads {}, which config.json names in transformers_weights.", overruling));
+  return diagnosis;
+}
+
+}  // namespace
+
+UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& options) {
+  UnobeyedFlags flags;
+  for (const Loader& loader : all_loaders()) {
+    if (options.targets && contains(*options.targets, loader.id) && !has_rules_for(loader, checkpoint))
+      note_unobeyed(flags, "--target " + loader.id, checkpoint,
+                    fmt::format("it is not known what {} does with this kind of checkpoint", loader.name));
+  }
+  if (!options.base.empty() && checkpoint.sets.empty() && std::ranges::none_of(checkpoint.gguf_sets, is_gguf_companion))
+    note_unobeyed(flags, "--base", checkpoint, "weights in its format are not compared with a base");
   return flags;
 }
 
@@ -113,6 +144,31 @@ Strings FlagTally::refusals() const {
     if (count == checkpoint_count_) sentences.push_back(flag + " applies to none of these checkpoints");
   }
   return sentences;
+}
+
+Diagnosis examine(Checkpoint checkpoint, const Settings& settings, const Options& options, Request request,
+                  FlagTally& tally) {
+  if (!has_weights(checkpoint)) return diagnose_with_remarks(std::move(checkpoint), settings);
+  const auto refuse_if = [](bool is_needed, const UnobeyedFlags& flags) {
+    if (is_needed && !flags.empty()) throw RefusedFlag(flags.begin()->second);
+  };
+  const bool is_whole = !checkpoint.folder->is_component;
+  UnobeyedFlags flags = unobeyed_comparisons(checkpoint, options);
+  refuse_if(request != Request::none && is_whole, flags);
+  UnobeyedFlags keep = unobeyed_keep(checkpoint, settings);
+  UnobeyedFlags in_result = unobeyed_in_result(checkpoint, settings);
+  Diagnosis diagnosis = diagnose_with_remarks(std::move(checkpoint), settings);
+  if (diagnosis.repaired) in_result = unobeyed_in_result(diagnosis.repaired->checkpoint, settings);
+  // While the repair is blocked there is no result, and the report has more to say than a refusal.
+  if (!diagnosis.report.is_blocked) {
+    refuse_if(request == Request::repair && is_whole, keep);
+    refuse_if(request != Request::none, in_result);
+    flags.merge(in_result);
+  }
+  flags.merge(keep);
+  for (const auto& [flag, sentence] : flags) diagnosis.report.remarks.push_back(sentence + ".");
+  tally.add(flags);
+  return diagnosis;
 }
 
 }  // namespace ckpt_doctor
