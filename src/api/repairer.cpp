@@ -40,11 +40,11 @@ Plan checked_plan(Draft repaired, const Settings& settings, Changes& changes) {
     if (!contains(repaired.pending.only_copies, left.file)) repaired.pending.only_copies.push_back(left.file);
   }
   repaired.checkpoint.folder.edit().backups = {};
-  Prediction prediction(repaired, settings, all_rules());
+  Prediction prediction = predict(repaired, settings);
   Plan plan = make_plan(std::move(repaired), settings.writes_elsewhere);
   std::erase_if(plan.only_copies, [&](const std::string& name) { return !contains(plan.removed, name); });
   plan.verify = [prediction = std::move(prediction)](Checkpoint written) {
-    prediction.require_match(std::move(written));
+    require_match(prediction, std::move(written));
   };
   return plan;
 }

@@ -1,8 +1,7 @@
 #include "write/prediction.hpp"
 
-#include <algorithm>
-
 #include "engine/pass.hpp"
+#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -36,75 +35,57 @@ std::map<std::string, std::size_t> hashes_of_parts(const Context& context) {
   return hashes;
 }
 
-Strings weight_names_of(const Checkpoint& checkpoint) {
-  Strings names;
-  for (const WeightSet& set : checkpoint.sets) {
-    names.push_back(set.name());
-    for (const WeightFile& file : set.files) names.push_back(file.name);
-  }
-  return names;
-}
-
-std::string text_of(const Finding& error) { return fmt::format("{} {} {}", error.rule, error.file, error.message); }
-
-std::string without_names(std::string text, const Strings& names) {
-  for (const std::string& name : names) {
-    for (std::size_t at = 0; name.size() > 1 && (at = text.find(name, at)) != std::string::npos;)
-      text.erase(at, name.size());
-  }
-  return text;
+std::vector<Prediction::Subject> subjects_of(const Finding& error, const Checkpoint& checkpoint) {
+  std::vector<Prediction::Subject> subjects;
+  for (const std::string& tensor : error.tensors) subjects.emplace_back(error.rule, "", tensor);
+  // A repair renames weight files, so their names do not count.
+  const auto holds_it = [&](const WeightSet& set) {
+    return set.name() == error.file || std::ranges::count(set.files, error.file, &WeightFile::name) > 0;
+  };
+  if (subjects.empty())
+    subjects.emplace_back(error.rule, std::ranges::any_of(checkpoint.sets, holds_it) ? "" : error.file, "");
+  return subjects;
 }
 
 }  // namespace
 
-Prediction::Prediction(const Draft& repaired, Settings settings, const std::vector<Rule>& rules)
-    : settings_(std::move(settings)), rules_(&rules) {
-  settings_.deep = false;
-  settings_.select.clear();
-  settings_.ignore.clear();
-  const Context context(repaired, settings_);
-  for (const auto& [stage, finding] : run_pass(context, *rules_, Allowed::none).findings) {
+Prediction predict(const Draft& draft, Settings settings) {
+  settings.deep = false;
+  settings.select.clear();
+  settings.ignore.clear();
+  Prediction prediction{std::move(settings)};
+  const Context context(draft, prediction.settings);
+  for (const auto& [stage, finding] : run_pass(context, all_rules(), Allowed::none).findings) {
     if (finding.severity != Severity::error) continue;
-    faulty_tensors_[finding.rule].insert(finding.tensors.begin(), finding.tensors.end());
-    if (finding.tensors.empty()) other_errors_.insert(text_of(finding));
+    for (const Prediction::Subject& subject : subjects_of(finding, draft.checkpoint))
+      ++prediction.error_counts[subject];
   }
-  tensor_hash_ = hash_of_tensors(context);
-  part_hashes_ = hashes_of_parts(context);
-  weight_names_ = weight_names_of(repaired.checkpoint);
+  prediction.part_hashes = hashes_of_parts(context);
+  prediction.tensor_hash = hash_of_tensors(context);
+  return prediction;
 }
 
-bool Prediction::has_foreseen(const Finding& error, const Checkpoint& written) const {
-  if (error.tensors.empty()) {
-    // A repair renames weight files, so their names do not count. One name may contain another.
-    Strings names = weight_names_of(written);
-    names.insert(names.end(), weight_names_.begin(), weight_names_.end());
-    std::ranges::sort(names, std::greater(), &std::string::size);
-    const std::string text = without_names(text_of(error), names);
-    return std::ranges::any_of(other_errors_,
-                               [&](const std::string& known) { return without_names(known, names) == text; });
-  }
-  const auto known = faulty_tensors_.find(error.rule);
-  return known != faulty_tensors_.end() &&
-         std::ranges::all_of(error.tensors, [&](const std::string& tensor) { return known->second.contains(tensor); });
-}
-
-void Prediction::require_match(Checkpoint written) const {
+void require_match(const Prediction& prediction, Checkpoint written) {
   written.folder.edit().backups = {};  // this very repair is unfinished
-  const Context context(written, settings_);
-  for (const auto& [stage, finding] : run_pass(context, *rules_, Allowed::none).findings) {
+  const Context context(written, prediction.settings);
+  auto unmatched = prediction.error_counts;
+  for (const auto& [stage, finding] : run_pass(context, all_rules(), Allowed::none).findings) {
     // The writer verifies the values, and a sample of the new files may reach tensors that were strided before.
     // A file that cannot be read shows at that stage too, under a rule of another.
-    const bool is_about_values = std::ranges::find(*rules_, finding.rule, &Rule::name)->stage == Stage::values;
-    if (finding.severity == Severity::error && !is_about_values && !has_foreseen(finding, written))
-      fail("the result would have an error that the plan did not predict, so nothing was changed. {}: {}", finding.rule,
-           finding.message);
+    if (finding.severity != Severity::error || rule_named(finding.rule).stage == Stage::values) continue;
+    for (const Prediction::Subject& subject : subjects_of(finding, written)) {
+      if (unmatched[subject]-- == 0)
+        fail("the result would have an error that the plan did not predict, so nothing was changed. {}: {}",
+             finding.rule, finding.message);
+    }
   }
-  if (hash_of_tensors(context) != tensor_hash_)
+  if (hash_of_tensors(context) != prediction.tensor_hash)
     fail("loaders would not get the planned tensors from the result, so nothing was changed");
+  const auto& wanted = prediction.part_hashes;
   const auto found = hashes_of_parts(context);
-  const auto [planned, other] = std::ranges::mismatch(part_hashes_, found);
-  if (planned != part_hashes_.end() || other != found.end()) {
-    const bool is_planned = other == found.end() || (planned != part_hashes_.end() && planned->first <= other->first);
+  const auto [planned, other] = std::ranges::mismatch(wanted, found);
+  if (planned != wanted.end() || other != found.end()) {
+    const bool is_planned = other == found.end() || (planned != wanted.end() && planned->first <= other->first);
     fail("the result's {} would not be as planned, so nothing was changed", (is_planned ? planned : other)->first);
   }
 }

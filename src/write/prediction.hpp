@@ -1,35 +1,27 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <set>
-#include <string>
-#include <vector>
+#include <tuple>
 
-#include "engine/rule.hpp"
+#include "analysis/context/settings.hpp"
+#include "model/draft.hpp"
 
 namespace ckpt_doctor {
 
-// What all rules, selected or not, say of the repaired model in memory. The files that the repair writes must match it
-// before they take the originals' place.
-class Prediction {
- public:
-  Prediction(const Draft& repaired, Settings settings, const std::vector<Rule>& rules);
+// What all rules, selected or not, say of a draft. The files that are written for it must match this before they take
+// the originals' place.
+struct Prediction {
+  using Subject = std::tuple<std::string, std::string, std::string>;  // a rule, and either a file or a tensor
 
-  // Throws Error if the written files, as a scan found them, have another error, or give loaders other tensors, configs
-  // or tokenizer files.
-  void require_match(Checkpoint written) const;
-
- private:
-  [[nodiscard]] bool has_foreseen(const Finding& error, const Checkpoint& written) const;
-
-  Settings settings_;
-  const std::vector<Rule>* rules_;
-  std::map<std::string, std::set<std::string>> faulty_tensors_;  // by the rule of their error
-  std::set<std::string> other_errors_;
-  Strings weight_names_;
-  std::map<std::string, std::size_t> part_hashes_;  // by file
-  std::uint64_t tensor_hash_ = 0;
+  Settings settings;
+  std::map<Subject, std::size_t> error_counts{};
+  std::map<std::string, std::size_t> part_hashes{};  // by file
+  std::uint64_t tensor_hash = 0;
 };
+
+Prediction predict(const Draft& draft, Settings settings);
+
+// Throws Error if the written files, as a scan found them, have another error, or give loaders other tensors, configs
+// or tokenizer files.
+void require_match(const Prediction& prediction, Checkpoint written);
 
 }  // namespace ckpt_doctor

@@ -19,9 +19,9 @@ using Mistake = std::function<void(Plan&)>;
 // The subject's repair, as a planner with this mistake would make it.
 Plan mistaken_plan(const RepairCase& subject, const Mistake& mistake) {
   Draft repaired = diagnose(scan_checkpoint(local_disk(), subject.folder), {}, all_rules()).repaired.value();
-  const Prediction prediction(repaired, {}, all_rules());
+  const Prediction prediction = predict(repaired, {});
   Plan plan = make_plan(std::move(repaired), false);
-  plan.verify = [prediction](Checkpoint written) { prediction.require_match(std::move(written)); };
+  plan.verify = [prediction](Checkpoint written) { require_match(prediction, std::move(written)); };
   mistake(plan);
   return plan;
 }
@@ -86,13 +86,14 @@ TEST(Verification, AnotherConfigOrAnotherErrorOfTheSameRuleIsNoMatch) {
     return scan_checkpoint(local_disk(), folder);
   };
   const std::string planned = R"({"do_sample": true, "top_k": -1, "top_p": 0.5})";
-  const Prediction prediction({scan_with(planned)}, {}, all_rules());
-  EXPECT_NO_THROW(prediction.require_match(scan_with(planned)));
+  const Prediction prediction = predict({scan_with(planned)}, {});
+  EXPECT_NO_THROW(require_match(prediction, scan_with(planned)));
   for (const auto& [settings, complaint] :
        {std::pair(replaced(planned, "0.5", "0.6"), "generation_config.json would not be as planned"),
-        std::pair(replaced(planned, "-1", "-2"), "did not predict")}) {
+        std::pair(replaced(planned, "-1", "-2"), "generation_config.json would not be as planned"),
+        std::pair(replaced(planned, "0.5", R"(0.5, "num_beams": 0)"), "did not predict")}) {
     const Checkpoint written = scan_with(settings);
-    EXPECT_THAT([&] { prediction.require_match(written); },
+    EXPECT_THAT([&] { require_match(prediction, written); },
                 ::testing::ThrowsMessage<Error>(::testing::HasSubstr(complaint)));
   }
 }
