@@ -1,7 +1,6 @@
 #include <cerrno>
 
 #include "api/places.hpp"
-#include "api/repairer.hpp"
 #include "api/settings_file.hpp"
 #include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"

@@ -49,11 +49,6 @@ Plan checked_plan(Draft repaired, const Settings& settings, Changes& changes) {
   return plan;
 }
 
-Disk& disk_of(const Runtime& runtime) {
-  static Disk real;
-  return runtime.disk != nullptr ? *runtime.disk : real;
-}
-
 bool Repairer::attempt(CheckpointReport& report, const std::function<void()>& step) {
   try {
     step();

@@ -43,7 +43,4 @@ class Repairer {
 // The plan, with its account of the tensors and the check that its files must pass.
 Plan checked_plan(Draft repaired, const Settings& settings, Changes& changes);
 
-// The runtime's disk, or else the real one.
-Disk& disk_of(const Runtime& runtime);
-
 }  // namespace ckpt_doctor

@@ -210,4 +210,9 @@ void Disk::remove_tree(const std::string& path) {
   if (status.exists()) remove(path);
 }
 
+Disk& disk_of(const Runtime& runtime) {
+  static Disk real;
+  return runtime.disk != nullptr ? *runtime.disk : real;
+}
+
 }  // namespace ckpt_doctor

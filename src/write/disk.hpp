@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "ckpt_doctor/source.hpp"
+#include "ckpt_doctor/options.hpp"
 #include "source/access.hpp"
 #include "source/descriptor.hpp"
 
@@ -75,5 +75,18 @@ class Disk {
   virtual bool rename_without_replacing(const std::string& from, const std::string& to);
   virtual bool hard_link(const std::string& from, const std::string& to);
 };
+
+// The runtime's disk, or else the real one.
+Disk& disk_of(const Runtime& runtime);
+
+// Runs a step whose failure is not the one to report, such as cleaning up after another.
+template <typename Step>
+void try_to(Step step) {
+  try {
+    step();
+  } catch (const Error&) {
+    return;
+  }
+}
 
 }  // namespace ckpt_doctor

@@ -6,7 +6,6 @@
 #include "model/file_names.hpp"
 #include "source/local_disk.hpp"
 #include "write/moves.hpp"
-#include "write/try_to.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -11,8 +11,7 @@
 #include "scan/backup_folder.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
-#include "write/preconditions.hpp"
-#include "write/try_to.hpp"
+#include "write/checks.hpp"
 #include "write/writer.hpp"
 
 namespace ckpt_doctor {

@@ -8,7 +8,6 @@
 #include "base/reading.hpp"
 #include "source/local_disk.hpp"
 #include "write/journal.hpp"
-#include "write/try_to.hpp"
 
 namespace ckpt_doctor {
 namespace {

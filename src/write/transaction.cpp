@@ -6,9 +6,8 @@
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
 #include "source/overlay.hpp"
+#include "write/checks.hpp"
 #include "write/moves.hpp"
-#include "write/preconditions.hpp"
-#include "write/try_to.hpp"
 #include "write/writer.hpp"
 
 namespace ckpt_doctor {

@@ -1,4 +1,4 @@
-#include "write/preconditions.hpp"
+#include "write/checks.hpp"
 
 #include <set>
 
