@@ -121,7 +121,8 @@ void advise_on_hub(const Place& place, std::span<CheckpointReport> reports) {
   }
 }
 
-void note_exclusions(const std::string& settings_file, const Strings& folders, CheckpointReport& report) {
+void note_exclusions(const std::string& settings_file, Strings folders, CheckpointReport& report) {
+  std::ranges::sort(folders);
   report.skipped.push_back(fmt::format("{} excludes {}.", settings_file, listing(folders, 40)));
   const std::string& own = report.location.folder;
   if (std::ranges::any_of(folders, [&](const std::string& one) { return own == "." || relative_path(own, one); }))

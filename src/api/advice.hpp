@@ -27,7 +27,7 @@ void note_usable_siblings(const Source& source, Settings settings, std::span<Che
 void advise_on_hub(const Place& place, std::span<CheckpointReport> reports);
 
 // Says which folders a settings file excludes. Those inside the checkpoint leave its files partly checked.
-void note_exclusions(const std::string& settings_file, const Strings& folders, CheckpointReport& report);
+void note_exclusions(const std::string& settings_file, Strings folders, CheckpointReport& report);
 
 // Gives each pipeline the verdicts and the gaps of its components, which follow it in the list.
 void judge_pipelines(std::span<CheckpointReport> reports);

@@ -10,7 +10,6 @@
 #include "api/examine.hpp"
 #include "api/merged_folder.hpp"
 #include "api/places.hpp"
-#include "api/repairer.hpp"
 #include "api/settings_file.hpp"
 #include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
@@ -21,6 +20,8 @@
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
+#include "write/copy_layout.hpp"
+#include "write/output_folder.hpp"
 #include "write/session.hpp"
 
 namespace ckpt_doctor {
@@ -61,35 +62,30 @@ class Merger {
     if (!settings_.base.obstacle.empty())
       fail("{} cannot be merged without its base: {}", adapter_.folder->path, settings_.base.obstacle);
     const Checkpoint& base = *settings_.base.checkpoint;
-    OutputFolder output(base.folder->path, options_.output, adapter_.folder->path);
+    const OutputFolder output = output_folder_at(options_.output, base.folder->path, adapter_.folder->path);
     if (const UnobeyedFlags flags = unobeyed_comparisons(base, options_); !flags.empty())
       fail("{}", flags.begin()->second);
     if (!check_both()) return std::move(*this).result();
-    MergedFolder folder(base, adapter_);
-    Draft draft{folder.checkpoint};
-    for (const Edit& edit : folder.edits) apply_edit(draft, edit);
-    const lora::Merge merge = plan(draft.checkpoint);
-    for (const Edit& edit : merge.edits) apply_edit(draft, edit);
+    MergedFolder folder = merged_folder(base, adapter_);
+    const lora::Merge merge = updates_for(folder.draft.checkpoint);
+    for (const Edit& edit : merge.edits) apply_edit(folder.draft, edit);
     merged_.surviving_share = lora::surviving_share_of(merge);
     judge_rounding(merge);
-    if (!check_planned(draft)) return std::move(*this).result();
+    if (!check_planned(folder.draft)) return std::move(*this).result();
 
-    Changes changes;
-    Plan plan = checked_plan(draft, model_settings(), changes);
-    plan.entries = base.folder->entries;
-    for (const std::string& name : plan.model_files) folder.copies[name] = base.folder->path;
-    std::ranges::copy(folder.code_files, std::back_inserter(plan.scanned_files.others));
-    output.add(std::move(plan), {}, folder.components);
-    for (const auto& [name, from] : folder.copies) output.add_copy(name, from);
-    for (const auto& [name, from] : folder.subfolders) output.add_subfolder(name, from);
-    for (const std::string& name : output.uncopied()) folder.uncopied.push_back(folder.source_of(name));
-    output.watch(adapter_);
-    output.write(disk);
+    std::vector<CopiedModel> models;
+    Plan& plan =
+        models.emplace_back(CopiedModel{folder.files, make_plan(std::move(folder.draft), model_settings())}).plan;
+    plan.sources = {adapter_.folder, base.folder};
+    std::vector<LeftBehind> left_behind = plan.left_behind;
+    Copy copy = lay_out_copy(base.folder->path, std::move(models));
+    for (const SourceEntry& entry : copy.uncopied) folder.uncopied.push_back(path_below(entry.folder, entry.name));
+    merged_.size = copy.plan.size();
+    publish(disk, std::move(copy.plan), output);
 
     merged_.is_written = true;
     merged_.updated_tensors = merge.updated.size();
-    merged_.size = output.size();
-    describe_result(merge, folder, std::move(changes.left_behind));
+    describe_result(merge, folder, std::move(left_behind));
     return std::move(*this).result();
   }
 
@@ -138,7 +134,7 @@ class Merger {
     return false;
   }
 
-  lora::Merge plan(const Checkpoint& model) {
+  lora::Merge updates_for(const Checkpoint& model) {
     const Context context(adapter_, settings_);
     const WeightSet* weights = primary_set(adapter_, Library::peft);
     if (const std::string obstacle = lora::obstacle_to_merge(lora::Config(adapter_)); !obstacle.empty())

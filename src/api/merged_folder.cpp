@@ -6,11 +6,11 @@
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "base/path.hpp"
+#include "engine/edits.hpp"
 #include "formats/json/json.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
 #include "write/code_files.hpp"
-#include "write/model_files.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -48,99 +48,118 @@ Strings other_companions_of(const Checkpoint& checkpoint) {
   return names;
 }
 
-}  // namespace
+using Origins = std::map<std::string, const Checkpoint*>;  // by the name in the merged folder
 
-MergedFolder::MergedFolder(const Checkpoint& base, const Checkpoint& adapter) {
-  checkpoint.folder.edit().path = base.folder->path;
-  checkpoint.folder.edit().listing = base.folder->listing;
-  checkpoint.sets = {*primary_set(base, Library::transformers)};
-  const auto take = [&](const Checkpoint& from, const std::string& name) {
-    copies[name] = from.folder->path;
-    if (from.json_files.contains(name)) checkpoint.json_files.insert_or_assign(name, from.json_files.at(name));
-    if (from.folder->raw_files.contains(name))
-      checkpoint.folder.edit().raw_files.insert_or_assign(name, from.folder->raw_files.at(name));
-  };
-  // A file of the base's tokenizer or template could override the adapter's.
+// The base's files, apart from those that could override the adapter's tokenizer, templates or chain of modules.
+Strings files_from_base(const Checkpoint& base, const Checkpoint& adapter, bool has_own_template) {
   const bool has_own_tokenizer = has_vocabulary(adapter);
   const bool has_own_settings = adapter.json_files.contains(tokenizer_config_name);
+  Strings names = part_files_of(base);
+  std::erase_if(names, [&](const std::string& name) {
+    const auto [part, reading] = part_of(name).value();
+    return (part == Part::tokenizer && has_own_tokenizer &&
+            (has_own_settings || reading != PartFile::Reading::parsed)) ||
+           (part == Part::chat_template && has_own_template) ||
+           (part == Part::pipeline && adapter.json_files.contains(module_list_name)) || part == Part::card ||
+           part == Part::code;
+  });
+  std::ranges::move(other_companions_of(base), std::back_inserter(names));
+  return names;
+}
+
+Strings files_from_adapter(const Checkpoint& adapter, const Origins& of_base) {
+  Strings names = other_companions_of(adapter);
+  // The merged model stays under the base's licence.
+  std::erase_if(names, [&](const std::string& name) {
+    return role_of_name(name) == FileRole::document && of_base.contains(name);
+  });
+  for (const std::string& name : part_files_of(adapter)) {
+    for (const Part part : {Part::tokenizer, Part::chat_template, Part::generation, Part::processor, Part::pipeline}) {
+      if (is_file_of(part, name)) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+Origins subfolders_of(const Checkpoint& base, const Checkpoint& adapter, const Checkpoint& chain) {
+  Origins subfolders;
+  for (const auto& [name, folder] : chain.folder->component_folders) subfolders[name] = &chain;
+  for (const Checkpoint* from : {&base, &adapter}) {
+    for (const std::string& name : from->folder->entries) {
+      // Templates are chosen one by one.
+      if (!is_part_folder_name(name) || name == template_folder_name || (from != &chain && name.ends_with("Normalize")))
+        continue;
+      if (status_of(join_path(from->folder->path, name)).type == FileType::folder) subfolders[name] = from;
+    }
+  }
+  return subfolders;
+}
+
+}  // namespace
+
+MergedFolder merged_folder(const Checkpoint& base, const Checkpoint& adapter) {
   const std::vector<TemplateCopy> templates = template_copies(adapter);
   const bool has_own_template = has_new_template(templates, base);
   // sentence-transformers saves its pooling and dense layers with the adapter, as they were trained.
   const Checkpoint& chain = adapter.json_files.contains(module_list_name) ? adapter : base;
-  for (const std::string& name : part_files_of(base)) {
-    const bool is_settings = part_of(name).value().reading == PartFile::Reading::parsed;
-    const bool is_outdated =
-        (has_own_tokenizer && is_file_of(Part::tokenizer, name) && (has_own_settings || !is_settings)) ||
-        (has_own_template && is_file_of(Part::chat_template, name)) ||
-        (&chain != &base && is_file_of(Part::pipeline, name));
-    if (!is_outdated && !is_file_of(Part::card, name) && !is_file_of(Part::code, name)) take(base, name);
+  const WeightSet& weights = *primary_set(base, Library::transformers);
+  const Strings base_code = code_files_of(base);
+  const Strings adapter_code = code_files_of(adapter);
+  MergedFolder merged;
+  Origins files;
+  for (const Strings& names : {files_from_base(base, adapter, has_own_template), base_code, weights.present_files()}) {
+    for (const std::string& name : names) files[name] = &base;
   }
-  code_files = code_files_of(base);
-  for (const std::string& name : code_files) take(base, name);
-  for (const std::string& name : other_companions_of(base)) take(base, name);
-  from_adapter = other_companions_of(adapter);
-  // The merged model stays under the base's licence.
-  std::erase_if(from_adapter, [&](const std::string& name) {
-    return role_of_name(name) == FileRole::document && copies.contains(name);
-  });
-  for (const std::string& name : part_files_of(adapter)) {
-    for (const Part part : {Part::tokenizer, Part::chat_template, Part::generation, Part::processor, Part::pipeline}) {
-      if (is_file_of(part, name)) from_adapter.push_back(name);
+  merged.from_adapter = files_from_adapter(adapter, files);
+  std::ranges::copy(adapter_code, std::back_inserter(merged.from_adapter));
+  for (const std::string& name : merged.from_adapter) files[name] = &adapter;
+
+  Checkpoint& checkpoint = merged.draft.checkpoint;
+  checkpoint.sets = {weights};
+  Folder& folder = checkpoint.folder.edit();
+  folder.path = base.folder->path;
+  folder.listing = base.folder->listing;
+  folder.components = chain.folder->components;
+  folder.absent_components = chain.folder->absent_components;
+  folder.component_folders = chain.folder->component_folders;
+  std::vector<SourceEntry> chosen;
+  for (const Origins& origins : {files, subfolders_of(base, adapter, chain)}) {
+    for (const auto& [name, from] : origins) {
+      chosen.push_back({name, from->folder->path});
+      folder.entries.push_back(files.contains(name) ? name.substr(0, name.find('/')) : name);
+      if (from->json_files.contains(name)) checkpoint.json_files.emplace(name, from->json_files.at(name));
+      if (from->folder->raw_files.contains(name)) folder.raw_files.emplace(name, from->folder->raw_files.at(name));
     }
   }
-  for (const std::string& name : code_files_of(adapter)) {
-    from_adapter.push_back(name);
-    code_files.push_back(name);
-  }
-  for (const std::string& name : from_adapter) take(adapter, name);
   // These two files hold a template among their other settings.
   for (const std::string name : {tokenizer_config_name, processor_config_name}) {
     const Json* of_base = json::find(base.json(name), "/chat_template");
     if (of_base == nullptr || json::find(adapter.json(name), "/chat_template") != nullptr) continue;
-    const bool is_replaced = contains(from_adapter, name);
+    const bool is_replaced = contains(merged.from_adapter, name);
     if (!has_own_template && is_replaced && adapter.json_file(name)->parses() && !adapter.json(name).empty())
-      edits.emplace_back(edit::SetJson{name, "/chat_template", of_base->dump()});
+      apply_edit(merged.draft, edit::SetJson{name, "/chat_template", of_base->dump()});
     if (const TemplateCopy* own = default_template(templates); has_own_template && !is_replaced && own != nullptr)
-      edits.emplace_back(edit::SetJson{name, "/chat_template", json::quote(own->text)});
+      apply_edit(merged.draft, edit::SetJson{name, "/chat_template", json::quote(own->text)});
   }
-  checkpoint.folder.edit().components = chain.folder->components;
-  checkpoint.folder.edit().absent_components = chain.folder->absent_components;
-  checkpoint.folder.edit().component_folders = chain.folder->component_folders;
-  components = chain.folder->components;
-  for (const auto& [name, folder] : chain.folder->component_folders) {
-    subfolders[name] = chain.folder->path;
-    const Checkpoint component = scan_checkpoint(local_disk(), join_path(chain.folder->path, name));
-    for (const std::string& inner : component.folder->components) components.push_back(join_path(name, inner));
+
+  merged.files = model_files_of(merged.draft);
+  merged.files.chosen = std::move(chosen);
+  for (const Strings* code : {&base_code, &adapter_code})
+    std::ranges::copy(*code, std::back_inserter(merged.files.others));
+  // A router has components of its own.
+  for (const auto& [name, component] : folder.component_folders) {
+    const Checkpoint router = scan_checkpoint(local_disk(), join_path(chain.folder->path, name));
+    for (const std::string& inner : router.folder->components)
+      merged.files.components.push_back(join_path(name, inner));
   }
-  for (const Checkpoint* from : {&base, &adapter}) {
-    for (const std::string& name : from->folder->entries) {
-      // Templates were chosen one by one.
-      if (!is_part_folder_name(name) || name == template_folder_name || (from != &chain && name.ends_with("Normalize")))
-        continue;
-      if (status_of(join_path(from->folder->path, name)).type == FileType::folder)
-        subfolders[name] = from->folder->path;
-    }
-  }
-  for (const auto& [name, folder] : subfolders) checkpoint.folder.edit().entries.push_back(name);
-  for (const auto& [name, folder] : copies) checkpoint.folder.edit().entries.push_back(name.substr(0, name.find('/')));
-  for (std::string& name : checkpoint.sets[0].present_files())
-    checkpoint.folder.edit().entries.push_back(std::move(name));
   for (const Checkpoint* from : {&base, &adapter}) {
     for (const std::string& name : from->folder->entries) {
       const bool is_merged = from == &adapter && (parse_weight_name(name) || name == config_name(Library::peft));
-      if (!is_merged && !contains(checkpoint.folder->entries, name) && !contains(name_tables().skipped_folders, name))
-        uncopied.push_back(path_below(from->folder->path, name));
+      if (!is_merged && !contains(folder.entries, name) && !contains(name_tables().skipped_folders, name))
+        merged.uncopied.push_back(path_below(from->folder->path, name));
     }
   }
-}
-
-std::string MergedFolder::source_of(const std::string& name) const {
-  for (const auto* sources : {&copies, &subfolders}) {
-    for (const auto& [top, folder] : *sources) {
-      if (relative_path(top, name)) return path_below(folder, name);
-    }
-  }
-  return path_below(checkpoint.folder->path, name);
+  return merged;
 }
 
 }  // namespace ckpt_doctor

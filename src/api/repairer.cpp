@@ -1,9 +1,8 @@
 #include "api/repairer.hpp"
 
+#include "base/reading.hpp"
 #include "engine/diagnose.hpp"
 #include "rules/registry.hpp"
-#include "write/accounting.hpp"
-#include "write/prediction.hpp"
 #include "write/transaction.hpp"
 
 namespace ckpt_doctor {
@@ -34,34 +33,33 @@ void add_changes(const Changes& later, Changes& all) {
 
 }  // namespace
 
-Plan checked_plan(Draft repaired, const Settings& settings, Changes& changes) {
-  changes.left_behind = find_left_behind(repaired);
-  for (const LeftBehind& left : changes.left_behind) {
-    if (!contains(repaired.pending.only_copies, left.file)) repaired.pending.only_copies.push_back(left.file);
-  }
-  repaired.checkpoint.folder.edit().backups = {};
-  Prediction prediction = predict(repaired, settings);
-  Plan plan = make_plan(std::move(repaired), settings.writes_elsewhere);
-  std::erase_if(plan.only_copies, [&](const std::string& name) { return !contains(plan.removed, name); });
-  plan.verify = [prediction = std::move(prediction)](Checkpoint written) {
-    require_match(prediction, std::move(written));
-  };
-  return plan;
-}
-
-bool Repairer::attempt(CheckpointReport& report, const std::function<void()>& step) {
+bool Repairer::attempt(const std::vector<CheckpointReport*>& reports, const std::function<void()>& step) {
   try {
     step();
     return true;
   } catch (const Error& error) {
-    report.failure = error.what();
+    reports[0]->failure = error.what();
     was_interrupted_ = dynamic_cast<const Interrupted*>(&error) != nullptr;
-    return false;
+  } catch (const DataFault& fault) {
+    const auto owner = std::find_if(reports.rbegin(), reports.rend(), [&](const CheckpointReport* report) {
+      return fault.path().starts_with(with_slash(report->location.folder));
+    });
+    record_fault(fault, owner != reports.rend() ? **owner : *reports[0]);
+  }
+  return false;
+}
+
+void Repairer::note_success(CheckpointReport& report, std::uint64_t size) const {
+  if (options_.dry_run) {
+    report.changes.needed_space = size;
+  } else {
+    report.changes.destination = options_.output;
+    turn_planned_into(ReportedFix::State::applied, report);
   }
 }
 
 bool Repairer::resume(CheckpointReport& report) {
-  return attempt(report, [&] {
+  return attempt({&report}, [&] {
     report.changes = finish_interrupted_repair(disk_, report.location.folder);
     const bool has_moved = !report.changes.written.empty() || !report.changes.removed.empty();
     report.remarks.emplace_back(has_moved ? "Completed a repair that had been interrupted."
@@ -70,82 +68,49 @@ bool Repairer::resume(CheckpointReport& report) {
 }
 
 void Repairer::repair_in_place(Draft repaired, const Settings& settings, CheckpointReport& report) {
-  Changes& changes = report.changes;
-  const auto carry_out = [&] {
-    const Plan plan = checked_plan(std::move(repaired), settings, changes);
-    if (options_.dry_run) {
-      changes.written = plan.written();
-      changes.removed = plan.gone();
-      changes.needed_space = plan.size();
-    } else {
-      add_changes(commit_repair(disk_, plan), changes);
-      turn_planned_into(ReportedFix::State::applied, report);
-    }
-  };
-  try {
-    if (attempt(report, carry_out)) return;
-  } catch (const DataFault& fault) {
-    record_fault(fault, report);
-  }
-  changes.left_behind.clear();
+  attempt({&report}, [&] {
+    const Plan plan = make_plan(std::move(repaired), settings);
+    add_changes(options_.dry_run ? plan.changes() : commit_repair(disk_, plan), report.changes);
+    report.changes.left_behind = plan.left_behind;
+    note_success(report, plan.size());
+  });
 }
 
 void Repairer::add_to_copy(Draft repaired, const Settings& settings, CheckpointReport& report, std::size_t place) {
   copied_.push_back(place);
   if (report.is_blocked) return;
-  const Strings training_state = repaired.checkpoint.folder->training.names;
-  const Strings components = repaired.checkpoint.folder->components;
-  if (!training_state.empty())
-    report.remarks.push_back("Training state is not copied to the output: " + listing(training_state) + ".");
   try {
-    Plan plan = checked_plan(std::move(repaired), settings, report.changes);
-    report.changes.written = plan.written();
-    report.changes.removed = plan.gone();
-    copy_->add(std::move(plan), training_state, components);
+    ModelFiles files = model_files_of(repaired);
+    if (!files.training_state.empty())
+      report.remarks.push_back("Training state is not copied to the output: " + listing(files.training_state) + ".");
+    Plan plan = make_plan(std::move(repaired), settings);
+    report.changes = plan.changes();
+    models_.push_back({std::move(files), std::move(plan)});
   } catch (const DataFault& fault) {
     record_fault(fault, report);
   }
 }
 
-bool Repairer::write_copy(std::span<CheckpointReport> reports) {
-  if (std::any_of(copied_.begin(), copied_.end(), [&](std::size_t place) { return reports[place].is_blocked; }))
-    return false;
-  CheckpointReport& first = reports[copied_[0]];
-  try {
-    return attempt(first, [&] {
-      copy_->add_untouched_files();
-      first.changes.not_copied = copy_->uncopied();
-      if (!copy_->excluded().empty())
-        first.remarks.push_back("Excluded folders are not copied: " + listing(copy_->excluded()) + ".");
-      if (!options_.dry_run) copy_->write(disk_);
-    });
-  } catch (const DataFault& fault) {
-    const auto owner = std::find_if(copied_.rbegin(), copied_.rend(), [&](std::size_t place) {
-      return fault.path().starts_with(with_slash(reports[place].location.folder));
-    });
-    record_fault(fault, owner != copied_.rend() ? reports[*owner] : first);
-    return false;
-  }
-}
-
-void Repairer::finish_copy(const std::string& root, std::span<CheckpointReport> reports) {
+void Repairer::finish_copy(const std::string& root, const Strings& excluded, std::span<CheckpointReport> reports) {
   if (copied_.empty()) fail("{} only holds checkpoints; name one of them, or add --recursive", root);
-  const bool is_done = write_copy(reports);
+  std::vector<CheckpointReport*> copied;
+  for (const std::size_t place : copied_) copied.push_back(&reports[place]);
+  CheckpointReport& first = *copied[0];
+  const auto write = [&] {
+    Copy copy = lay_out_copy(folder_of(local_disk(), root), std::move(models_), excluded);
+    for (const SourceEntry& entry : copy.uncopied) first.changes.not_copied.push_back(entry.name);
+    if (!copy.excluded.empty())
+      first.remarks.push_back("Excluded folders are not copied: " + listing(copy.excluded) + ".");
+    const std::uint64_t size = copy.plan.size();
+    if (!options_.dry_run) publish(disk_, std::move(copy.plan), output_);
+    for (CheckpointReport* report : copied) note_success(*report, size);
+  };
+  if (std::ranges::none_of(copied, &CheckpointReport::is_blocked) && attempt(copied, write)) return;
   bool has_error = false;
-  for (const std::size_t place : copied_) {
-    CheckpointReport& report = reports[place];
-    for (const ReportedFinding& finding : report.findings) has_error = has_error || finding.severity == Severity::error;
-    if (!is_done) {
-      report.changes = {};
-    } else if (options_.dry_run) {
-      report.changes.needed_space = copy_->size();
-    } else {
-      report.changes.destination = options_.output;
-      turn_planned_into(ReportedFix::State::applied, report);
-    }
+  for (CheckpointReport* report : copied) {
+    has_error = has_error || std::ranges::count(report->findings, Severity::error, &Problem::severity) > 0;
+    report->changes = {};
   }
-  if (is_done) return;
-  CheckpointReport& first = reports[copied_[0]];
   first.remarks = {"Nothing was written to " + options_.output + "."};
   // Without an error in the report, the exit status would pass for a copy.
   if (first.failure.empty() && !has_error)

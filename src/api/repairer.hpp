@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <span>
 
-#include "analysis/context/settings.hpp"
-#include "ckpt_doctor/report.hpp"
+#include "write/copy_layout.hpp"
 #include "write/output_folder.hpp"
 
 namespace ckpt_doctor {
@@ -22,25 +21,22 @@ class Repairer {
   void repair_in_place(Draft repaired, const Settings& settings, CheckpointReport& report);
 
   // With `output`, nothing is written until every checkpoint below the root has been diagnosed.
-  void begin_copy(const std::string& root) { copy_ = std::make_unique<OutputFolder>(root, options_.output); }
+  void begin_copy(const std::string& root) { output_ = output_folder_at(options_.output, root, root); }
   // `place` is the report's index in the list that `finish_copy` will get.
   void add_to_copy(Draft repaired, const Settings& settings, CheckpointReport& report, std::size_t place);
-  void exclude_from_copy(const std::string& folder) { copy_->exclude(folder); }
-  void finish_copy(const std::string& root, std::span<CheckpointReport> reports);
+  void finish_copy(const std::string& root, const Strings& excluded, std::span<CheckpointReport> reports);
 
  private:
-  // Runs a step, and returns false once its failure is in the report.
-  bool attempt(CheckpointReport& report, const std::function<void()>& step);
-  bool write_copy(std::span<CheckpointReport> reports);
+  // Runs a step, and returns false once its failure is in the first report, or a fault in that of its checkpoint.
+  bool attempt(const std::vector<CheckpointReport*>& reports, const std::function<void()>& step);
+  void note_success(CheckpointReport& report, std::uint64_t size) const;
 
   const Options& options_;
   Disk& disk_;
   bool was_interrupted_ = false;
-  std::unique_ptr<OutputFolder> copy_;
+  OutputFolder output_;
+  std::vector<CopiedModel> models_;
   std::vector<std::size_t> copied_;
 };
-
-// The plan, with its account of the tensors and the check that its files must pass.
-Plan checked_plan(Draft repaired, const Settings& settings, Changes& changes);
 
 }  // namespace ckpt_doctor

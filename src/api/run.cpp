@@ -144,15 +144,14 @@ class Run {
       };
     };
     std::mutex exclusion_mutex;
-    std::set<std::string> excluded;
+    Strings excluded;
     const auto is_excluded = [&](const std::string& below) {
       const bool excludes =
           !own.excluded.empty() &&
           own.excludes(place.uploaded.empty() ? source.resolved(below) : resolved_path(place.before_upload(below)));
       if (!excludes) return false;
-      if (makes_copy()) repairer_.exclude_from_copy(below);
       const std::lock_guard lock(exclusion_mutex);
-      excluded.insert(below);
+      excluded.push_back(below);
       return true;
     };
     discover(source, path, {take, is_excluded, is_concurrent(), tokenizers_});
@@ -160,14 +159,14 @@ class Run {
     // A repository that has no weights yet must not fail its hook.
     if (!has_found_any && !is_staged_)
       report_.failures.push_back("nothing to check in " + path + ": no weights, and no config of a model");
-    if (makes_copy() && has_found_any) repairer_.finish_copy(path, report_.checkpoints);
+    if (makes_copy() && has_found_any) repairer_.finish_copy(path, excluded, report_.checkpoints);
     if (!excluded.empty() && report_.checkpoints.size() == first) report_.checkpoints.push_back({{path, root}});
     const auto found = std::span(report_.checkpoints).subspan(first);
     if (!is_staged_) note_usable_siblings(source, own.settings, found);
     if (verifies_blobs() && std::ranges::any_of(found, is_in_cache)) blobs_.verify_others(path, own.settings, found);
     if (place.address) advise_on_hub(place, found);
     if (!place.remark.empty() && !found.empty()) found[0].remarks.push_back(place.remark);
-    if (!excluded.empty()) note_exclusions(own.file(), {excluded.begin(), excluded.end()}, found[0]);
+    if (!excluded.empty()) note_exclusions(own.file(), excluded, found[0]);
     if (!git_remark.empty() && !found.empty()) found[0].remarks.push_back(git_remark);
     judge_pipelines(found);
   }

@@ -5,6 +5,7 @@
 #include "base/reading.hpp"
 #include "base/wording.hpp"
 #include "scan/backup_folder.hpp"
+#include "scan/scan.hpp"
 #include "source/local_disk.hpp"
 #include "write/journal.hpp"
 
@@ -32,16 +33,19 @@ void require_space(Disk& disk, const std::string& folder, std::uint64_t size) {
 }
 
 void require_unchanged(const Plan& plan) {
-  Strings changed = changed_entries(plan.entries, list_folder(plan.folder));
-  for (const auto& [name, status] : plan.listing) {
-    if (status_of(join_path(plan.folder, name)) != status && !contains(changed, name)) changed.push_back(name);
+  for (const Shared<Folder>& source : plan.sources) {
+    Strings changed = changed_entries(source->entries, list_folder(source->path));
+    for (const auto& [name, status] : source->listing) {
+      if (status_of(join_path(source->path, name)) != status && !contains(changed, name)) changed.push_back(name);
+    }
+    if (!changed.empty())
+      fail("{}: {} changed during the repair; is a save in progress? Nothing was changed", source->path,
+           listing(changed));
   }
-  if (!changed.empty())
-    fail("{}: {} changed during the repair; is a save in progress? Nothing was changed", plan.folder, listing(changed));
 }
 
 void require_movable(const Plan& plan) {
-  Strings names = plan.written();
+  Strings names = plan.changes().written;
   names.insert(names.end(), plan.removed.begin(), plan.removed.end());
   for (const std::string& name : names) {
     if (!is_movable_name(name) || !obstacle_above(local_disk(), plan.folder, name).empty()) {
@@ -49,13 +53,19 @@ void require_movable(const Plan& plan) {
            name);
     }
   }
-  for (const auto& [name, status] : plan.listing) {
+  for (const auto& [name, status] : plan.sources.at(0)->listing) {
     if (contains(plan.removed, name) || link_status_of(join_path(plan.folder, name)).type != FileType::link) continue;
     for (const std::string& removed : plan.removed) {
       if (status.is_same_file(link_status_of(join_path(plan.folder, removed))))
         fail("{}: {} is a link to {}, which the repair would move; use --output DIR", plan.folder, name, removed);
     }
   }
+}
+
+void check_again(const Plan& plan, const Source& result, const std::string& folder) {
+  require_unchanged(plan);
+  for (const Prediction& prediction : plan.predictions)
+    require_match(prediction, scan_checkpoint(result, join_path(folder, prediction.place), prediction.lone_file));
 }
 
 }  // namespace ckpt_doctor

@@ -42,10 +42,45 @@ bool holds_parameters(const WeightSet& set) {
 
 bool is_for_a_library(const WeightSet& set) { return set.library != Library::none; }
 
+// What belongs to a lone file besides the configs, if these describe it: licences, code and the like.
+Strings companions_in(const std::string& folder, const Strings& entries) {
+  Checkpoint around;
+  around.folder.edit().path = folder;
+  FolderReader reader(local_disk(), folder);
+  Strings names;
+  for (const std::string& name : entries) {
+    const FileRole role = role_of_name(name);
+    if (role == FileRole::document || (role == FileRole::setting && !part_of(name))) names.push_back(name);
+    if (part_of(name) && !is_raw_part(name)) around.json_files.emplace(name, reader.open_json(name));
+  }
+  std::ranges::move(code_files_of(around), std::back_inserter(names));
+  return names;
+}
+
+// A file that was named may be one of several that make up the model, in a folder that holds much else.
+void choose_for_lone_file(const Draft& draft, ModelFiles& files) {
+  const Folder& folder = *draft.checkpoint.folder;
+  Strings names = draft.pending.taken_along;
+  for (const WeightSet& set : draft.checkpoint.sets) std::ranges::move(set.present_files(), std::back_inserter(names));
+  if (contains(names, config_name())) {
+    for (const std::string& name : companions_in(folder.path, folder.entries))
+      names.push_back(files.others.emplace_back(name));
+    std::ranges::copy_if(folder.entries, std::back_inserter(names), [&](const std::string& name) {
+      return is_part_folder_name(name) && status_of(join_path(folder.path, name)).type == FileType::folder;
+    });
+  }
+  std::vector<SourceEntry>& chosen = files.chosen.emplace();
+  for (const std::string& name : names) chosen.push_back({name, folder.path});
+}
+
 }  // namespace
 
-ScannedFiles scanned_files_of(const Checkpoint& checkpoint) {
-  ScannedFiles files{.others = code_files_of(checkpoint)};
+ModelFiles model_files_of(const Draft& draft) {
+  const Checkpoint& checkpoint = draft.checkpoint;
+  ModelFiles files{.others = code_files_of(checkpoint),
+                   .components = checkpoint.folder->components,
+                   .training_state = checkpoint.folder->training.names};
+  if (!checkpoint.folder->lone_file.empty()) choose_for_lone_file(draft, files);
   // Without weights that a library finds, whatever holds tensors may be the model.
   const bool has_weights =
       std::ranges::any_of(checkpoint.sets, is_for_a_library) || !checkpoint.folder->components.empty();
@@ -100,20 +135,6 @@ bool is_part_folder_name(std::string_view name) { return files_of_folder(name) !
 bool is_export_folder_name(std::string_view name) { return is_listed_as("export_folders", name); }
 
 bool is_name_for_credentials(std::string_view name) { return is_listed_as("credentials", name); }
-
-Strings companions_in(const std::string& folder, const Strings& entries) {
-  Checkpoint around;
-  around.folder.edit().path = folder;
-  FolderReader reader(local_disk(), folder);
-  Strings names;
-  for (const std::string& name : entries) {
-    const FileRole role = role_of_name(name);
-    if (role == FileRole::document || (role == FileRole::setting && !part_of(name))) names.push_back(name);
-    if (part_of(name) && !is_raw_part(name)) around.json_files.emplace(name, reader.open_json(name));
-  }
-  std::ranges::move(code_files_of(around), std::back_inserter(names));
-  return names;
-}
 
 bool may_follow_link(const std::string& path, FileRole role) {
   const std::string target = resolved_path(path);

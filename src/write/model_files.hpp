@@ -1,18 +1,28 @@
 #pragma once
 
-#include "model/checkpoint.hpp"
+#include "model/draft.hpp"
 
 // Which files a copy takes. A training folder also holds tokens, logs and data, so a file stays behind unless the scan
 // or rules/data/model_files.json shows it to be the model's.
 namespace ckpt_doctor {
 
-// What only the scan can tell. The names are relative to the checkpoint.
-struct ScannedFiles {
-  Strings weights;  // that were read as such, so a link to one may lead anywhere
-  Strings others;
+// A file or subfolder of a model, by its name in the copy, and the folder in which it has that name now.
+struct SourceEntry {
+  std::string name;
+  std::string folder;
+  std::optional<FileType> type{};  // if a listing has told it
 };
 
-ScannedFiles scanned_files_of(const Checkpoint& checkpoint);
+// What only the scan can tell. The names are relative to the checkpoint.
+struct ModelFiles {
+  Strings weights;  // that were read as such, so a link to one may lead anywhere
+  Strings others;
+  Strings components;
+  Strings training_state;                          // it is left out: it would not match the repaired names
+  std::optional<std::vector<SourceEntry>> chosen;  // the only candidates, if not the whole folder is the model's
+};
+
+ModelFiles model_files_of(const Draft& draft);
 
 // Whether a loader would take the folder for a model, as opposed to one that only holds tensors or pickles.
 bool holds_model(const Checkpoint& checkpoint);
@@ -33,9 +43,6 @@ bool is_part_folder_name(std::string_view name);
 bool is_export_folder_name(std::string_view name);
 
 bool is_name_for_credentials(std::string_view name);
-
-// What belongs to a lone file besides the configs, if these describe it: licences, code and the like.
-Strings companions_in(const std::string& folder, const Strings& entries);
 
 // Whether a file that links lead out of the root may be copied. A planted link must not publish a secret.
 bool may_follow_link(const std::string& path, FileRole role);

@@ -9,6 +9,7 @@
 #include "model/file_names.hpp"
 #include "source/local_disk.hpp"
 #include "values/crc_check.hpp"
+#include "write/accounting.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -32,15 +33,15 @@ int arriving_rank(const std::string& name) {
 
 class Planner {
  public:
-  Planner(Draft& draft, bool writes_elsewhere)
-      : checkpoint_(draft.checkpoint), pending_(draft.pending), writes_elsewhere_(writes_elsewhere) {}
+  Planner(Draft& draft, const Settings& settings)
+      : checkpoint_(draft.checkpoint), pending_(draft.pending), writes_elsewhere_(settings.writes_elsewhere) {
+    plan_.left_behind = find_left_behind(draft);
+    plan_.predictions = {predict(draft, settings)};
+    plan_.predictions[0].lone_file = checkpoint_.folder->lone_file;
+  }
 
   Plan make() {
     removed_.insert(pending_.removed.begin(), pending_.removed.end());
-    plan_.only_copies = pending_.only_copies;
-    plan_.lone_file = checkpoint_.folder->lone_file;
-    if (writes_elsewhere_) plan_.scanned_files = scanned_files_of(checkpoint_);
-    plan_.model_files = pending_.taken_along;
     for (WeightSet& set : checkpoint_.sets) {
       if (set.layout != Layout::distributed) add_set(set);
     }
@@ -62,8 +63,12 @@ class Planner {
       return arriving_rank(left.name) < arriving_rank(right.name);
     });
     plan_.folder = checkpoint_.folder->path;
-    plan_.listing = std::move(checkpoint_.folder->listing);
-    plan_.entries = std::move(checkpoint_.folder->entries);
+    plan_.sources = {checkpoint_.folder};
+    plan_.only_copies = pending_.only_copies;
+    for (const LeftBehind& left : plan_.left_behind) {
+      if (!contains(plan_.only_copies, left.file)) plan_.only_copies.push_back(left.file);
+    }
+    std::erase_if(plan_.only_copies, [&](const std::string& name) { return !removed_.contains(name); });
     return std::move(plan_);
   }
 
@@ -99,9 +104,7 @@ class Planner {
     }
     for (WeightFile& file : set.files) {
       if (file.rewrite) add_weights(file);
-      plan_.model_files.push_back(file.name);
     }
-    if (set.index) plan_.model_files.push_back(set.index->json.name);
   }
 
   // Gives the files the safetensors names, numbered without a gap.
@@ -110,7 +113,7 @@ class Planner {
       std::string& name = set.files.at(0).name;
       name = writes_elsewhere_ ? format_weight_name({checkpoint_.folder->lone_library})
                                : name.substr(0, name.rfind('.')) + ".safetensors";
-      if (!plan_.lone_file.empty()) plan_.lone_file = name;
+      if (!checkpoint_.folder->lone_file.empty()) plan_.predictions[0].lone_file = name;
       return;
     }
     if (set.is_configured) return;  // config.json holds the name
@@ -170,21 +173,24 @@ std::uint64_t Plan::size() const {
   return total;
 }
 
-Strings Plan::written() const {
-  Strings names;
-  for (const Output& output : outputs) names.push_back(output.name);
-  std::sort(names.begin(), names.end());
-  return names;
+Changes Plan::changes() const {
+  Strings written;
+  for (const Output& output : outputs) written.push_back(output.name);
+  Changes all = net_changes(std::move(written), removed);
+  all.left_behind = left_behind;
+  return all;
 }
 
-Strings Plan::gone() const {
-  const Strings kept = written();
-  Strings names = removed;
-  std::erase_if(names, [&](const std::string& name) { return std::binary_search(kept.begin(), kept.end(), name); });
-  std::sort(names.begin(), names.end());
-  return names;
+Plan make_plan(Draft draft, const Settings& settings) {
+  draft.checkpoint.folder.edit().backups = {};
+  return Planner(draft, settings).make();
 }
 
-Plan make_plan(Draft repaired, bool writes_elsewhere) { return Planner(repaired, writes_elsewhere).make(); }
+Changes net_changes(Strings written, Strings removed) {
+  std::ranges::sort(written);
+  std::ranges::sort(removed);
+  std::erase_if(removed, [&](const std::string& name) { return std::ranges::binary_search(written, name); });
+  return {std::move(written), std::move(removed)};
+}
 
 }  // namespace ckpt_doctor

@@ -1,15 +1,8 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "model/draft.hpp"
+#include "ckpt_doctor/report.hpp"
 #include "source/access.hpp"
-#include "write/model_files.hpp"
+#include "write/prediction.hpp"
 
 namespace ckpt_doctor {
 
@@ -23,28 +16,27 @@ struct Output {
   [[nodiscard]] std::uint64_t size() const;
 };
 
-// What turns the folder as it was scanned into the repaired model.
+// The files that a repair, a copy or a merge writes, and what must hold before they are put in place.
 struct Plan {
   std::string folder;
   Strings removed;              // in the order of moving out; a file that is written again is among them
   std::vector<Output> outputs;  // in the order of moving in
   Strings only_copies;          // removed files whose values the outputs do not carry on
+  std::vector<LeftBehind> left_behind;
   std::vector<StoragePtr> sources_with_crc;
-  std::map<std::string, FileStatus> listing;
-  Strings entries;
-  Strings model_files;  // the weights and indexes that the repaired model consists of
-  ScannedFiles scanned_files;
-  std::string lone_file;  // after the repair
-  // Judges the written files, as a scan finds them, before any is put in place. It throws Error to cancel the repair.
-  std::function<void(Checkpoint)> verify = [](const Checkpoint& /*written*/) {};
+  std::vector<Shared<Folder>> sources;  // these must stay as they were scanned
+  std::vector<Prediction> predictions;  // one for each checkpoint of the result
 
   [[nodiscard]] std::uint64_t size() const;
-  [[nodiscard]] Strings written() const;
-  [[nodiscard]] Strings gone() const;  // removed and not written again
+  [[nodiscard]] Changes changes() const;
 };
 
-// With `writes_elsewhere`, a lone file's repair gets the name that its library looks for. Throws Error if a file is in
-// the way.
-Plan make_plan(Draft repaired, bool writes_elsewhere);
+// Lays out what turns the folder that was scanned into the draft, and accounts for every tensor. With
+// `writes_elsewhere`, a lone file's repair gets the name that its library looks for. Throws Error if a file is in the
+// way, and DataFault.
+Plan make_plan(Draft draft, const Settings& settings);
+
+// Sorted, and without the removed files that are written again.
+Changes net_changes(Strings written, Strings removed);
 
 }  // namespace ckpt_doctor

@@ -16,6 +16,8 @@ struct Prediction {
   std::map<Subject, std::size_t> error_counts{};
   std::map<std::string, std::size_t> part_hashes{};  // by file
   std::uint64_t tensor_hash = 0;
+  std::string place{};      // of the checkpoint's folder in the result
+  std::string lone_file{};  // under the name that it gets there
 };
 
 Prediction predict(const Draft& draft, Settings settings);

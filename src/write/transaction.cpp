@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/wording.hpp"
-#include "scan/scan.hpp"
 #include "source/local_disk.hpp"
 #include "source/overlay.hpp"
 #include "write/checks.hpp"
@@ -14,13 +13,11 @@ namespace ckpt_doctor {
 namespace {
 
 Changes changes_of(const RepairFolder& repair, const Journal& journal) {
-  Changes changes;
-  for (const RecordedFile& file : journal.written) changes.written.push_back(file.name);
-  for (const RecordedFile& file : journal.removed) {
-    if (!contains(changes.written, file.name)) changes.removed.push_back(file.name);
-  }
-  std::sort(changes.written.begin(), changes.written.end());
-  std::sort(changes.removed.begin(), changes.removed.end());
+  Strings written;
+  Strings removed;
+  for (const RecordedFile& file : journal.written) written.push_back(file.name);
+  for (const RecordedFile& file : journal.removed) removed.push_back(file.name);
+  Changes changes = net_changes(std::move(written), std::move(removed));
   if (!journal.removed.empty()) changes.originals = repair.originals();
   return changes;
 }
@@ -36,12 +33,13 @@ std::set<std::string> paths_read_for(const Plan& plan) {
   return paths;
 }
 
-void verify_staged_files(const RepairFolder& repair, const Plan& plan) {
+// The folder as it will be once the files are moved.
+Overlay result_of(const RepairFolder& repair, const Plan& plan) {
   std::set<std::string> leaving;
   for (const std::string& name : plan.removed) leaving.insert(join_path(plan.folder, name));
   std::map<std::string, std::string> staged;
   for (const Output& output : plan.outputs) staged[join_path(plan.folder, output.name)] = repair.new_file(output.name);
-  plan.verify(scan_checkpoint(Overlay(local_disk(), leaving, local_disk(), staged), plan.folder, plan.lone_file));
+  return {local_disk(), std::move(leaving), local_disk(), std::move(staged)};
 }
 
 // The backup folder is ignored by git, and `git clean -X` deletes all that is ignored, apart from other repositories.
@@ -60,7 +58,7 @@ Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) 
   const auto crcs = write_outputs(disk, plan, [&](const std::string& name) { return repair.new_file(name); });
 
   Journal journal;
-  journal.entries = plan.entries;
+  journal.entries = plan.sources.at(0)->entries;
   journal.only_copies = plan.only_copies;
   for (const std::string& name : plan.removed) {
     const std::string path = join_path(plan.folder, name);
@@ -74,14 +72,13 @@ Journal prepare(Session& session, const RepairFolder& repair, const Plan& plan) 
     journal.written.back().crc = crcs[i];
   }
   const std::set<std::string> read = paths_read_for(plan);
-  for (const auto& [name, status] : plan.listing) {
+  for (const auto& [name, status] : plan.sources.at(0)->listing) {
     if (!status.exists() || contains(plan.removed, name) || !stays_inside(name)) continue;
     journal.untouched.push_back(RecordedFile::of(name, status));
     if (read.contains(join_path(plan.folder, name))) journal.sources.push_back(name);
   }
   if (Session::has_lost(repair)) fail("{}: another ckpt-doctor has taken over this repair", plan.folder);
-  require_unchanged(plan);
-  verify_staged_files(repair, plan);
+  check_again(plan, result_of(repair, plan), plan.folder);
   require_unchanged(plan);
   stop_if_interrupted();
 

@@ -16,7 +16,7 @@ namespace {
 void commit_edits(RepairCase& subject, const std::function<std::vector<Edit>(const Checkpoint&)>& edits_for) {
   Draft draft{scan_checkpoint(local_disk(), subject.folder)};
   for (const Edit& edit : edits_for(draft.checkpoint)) apply_edit(draft, edit);
-  commit_repair(subject.disk, make_plan(std::move(draft), false));
+  commit_repair(subject.disk, make_plan(std::move(draft), {}));
 }
 
 TEST(Edits, CreateFilesAndSetKeysInAnyJsonFileAndCanBeUndone) {

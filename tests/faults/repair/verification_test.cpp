@@ -7,6 +7,7 @@
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "support/state_dict.hpp"
+#include "write/copy_layout.hpp"
 #include "write/output_folder.hpp"
 #include "write/prediction.hpp"
 #include "write/transaction.hpp"
@@ -18,10 +19,7 @@ using Mistake = std::function<void(Plan&)>;
 
 // The subject's repair, as a planner with this mistake would make it.
 Plan mistaken_plan(const RepairCase& subject, const Mistake& mistake) {
-  Draft repaired = diagnose(scan_checkpoint(local_disk(), subject.folder), {}, all_rules()).repaired.value();
-  const Prediction prediction = predict(repaired, {});
-  Plan plan = make_plan(std::move(repaired), false);
-  plan.verify = [prediction](Checkpoint written) { require_match(prediction, std::move(written)); };
+  Plan plan = make_plan(diagnose(scan_checkpoint(local_disk(), subject.folder), {}, all_rules()).repaired.value(), {});
   mistake(plan);
   return plan;
 }
@@ -50,10 +48,10 @@ TEST(Verification, FilesThatDoNotBearThePlanOutCancelTheRepair) {
 TEST(Verification, TheyCancelACopyToo) {
   for (const auto& [complaint, mistake] : mistakes()) {
     RepairCase subject;
-    OutputFolder copy(subject.folder, subject.workspace.path("copy"));
-    copy.add(mistaken_plan(subject, mistake), {}, {});
-    copy.add_untouched_files();
-    EXPECT_THAT([&] { copy.write(subject.disk); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr(complaint)));
+    const OutputFolder output = output_folder_at(subject.workspace.path("copy"), subject.folder, subject.folder);
+    const Copy copy = lay_out_copy(subject.folder, {{{}, mistaken_plan(subject, mistake)}});
+    EXPECT_THAT([&] { publish(subject.disk, copy.plan, output); },
+                ::testing::ThrowsMessage<Error>(::testing::HasSubstr(complaint)));
     EXPECT_FALSE(status_of(subject.workspace.path("copy")).exists());
   }
 }
