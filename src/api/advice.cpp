@@ -3,6 +3,7 @@
 #include <chrono>
 #include <map>
 
+#include "base/executor.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
@@ -70,7 +71,9 @@ void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport
 
 bool needs_output(const std::string& folder) { return is_cache_snapshot(folder) || !is_writable(folder); }
 
-void note_recent_writes(const Source& source, CheckpointReport& report, std::int64_t now_ns) {
+void note_recent_writes(const Source& source, CheckpointReport& report) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  const std::int64_t now_ns = RuntimeScope::current().now_ns.value_or(now.count());
   constexpr std::int64_t recent_ns = std::chrono::nanoseconds(std::chrono::minutes(5)).count();
   for (const ReportedFinding& finding : report.findings) {
     if (finding.severity != Severity::error || finding.is_fixed() || !rule_named(finding.rule).shows_during_save)

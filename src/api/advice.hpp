@@ -14,7 +14,7 @@ namespace ckpt_doctor {
 bool needs_output(const std::string& folder);
 
 // Remarks on a damaged checkpoint whose faulty files were written in the last minutes.
-void note_recent_writes(const Source& source, CheckpointReport& report, std::int64_t now_ns);
+void note_recent_writes(const Source& source, CheckpointReport& report);
 
 // Works out where the checkpoint lies below the folder that was named, and in the repository that it belongs to.
 void locate_in_repository(const Source& source, CheckpointReport& report, const std::string& root);

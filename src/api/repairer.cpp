@@ -58,13 +58,17 @@ void Repairer::note_success(CheckpointReport& report, std::uint64_t size) const 
   }
 }
 
-bool Repairer::resume(CheckpointReport& report) {
-  return attempt({&report}, [&] {
-    report.changes = finish_interrupted_repair(disk_, report.location.folder);
-    const bool has_moved = !report.changes.written.empty() || !report.changes.removed.empty();
-    report.remarks.emplace_back(has_moved ? "Completed a repair that had been interrupted."
-                                          : "Deleted the partial output of an interrupted repair.");
-  });
+std::optional<Changes> Repairer::resume(CheckpointReport& report) {
+  std::optional<Changes> changes;
+  attempt({&report}, [&] { changes = finish_interrupted_repair(disk_, report.location.folder); });
+  return changes;
+}
+
+void note_resumed(const Changes& changes, CheckpointReport& report) {
+  report.changes = changes;
+  const bool has_moved = !changes.written.empty() || !changes.removed.empty();
+  report.remarks.emplace(report.remarks.begin(), has_moved ? "Completed a repair that had been interrupted."
+                                                           : "Deleted the partial output of an interrupted repair.");
 }
 
 void Repairer::repair_in_place(Draft repaired, const Settings& settings, CheckpointReport& report) {

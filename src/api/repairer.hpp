@@ -16,8 +16,8 @@ class Repairer {
   // After Ctrl-C, no other checkpoint is begun.
   [[nodiscard]] bool was_interrupted() const { return was_interrupted_; }
 
-  // Finishes or discards a repair that was stopped. Returns whether the folder must be scanned again.
-  bool resume(CheckpointReport& report);
+  // Finishes or discards a repair that was stopped. Returns nothing once its failure is in the report.
+  std::optional<Changes> resume(CheckpointReport& report);
   void repair_in_place(Draft repaired, const Settings& settings, CheckpointReport& report);
 
   // With `output`, nothing is written until every checkpoint below the root has been diagnosed.
@@ -38,5 +38,8 @@ class Repairer {
   std::vector<CopiedModel> models_;
   std::vector<std::size_t> copied_;
 };
+
+// Tells what `resume` did, in the report on the folder as it left it.
+void note_resumed(const Changes& changes, CheckpointReport& report);
 
 }  // namespace ckpt_doctor

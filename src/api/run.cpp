@@ -1,7 +1,6 @@
 #include "api/run.hpp"
 
 #include <atomic>
-#include <chrono>
 #include <map>
 #include <mutex>
 #include <set>
@@ -32,28 +31,50 @@ bool has_flag_to_obey(const Options& options) {
          options.targets;
 }
 
-// One call of check or repair.
+// A place that was named, and what the walk below it has met.
+struct Walk {
+  const Place& place;
+  PathSettings settings;
+  std::string root{};  // the folder, or the one that holds the file
+  std::string resolved_root{};
+  std::unique_ptr<Source> with_git{};
+  std::string git_remark{};
+  Strings excluded{};
+
+  [[nodiscard]] const Source& source() const { return with_git ? *with_git : *place.source; }
+};
+
+// A checkpoint that a walk has met.
+struct Visit {
+  const Walk& walk;
+  PathSettings own;
+  Request request;
+  std::string lone_file;
+  bool resumes;              // an interrupted repair is finished first
+  bool reads_again = false;  // before it is repaired
+};
+
+// One call of check or repair. It takes each checkpoint through the steps, and gathers the reports.
 class Run {
  public:
   Run(RunKind kind, Options options, Bases& bases)
       : report_{std::move(options)},
         repairs_(kind == RunKind::repair),
         is_staged_(kind == RunKind::check_staged),
+        waits_(repairs_ && !report_.options.dry_run && has_flag_to_obey(report_.options)),
         repairer_(report_.options, disk_of(RuntimeScope::current())),
         bases_(bases) {}
 
   Report finish(const std::vector<Place>& places) && {
     // A mistyped config file stops the run before anything is repaired.
-    std::vector<PathSettings> settings;
-    for (const Place& place : places) settings.push_back(settings_at(place, place.path));
+    std::vector<Walk> walks;
+    for (const Place& place : places) walks.push_back({place, settings_at(place, place.path)});
     std::vector<CheckpointReport>& checkpoints = report_.checkpoints;
-    try {
-      for (std::size_t i = 0; i < places.size(); ++i) visit_place(places[i], settings[i]);
-    } catch (const Error& error) {
-      // What was found or repaired until then is still reported.
-      if (checkpoints.empty() || makes_copy()) throw;
-      report_.failures.emplace_back(error.what());
-    }
+    const bool has_seen_all = attempt([&] { std::ranges::for_each(walks, [&](Walk& walk) { walk_below(walk); }); });
+    const Strings refusals = flag_tally_.refusals();
+    if (waits_ && has_seen_all && !refusals.empty() && std::ranges::none_of(checkpoints, &CheckpointReport::is_blocked))
+      fail("{}", join(refusals, "; "));
+    attempt([&] { stop_waiting(); });
     for (auto place = superseded_.rbegin(); place != superseded_.rend(); ++place)
       checkpoints.erase(checkpoints.begin() + static_cast<std::ptrdiff_t>(*place));
     for (const CheckpointReport& checkpoint : checkpoints) {
@@ -64,30 +85,12 @@ class Run {
     return std::move(report_);
   }
 
-  // In place of that call, for a dry run. Returns why a flag is refused, if one is.
-  std::string refusal_over(const std::vector<Place>& places) && {
-    try {
-      for (const Place& place : places) visit_place(place, settings_at(place, place.path));
-    } catch (const RefusedFlag& refusal) {
-      return refusal.what();
-    } catch (const Interrupted&) {
-      throw;
-    } catch (const Error&) {
-      return "";  // the real run meets it too, and reports it with what it found
-    }
-    return std::ranges::any_of(report_.checkpoints, &CheckpointReport::is_blocked) ? ""
-                                                                                   : join(flag_tally_.refusals(), "; ");
-  }
-
  private:
-  struct Visit {
-    std::size_t place = 0;  // in the report
-    bool may_write = false;
-  };
-
   [[nodiscard]] const Options& options() const { return report_.options; }
   [[nodiscard]] bool makes_copy() const { return !options().output.empty(); }
-  [[nodiscard]] bool verifies_blobs() const { return options().deep && place_->is_local() && !is_staged_ && !repairs_; }
+  [[nodiscard]] bool verifies_blobs(const Place& place) const {
+    return options().deep && place.is_local() && !is_staged_ && !repairs_;
+  }
 
   [[nodiscard]] PathSettings settings_at(const Place& place, const std::string& path) const {
     return place.uploaded.empty() ? settings_for(*place.source, path, options())
@@ -97,149 +100,200 @@ class Run {
   // A plain check mostly waits for the disk. The other kinds keep the cores busy, or change things.
   [[nodiscard]] bool is_concurrent() const { return !repairs_ && !is_staged_ && !options().deep; }
 
-  [[nodiscard]] bool may_have_own_settings(const Checkpoint& checkpoint, const std::string& resolved_root) const {
-    if (!relative_path(resolved_root, checkpoint.folder->resolved_path)) return true;
-    for (std::string folder = checkpoint.folder->resolved_path; folder != resolved_root; folder = parent_of(folder)) {
-      if (place_->source->status(join_path(folder, settings_name)).exists()) return true;
-    }
-    return false;
+  [[nodiscard]] PathSettings settings_below(const Walk& walk, const Folder& folder) const {
+    bool may_differ = !relative_path(walk.resolved_root, folder.resolved_path);
+    for (std::string path = folder.resolved_path; !may_differ && path != walk.resolved_root; path = parent_of(path))
+      may_differ = walk.place.source->status(join_path(path, settings_name)).exists();
+    return may_differ ? settings_at(walk.place, folder.path) : walk.settings;
   }
 
-  void visit_place(const Place& place, const PathSettings& own) {
-    place_ = &place;
-    const std::string& path = place.path;
-    const std::string root = folder_of(*place.source, path);
-    std::unique_ptr<Source> with_git;
-    std::string git_remark;
+  // After a failure, what was found or repaired until then is still reported.
+  bool attempt(const std::function<void()>& steps) {
+    try {
+      steps();
+      return true;
+    } catch (const Error& error) {
+      const bool is_refusal = waits_ && dynamic_cast<const RefusedFlag*>(&error) != nullptr;
+      if (report_.checkpoints.empty() || makes_copy() || is_refusal) throw;
+      report_.failures.emplace_back(error.what());
+      return false;
+    }
+  }
+
+  void stop_waiting() {
+    waits_ = false;
+    for (const auto& step : std::exchange(waiting_, {})) step();
+  }
+
+  void walk_below(Walk& walk) {
+    const Place& place = walk.place;
+    walk.root = folder_of(*place.source, place.path);
     if (place.is_local() && (is_staged_ || options().deep))
-      with_git = is_staged_ ? staged_source(root) : disk_with_digests(root, git_remark);
-    const Source& source = with_git ? *with_git : *place.source;
-    if (makes_copy()) repairer_.begin_copy(path);
+      walk.with_git = is_staged_ ? staged_source(walk.root) : disk_with_digests(walk.root, walk.git_remark);
+    if (makes_copy()) repairer_.begin_copy(place.path);
+    walk.resolved_root = walk.source().resolved(walk.root);
 
     const std::size_t first = report_.checkpoints.size();
     std::atomic<bool> has_found_any = false;
-    const std::string resolved_root = source.resolved(root);
-    const auto take = [&](Checkpoint checkpoint, Placement placement) -> Discovery::Step {
+    const auto examine_one = [&](Checkpoint checkpoint, Placement placement) {
       has_found_any = true;
-      const bool is_own = placement != Placement::nested;
-      // A folder of data or logs is checked for its pickles, and is not published.
-      const bool is_taken = is_own || (options().recursive && (!makes_copy() || holds_model(checkpoint)));
-      const bool may_write = repairs_ && is_taken && (placement != Placement::linked || makes_copy());
-      // Two components may be links to one folder, and each is a part of its own.
-      std::string identity =
-          join_path(placement == Placement::linked ? checkpoint.folder->path : checkpoint.folder->resolved_path,
-                    checkpoint.folder->lone_file);
-      if (!is_concurrent() && (repairer_.was_interrupted() || !is_new_visit(identity, may_write))) return [] {};
-      const PathSettings settings = is_own || !may_have_own_settings(checkpoint, resolved_root)
-                                        ? own
-                                        : settings_at(place, checkpoint.folder->path);
-      if (verifies_blobs()) blobs_.before_rules(checkpoint);
-      CheckpointReport report = treat(source, std::move(checkpoint), settings.settings, may_write, placement);
-      report.skipped = settings.skipped;
-      return [&, identity = std::move(identity), report = std::move(report)]() mutable {
-        if (is_concurrent() && !is_new_visit(identity, false)) return;
-        if (verifies_blobs()) blobs_.after_rules(report);
-        locate_in_repository(source, report, root);
-        report_.checkpoints.push_back(std::move(report));
-      };
+      return take(walk, std::move(checkpoint), placement);
     };
     std::mutex exclusion_mutex;
-    Strings excluded;
     const auto is_excluded = [&](const std::string& below) {
-      const bool excludes =
-          !own.excluded.empty() &&
-          own.excludes(place.uploaded.empty() ? source.resolved(below) : resolved_path(place.before_upload(below)));
-      if (!excludes) return false;
+      if (walk.settings.excluded.empty() ||
+          !walk.settings.excludes(place.uploaded.empty() ? walk.source().resolved(below)
+                                                         : resolved_path(place.before_upload(below))))
+        return false;
       const std::lock_guard lock(exclusion_mutex);
-      excluded.push_back(below);
+      walk.excluded.push_back(below);
       return true;
     };
-    discover(source, path, {take, is_excluded, is_concurrent(), tokenizers_});
+    discover(walk.source(), place.path, {examine_one, is_excluded, is_concurrent(), tokenizers_});
 
     // A repository that has no weights yet must not fail its hook.
     if (!has_found_any && !is_staged_)
-      report_.failures.push_back("nothing to check in " + path + ": no weights, and no config of a model");
-    if (makes_copy() && has_found_any) repairer_.finish_copy(path, excluded, report_.checkpoints);
-    if (!excluded.empty() && report_.checkpoints.size() == first) report_.checkpoints.push_back({{path, root}});
-    const auto found = std::span(report_.checkpoints).subspan(first);
-    if (!is_staged_) note_usable_siblings(source, own.settings, found);
-    if (verifies_blobs() && std::ranges::any_of(found, is_in_cache)) blobs_.verify_others(path, own.settings, found);
+      report_.failures.push_back("nothing to check in " + place.path + ": no weights, and no config of a model");
+    if (!walk.excluded.empty() && report_.checkpoints.size() == first)
+      report_.checkpoints.push_back({{place.path, walk.root}});
+    waiting_.emplace_back(
+        [this, &walk, first, count = report_.checkpoints.size() - first, has_copy = makes_copy() && has_found_any] {
+          if (has_copy) repairer_.finish_copy(walk.place.path, walk.excluded, report_.checkpoints);
+          if (count > 0) advise(walk, std::span(report_.checkpoints).subspan(first, count));
+        });
+    if (!waits_) stop_waiting();
+  }
+
+  void advise(const Walk& walk, std::span<CheckpointReport> found) {
+    const Place& place = walk.place;
+    if (!is_staged_) note_usable_siblings(walk.source(), walk.settings.settings, found);
+    if (verifies_blobs(place) && std::ranges::any_of(found, is_in_cache))
+      blobs_.verify_others(place.path, walk.settings.settings, found);
     if (place.address) advise_on_hub(place, found);
-    if (!place.remark.empty() && !found.empty()) found[0].remarks.push_back(place.remark);
-    if (!excluded.empty()) note_exclusions(own.file(), excluded, found[0]);
-    if (!git_remark.empty() && !found.empty()) found[0].remarks.push_back(git_remark);
+    if (!place.remark.empty()) found[0].remarks.push_back(place.remark);
+    if (!walk.excluded.empty()) note_exclusions(walk.settings.file(), walk.excluded, found[0]);
+    if (!walk.git_remark.empty()) found[0].remarks.push_back(walk.git_remark);
     judge_pipelines(found);
+  }
+
+  Discovery::Step take(const Walk& walk, Checkpoint checkpoint, Placement placement) {
+    const Folder& folder = *checkpoint.folder;
+    const bool is_own = placement != Placement::nested;
+    // A folder of data or logs is checked for its pickles, and is not published.
+    const bool is_taken = is_own || (options().recursive && (!makes_copy() || holds_model(checkpoint)));
+    const bool may_write = repairs_ && is_taken && (placement != Placement::linked || makes_copy());
+    // Two components may be links to one folder, and each is a part of its own.
+    std::string identity =
+        join_path(placement == Placement::linked ? folder.path : folder.resolved_path, folder.lone_file);
+    if (!is_concurrent() && (repairer_.was_interrupted() || !is_new_visit(identity, may_write))) return [] {};
+    const bool is_named = is_own && !options().recursive;
+    Visit visit{walk, is_own ? walk.settings : settings_below(walk, folder),
+                !is_named  ? Request::none
+                : repairs_ ? Request::repair
+                           : Request::check,
+                folder.lone_file, folder.backups.has_unfinished_repair && !options().dry_run && !makes_copy()};
+    if (verifies_blobs(walk.place)) blobs_.before_rules(checkpoint);
+    // A copy is written even if there is nothing to repair.
+    std::optional<Draft> unrepaired = may_write && makes_copy() ? std::optional(Draft{checkpoint}) : std::nullopt;
+    Diagnosis diagnosis = judge(visit, std::move(checkpoint));
+    CheckpointReport& report = diagnosis.report;
+    if (may_write && (diagnosis.repaired || unrepaired || visit.resumes)) {
+      queue_writing(std::move(visit), std::move(diagnosis.repaired ? diagnosis.repaired : unrepaired));
+    } else {
+      if (diagnosis.repaired && repairs_ && (!options().recursive || placement == Placement::linked))
+        report.remarks.emplace_back(
+            placement == Placement::linked
+                ? "This folder is a link, so it is repaired only when you name it, or with --output DIR."
+                : "Nested checkpoints are repaired only with --recursive.");
+      complete(walk, report);
+    }
+    return [&, identity = std::move(identity), report = std::move(report)]() mutable {
+      if (is_concurrent() && !is_new_visit(identity, false)) return;
+      if (verifies_blobs(walk.place)) blobs_.after_rules(report);
+      report_.checkpoints.push_back(std::move(report));
+      // With --recursive, a flag that one checkpoint obeys is never refused.
+      if (repairs_ && (!waits_ || (options().recursive && flag_tally_.are_all_obeyed()))) stop_waiting();
+    };
   }
 
   // A checkpoint that was met as a nested one is taken again when it is named for repair.
   bool is_new_visit(const std::string& identity, bool may_write) {
-    const auto [visit, is_new] = visits_.try_emplace(identity);
-    if (!is_new && (visit->second.may_write || !may_write)) return false;
-    if (!is_new) superseded_.insert(visit->second.place);
-    visit->second = {report_.checkpoints.size(), may_write};
+    const auto [met, is_new] = met_.try_emplace(identity);
+    if (!is_new && (met->second.may_write || !may_write)) return false;
+    if (!is_new) superseded_.insert(met->second.place);
+    met->second = {report_.checkpoints.size(), may_write};
     return true;
   }
 
-  CheckpointReport treat(const Source& source, Checkpoint checkpoint, Settings settings, bool may_write,
-                         Placement placement) {
-    CheckpointReport resumed{{checkpoint.path(), checkpoint.folder->path}};
-    if (may_write && !options().dry_run && !makes_copy() && checkpoint.folder->backups.has_unfinished_repair &&
-        repairer_.resume(resumed))
-      checkpoint = scan_checkpoint(source, checkpoint.folder->path, checkpoint.folder->lone_file);
-    settings.base = bases_.base_of(checkpoint, place_->is_local() || !place_->uploaded.empty());
-    std::optional<Draft> unrepaired;
-    if (makes_copy() && may_write) unrepaired = Draft{checkpoint};
-
+  Diagnosis judge(Visit& visit, Checkpoint checkpoint) {
+    const Place& place = visit.walk.place;
+    visit.own.settings.base = bases_.base_of(checkpoint, place.is_local() || !place.uploaded.empty());
     const bool is_lone_pickle =
         !checkpoint.folder->lone_file.empty() && !checkpoint.sets.empty() && checkpoint.sets[0].is_pickle();
-    const bool is_named = placement != Placement::nested && !options().recursive;
-    const Request request = !is_named ? Request::none : repairs_ ? Request::repair : Request::check;
-    auto [report, repaired] = examine(std::move(checkpoint), settings, options(), request, flag_tally_);
-    report.changes = std::move(resumed.changes);
-    report.failure = std::move(resumed.failure);
-    report.remarks.insert(report.remarks.begin(), resumed.remarks.begin(), resumed.remarks.end());
-    report.advice.needs_output = place_->is_local() && !makes_copy() && !report.findings.empty() &&
+    Diagnosis diagnosis = examine(std::move(checkpoint), visit.own.settings, options(), visit.request, flag_tally_);
+    CheckpointReport& report = diagnosis.report;
+    report.skipped = visit.own.skipped;
+    report.advice.needs_output = place.is_local() && !makes_copy() && !report.findings.empty() &&
                                  (is_lone_pickle || needs_output(report.location.folder));
-    if (unrepaired) {
-      repairer_.add_to_copy(std::move(repaired ? *repaired : *unrepaired), settings, report,
-                            report_.checkpoints.size());
-    } else if (may_write && repaired && report.failure.empty()) {
-      repairer_.repair_in_place(std::move(*repaired), settings, report);
-    } else if (repairs_ && !may_write && repaired && (!options().recursive || placement == Placement::linked)) {
-      report.remarks.emplace_back(
-          placement == Placement::linked
-              ? "This folder is a link, so it is repaired only when you name it, or with --output DIR."
-              : "Nested checkpoints are repaired only with --recursive.");
-    }
-    const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-    if (!is_staged_ && !place_->address)
-      note_recent_writes(source, report, RuntimeScope::current().now_ns.value_or(now.count()));
-    return report;
+    return diagnosis;
   }
+
+  // For the checkpoint that is reported next. Of the repairs in place that wait, only the first keeps its draft: an
+  // earlier one may change a later one's folder, and memory must not grow with their number.
+  void queue_writing(Visit visit, std::optional<Draft> draft) {
+    visit.reads_again = !waiting_.empty() && !makes_copy();
+    if (visit.reads_again) draft.reset();
+    waiting_.emplace_back(
+        [this, visit = std::move(visit), draft = std::move(draft), place = report_.checkpoints.size()]() mutable {
+          if (!repairer_.was_interrupted()) write(visit, std::move(draft), place);
+        });
+  }
+
+  void write(Visit& visit, std::optional<Draft> draft, std::size_t place) {
+    CheckpointReport& report = report_.checkpoints[place];
+    const std::optional<Changes> resumed = visit.resumes ? repairer_.resume(report) : std::nullopt;
+    if (resumed || (visit.reads_again && report.failure.empty())) {
+      Diagnosis again = judge(visit, scan_checkpoint(visit.walk.source(), report.location.folder, visit.lone_file));
+      report = std::move(again.report);
+      draft = std::move(again.repaired);
+    }
+    if (resumed) note_resumed(*resumed, report);
+    if (draft && makes_copy()) {
+      repairer_.add_to_copy(std::move(*draft), visit.own.settings, report, place);
+    } else if (draft && report.failure.empty()) {
+      repairer_.repair_in_place(std::move(*draft), visit.own.settings, report);
+    }
+    complete(visit.walk, report);
+  }
+
+  void complete(const Walk& walk, CheckpointReport& report) const {
+    if (!is_staged_ && !walk.place.address) note_recent_writes(walk.source(), report);
+    locate_in_repository(walk.source(), report, walk.root);
+  }
+
+  struct Met {
+    std::size_t place = 0;  // in the report
+    bool may_write = false;
+  };
 
   Report report_;
   bool repairs_;
   bool is_staged_;
+  // A flag must be refused before the first of several checkpoints is changed, so writing waits until none can be.
+  bool waits_;
+  std::vector<std::function<void()>> waiting_;
   Repairer repairer_;
   Bases& bases_;
   CacheBlobs blobs_;
   FlagTally flag_tally_;
   std::shared_ptr<TokenizerFiles> tokenizers_ = std::make_shared<TokenizerFiles>();
-  const Place* place_ = nullptr;         // that is being visited
-  std::map<std::string, Visit> visits_;  // by resolved path
+  std::map<std::string, Met> met_;  // by resolved path
   std::set<std::size_t> superseded_;
 };
 
 }  // namespace
 
 Report run_over(const std::vector<Place>& places, RunKind kind, const Options& options, Bases& bases) {
-  // A flag must be refused before the first of several checkpoints is changed.
-  if (kind == RunKind::repair && !options.dry_run && has_flag_to_obey(options)) {
-    Options dry = options;
-    dry.dry_run = true;
-    dry.deep = false;
-    if (const std::string refusal = Run(kind, dry, bases).refusal_over(places); !refusal.empty()) fail("{}", refusal);
-  }
   return Run(kind, options, bases).finish(places);
 }
 
