@@ -14,6 +14,9 @@ ExitStatus run_explain(const Invocation& invocation, Environment& environment);
 ExitStatus run_inspect(const Invocation& invocation, Environment& environment);
 ExitStatus run_diff(const Invocation& invocation, Environment& environment);
 
+using Command = ExitStatus (*)(const Invocation&, Environment&);
+Command command_named(const std::string& name);
+
 void complain(Environment& environment, std::string_view message);
 
 }  // namespace ckpt_doctor

@@ -8,6 +8,7 @@
 #include "base/known_names.hpp"
 #include "base/path.hpp"
 #include "base/wording.hpp"
+#include "cli/commands.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 namespace po = boost::program_options;
 
 struct CommandShape {
+  Command run;
   std::size_t least_operands;
   std::size_t most_operands;
   Strings flags;  // empty for all but --yes
@@ -24,63 +26,84 @@ struct CommandShape {
 const std::map<std::string, CommandShape>& command_shapes() {
   constexpr std::size_t any = SIZE_MAX;
   static const std::map<std::string, CommandShape> shapes{
-      {"check", {0, any, {}, {"text", "json", "sarif", "github"}}},
+      {"check", {run_check, 0, any, {}, {"text", "json", "sarif", "github"}}},
       {"merge",
-       {1, 1, {"base", "output", "dtype", "target", "ignore", "jobs", "format", "with-text"}, {"text", "json"}}},
-      {"undo", {1, 1, {"recursive"}, {"text"}}},
-      {"clean", {1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
-      {"explain", {0, any, {"format"}, {"text", "json", "markdown", "man"}}},
-      {"inspect", {0, any, {"format", "jobs"}, {"text", "json"}}},
-      {"diff", {2, 2, {"format", "jobs"}, {"text", "json"}}},
+       {run_merge,
+        1,
+        1,
+        {"base", "output", "dtype", "target", "ignore", "jobs", "format", "with-text"},
+        {"text", "json"}}},
+      {"undo", {run_undo, 1, 1, {"recursive"}, {"text"}}},
+      {"clean", {run_clean, 1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
+      {"explain", {run_explain, 0, any, {"format"}, {"text", "json", "markdown", "man"}}},
+      {"inspect", {run_inspect, 0, any, {"format", "jobs"}, {"text", "json"}}},
+      {"diff", {run_diff, 2, 2, {"format", "jobs"}, {"text", "json"}}},
   };
   return shapes;
 }
 
-po::options_description describe_flags() {
-  const auto one = [](const char* name) { return po::value<std::string>()->value_name(name); };
-  const auto list = [] { return po::value<Strings>()->value_name("LIST"); };
+Strings items_in(const Strings& lists) {
+  Strings items;
+  for (const std::string& list : lists) {
+    for (const std::string_view item : split(list, ',')) {
+      if (!trim(item).empty()) items.emplace_back(trim(item));
+    }
+  }
+  return items;
+}
+
+// Each flag with the field that po::notify stores it in.
+po::options_description describe_flags(Invocation& into) {
+  Options& options = into.options;
+  const auto on = [](bool& field) { return po::bool_switch(&field); };
+  const auto one = [](std::string& field, const char* name) { return po::value(&field)->value_name(name); };
+  const auto list = [](std::optional<Strings>& field) {
+    return po::value<Strings>()->value_name("LIST")->notifier([&field](const Strings& all) { field = items_in(all); });
+  };
   po::options_description flags("Options", 100);
-  flags.add_options()                                                                                         //
-      ("fix", "apply safe repairs; the originals are kept")                                                   //
-      ("unsafe-fixes", "with --fix: also those that rest on a stated guess")                                  //
-      ("keep", one("FILE"), "of two sets of weights, keep the one with this file")                            //
-      ("keep-tied", "store every name of a tie, for strict load_state_dict")                                  //
-      ("recursive", "with --fix, undo or clean: also nested checkpoints")                                     //
-      ("dry-run", "with --fix: show the plan and the space it needs; write nothing")                          //
-      ("output", one("DIR"), "with --fix or merge: write the result there, and leave PATH alone")             //
-      ("dtype", one("TYPE"), "for a merge, or floats rebuilt from rank files: float32, bfloat16 or float16")  //
-      ("base", one("DIR"), "the model to compare an adapter or a merged model with, or to merge into")        //
-      ("upload-to", one("ADDRESS"), "judge hf://OWNER/NAME as an upload of PATH would leave it")              //
-      ("deep", "also read every value")                                                                       //
-      ("target", list(),
-       "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
-       "mergekit, mergekit-lazy")                                                                   //
-      ("select", list(), "report only these rules")                                                 //
-      ("ignore", list(), "do not report these rules")                                               //
-      ("strict", "warnings fail too")                                                               //
-      ("staged", "judge what git is about to commit")                                               //
-      ("jobs", one("N"), "threads; also CKPT_DOCTOR_JOBS")                                          //
-      ("format", one("FORMAT"), "text, json, sarif or github; with explain, also markdown or man")  //
-      ("with-text", "with --format json: add the text report as the field `text`")                  //
-      ("yes", "with clean: do not ask")                                                             //
-      ("help,h", "show this help")                                                                  //
-      ("version,V", "show the version");
+  auto add = flags.add_options();
+  add("fix", on(into.fix), "apply safe repairs; the originals are kept");
+  add("unsafe-fixes", on(options.unsafe_fixes), "with --fix: also those that rest on a stated guess");
+  add("keep", one(options.keep, "FILE"), "of two sets of weights, keep the one with this file");
+  add("keep-tied", on(options.keep_tied), "store every name of a tie, for strict load_state_dict");
+  add("recursive", on(options.recursive), "with --fix, undo or clean: also nested checkpoints");
+  add("dry-run", on(options.dry_run), "with --fix: show the plan and the space it needs; write nothing");
+  add("output", one(options.output, "DIR"), "with --fix or merge: write the result there, and leave PATH alone");
+  add("dtype", one(options.dtype, "TYPE"),
+      "for a merge, or floats rebuilt from rank files: float32, bfloat16 or float16");
+  add("base", one(options.base, "DIR"), "the model to compare an adapter or a merged model with, or to merge into");
+  add("upload-to", one(options.upload_to, "ADDRESS"), "judge hf://OWNER/NAME as an upload of PATH would leave it");
+  add("deep", on(options.deep), "also read every value");
+  add("target", list(options.targets),
+      "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
+      "mergekit, mergekit-lazy");
+  add("select", list(options.select), "report only these rules");
+  add("ignore", list(options.ignore), "do not report these rules");
+  add("strict", on(into.strict), "warnings fail too");
+  add("staged", on(into.staged), "judge what git is about to commit");
+  add("jobs", po::value<std::string>()->value_name("N"), "threads; also CKPT_DOCTOR_JOBS");
+  add("format", one(into.format, "FORMAT"), "text, json, sarif or github; with explain, also markdown or man");
+  add("with-text", on(into.with_text), "with --format json: add the text report as the field `text`");
+  add("yes", on(into.yes), "with clean: do not ask");
+  add("help,h", on(into.wants_help), "show this help");
+  add("version,V", on(into.wants_version), "show the version");
   return flags;
 }
 
-bool is_flag(const std::string& word) {
+bool is_flag(const po::options_description& flags, const std::string& word) {
   return word.size() > 2 && word.starts_with("--") && word[2] != '=' &&
-         describe_flags().find_nothrow(word.substr(2, word.find('=') - 2), false) != nullptr;
+         flags.find_nothrow(word.substr(2, word.find('=') - 2), false) != nullptr;
 }
 
-po::variables_map read_flags(const Strings& arguments, Strings& operands) {
-  const po::options_description flags = describe_flags();
+po::variables_map read_flags(const po::options_description& flags, const Strings& arguments, Strings& operands) {
   po::variables_map given;
   try {
     // An abbreviation that works today could become ambiguous in a later release.
     const auto style = po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
     const po::parsed_options parsed = po::command_line_parser(arguments).options(flags).style(style).run();
     po::store(parsed, given);
+    po::notify(given);
+    std::erase_if(given, [](const auto& flag) { return flag.second.defaulted(); });
     operands = po::collect_unrecognized(parsed.options, po::include_positional);
   } catch (const po::unknown_option& error) {
     Strings known;
@@ -99,7 +122,7 @@ void take_command(Invocation& invocation) {
   Strings commands{"help"};
   for (const auto& [name, shape] : command_shapes()) commands.push_back(name);
   if (contains(commands, word)) {
-    invocation.wants_help = word == "help";
+    invocation.wants_help = invocation.wants_help || word == "help";
     if (word != "help") invocation.command = word;
     invocation.operands.erase(invocation.operands.begin());
   } else if (!local_disk().link_status(word).exists() && !has(word, "/")) {
@@ -140,56 +163,27 @@ unsigned parse_jobs(std::string_view source, const std::string& text) {
 
 Invocation parse_invocation(const Strings& arguments) {
   Invocation invocation;
+  const po::options_description flags = describe_flags(invocation);
   // A pasted error may begin with dashes, or hold anything else that looks like a flag.
   if (arguments.size() >= 2 && arguments[0] == "explain" && !is_one_of(arguments.back(), {"--help", "-h"}) &&
-      !(arguments.size() > 2 && is_flag(arguments[2])) &&
+      !(arguments.size() > 2 && is_flag(flags, arguments[2])) &&
       (!arguments[1].starts_with('-') || arguments[1].find_first_of(" \n") != std::string::npos)) {
     invocation.command = "explain";
     invocation.operands.assign(arguments.begin() + 1, arguments.end());
     return invocation;
   }
-  const po::variables_map given = read_flags(arguments, invocation.operands);
+  const po::variables_map given = read_flags(flags, arguments, invocation.operands);
   take_command(invocation);
-  const auto is_given = [&](const char* flag) { return given.count(flag) > 0; };
-  const auto text_of = [&](const char* flag) { return is_given(flag) ? given[flag].as<std::string>() : ""; };
-  const auto list_of = [&](const char* flag) {
-    Strings items;
-    const std::string joined = is_given(flag) ? join(given[flag].as<Strings>(), ",") : "";
-    for (const std::string_view item : split(joined, ',')) {
-      if (!trim(item).empty()) items.emplace_back(trim(item));
-    }
-    return is_given(flag) ? std::optional(items) : std::nullopt;
-  };
-  invocation.wants_help = invocation.wants_help || is_given("help");
-  invocation.wants_version = is_given("version");
   if (invocation.wants_help || invocation.wants_version) return invocation;
-
-  Options& options = invocation.options;
-  options.targets = list_of("target");
-  options.select = list_of("select");
-  options.ignore = list_of("ignore");
-  options.deep = is_given("deep");
-  options.base = text_of("base");
-  options.upload_to = text_of("upload-to");
-  options.keep = text_of("keep");
-  options.dtype = text_of("dtype");
-  options.keep_tied = is_given("keep-tied");
-  options.unsafe_fixes = is_given("unsafe-fixes");
-  options.output = text_of("output");
-  options.recursive = is_given("recursive");
-  options.dry_run = is_given("dry-run");
-  invocation.fix = is_given("fix");
-  invocation.strict = is_given("strict");
-  invocation.staged = is_given("staged");
-  invocation.yes = is_given("yes");
-  invocation.with_text = is_given("with-text");
-  if (is_given("format")) invocation.format = text_of("format");
-  if (is_given("jobs")) invocation.jobs = parse_jobs("--jobs", text_of("jobs"));
+  if (given.count("jobs") > 0) invocation.jobs = parse_jobs("--jobs", given["jobs"].as<std::string>());
   check_combination(invocation, given);
   return invocation;
 }
 
+Command command_named(const std::string& name) { return command_shapes().at(name).run; }
+
 std::string help_text() {
+  Invocation unused;
   std::ostringstream text;
   text << "Checks that a model checkpoint will load the intended weights, and repairs it.\n\n"
           "Usage:\n"
@@ -200,7 +194,7 @@ std::string help_text() {
           "  ckpt-doctor explain [RULE | TEXT | -]   a rule's page, the rules behind an error, or all rules\n"
           "  ckpt-doctor inspect [PATH...]           files, tensors, dtypes, sizes and aliases\n"
           "  ckpt-doctor diff A B                    names, shapes and values of two weight sets\n\n"
-       << describe_flags()
+       << describe_flags(unused)
        << "\nExit status: 0 no error remains; 1 one does, or a warning with --strict; 2 the tool could not\ndo its "
           "job.\n";
   return text.str();

@@ -1,6 +1,5 @@
 #include "cli/run.hpp"
 
-#include <map>
 #include <ostream>
 
 #include "base/unicode.hpp"
@@ -18,10 +17,7 @@ ExitStatus dispatch(const Invocation& invocation, Environment& environment) {
   environment.runtime.jobs =
       invocation.jobs || jobs.empty() ? invocation.jobs.value_or(0) : parse_jobs("CKPT_DOCTOR_JOBS", jobs);
   environment.runtime.on_wait = [&](std::string_view why) { complain(environment, why); };
-  const std::map<std::string, ExitStatus (*)(const Invocation&, Environment&)> commands{
-      {"check", run_check},     {"merge", run_merge},     {"undo", run_undo}, {"clean", run_clean},
-      {"explain", run_explain}, {"inspect", run_inspect}, {"diff", run_diff}};
-  return commands.at(invocation.command)(invocation, environment);
+  return command_named(invocation.command)(invocation, environment);
 }
 
 }  // namespace
