@@ -145,5 +145,12 @@ TEST_F(FlagTable, AFlagIsRefusedBeforeAnyCheckpointIsChanged) {
   EXPECT_TRUE(snapshot(model) == before);
 }
 
+TEST_F(FlagTable, ARepairThatWaitedSeesWhatAnEarlierOneChanged) {
+  for (const char* name : {"a.pt", "b.pt"}) put(name, torch_file_of(llama()));
+  const Result result = run_tool({in_model("a.pt"), in_model("b.pt"), "--fix", "--unsafe-fixes", "--keep-tied"});
+  EXPECT_EQ(result.status, 0) << result.out << result.err;
+  for (const char* name : {"a.safetensors", "b.safetensors"}) EXPECT_TRUE(status_of(in_model(name)).exists()) << name;
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing

@@ -190,6 +190,16 @@ TEST(InterruptedRepair, IsCompletedWithoutItsEmptyFolders) {
   EXPECT_TRUE(ended(subject.fix(), 0, "Completed a repair"));
 }
 
+TEST(InterruptedRepair, IsCompletedOnlyIfNoFlagIsRefused) {
+  RepairCase subject;
+  subject.kill_fix_at(Action::rename, "new/model-00002");
+  const Files half_moved = subject.files();
+  const std::string other = subject.workspace.copy("healthy/sharded", "other");
+  EXPECT_TRUE(ended(run_tool({subject.folder, other, "--fix", "--dtype", "float16"}), 2, "--dtype does not apply"));
+  EXPECT_TRUE(same(subject.files(), half_moved));
+  EXPECT_TRUE(ended(subject.fix(subject.disk, {"--target", "transformers4"}), 0, "Completed a repair"));
+}
+
 TEST(InterruptedRepair, IsNotCopiedToAnOutputFolder) {
   RepairCase subject;
   subject.kill_fix_at(Action::rename, "new/model-00002");
