@@ -136,7 +136,7 @@ TensorAudit compare_layers(const Model& model, std::optional<std::uint64_t> laye
   // A list with an entry for each layer can single one out, or leave it without tensors.
   Json lists = Json::object();
   for (const auto& [key, value] : model.header.keys) {
-    for (std::uint64_t i = 0; value.is_array() && value.count == layers && value.number(i); ++i)
+    for (std::uint64_t i = 0; value.is_array && value.count == layers && value.number(i); ++i)
       lists[key].push_back(value.number(i).value_or(0));
   }
   const std::uint64_t optional_layers = model.number("*.nextn_predict_layers").value_or(0);
@@ -144,7 +144,7 @@ TensorAudit compare_layers(const Model& model, std::optional<std::uint64_t> laye
   if (optional_layers > 0 && layers && stack.begin()->first + optional_layers >= *layers) return audit;
   const GgufValue* heads = model.header.find(model.key("*.attention.head_count"));
   for (std::uint64_t layer = 0; layer + optional_layers < layers.value_or(0); ++layer) {
-    if (!stack.contains(layer) && !(heads != nullptr && heads->is_array() && heads->number(layer) == 0))
+    if (!stack.contains(layer) && !(heads != nullptr && heads->is_array && heads->number(layer) == 0))
       audit.missing.push_back(fmt::format("blk.{}", layer));
   }
   if (layers && optional_layers <= *layers) stack.erase(stack.lower_bound(*layers - optional_layers), stack.end());

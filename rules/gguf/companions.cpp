@@ -18,9 +18,9 @@ void check_lora(const Context& /*context*/, const Model& lora, Findings& finding
     if (lora.header.text(key) != wanted)
       findings.add(Severity::error, lora.name(), "{}: {} is not {}", lora.name(), key, wanted);
   }
-  if (const GgufValue* alpha = lora.header.find("adapter.lora.alpha"); alpha != nullptr && alpha->type != "f32")
+  if (const GgufValue* alpha = lora.header.find("adapter.lora.alpha"); alpha != nullptr && !alpha->is(GgufScalar::f32))
     findings.add(Severity::error, lora.name(), "{}: adapter.lora.alpha is {}, and must be f32", lora.name(),
-                 alpha->type);
+                 alpha->type_name());
   std::map<std::string_view, Strings> complaints;
   for (const auto& [name, tensor] : lora.tensors) {
     const std::string weight(owner_of(name));

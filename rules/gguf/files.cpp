@@ -66,9 +66,9 @@ Strings faults_of_part(const GgufHeader& header, std::uint64_t place, std::uint6
     if (place > 0 && std::string_view(key) != "split.no") continue;
     if (value == nullptr) {
       faults.push_back(fmt::format("it has no {}", key));
-    } else if (value->type != "u16" || value->number() != wanted) {
+    } else if (!value->is(GgufScalar::u16) || value->number() != wanted) {
       faults.push_back(
-          fmt::format("{} is the {} {}, and must be the u16 {}", key, value->type, value->excerpt(), wanted));
+          fmt::format("{} is the {} {}, and must be the u16 {}", key, value->type_name(), value->excerpt(), wanted));
     }
   }
   return faults;
@@ -77,9 +77,9 @@ Strings faults_of_part(const GgufHeader& header, std::uint64_t place, std::uint6
 void check_parts(const Context& /*context*/, const WeightSet& set, Findings& findings) {
   const auto& first = set.files[0].gguf;
   if (const GgufValue* count = first ? first->find("split.count") : nullptr;
-      set.layout == Layout::single && count != nullptr && count->type != "u16")
+      set.layout == Layout::single && count != nullptr && !count->is(GgufScalar::u16))
     findings.add(Severity::error, set.name(), "{} has split.count as {}, and llama.cpp needs u16", set.name(),
-                 count->type);
+                 count->type_name());
   if (set.layout == Layout::single) return;
   bool are_all_read = true;
   std::map<std::string_view, const WeightFile*> homes;
@@ -101,10 +101,10 @@ void check_parts(const Context& /*context*/, const WeightSet& set, Findings& fin
     finding.tensors = std::move(repeated);
   }
   const GgufValue* total = are_all_read ? first->find("split.tensors.count") : nullptr;
-  if (are_all_read && (total == nullptr || total->type != "i32" || total->number() != homes.size())) {
+  if (are_all_read && (total == nullptr || !total->is(GgufScalar::i32) || total->number() != homes.size())) {
     findings.add(Severity::error, set.name(), "the parts of {} hold {}, and its split.tensors.count is {}", set.name(),
                  count_of(homes.size(), "tensor"),
-                 total == nullptr ? "absent" : fmt::format("the {} {}", total->type, total->excerpt()));
+                 total == nullptr ? "absent" : fmt::format("the {} {}", total->type_name(), total->excerpt()));
   }
   for (Finding& finding : findings.found) {
     if (set.holds_file(finding.file)) finding.help = "download all parts again, from one revision";

@@ -31,7 +31,7 @@ void add_faults_of_values(const Model& model, Strings& faults) {
     faults.push_back(
         fmt::format("{} is {}, for {}", model.key("*.expert_used_count"), used, count_of(experts, "expert")));
   for (const char* key : {"*.attention.head_count", "*.attention.head_count_kv", "*.context_length"}) {
-    if (model.number(key) == 0 && !model.header.find(model.key(key))->is_array())
+    if (model.number(key) == 0 && !model.header.find(model.key(key))->is_array)
       faults.push_back(model.key(key) + " is 0");
   }
   if (heads == 0 && model.header.find(model.key("*.attention.head_count")) == nullptr)

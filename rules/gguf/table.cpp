@@ -32,12 +32,12 @@ Strings faults_of_keys(const Model& model, const Json& keys) {
     const GgufValue* value = model.header.find(key);
     if (value == nullptr) {
       if (type == stated) faults.push_back(key + " is absent");
-    } else if (type == "per-layer" && is_one_of(value->type, {"[u32]", "[i32]"})) {
+    } else if (type == "per-layer" && (value->is_array_of(GgufScalar::u32) || value->is_array_of(GgufScalar::i32))) {
       const auto layers = model.number("*.block_count");
       if (layers && layers != value->count)
         faults.push_back(fmt::format("{} has {} entries for {}", key, value->count, count_of(*layers, "layer")));
-    } else if (const std::string wanted = type == "per-layer" ? "u32" : type; value->type != wanted) {
-      faults.push_back(fmt::format("{} is {}, and must be {}", key, value->type, wanted));
+    } else if (const std::string wanted = type == "per-layer" ? "u32" : type; value->type_name() != wanted) {
+      faults.push_back(fmt::format("{} is {}, and must be {}", key, value->type_name(), wanted));
     }
   }
   return faults;

@@ -22,8 +22,8 @@ void check_lists(const Model& model, Strings& faults) {
   for (const char* key : {"tokenizer.ggml.scores", "tokenizer.ggml.token_type"}) {
     const GgufValue* list = model.header.find(key);
     if (list == nullptr) continue;
-    if (!list->is_array() || list->type == "[string]") {
-      faults.push_back(fmt::format("{} is {}, and must be an array of numbers", key, list->type));
+    if (!list->is_array || list->is_array_of(GgufScalar::string)) {
+      faults.push_back(fmt::format("{} is {}, and must be an array of numbers", key, list->type_name()));
     } else if (list->count < tokens.size()) {
       faults.push_back(
           fmt::format("{} has {} entries for {}", key, with_commas(list->count), count_of(tokens.size(), "token")));
@@ -161,7 +161,7 @@ void check_marker_types(const Model& model, const Markers& markers, Findings& fi
 void check_templates(const Context& /*context*/, const Model& model, Findings& findings) {
   for (const auto& entry : model.header.keys) {
     const std::string& key = entry.first;
-    if (entry.second.type != "string" || !key.starts_with(template_key)) continue;
+    if (!entry.second.is(GgufScalar::string) || !key.starts_with(template_key)) continue;
     const std::string& source = entry.second.bytes;
     const auto defect = defect_while([&] {
       const jinja::Template parsed = jinja::parse(source);

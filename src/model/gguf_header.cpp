@@ -2,45 +2,80 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
+#include <array>
 
 #include "base/cursor.hpp"
 
 namespace ckpt_doctor {
 
-std::size_t size_of_gguf_number(std::string_view type) {
-  return type == "bool" ? 1 : type == "string" ? 0 : parse_number(type.substr(1)).value_or(0) / 8;
+namespace {
+
+// Calls `visit` with an element of a value, in its own C++ type.
+template <typename Visit>
+auto with_element(const GgufValue& value, std::uint64_t index, Visit visit) {
+  Cursor cursor(std::string_view(value.bytes).substr(index * size_of(value.type)), "value");
+  switch (value.type) {
+    case GgufScalar::i8:
+      return visit(std::int64_t{cursor.read<std::int8_t>()});
+    case GgufScalar::i16:
+      return visit(cursor.read<std::int16_t>());
+    case GgufScalar::i32:
+      return visit(cursor.read<std::int32_t>());
+    case GgufScalar::i64:
+      return visit(cursor.read<std::int64_t>());
+    case GgufScalar::u16:
+      return visit(cursor.read<std::uint16_t>());
+    case GgufScalar::u32:
+      return visit(cursor.read<std::uint32_t>());
+    case GgufScalar::u64:
+      return visit(cursor.read<std::uint64_t>());
+    case GgufScalar::f32:
+      return visit(cursor.read<float>());
+    case GgufScalar::f64:
+      return visit(cursor.read<double>());
+    case GgufScalar::boolean:
+      return visit(cursor.read<std::uint8_t>() != 0);
+    default:
+      return visit(std::uint64_t{cursor.read<std::uint8_t>()});
+  }
+}
+
+std::uint64_t kept_numbers(const GgufValue& value) {
+  return value.type == GgufScalar::string ? 0 : value.bytes.size() / size_of(value.type);
+}
+
+}  // namespace
+
+std::string_view name_of(GgufScalar type) {
+  constexpr std::array names{"u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "string", "", "u64", "i64", "f64"};
+  return names.at(static_cast<std::size_t>(type));
+}
+
+std::size_t size_of(GgufScalar type) {
+  constexpr std::array sizes{1U, 1U, 2U, 2U, 4U, 4U, 4U, 1U, 0U, 0U, 8U, 8U, 8U};
+  return sizes.at(static_cast<std::size_t>(type));
+}
+
+std::string GgufValue::type_name() const {
+  return is_array ? fmt::format("[{}]", name_of(type)) : std::string(name_of(type));
 }
 
 std::optional<std::uint64_t> GgufValue::number(std::uint64_t index) const {
-  const std::string_view element = element_type();
-  const std::size_t size = size_of_gguf_number(element);
-  if (size == 0 || element.starts_with('f') || index >= bytes.size() / size) return std::nullopt;
-  std::uint64_t value = 0;
-  std::memcpy(&value, bytes.data() + index * size, size);
-  return element.starts_with('i') && value >> (8 * size - 1) != 0 ? std::nullopt : std::optional(value);
+  if (index >= kept_numbers(*this)) return std::nullopt;
+  return with_element(*this, index, []<typename Number>(Number element) {
+    const bool is_count = std::is_integral_v<Number> && static_cast<double>(element) >= 0;
+    return is_count ? std::optional(static_cast<std::uint64_t>(element)) : std::nullopt;
+  });
 }
 
 std::string GgufValue::excerpt() const {
   constexpr std::size_t most_bytes = 60;
-  constexpr std::size_t most_elements = 4;
-  if (type == "string")
+  constexpr std::uint64_t most_elements = 4;
+  if (is(GgufScalar::string))
     return bytes.substr(0, most_bytes) + (count > most_bytes ? fmt::format("... ({} bytes)", count) : "");
-  const std::string_view element = element_type();
-  const std::size_t size = size_of_gguf_number(element);
   Strings shown = first_strings;
-  for (Cursor cursor(bytes, "value"); size > 0 && cursor.remaining() >= size && shown.size() < most_elements;) {
-    if (element.starts_with('f')) {
-      shown.push_back(size == 4 ? fmt::format("{}", cursor.read<float>()) : fmt::format("{}", cursor.read<double>()));
-      continue;
-    }
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, cursor.take(size).data(), size);
-    const auto spare = static_cast<unsigned>(64 - 8 * size);
-    shown.push_back(element == "bool"          ? fmt::format("{}", bits != 0)
-                    : element.starts_with('i') ? std::to_string(static_cast<std::int64_t>(bits << spare) >> spare)
-                                               : std::to_string(bits));
-  }
+  for (std::uint64_t i = 0; i < std::min(kept_numbers(*this), most_elements); ++i)
+    shown.push_back(with_element(*this, i, [](auto element) { return fmt::format("{}", element); }));
   return join(shown, ", ") + (count > shown.size() ? fmt::format(", ... ({} in all)", count) : "");
 }
 
@@ -56,7 +91,7 @@ std::optional<std::uint64_t> GgufHeader::number(std::string_view key) const {
 
 std::optional<std::string> GgufHeader::text(std::string_view key) const {
   const GgufValue* value = find(key);
-  return value != nullptr && value->type == "string" ? std::optional(value->bytes) : std::nullopt;
+  return value != nullptr && value->is(GgufScalar::string) ? std::optional(value->bytes) : std::nullopt;
 }
 
 }  // namespace ckpt_doctor

@@ -21,23 +21,26 @@ struct GgufType {
   std::uint32_t exponent_bits = 0;    // a scale with all of these set is not finite
 };
 
+// In the order of their ids in a file.
+enum class GgufScalar : std::uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
+
+std::string_view name_of(GgufScalar type);
+std::size_t size_of(GgufScalar type);  // 0 for a string
+
 struct GgufValue {
-  std::string type;         // "u32", or "[string]" for an array
+  GgufScalar type = GgufScalar::u8;  // of the value, or of an array's elements
+  bool is_array = false;
   std::uint64_t count = 1;  // of elements, or of a string's bytes
   std::string bytes;        // numbers as they are stored, or a string. Of a long value, only the start.
   Strings first_strings;    // of an array
 
-  [[nodiscard]] bool is_array() const { return type.starts_with('['); }
-  [[nodiscard]] std::string_view element_type() const {
-    return is_array() ? std::string_view(type).substr(1, type.size() - 2) : type;
-  }
+  [[nodiscard]] bool is(GgufScalar wanted) const { return type == wanted && !is_array; }
+  [[nodiscard]] bool is_array_of(GgufScalar wanted) const { return type == wanted && is_array; }
+  [[nodiscard]] std::string type_name() const;  // "u32", or "[string]" for an array
   // Nothing unless that element was kept, and is a whole number that is not negative.
   [[nodiscard]] std::optional<std::uint64_t> number(std::uint64_t index = 0) const;
   [[nodiscard]] std::string excerpt() const;
 };
-
-// The bytes of a type of number, such as "u32". 0 for any other type.
-std::size_t size_of_gguf_number(std::string_view type);
 
 struct GgufTensor {
   Shape dimensions;  // innermost first, as llama.cpp prints them

@@ -76,13 +76,13 @@ std::vector<Described> described_in(const WeightFile& file) {
 
 void add_keys(const GgufHeader& header, Strings& lines) {
   for (const auto& [key, value] : header.keys)
-    lines.push_back(fmt::format("    key: {} ({}): {}", key, value.type, value.excerpt()));
+    lines.push_back(fmt::format("    key: {} ({}): {}", key, value.type_name(), value.excerpt()));
 }
 
 JsonOutput keys_as_json(const GgufHeader& header) {
   JsonOutput keys = JsonOutput::array();
   for (const auto& [key, value] : header.keys)
-    keys.push_back({{"name", key}, {"type", value.type}, {"length", value.count}, {"value", value.excerpt()}});
+    keys.push_back({{"name", key}, {"type", value.type_name()}, {"length", value.count}, {"value", value.excerpt()}});
   return keys;
 }
 

@@ -153,11 +153,11 @@ class Reader {
     constexpr std::uint64_t usual = 32;
     const GgufValue* value = header_.find("general.alignment");
     if (value == nullptr) return usual;
-    if (value->type != "u32")
-      refuse(fmt::format("has general.alignment as {}, and llama.cpp aborts unless it is u32", value->type));
+    if (!value->is(GgufScalar::u32))
+      refuse(fmt::format("has general.alignment as {}, and llama.cpp aborts unless it is u32", value->type_name()));
     const std::uint64_t alignment = value->number().value_or(0);
     if (!std::has_single_bit(alignment) || alignment > UINT32_MAX) {
-      if (value->type == "u32") refuse(fmt::format("has an alignment of {}, which is no power of 2", alignment));
+      if (value->is(GgufScalar::u32)) refuse(fmt::format("has an alignment of {}, which is no power of 2", alignment));
       return std::nullopt;
     }
     const bool is_mapped = header_.kind == GgufKind::model || header_.kind == GgufKind::later_part;

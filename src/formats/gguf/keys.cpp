@@ -1,17 +1,15 @@
 #include "formats/gguf/keys.hpp"
 
-#include <array>
-
 namespace ckpt_doctor::gguf {
 namespace {
 
-constexpr std::uint32_t array_type = 9;
-
-std::string type_with_id(std::uint32_t id, const std::string& key) {
-  constexpr std::array names{"u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "string", "", "u64", "i64", "f64"};
-  if (id == array_type) malformed("has an array of arrays as {}, which llama.cpp does not read", key);
-  if (id >= names.size()) malformed("gives {} the type {}, which GGUF does not have", key, id);
-  return names.at(id);
+void read_type(FileCursor& cursor, const std::string& key, GgufValue& value) {
+  value.type = static_cast<GgufScalar>(cursor.read<std::uint32_t>());
+  value.is_array = value.type == GgufScalar::array;
+  if (value.is_array) value.type = static_cast<GgufScalar>(cursor.read<std::uint32_t>());
+  if (value.type == GgufScalar::array) malformed("has an array of arrays as {}, which llama.cpp does not read", key);
+  if (value.type > GgufScalar::f64)
+    malformed("gives {} the type {}, which GGUF does not have", key, static_cast<std::uint32_t>(value.type));
 }
 
 std::shared_ptr<const Vocabulary> read_tokens(FileCursor& cursor, GgufValue& value) {
@@ -33,13 +31,11 @@ std::shared_ptr<const Vocabulary> read_tokens(FileCursor& cursor, GgufValue& val
 
 GgufValue read_value(FileCursor& cursor, const std::string& key, GgufHeader& header) {
   GgufValue value;
-  const auto id = cursor.read<std::uint32_t>();
-  const std::string element = type_with_id(id == array_type ? cursor.read<std::uint32_t>() : id, key);
-  value.type = id == array_type ? "[" + element + "]" : element;
-  if (value.type == "string" || value.is_array()) value.count = cursor.read<std::uint64_t>();
-  const bool has_strings = value.type == "[string]";
+  read_type(cursor, key, value);
+  if (value.is(GgufScalar::string) || value.is_array) value.count = cursor.read<std::uint64_t>();
+  const bool has_strings = value.is_array_of(GgufScalar::string);
   const std::uint64_t size =
-      checked_product(value.count, has_strings ? 8 : std::max<std::size_t>(size_of_gguf_number(element), 1));
+      checked_product(value.count, has_strings ? 8 : std::max<std::size_t>(size_of(value.type), 1));
   cursor.require(size);
   if (has_strings && key == "tokenizer.ggml.tokens" && !header.tokens) {
     header.tokens = read_tokens(cursor, value);
@@ -51,9 +47,9 @@ GgufValue read_value(FileCursor& cursor, const std::string& key, GgufHeader& hea
     // Only two kinds of long value are looked into, and a template is kept far enough to show that it is too long.
     const bool is_needed = !header.keys.contains(key) &&
                            (key == "tokenizer.ggml.token_type" || key.starts_with("tokenizer.chat_template"));
-    const std::uint64_t most = !is_needed         ? 4096
-                               : value.is_array() ? 4 * limits::vocabulary_size.most
-                                                  : limits::template_size.most + 1;
+    const std::uint64_t most = !is_needed       ? 4096
+                               : value.is_array ? 4 * limits::vocabulary_size.most
+                                                : limits::template_size.most + 1;
     value.bytes = cursor.take(std::min(size, most));
     cursor.skip(size - value.bytes.size());
   }
