@@ -79,7 +79,7 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
       complete(finding);
     }
   }
-  for (const WeightSet& set : context.checkpoint.gguf_sets) {
+  for (const WeightSet& set : context.checkpoint.self_contained) {
     for (const WeightFile& file : set.files) {
       for (const Defect& defect : file.defects) {
         if (defect.kind != kind) continue;

@@ -90,9 +90,9 @@ void compare_with_models(const Context& context, const Model& companion,
   const Checkpoint& own = context.checkpoint;
   const bool is_named = base.is_named && base.checkpoint;
   std::vector<Model> models;
-  for (const Model& model : models_in(is_named                        ? base.checkpoint->gguf_sets
-                                      : own.folder->lone_file.empty() ? own.gguf_sets
-                                                                      : own.gguf_beside,
+  for (const Model& model : models_in(is_named                        ? base.checkpoint->self_contained
+                                      : own.folder->lone_file.empty() ? own.self_contained
+                                                                      : own.sets_beside,
                                       GgufKind::model)) {
     if (model.has_all_parts) models.push_back(model);
   }

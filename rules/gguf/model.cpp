@@ -50,13 +50,13 @@ std::vector<Model> models_in(const std::vector<WeightSet>& sets, GgufKind kind) 
 
 Check on_sets(SetCheck check) {
   return without_blocking([=](const Context& context, Findings& findings) {
-    for (const WeightSet& set : context.checkpoint.gguf_sets) check(context, set, findings);
+    for (const WeightSet& set : context.checkpoint.self_contained) check(context, set, findings);
   });
 }
 
 Check on_kind(GgufKind kind, void (*check)(const Context&, const Model&, Findings&)) {
   return without_blocking([=](const Context& context, Findings& findings) {
-    for (const Model& model : models_in(context.checkpoint.gguf_sets, kind)) check(context, model, findings);
+    for (const Model& model : models_in(context.checkpoint.self_contained, kind)) check(context, model, findings);
   });
 }
 

@@ -143,7 +143,7 @@ void check_named_targets(const Context& context, Findings& findings) {
   for (const auto& [file, format] :
        checkpoint.sets.empty() ? checkpoint.folder->unread_files : std::map<std::string, std::string>())
     files.push_back(file);
-  for (const WeightSet& set : checkpoint.gguf_sets) {
+  for (const WeightSet& set : checkpoint.self_contained) {
     if (checkpoint.sets.empty()) files.push_back(set.name());
   }
   Strings lost;

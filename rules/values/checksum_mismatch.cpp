@@ -42,7 +42,7 @@ void check_weights(const Context& context, const WeightSet& set, const WeightFil
 
 void check(const Context& context, Findings& findings) {
   on_values(check_weights)(context, findings);
-  for (const WeightSet& set : context.checkpoint.gguf_sets) {
+  for (const WeightSet& set : context.checkpoint.self_contained) {
     for (const WeightFile& file : set.files) {
       if (file.is_intact()) check_digest(context, file, "", Severity::error, findings);
     }

@@ -70,7 +70,7 @@ const Base& Bases::scanned(const Source& source, const std::string& folder) {
   } else if (!weights->is_intact()) {
     entry->second.obstacle = folder + " has weights that cannot be read whole";
   }
-  if (entry->second.obstacle.empty() || (named_ && folder == named_->path && !checkpoint->gguf_sets.empty()))
+  if (entry->second.obstacle.empty() || (named_ && folder == named_->path && !checkpoint->self_contained.empty()))
     entry->second.checkpoint = std::move(checkpoint);
   return entry->second;
 }

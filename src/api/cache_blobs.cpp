@@ -31,9 +31,7 @@ void CacheBlobs::before_rules(Checkpoint& checkpoint) {
     if (sound_.contains(digest->hash)) checkpoint.folder.edit().digests.erase(file.name);
     if (file.defects.empty()) awaited_[file.name] = digest->hash;
   };
-  for (const auto* sets : {&checkpoint.sets, &checkpoint.gguf_sets}) {
-    for (const WeightSet& set : *sets) std::ranges::for_each(set.files, take);
-  }
+  for (const WeightSet* set : checkpoint.all_sets()) std::ranges::for_each(set->files, take);
   std::ranges::for_each(checkpoint.folder->other_pickles, take);
 }
 

@@ -61,7 +61,7 @@ bool lacks_unknown_head(const Checkpoint& result) {
 }
 
 bool has_weights(const Checkpoint& checkpoint) {
-  return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.folder->unread_files.empty();
+  return !checkpoint.all_sets().empty() || !checkpoint.folder->unread_files.empty();
 }
 
 void note_unobeyed(UnobeyedFlags& flags, const std::string& flag, const Checkpoint& checkpoint, std::string_view why) {
@@ -127,7 +127,7 @@ UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& 
       note_unobeyed(flags, "--target " + loader.id, checkpoint,
                     fmt::format("it is not known what {} does with this kind of checkpoint", loader.name));
   }
-  if (!options.base.empty() && checkpoint.sets.empty() && std::ranges::none_of(checkpoint.gguf_sets, is_gguf_companion))
+  if (!options.base.empty() && checkpoint.sets.empty() && std::ranges::none_of(checkpoint.self_contained, is_gguf_companion))
     note_unobeyed(flags, "--base", checkpoint, "weights in its format are not compared with a base");
   return flags;
 }

@@ -23,10 +23,10 @@ const WeightSet* whole_set_in(const Checkpoint& sent, Library library, const std
 // The uploaded weights that would be loaded in place of a file.
 const WeightSet* successor_of(const Checkpoint& sent, const std::string& name) {
   if (is_gguf_name(name)) {
-    const auto found = std::find_if(sent.gguf_sets.begin(), sent.gguf_sets.end(), [&](const WeightSet& set) {
+    const auto found = std::find_if(sent.self_contained.begin(), sent.self_contained.end(), [&](const WeightSet& set) {
       return set.is_intact() && unsplit_name(set.name()) == unsplit_name(name);
     });
-    return found == sent.gguf_sets.end() ? nullptr : &*found;
+    return found == sent.self_contained.end() ? nullptr : &*found;
   }
   const auto old = parse_weight_name(name);
   if (const WeightSet* set = old ? whole_set_in(sent, old->library, old->variant) : nullptr) return set;
@@ -95,7 +95,7 @@ bool Succession::is_of_larger_set(const std::string& name) const {
     return set.holds_file(name) && set.tensors().size() > successor->tensors().size();
   };
   return successor != nullptr &&
-         (std::ranges::any_of(result.sets, is_larger) || std::ranges::any_of(result.gguf_sets, is_larger));
+         (std::ranges::any_of(result.sets, is_larger) || std::ranges::any_of(result.self_contained, is_larger));
 }
 
 }  // namespace ckpt_doctor

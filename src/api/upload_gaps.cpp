@@ -94,7 +94,7 @@ class GapSearch {
   void add_mixed_sets(const Source& result) {
     for (const std::string& folder : with_weights_) {
       const Checkpoint checkpoint = scan_checkpoint(result, contents_.remote_path(folder));
-      for (const std::vector<WeightSet>* sets : {&checkpoint.sets, &checkpoint.gguf_sets}) {
+      for (const std::vector<WeightSet>* sets : {&checkpoint.sets, &checkpoint.self_contained}) {
         for (const WeightSet& set : *sets) {
           const Strings old = old_shards_of(set, folder);
           if (old.empty()) continue;

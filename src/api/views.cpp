@@ -39,7 +39,8 @@ WeightSet readable_set(const Source& source, const std::string& path) {
   const Checkpoint checkpoint =
       folder_of(source, path) == path ? scan_checkpoint(source, path) : std::move(checkpoints_at(source, path)[0]);
   const WeightSet* set = chosen_set(source, checkpoint, path);
-  if (set == nullptr && !checkpoint.gguf_sets.empty()) fail("cannot compare {}: diff does not take GGUF files", path);
+  if (set == nullptr && !checkpoint.self_contained.empty())
+    fail("cannot compare {}: diff does not take GGUF files", path);
   if (set == nullptr) fail("{} holds no one set of weights; name a weight file, or a component's folder", path);
   const auto refuse = [&](const std::string& why) { fail("cannot compare {}: {}", path, why); };
   if (set->files.empty()) refuse("its index is broken");

@@ -24,7 +24,7 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& set
   const bool has_only_other_weights = checkpoint.sets.empty() && has_other_weights;
 
   const auto any_gguf = [&](std::initializer_list<GgufKind> kinds, std::string_view key = "") {
-    return std::ranges::any_of(checkpoint.gguf_sets, [&](const WeightSet& set) {
+    return std::ranges::any_of(checkpoint.self_contained, [&](const WeightSet& set) {
       const auto& header = set.files[0].gguf;
       // One that cannot be read is most likely a model.
       if (!header || !header->is_whole || header->kind == GgufKind::later_part)
@@ -32,7 +32,7 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& set
       return contains(kinds, header->kind) && (key.empty() || header->keys.contains(key));
     });
   };
-  const bool has_gguf = !checkpoint.gguf_sets.empty();
+  const bool has_gguf = !checkpoint.self_contained.empty();
   const std::pair<Aspect, bool> candidates[] = {
       {Aspect::files, true},
       {Aspect::layout,

@@ -50,7 +50,7 @@ Check on_primary_sets(SetCheck check) {
 Check on_values(ValueCheck check) {
   return [=](const Context& context, Findings& findings) {
     const auto& surveys = surveys_of(context);
-    if (surveys.empty() && (context.checkpoint.gguf_sets.empty() || !context.checkpoint.sets.empty()))
+    if (surveys.empty() && (context.checkpoint.self_contained.empty() || !context.checkpoint.sets.empty()))
       findings.unchecked(Aspect::values, "no weight file could be read whole");
     for (const WeightSet& set : context.checkpoint.sets) {
       for (const WeightFile& file : set.files) {

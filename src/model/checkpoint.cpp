@@ -5,6 +5,14 @@
 
 namespace ckpt_doctor {
 
+std::vector<const WeightSet*> Checkpoint::all_sets() const {
+  std::vector<const WeightSet*> all;
+  for (const auto* kind : {&sets, &self_contained}) {
+    for (const WeightSet& set : *kind) all.push_back(&set);
+  }
+  return all;
+}
+
 bool Checkpoint::has(Part part) const {
   const auto is_of_part = [&](const std::string& name) {
     const auto file = part_of(name);

@@ -17,15 +17,16 @@ namespace ckpt_doctor {
 struct Checkpoint {
   Shared<Folder> folder;
   std::vector<WeightSet> sets;  // every candidate for its weights
-  // Each holds its own config and tokenizer, so none is a rival of another set. They are never changed.
-  std::vector<WeightSet> gguf_sets;
-  std::vector<WeightSet> gguf_beside;  // of a lone LoRA or projector: the others of its folder
+  // Each of these holds its own settings and tokenizer, as a GGUF file does, so none is a rival of another set.
+  std::vector<WeightSet> self_contained;
+  std::vector<WeightSet> sets_beside;  // of a lone adapter or projector that is such a set: the others of its folder
   std::map<std::string, Lazy<JsonFile>, std::less<>> json_files;
 
   [[nodiscard]] std::string path() const { return path_below(folder->path, folder->lone_file); }
 
+  [[nodiscard]] std::vector<const WeightSet*> all_sets() const;  // `sets`, and then the self-contained ones
   [[nodiscard]] bool has(Part part) const;
-  [[nodiscard]] bool has_gguf() const { return !gguf_sets.empty() || folder->has_gguf_below; }
+  [[nodiscard]] bool has_gguf() const { return !self_contained.empty() || folder->has_gguf_below; }
   [[nodiscard]] bool has_config(Library library) const { return json_files.contains(config_name(library)); }
   // Whether that config is the library's own. Other tools use the same file names.
   [[nodiscard]] bool describes(Library library) const;

@@ -178,10 +178,9 @@ std::string inspection_as_text(const std::vector<Checkpoint>& checkpoints) {
     lines.push_back(checkpoint.path());
     if (!checkpoint.folder->components.empty())
       lines.push_back("  components: " + listing(checkpoint.folder->components, 10));
-    if (checkpoint.sets.empty() && checkpoint.gguf_sets.empty() && checkpoint.folder->components.empty())
+    if (checkpoint.all_sets().empty() && checkpoint.folder->components.empty())
       lines.emplace_back("  no weights that ckpt-doctor reads");
-    for (const WeightSet& set : checkpoint.sets) add_set(checkpoint, set, lines);
-    for (const WeightSet& set : checkpoint.gguf_sets) add_set(checkpoint, set, lines);
+    for (const WeightSet* set : checkpoint.all_sets()) add_set(checkpoint, *set, lines);
     if (!checkpoint.folder->training.names.empty())
       lines.push_back("  training state: " + listing(checkpoint.folder->training.names, 10));
     for (const auto& [name, format] : checkpoint.folder->unread_files)
@@ -195,8 +194,7 @@ std::string inspection_as_json(const std::vector<Checkpoint>& checkpoints) {
   JsonOutput list = JsonOutput::array();
   for (const Checkpoint& checkpoint : checkpoints) {
     JsonOutput sets = JsonOutput::array();
-    for (const WeightSet& set : checkpoint.sets) sets.push_back(set_as_json(checkpoint, set));
-    for (const WeightSet& set : checkpoint.gguf_sets) sets.push_back(set_as_json(checkpoint, set));
+    for (const WeightSet* set : checkpoint.all_sets()) sets.push_back(set_as_json(checkpoint, *set));
     list.push_back({{"path", checkpoint.path()},
                     {"sets", sets},
                     {"training_state", checkpoint.folder->training.names},

@@ -33,7 +33,7 @@ std::size_t how_many_fit(const Checkpoint& checkpoint) {
   for (const WeightSet& set : checkpoint.sets) {
     for (const Tensor* tensor : set.tensors()) pieces += tensor->pieces().size();
   }
-  for (const WeightSet& set : checkpoint.gguf_sets)
+  for (const WeightSet& set : checkpoint.self_contained)
     pieces += set.files.size() * Budget::most_pieces / 8;  // for its tokens
   return std::clamp<std::size_t>(Budget::most_pieces / pieces, 1, Budget::most_checkpoints);
 }

@@ -69,10 +69,10 @@ void read_lone_gguf(FolderReader& reader, Checkpoint& checkpoint) {
     const auto other = parse_split_name(name);
     (split && other && other->name_of(1) == split->name_of(1) ? parts : others).push_back(name);
   }
-  checkpoint.gguf_sets = read_gguf_sets(parts, reader);
-  const auto& header = checkpoint.gguf_sets.at(0).files.at(0).gguf;
+  checkpoint.self_contained = read_gguf_sets(parts, reader);
+  const auto& header = checkpoint.self_contained.at(0).files.at(0).gguf;
   if (header && (header->kind == GgufKind::lora || header->kind == GgufKind::projector))
-    checkpoint.gguf_beside = read_gguf_sets(others, reader);
+    checkpoint.sets_beside = read_gguf_sets(others, reader);
 }
 
 }  // namespace ckpt_doctor

@@ -195,7 +195,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
     Strings gguf_names;
     std::ranges::copy_if(files, std::back_inserter(gguf_names), is_gguf_name);
-    checkpoint.gguf_sets = read_gguf_sets(gguf_names, reader);
+    checkpoint.self_contained = read_gguf_sets(gguf_names, reader);
     scan_distributed(reader, checkpoint);
     read_other_files(files, reader, found);
     note_components(checkpoint, reader);
@@ -217,7 +217,10 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
   // A file that was read after all speaks for itself.
   std::erase_if(found.other_defects,
                 [&](const auto& entry) { return found.listing.contains(entry.first) && entry.first != "latest"; });
-  for (std::size_t i = 0; i < checkpoint.sets.size(); ++i) checkpoint.sets[i].id = static_cast<int>(i);
+  int id = 0;
+  for (auto* sets : {&checkpoint.sets, &checkpoint.self_contained}) {
+    for (WeightSet& set : *sets) set.id = id++;
+  }
   return checkpoint;
 }
 
@@ -225,7 +228,7 @@ bool is_checkpoint(const Checkpoint& checkpoint) {
   const JsonFile* config = checkpoint.json_file(config_name());
   const bool is_broken = config != nullptr && !config->parses() && checkpoint.has(Part::generation);
   const auto is_known = [](const SentenceModule& module) { return module.needs() != nullptr; };
-  return !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty() || !checkpoint.folder->other_pickles.empty() ||
+  return !checkpoint.all_sets().empty() || !checkpoint.folder->other_pickles.empty() ||
          !checkpoint.folder->unread_files.empty() || checkpoint.expects_weights() || is_broken ||
          checkpoint.json_files.contains(pipeline_index_name) || !checkpoint.folder->components.empty() ||
          contains(checkpoint.folder->training.names, incomplete_save_marker) ||

@@ -88,7 +88,7 @@ ModelFiles model_files_of(const Draft& draft) {
     for (std::string& name : set.present_files())
       (set.is_intact() ? files.weights : files.others).push_back(std::move(name));
   };
-  std::ranges::for_each(checkpoint.gguf_sets, add);
+  std::ranges::for_each(checkpoint.self_contained, add);
   if (checkpoint.folder->owner) std::ranges::copy(checkpoint.folder->owner->files, std::back_inserter(files.others));
   // A module of the model's own code chooses the name of its settings.
   for (const SentenceModule& module : all_modules(checkpoint)) {
@@ -106,7 +106,7 @@ ModelFiles model_files_of(const Draft& draft) {
   for (const WeightSet& set : checkpoint.sets) {
     if (is_for_a_library(set) || !has_weights || holds_parameters(set)) add(set);
   }
-  if (has_weights || !checkpoint.sets.empty() || !checkpoint.gguf_sets.empty()) return files;
+  if (has_weights || !checkpoint.all_sets().empty()) return files;
   for (const WeightFile& file : checkpoint.folder->other_pickles) {
     if (!has(file.name, "/") && !file.name.ends_with(".pkl")) files.others.push_back(file.name);
   }
@@ -115,7 +115,7 @@ ModelFiles model_files_of(const Draft& draft) {
 }
 
 bool holds_model(const Checkpoint& checkpoint) {
-  return std::ranges::any_of(checkpoint.sets, is_for_a_library) || !checkpoint.gguf_sets.empty() ||
+  return std::ranges::any_of(checkpoint.sets, is_for_a_library) || !checkpoint.self_contained.empty() ||
          !checkpoint.folder->components.empty() || checkpoint.expects_weights() || checkpoint.folder->owner;
 }
 
