@@ -2,6 +2,7 @@
 #include <set>
 
 #include "analysis/context/adapters.hpp"
+#include "analysis/context/language_model.hpp"
 #include "analysis/context/tokenizers.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
@@ -10,7 +11,6 @@
 #include "rules/adapter/other_base.hpp"
 #include "rules/adapter/remapping.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::base_mismatch {
 namespace {

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/weights/siblings.hpp"
 #include "base/limits.hpp"
 #include "rules/gguf/table.hpp"
-#include "rules/model/siblings.hpp"
 
 namespace ckpt_doctor::rules::gguf {
 namespace {

@@ -4,12 +4,12 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
+#include "analysis/weights/layer_counts.hpp"
+#include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/model/layer_counts.hpp"
 #include "rules/model/nearest_class.hpp"
-#include "rules/model/siblings.hpp"
 #include "rules/pickle/training_file.hpp"
 
 namespace ckpt_doctor::rules::missing_tensor {

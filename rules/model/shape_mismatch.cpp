@@ -1,9 +1,9 @@
 #include "analysis/context/audits.hpp"
+#include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
-#include "rules/model/siblings.hpp"
 #include "rules/model/stated_heads.hpp"
 
 namespace ckpt_doctor::rules::shape_mismatch {

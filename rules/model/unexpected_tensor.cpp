@@ -1,10 +1,10 @@
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
+#include "analysis/weights/layer_counts.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/model/layer_counts.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
 namespace {

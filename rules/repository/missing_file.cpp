@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/language_model.hpp"
 #include "formats/json/json.hpp"
 #include "rules/pipeline/checks.hpp"
 #include "rules/repository/own_code.hpp"
 #include "rules/repository/training_state.hpp"
-#include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::missing_file {
 namespace {

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/context/language_model.hpp"
 #include "analysis/loaders/own_code.hpp"
 #include "formats/json/json.hpp"
-#include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::missing_file {
 namespace {

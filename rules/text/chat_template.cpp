@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/language_model.hpp"
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"
 #include "rules/text/template_copies.hpp"
 

@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/language_model.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/config/retyping.hpp"
-#include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::generation_config {
 namespace {

@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/text/language_model.hpp"
 #include "rules/text/markers.hpp"
 
 namespace ckpt_doctor::rules::stop_token {

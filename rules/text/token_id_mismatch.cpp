@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/context/language_model.hpp"
 #include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::token_id_mismatch {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/context/language_model.hpp"
 #include "engine/versions.hpp"
-#include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_config {
 

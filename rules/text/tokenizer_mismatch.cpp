@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/context/language_model.hpp"
 #include "formats/json/json.hpp"
 #include "rules/gguf/checks.hpp"
-#include "rules/text/language_model.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_mismatch {
 namespace {

@@ -1,4 +1,4 @@
-#include "rules/text/language_model.hpp"
+#include "analysis/context/language_model.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "rules/model/layer_counts.hpp"
+#include "analysis/weights/layer_counts.hpp"
 
 #include <fmt/core.h>
 

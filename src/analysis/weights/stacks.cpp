@@ -1,4 +1,4 @@
-#include "rules/model/stacks.hpp"
+#include "analysis/weights/stacks.hpp"
 
 #include <utility>
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "analysis/weights/stacks.hpp"
 #include "model/json_file.hpp"
-#include "rules/model/stacks.hpp"
 
 namespace ckpt_doctor::rules {
 

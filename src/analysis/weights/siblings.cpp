@@ -1,8 +1,8 @@
-#include "rules/model/siblings.hpp"
+#include "analysis/weights/siblings.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "rules/model/layer_counts.hpp"
+#include "analysis/weights/layer_counts.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

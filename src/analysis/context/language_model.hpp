@@ -1,7 +1,8 @@
 #pragma once
 
+#include "analysis/context/audits.hpp"
 #include "analysis/context/tokenizers.hpp"
-#include "engine/rule.hpp"
+#include "base/wording.hpp"
 
 // What the rules on the files beside the weights need to know of the model.
 namespace ckpt_doctor::rules {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "analysis/weights/stacks.hpp"
 #include "model/json_file.hpp"
-#include "rules/model/stacks.hpp"
 
 namespace ckpt_doctor::rules {
 
