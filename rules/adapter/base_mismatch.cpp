@@ -135,7 +135,7 @@ void check_new_tokens(const Context& context, const WeightSet& adapter, const lo
   Strings lost;
   std::uint64_t token_count = 0;
   if (context.checkpoint.has(Part::tokenizer)) {
-    const Tokenizer& tokenizer = tokenizer_of(context);
+    const AutoTokenizer& tokenizer = tokenizer_of(context);
     std::vector<AddedToken> tokens = tokenizer.added;
     if (const auto last = tokenizer.vocabulary != nullptr ? tokenizer.vocabulary->last() : std::nullopt;
         last && !tokenizer.find_added(last->text))
@@ -144,8 +144,8 @@ void check_new_tokens(const Context& context, const WeightSet& adapter, const lo
     std::erase_if(tokens, [&](const AddedToken& token) {
       return token.id < rows.least || token.file.empty() || is_media_placeholder(token);
     });
-    const Tokenizer of_base =
-        tokens.empty() ? Tokenizer() : resolve_tokenizer(*context.settings.base.checkpoint, Release::v4_57);
+    const AutoTokenizer of_base =
+        tokens.empty() ? AutoTokenizer() : resolve_tokenizer(*context.settings.base.checkpoint, Release::v4_57);
     for (const AddedToken& token : tokens) {
       if (!of_base.id_of(token.text)) lost.push_back(fmt::format("{} ({})", token.text.substr(0, 40), token.id));
     }

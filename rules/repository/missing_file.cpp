@@ -22,7 +22,7 @@ void check_config(const Checkpoint& checkpoint, Findings& findings) {
 
 void check_tokenizer(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   constexpr const char* help = "call tokenizer.save_pretrained on this folder";
   if (!checkpoint.has(Part::tokenizer)) {
     const auto type = type_traits(context);

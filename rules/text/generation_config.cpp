@@ -180,7 +180,7 @@ class SettingsCheck {
   }
 
   [[nodiscard]] std::optional<Fix> spelling_as_ids(Json stops) const {
-    const Tokenizer& tokenizer = tokenizer_of(context_);
+    const AutoTokenizer& tokenizer = tokenizer_of(context_);
     Fix fix;
     for (Json& stop : stops) {
       if (stop.is_number()) continue;

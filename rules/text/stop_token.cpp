@@ -66,7 +66,7 @@ std::optional<Fix> stopping_on(const Context& context, const std::string& file, 
 
 // An EOS may be a mere separator, or belong to the encoder. Only the chat template shows how answers ended in training.
 void state_guesses(const Context& context, const Ids& stops, const Ids& wanted, Fix& fix) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
   const TemplateCopy* used = default_template(copies);
   const Ids ends = used != nullptr ? answer_ends(tokenizer, used->text) : Ids();
@@ -95,7 +95,7 @@ void say_what_targets_do(const Context& context, const std::string& token, bool 
 }
 
 bool check_eos(const Context& context, const std::string& file, const Ids& stops, Findings& findings) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   const Tensor* embedding = embedding_of(context);
   auto eos = tokenizer.special_id("eos_token");
   if (eos && embedding != nullptr && *eos >= embedding->shape()[0]) eos.reset();  // a tokenizer-mismatch
@@ -122,7 +122,7 @@ bool check_eos(const Context& context, const std::string& file, const Ids& stops
 }
 
 void check_turn_end(const Context& context, const std::string& file, Ids stops, Findings& findings) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
   const TemplateCopy* used = default_template(copies);
   if (used == nullptr || stops.empty()) return;

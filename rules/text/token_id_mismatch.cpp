@@ -19,7 +19,7 @@ bool only_pads_batches(const Context& context, const std::string& file) {
 }
 
 std::optional<Fix> using_tokenizers_pad(const Context& context, const std::string& file, std::uint64_t rows) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   const auto pad = tokenizer.special_id("pad_token");
   if (!pad || *pad >= rows) {
     if (file == config_name() && !model_ignores(context, "pad_token_id")) return std::nullopt;
@@ -81,7 +81,7 @@ void check_range(const Context& context, const std::string& file, std::uint64_t 
 }
 
 void check_agreement(const Context& context, const std::string& file, std::uint64_t rows, Findings& findings) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   const auto type = type_traits(context);
   const bool pools_before_pad = file == config_name() && type && type->has("generators") && !type->has("processor") &&
                                 tokenizer.special("cls_token") == nullptr &&
@@ -141,7 +141,7 @@ std::vector<Token> post_processor_tokens(const Json& pipeline) {
 }
 
 void check_post_processor(const Context& context, std::uint64_t rows, Findings& findings) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   if (!tokenizer.has_known_ids() || tokenizer.vocabulary_file != tokenizer_name) return;
   for (const Token& token : post_processor_tokens(context.checkpoint.json(tokenizer_name))) {
     const auto id = tokenizer.id_of(token.text);

@@ -31,7 +31,7 @@ bool converts_in_4(const Context& context) {
 }
 
 void check_conversion(const Context& context, Findings& findings) {
-  const Tokenizer& older = tokenizer_of(context, Release::v4_57);
+  const AutoTokenizer& older = tokenizer_of(context, Release::v4_57);
   if (!converts_in_4(context) || !older.traits || older.vocabulary_file != tokenizer_name) return;
   const std::string model = older.traits->cell("files");
   if (contains(context.checkpoint.folder->entries, model)) return;
@@ -53,7 +53,7 @@ void check_conversion(const Context& context, Findings& findings) {
 // What the present class does beyond tokenizer.json, and the generic one would not. Empty when there is nothing.
 std::string lost_behaviour(const Context& context, Version followed) {
   for (const Release release : {Release::v4_57, Release::v5_27}) {
-    const Tokenizer& tokenizer = tokenizer_of(context, release);
+    const AutoTokenizer& tokenizer = tokenizer_of(context, release);
     if (!tokenizer.traits || tokenizer.is_class_forced) continue;
     if (is_one_of(tokenizer.traits->cell("kind"), {"slow", "opaque"})) return "own files";
     Strings own = tokenizer.traits->cells("own");
@@ -86,7 +86,7 @@ bool has_the_model(const Context& context, Release release) {
 
 Fix use_generic_class(const Context& context, Version followed) {
   const Json& config = context.checkpoint.tokenizer_config();
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   Fix fix{fmt::format("name {} as the class", generic_tokenizer),
           {set_key("tokenizer_class", json::quote(generic_tokenizer))}};
   const auto spell_out = [&](const std::string& key, const Json& value) {

@@ -11,7 +11,7 @@ namespace {
 
 void check_vocabulary(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   std::string file = tokenizer.vocabulary_file;
   std::string fault = tokenizer.vocabulary != nullptr ? tokenizer.vocabulary->fault : "";
   if (file == tokenizer_name && tokenizer.vocabulary != nullptr &&
@@ -47,7 +47,7 @@ void check_truncation(const Context& context, Findings& findings) {
 
 void check(const Context& context, Findings& findings) {
   if (!context.checkpoint.has(Part::tokenizer)) return;
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   if (!tokenizer.gap.empty()) findings.unchecked(Aspect::tokenizer, tokenizer.gap);
   // Half a tokenizer is a missing-file, and nothing else about it can be told.
   if (!tokenizer.absent_files.empty() || context.checkpoint.is_of_another_library()) return;

@@ -10,7 +10,7 @@ namespace {
 
 // Gives each appended special token the text that config.json's id for it stands for.
 std::optional<Fix> renaming_specials(const Context& context, const std::vector<AddedToken>& tokens) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   Fix fix;
   Strings changes;
   for (const AddedToken& token : tokens) {
@@ -30,7 +30,7 @@ std::optional<Fix> renaming_specials(const Context& context, const std::vector<A
 }
 
 void check_past_embedding(const Context& context, const Tensor& embedding, Findings& findings) {
-  const Tokenizer& tokenizer = tokenizer_of(context);
+  const AutoTokenizer& tokenizer = tokenizer_of(context);
   std::vector<AddedToken> tokens = tokenizer.added;
   if (const auto last = tokenizer.vocabulary != nullptr ? tokenizer.vocabulary->last() : std::nullopt)
     tokens.push_back({last->text, last->id, last->id, tokenizer.vocabulary_file});

@@ -44,7 +44,7 @@ std::string rebuilt_difference(const Json& pipeline, const Vocabulary& vocabular
 }
 
 void check_rebuilding(const Context& context, Findings& findings) {
-  const Tokenizer& tokenizer = tokenizer_of(context, Release::v5_27);
+  const AutoTokenizer& tokenizer = tokenizer_of(context, Release::v5_27);
   const Strings rebuilt = tokenizer.traits ? tokenizer.traits->cells("rebuilds") : Strings();
   if (rebuilt.empty() || tokenizer.vocabulary == nullptr || tokenizer.vocabulary_file != tokenizer_name ||
       !has_the_model(context, Release::v5_27))

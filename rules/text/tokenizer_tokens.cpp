@@ -38,7 +38,7 @@ void check_map_entry(const Context& context, const std::string& role, Findings& 
     finding.fix->assume("the map is left from an earlier save, and was not edited on purpose");
 }
 
-void check_stated_ids(const Tokenizer& tokenizer, Findings& findings) {
+void check_stated_ids(const AutoTokenizer& tokenizer, Findings& findings) {
   Strings moved;
   std::string file;
   for (const AddedToken& token : tokenizer.added) {
@@ -54,7 +54,7 @@ void check_stated_ids(const Tokenizer& tokenizer, Findings& findings) {
 }
 
 // Version 4 would save the same entries. The vocabulary keeps no flags, so the list is parsed again here.
-std::optional<Fix> listing_tokens(const Context& context, const Tokenizer& newer) {
+std::optional<Fix> listing_tokens(const Context& context, const AutoTokenizer& newer) {
   constexpr std::size_t most_edits = 256;
   const auto added = json::member_text(context.checkpoint.json_file(tokenizer_name)->text->view(), "added_tokens");
   if (!added || added->size() > limits::config_size.most) return std::nullopt;
@@ -72,8 +72,8 @@ std::optional<Fix> listing_tokens(const Context& context, const Tokenizer& newer
 }
 
 void check_unshared_tokens(const Context& context, Findings& findings) {
-  const Tokenizer& older = tokenizer_of(context, Release::v4_57);
-  const Tokenizer& newer = tokenizer_of(context, Release::v5_27);
+  const AutoTokenizer& older = tokenizer_of(context, Release::v4_57);
+  const AutoTokenizer& newer = tokenizer_of(context, Release::v5_27);
   if (older.vocabulary_file != tokenizer_name || !older.has_known_ids() || !newer.has_known_ids()) return;
   Strings only_in_config;
   Strings lost;

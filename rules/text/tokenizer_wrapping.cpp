@@ -37,7 +37,7 @@ Wrapping wrapping_in(const Json& pipeline) {
 }
 
 // The post-processor that version 4 builds from the flags.
-std::optional<std::string> post_processor_for(const Wrapping& wrapping, const Tokenizer& tokenizer) {
+std::optional<std::string> post_processor_for(const Wrapping& wrapping, const AutoTokenizer& tokenizer) {
   using Ordered = nlohmann::ordered_json;
   Ordered result = {{"type", "TemplateProcessing"},
                     {"single", Ordered::array()},
@@ -63,7 +63,7 @@ std::optional<std::string> post_processor_for(const Wrapping& wrapping, const To
   return result.dump();
 }
 
-Strings text_of_role(const Tokenizer& tokenizer, std::string_view role) {
+Strings text_of_role(const AutoTokenizer& tokenizer, std::string_view role) {
   const SpecialToken* token = tokenizer.special(role);
   return token != nullptr ? Strings{token->text} : Strings();
 }
@@ -76,7 +76,7 @@ struct Flags {
 };
 
 std::optional<Flags> flags_of(const Context& context) {
-  const Tokenizer& older = tokenizer_of(context, Release::v4_57);
+  const AutoTokenizer& older = tokenizer_of(context, Release::v4_57);
   const Strings defaults = older.traits ? older.traits->cells("flags") : Strings();
   if (defaults.empty()) return std::nullopt;
   const Json& config = context.checkpoint.tokenizer_config();
@@ -90,7 +90,7 @@ std::optional<Flags> flags_of(const Context& context) {
 }
 
 Fix following_file(const Context& context, const Wrapping& by_file) {
-  const Tokenizer& older = tokenizer_of(context, Release::v4_57);
+  const AutoTokenizer& older = tokenizer_of(context, Release::v4_57);
   if ((!by_file.before.empty() && by_file.before != text_of_role(older, "bos_token")) ||
       (!by_file.after.empty() && by_file.after != text_of_role(older, "eos_token")))
     return use_generic_class(context, Version::transformers5);
@@ -107,7 +107,7 @@ bool obeys_post_processor(const Context& context) {
 }
 
 void check_wrapping(const Context& context, Findings& findings) {
-  const Tokenizer& older = tokenizer_of(context, Release::v4_57);
+  const AutoTokenizer& older = tokenizer_of(context, Release::v4_57);
   const auto flags = flags_of(context);
   if (!flags || older.vocabulary_file != tokenizer_name || !older.has_known_ids()) return;
   const Wrapping by_file = wrapping_in(context.checkpoint.json(tokenizer_name));

@@ -20,7 +20,7 @@ struct Cache {
   std::map<int, architecture::Audit> nearest_audits;
   std::map<int, architecture::PackedWeights> packed_weights;
   std::map<std::pair<int, int>, bool> agreements;
-  std::map<architecture::Release, Tokenizer> tokenizers;
+  std::map<architecture::Release, AutoTokenizer> tokenizers;
   std::shared_ptr<const LoraView> lora;
   std::optional<std::map<const WeightFile*, FileSurvey>> surveys;
 

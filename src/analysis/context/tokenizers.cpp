@@ -17,7 +17,7 @@ Version tokenizer_writer(const Context& context) {
   return config.empty() ? writer_version(context) : Version::transformers4;
 }
 
-const Tokenizer& tokenizer_of(const Context& context, std::optional<Release> release) {
+const AutoTokenizer& tokenizer_of(const Context& context, std::optional<Release> release) {
   if (!release) release = tokenizer_writer(context) == Version::transformers5 ? Release::v5_27 : Release::v4_57;
   auto& known = context.cache().tokenizers;
   if (!known.contains(*release)) known.emplace(*release, resolve_tokenizer(context.checkpoint, *release));

@@ -9,6 +9,6 @@ namespace ckpt_doctor {
 Version tokenizer_writer(const Context& context);
 
 // What AutoTokenizer makes of the folder, by default in that version.
-const Tokenizer& tokenizer_of(const Context& context, std::optional<Release> release = std::nullopt);
+const AutoTokenizer& tokenizer_of(const Context& context, std::optional<Release> release = std::nullopt);
 
 }  // namespace ckpt_doctor

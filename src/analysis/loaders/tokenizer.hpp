@@ -5,6 +5,7 @@
 
 #include "analysis/loaders/text_table.hpp"
 #include "model/checkpoint.hpp"
+#include "model/tokenizer.hpp"
 
 namespace ckpt_doctor {
 
@@ -12,47 +13,17 @@ inline constexpr const char* generic_tokenizer = "PreTrainedTokenizerFast";  // 
 inline constexpr std::array token_roles{"bos_token", "eos_token", "unk_token", "sep_token",
                                         "pad_token", "cls_token", "mask_token"};
 
-struct SpecialToken {
-  std::string role;  // or the key of the list that holds it
-  std::string text;
-  std::string file;  // empty for a default of the class
-};
-
-struct AddedToken {
-  std::string text;
-  std::uint64_t id = 0;
-  std::optional<std::uint64_t> stated_id;  // nothing for a special token that no file gives an id
-  std::string file;                        // the first that names it; empty for a default of the class
-  std::string role;                        // of such a special token
-};
-
 // What one release's AutoTokenizer makes of a folder. It points into the checkpoint.
-struct Tokenizer {
+struct AutoTokenizer : Tokenizer {
   std::string named_class;  // as the files have it
   std::string class_name;   // that loads
   std::optional<Traits> traits;
   bool is_class_forced = false;  // by the model type, whatever the files name
   bool has_own_code = false;
-
-  std::string vocabulary_file;  // empty when there is none
-  const Vocabulary* vocabulary = nullptr;
   Strings absent_files;  // that the class needs
-  std::string gap;       // why the ids are only those that the files state; empty when they are the loader's
-
-  std::vector<SpecialToken> specials;
-  std::vector<AddedToken> added;
-  std::map<std::string, std::size_t, std::less<>> places;  // in `added`
-
-  [[nodiscard]] bool has_known_ids() const { return vocabulary != nullptr && gap.empty(); }
-  [[nodiscard]] const AddedToken* find_added(std::string_view text) const;
-  [[nodiscard]] std::optional<std::uint64_t> id_of(std::string_view text) const;
-  [[nodiscard]] std::optional<std::string> text_of(std::uint64_t id) const;
-  [[nodiscard]] const SpecialToken* special(std::string_view role) const;
-  // Nothing also for one that no vocabulary holds, and that loading only appends.
-  [[nodiscard]] std::optional<std::uint64_t> special_id(std::string_view role) const;
 };
 
-Tokenizer resolve_tokenizer(const Checkpoint& checkpoint, Release release);
+AutoTokenizer resolve_tokenizer(const Checkpoint& checkpoint, Release release);
 
 // A special token's text, whether it is given as a string or as an object.
 std::optional<std::string> token_text(const Json& value);
