@@ -16,16 +16,6 @@ Check on_weights_of(Library library, SetCheck check) {
 
 }  // namespace
 
-Finding& Findings::add_formatted(Severity severity, const std::string& file, std::string message) {
-  Finding& finding = found.emplace_back();
-  finding.rule = rule_;
-  finding.severity = severity;
-  finding.file = file;
-  finding.message = std::move(message);
-  finding.blocks_repair = severity == Severity::error;
-  return finding;
-}
-
 Check on_model(SetCheck check) { return on_weights_of(Library::transformers, check); }
 
 Check both(Check first, Check second) {

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <deque>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -14,32 +13,17 @@
 
 namespace ckpt_doctor {
 
-// Collects what one rule finds, and what it could not check.
-class Findings {
+// Collects what one rule finds.
+class Findings : public FindingList {
  public:
-  Findings(std::string_view rule, const Settings& settings) : rule_(rule), settings_(settings) {}
-
-  // An error blocks the checkpoint's repair until it is fixed, unless the rule clears `blocks_repair`.
-  template <typename... Args>
-  Finding& add(Severity severity, const std::string& file, fmt::format_string<Args...> message, Args&&... args) {
-    return add_formatted(severity, file, fmt::format(message, std::forward<Args>(args)...));
-  }
-
-  // Keeps the report from calling an aspect checked. `why` is a clause: "only --deep reads them all".
-  void unchecked(Aspect what, std::string why) { gaps.push_back({what, std::move(why)}); }
+  Findings(std::string_view rule, const Settings& settings) : FindingList(rule), settings_(settings) {}
 
   // False for a rule that is turned off, and runs only to guard the repair.
-  [[nodiscard]] bool are_reported() const { return settings_.reports(rule_); }
+  [[nodiscard]] bool are_reported() const { return settings_.reports(rule()); }
   // Whether the config file exempts a tensor from this rule.
-  [[nodiscard]] bool ignores(std::string_view tensor) const { return settings_.ignores(rule_, tensor); }
-
-  std::deque<Finding> found;
-  std::vector<Unchecked> gaps;
+  [[nodiscard]] bool ignores(std::string_view tensor) const { return settings_.ignores(rule(), tensor); }
 
  private:
-  Finding& add_formatted(Severity severity, const std::string& file, std::string message);
-
-  std::string_view rule_;
   const Settings& settings_;
 };
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fmt/core.h>
+
+#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,6 +31,31 @@ struct Fix {
 struct Finding : Problem {
   std::optional<Fix> fix;
   bool hides_others = false;  // whatever else the folder shows follows from this
+};
+
+// What was found under one rule's name, and what could not be checked.
+class FindingList {
+ public:
+  explicit FindingList(std::string_view rule) : rule_(rule) {}
+
+  // An error blocks the checkpoint's repair until it is fixed, unless the rule clears `blocks_repair`.
+  template <typename... Args>
+  Finding& add(Severity severity, const std::string& file, fmt::format_string<Args...> message, Args&&... args) {
+    return add_formatted(severity, file, fmt::format(message, std::forward<Args>(args)...));
+  }
+  // Keeps the report from calling an aspect checked. `why` is a clause: "only --deep reads them all".
+  void unchecked(Aspect what, std::string why) { gaps.push_back({what, std::move(why)}); }
+
+  std::deque<Finding> found;
+  std::vector<Unchecked> gaps;
+
+ protected:
+  [[nodiscard]] std::string_view rule() const { return rule_; }
+
+ private:
+  Finding& add_formatted(Severity severity, const std::string& file, std::string message);
+
+  std::string_view rule_;
 };
 
 }  // namespace ckpt_doctor
