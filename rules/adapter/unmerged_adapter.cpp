@@ -173,7 +173,7 @@ Rule rule() {
           "most of the update would be lost to rounding.",
       .messages = {"were not used when initializing*.base_layer.", "were not used when initializing*.lora_A.",
                    "No such file or directory: *adapter_model.safetensors"},
-      .check = on_model(check),
+      .check = on_transformers(check),
   };
 }
 

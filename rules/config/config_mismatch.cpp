@@ -78,7 +78,7 @@ Rule rule() {
                    "has wrong type*but expected type",
                    "invalid n_rot",
                    "has wrong array length"},
-      .check = both(on_model(check), gguf::config_mismatch()),
+      .check = both(on_transformers(check), gguf::config_mismatch()),
       .recognises = blames_config,
   };
 }

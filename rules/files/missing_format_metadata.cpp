@@ -61,7 +61,7 @@ Rule rule() {
           "when the tensors fit the PyTorch class.",
       .messages = {"does not contain the valid metadata", "Incompatible safetensors file. File metadata is not",
                    "metadata.get(\"format\")*'NoneType' object has no attribute 'get'"},
-      .check = on_model(check),
+      .check = on_transformers(check),
   };
 }
 

@@ -14,7 +14,7 @@ namespace {
 using Sizes = std::map<std::string, std::uint64_t, std::less<>>;
 
 // llama.cpp takes the sizes of the first layer for all layers of these architectures.
-Sizes sizes_of(const Model& model) {
+Sizes sizes_of(const GgufModel& model) {
   Sizes sizes;
   const auto set = [&](const char* name, std::optional<std::uint64_t> size) {
     if (size > 0) sizes[name] = size.value_or(0);
@@ -61,7 +61,7 @@ std::optional<Shape> evaluate_shape(std::string_view text, const Sizes& sizes) {
 
 class TableAudit {
  public:
-  TableAudit(const Model& model, std::uint64_t layers) : model_(model), layers_(layers), sizes_(sizes_of(model)) {}
+  TableAudit(const GgufModel& model, std::uint64_t layers) : model_(model), layers_(layers), sizes_(sizes_of(model)) {}
 
   TensorAudit run() && {
     for (const Json* part : parts_of(model_.architecture)) {
@@ -110,14 +110,14 @@ class TableAudit {
       std::ranges::move(absent, std::back_inserter(is_optional ? audit_.absent_in_one_layer : audit_.missing));
   }
 
-  const Model& model_;
+  const GgufModel& model_;
   std::uint64_t layers_;
   Sizes sizes_;
   std::set<std::string> taken_;
   TensorAudit audit_;
 };
 
-TensorAudit compare_layers(const Model& model, std::optional<std::uint64_t> layers) {
+TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> layers) {
   TensorAudit audit;
   Stacks stacks;
   Stack& stack = stacks["blk."];
@@ -149,13 +149,13 @@ TensorAudit compare_layers(const Model& model, std::optional<std::uint64_t> laye
   }
   if (layers && optional_layers <= *layers) stack.erase(stack.lower_bound(*layers - optional_layers), stack.end());
   if (stack.empty()) return audit;
-  OddSiblings odd = compare_siblings(lists, stacks);
+  OddLayers odd = compare_siblings(lists, stacks);
   audit.absent_in_one_layer = std::move(odd.absent_tensors);
   audit.unlike_siblings = std::move(odd.odd_shapes);
   return audit;
 }
 
-void compare_embedding(const Model& model, TensorAudit& audit) {
+void compare_embedding(const GgufModel& model, TensorAudit& audit) {
   const std::string name = "token_embd.weight";
   const auto width = model.number("*.embedding_length");
   if (!model.header.has_known_architecture || !width || is_in_table("with_other_embeddings", model.architecture) ||
@@ -172,7 +172,7 @@ void compare_embedding(const Model& model, TensorAudit& audit) {
 
 }  // namespace
 
-TensorAudit audit_tensors(const Model& model) {
+TensorAudit audit_tensors(const GgufModel& model) {
   auto layers = model.number("*.block_count");
   if (layers > limits::gguf_layers.most) layers.reset();
   if (!model.has_all_parts) return {};

@@ -16,7 +16,7 @@ struct TensorAudit {
   Strings absent_in_one_layer;
 };
 
-TensorAudit audit_tensors(const Model& model);
+TensorAudit audit_tensors(const GgufModel& model);
 
 // Whether two shapes are the same but for trailing dimensions of 1.
 bool have_same_size(Shape left, Shape right);

@@ -13,7 +13,7 @@ std::uint64_t size_along(const Shape& dimensions, std::size_t axis) {
   return axis < dimensions.size() ? dimensions[axis] : 1;
 }
 
-void check_lora(const Context& /*context*/, const Model& lora, Findings& findings) {
+void check_lora(const Context& /*context*/, const GgufModel& lora, Findings& findings) {
   for (const auto& [key, wanted] : {std::pair("general.type", "adapter"), std::pair("adapter.type", "lora")}) {
     if (lora.header.text(key) != wanted)
       findings.add(Severity::error, lora.name(), "{}: {} is not {}", lora.name(), key, wanted);
@@ -49,7 +49,7 @@ void check_lora(const Context& /*context*/, const Model& lora, Findings& finding
 
 // Each gives why llama.cpp refuses the pair, or "".
 
-std::string misfit_of_lora(const Model& lora, const Model& model) {
+std::string misfit_of_lora(const GgufModel& lora, const GgufModel& model) {
   if (lora.architecture != model.architecture)
     return fmt::format("it is for {}, and that is {}", lora.architecture.substr(0, 40),
                        model.architecture.substr(0, 40));
@@ -67,7 +67,7 @@ std::string misfit_of_lora(const Model& lora, const Model& model) {
   return "";
 }
 
-std::optional<std::uint64_t> output_width_of(const Model& projector) {
+std::optional<std::uint64_t> output_width_of(const GgufModel& projector) {
   const GgufHeader& header = projector.header;
   const std::string type =
       header.text("clip.projector_type").value_or(header.text("clip.vision.projector_type").value_or(""));
@@ -78,30 +78,30 @@ std::optional<std::uint64_t> output_width_of(const Model& projector) {
   return last != nullptr ? std::optional(size_along(*last, outputs[type][1])) : std::nullopt;
 }
 
-std::string misfit_of_projector(const Model& projector, const Model& model) {
+std::string misfit_of_projector(const GgufModel& projector, const GgufModel& model) {
   const auto width = model.number("*.embedding_length");
   if (!width || width == output_width_of(projector)) return "";
   return fmt::format("it gives vectors of {}, and that takes {}", output_width_of(projector).value_or(0), *width);
 }
 
-void compare_with_models(const Context& context, const Model& companion,
-                         std::string (*misfit_of)(const Model&, const Model&), Findings& findings) {
+void compare_with_models(const Context& context, const GgufModel& companion,
+                         std::string (*misfit_of)(const GgufModel&, const GgufModel&), Findings& findings) {
   const Base& base = context.settings.base;
   const Checkpoint& own = context.checkpoint;
   const bool is_named = base.is_named && base.checkpoint;
-  std::vector<Model> models;
-  for (const Model& model : models_in(is_named                        ? base.checkpoint->self_contained
-                                      : own.folder->lone_file.empty() ? own.self_contained
-                                                                      : own.sets_beside,
-                                      GgufKind::model)) {
+  std::vector<GgufModel> models;
+  for (const GgufModel& model : models_in(is_named                        ? base.checkpoint->self_contained
+                                          : own.folder->lone_file.empty() ? own.self_contained
+                                                                          : own.sets_beside,
+                                          GgufKind::model)) {
     if (model.has_all_parts) models.push_back(model);
   }
   if (models.empty())
     return findings.unchecked(Aspect::base,
                               is_named ? "it is no GGUF model" : "no model lies beside it; use --base FILE");
-  if (std::ranges::any_of(models, [&](const Model& model) { return misfit_of(companion, model).empty(); })) return;
+  if (std::ranges::any_of(models, [&](const GgufModel& model) { return misfit_of(companion, model).empty(); })) return;
   // In a folder of several different models, the one that it is for may simply be elsewhere.
-  const bool is_one_model = std::ranges::all_of(models, [&](const Model& model) {
+  const bool is_one_model = std::ranges::all_of(models, [&](const GgufModel& model) {
     return model.architecture == models[0].architecture &&
            model.number("*.embedding_length") == models[0].number("*.embedding_length");
   });
@@ -111,11 +111,11 @@ void compare_with_models(const Context& context, const Model& companion,
       .help = "use the model that it was made for, which --base FILE names";
 }
 
-void compare_lora(const Context& context, const Model& lora, Findings& findings) {
+void compare_lora(const Context& context, const GgufModel& lora, Findings& findings) {
   compare_with_models(context, lora, misfit_of_lora, findings);
 }
 
-void compare_projector(const Context& context, const Model& projector, Findings& findings) {
+void compare_projector(const Context& context, const GgufModel& projector, Findings& findings) {
   if (!output_width_of(projector))
     return findings.unchecked(Aspect::base, fmt::format("the kind of projector in {} is not known", projector.name()));
   compare_with_models(context, projector, misfit_of_projector, findings);

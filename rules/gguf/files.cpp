@@ -37,7 +37,7 @@ void note_gaps(const Context& /*context*/, const WeightSet& set, Findings& findi
     findings.unchecked(Aspect::tokenizer, "a vocabulary without a model is not judged");
   } else if (header->kind != GgufKind::model && header->kind != GgufKind::lora) {
     findings.unchecked(Aspect::architecture, fmt::format("{} is no language model", set.name()));
-  } else if (!Model(set).has_all_parts) {
+  } else if (!GgufModel(set).has_all_parts) {
     findings.unchecked(Aspect::architecture, fmt::format("a part of {} could not be read", set.name()));
   }
 }

@@ -8,7 +8,7 @@
 namespace ckpt_doctor::rules::gguf {
 namespace {
 
-void add_faults_of_values(const Model& model, Strings& faults) {
+void add_faults_of_values(const GgufModel& model, Strings& faults) {
   if (const auto scaling = model.header.text(model.key("*.rope.scaling.type"));
       scaling && !is_in_table("rope_scalings", *scaling))
     faults.push_back(fmt::format("{} is {}, on which llama.cpp aborts", model.key("*.rope.scaling.type"),
@@ -45,7 +45,7 @@ void add_faults_of_values(const Model& model, Strings& faults) {
     faults.push_back(model.key("*.feed_forward_length is absent"));
 }
 
-void check_keys(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_keys(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   Strings faults;
   if (model.architecture.empty()) {
     faults = {"general.architecture is absent, or is no string"};

@@ -19,7 +19,7 @@ Check without_blocking(Check check) {
 
 }  // namespace
 
-Model::Model(const WeightSet& of_set)
+GgufModel::GgufModel(const WeightSet& of_set)
     : set(of_set), header(*set.files.at(0).gguf), architecture(header.architecture()) {
   for (const WeightFile& file : set.files) {
     has_all_parts = has_all_parts && file.gguf && file.gguf->is_whole;
@@ -30,17 +30,17 @@ Model::Model(const WeightSet& of_set)
       has_all_parts && std::max<std::uint64_t>(header.number("split.count").value_or(1), 1) == set.files.size();
 }
 
-std::string Model::key(std::string_view pattern) const {
+std::string GgufModel::key(std::string_view pattern) const {
   return pattern.starts_with('*') ? architecture + std::string(pattern.substr(1)) : std::string(pattern);
 }
 
-const Shape* Model::dimensions_of(std::string_view tensor) const {
+const Shape* GgufModel::dimensions_of(std::string_view tensor) const {
   const auto found = tensors.find(tensor);
   return found == tensors.end() ? nullptr : &found->second->dimensions;
 }
 
-std::vector<Model> models_in(const std::vector<WeightSet>& sets, GgufKind kind) {
-  std::vector<Model> models;
+std::vector<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind) {
+  std::vector<GgufModel> models;
   for (const WeightSet& set : sets) {
     const auto& header = set.files[0].gguf;
     if (header && header->is_whole && header->kind == kind) models.emplace_back(set);
@@ -54,9 +54,9 @@ Check on_sets(SetCheck check) {
   });
 }
 
-Check on_kind(GgufKind kind, void (*check)(const Context&, const Model&, Findings&)) {
+Check on_kind(GgufKind kind, void (*check)(const Context&, const GgufModel&, Findings&)) {
   return without_blocking([=](const Context& context, Findings& findings) {
-    for (const Model& model : models_in(context.checkpoint.self_contained, kind)) check(context, model, findings);
+    for (const GgufModel& model : models_in(context.checkpoint.self_contained, kind)) check(context, model, findings);
   });
 }
 

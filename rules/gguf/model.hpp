@@ -8,9 +8,9 @@
 namespace ckpt_doctor::rules::gguf {
 
 // A GGUF set whose first header could be read.
-class Model {
+class GgufModel {
  public:
-  explicit Model(const WeightSet& of_set);
+  explicit GgufModel(const WeightSet& of_set);
 
   const WeightSet& set;
   const GgufHeader& header;
@@ -28,11 +28,11 @@ class Model {
 };
 
 // The models among the sets, of one kind.
-std::vector<Model> models_in(const std::vector<WeightSet>& sets, GgufKind kind);
+std::vector<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind);
 
 // Runs a check on GGUF files. No fault of theirs blocks a repair of the folder's other weights.
 Check on_sets(SetCheck check);
-Check on_kind(GgufKind kind, void (*check)(const Context&, const Model&, Findings&));
+Check on_kind(GgufKind kind, void (*check)(const Context&, const GgufModel&, Findings&));
 
 inline constexpr const char* convert_again =
     "convert it again with a current convert_hf_to_gguf.py, or download it again";

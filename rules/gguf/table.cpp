@@ -23,7 +23,7 @@ std::vector<const Json*> parts_of(const std::string& architecture) {
   return parts;
 }
 
-Strings faults_of_keys(const Model& model, const Json& keys) {
+Strings faults_of_keys(const GgufModel& model, const Json& keys) {
   Strings faults;
   for (const auto& entry : keys.items()) {
     const std::string key = model.key(entry.key());

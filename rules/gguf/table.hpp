@@ -14,6 +14,6 @@ bool is_in_table(const char* list, const std::string& name);
 std::vector<const Json*> parts_of(const std::string& architecture);
 
 // How a model's keys differ from those of one object of the table. Each is a clause.
-Strings faults_of_keys(const Model& model, const Json& keys);
+Strings faults_of_keys(const GgufModel& model, const Json& keys);
 
 }  // namespace ckpt_doctor::rules::gguf

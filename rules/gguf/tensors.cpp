@@ -5,12 +5,12 @@
 namespace ckpt_doctor::rules::gguf {
 namespace {
 
-Severity severity_for(const Model& model) {
+Severity severity_for(const GgufModel& model) {
   return model.header.has_known_architecture ? Severity::error : Severity::warning;
 }
 
 // `what` has a place for the file and one for the count.
-void report_names(const Model& model, Severity severity, Strings names, const Strings& labels,
+void report_names(const GgufModel& model, Severity severity, Strings names, const Strings& labels,
                   fmt::format_string<const std::string&, std::string> what, Findings& findings) {
   if (std::ranges::all_of(names, [&](const std::string& name) { return findings.ignores(name); })) return;
   const bool are_layers = matches_glob("blk.#", names[0]);
@@ -20,7 +20,7 @@ void report_names(const Model& model, Severity severity, Strings names, const St
   finding.tensors = std::move(names);
 }
 
-void check_missing(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_missing(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   TensorAudit audit = audit_tensors(model);
   std::ranges::sort(audit.missing, natural_less);
   report_names(model, severity_for(model), std::move(audit.missing), {}, "{} lacks {} that its keys call for",
@@ -30,7 +30,7 @@ void check_missing(const Context& /*context*/, const Model& model, Findings& fin
 }
 
 // llama.cpp loads these, and aborts on the first token.
-Strings of_unusable_types(const Model& model) {
+Strings of_unusable_types(const GgufModel& model) {
   Strings names;
   if (parts_of(model.architecture).empty()) return names;
   for (const auto& [name, tensor] : model.tensors) {
@@ -42,7 +42,7 @@ Strings of_unusable_types(const Model& model) {
   return names;
 }
 
-void check_shapes(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_shapes(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   report_names(model, Severity::error, of_unusable_types(model), {},
                "{} has {} of a type that llama.cpp cannot compute with", findings);
   TensorAudit audit = audit_tensors(model);
@@ -52,12 +52,12 @@ void check_shapes(const Context& /*context*/, const Model& model, Findings& find
                "{} has {} of another shape than in its other layers", findings);
 }
 
-void check_extras(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_extras(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   report_names(model, severity_for(model), audit_tensors(model).unexpected, {},
                "{} has {} for which its keys leave no place, so llama.cpp refuses it", findings);
 }
 
-void note_architecture(const Context& /*context*/, const Model& model, Findings& findings) {
+void note_architecture(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   if (std::string why = audit_tensors(model).undecided; !why.empty())
     findings.unchecked(Aspect::architecture, std::move(why));
   if (model.header.has_known_architecture || model.architecture.empty()) return;
@@ -67,7 +67,7 @@ void note_architecture(const Context& /*context*/, const Model& model, Findings&
       .details = {"A newer llama.cpp or a fork may load it."};
 }
 
-void check_rows(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_rows(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   const Shape* embedding = model.dimensions_of("token_embd.weight");
   if (!model.header.tokens || embedding == nullptr || embedding->size() != 2)
     return findings.unchecked(Aspect::tokenizer,

@@ -17,7 +17,7 @@ std::string setting_command(const std::string& option) {
   return fmt::format("write a copy with gguf-new-metadata {}, from the gguf package", option);
 }
 
-void check_lists(const Model& model, Strings& faults) {
+void check_lists(const GgufModel& model, Strings& faults) {
   const Vocabulary& tokens = *model.header.tokens;
   for (const char* key : {"tokenizer.ggml.scores", "tokenizer.ggml.token_type"}) {
     const GgufValue* list = model.header.find(key);
@@ -35,7 +35,7 @@ void check_lists(const Model& model, Strings& faults) {
         tokens.text_of(tokens.repeated()[0]).value_or("").substr(0, 40), tokens.repeated()[0]));
 }
 
-void warn_of_unknown(const Model& model, std::string_view what, const std::string& name, Findings& findings) {
+void warn_of_unknown(const GgufModel& model, std::string_view what, const std::string& name, Findings& findings) {
   findings
       .add(Severity::warning, model.name(), "{} names the {} {}, which ckpt-doctor does not know", model.name(), what,
            json::quote(name.substr(0, 40)))
@@ -43,7 +43,7 @@ void warn_of_unknown(const Model& model, std::string_view what, const std::strin
   findings.unchecked(Aspect::tokenizer, fmt::format("its {} is not known", what));
 }
 
-void check_vocabulary(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_vocabulary(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   const GgufHeader& header = model.header;
   const std::string kind = header.text("tokenizer.ggml.model").value_or("");
   if (is_one_of(kind, {"none", "no_vocab"})) {
@@ -72,7 +72,7 @@ void check_vocabulary(const Context& /*context*/, const Model& model, Findings& 
   }
 }
 
-void check_ids(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_ids(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   if (!model.header.tokens) return;
   const std::uint64_t count = model.header.tokens->size();
   for (const auto& [key, value] : model.header.keys) {
@@ -86,7 +86,7 @@ void check_ids(const Context& /*context*/, const Model& model, Findings& finding
   }
 }
 
-void check_stops(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_stops(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   const GgufHeader& header = model.header;
   if (!header.tokens || header.tokens->size() == 0)
     return findings.unchecked(Aspect::generation, model.name() + " has no tokens");
@@ -132,7 +132,7 @@ void check_stops(const Context& /*context*/, const Model& model, Findings& findi
   finding.help = setting_command("--special-token eos " + shell_quote(*end));
 }
 
-void check_marker_types(const Model& model, const Markers& markers, Findings& findings) {
+void check_marker_types(const GgufModel& model, const Markers& markers, Findings& findings) {
   constexpr std::uint64_t normal = 1;
   const GgufValue* types = model.header.find("tokenizer.ggml.token_type");
   Strings split_markers;
@@ -158,7 +158,7 @@ void check_marker_types(const Model& model, const Markers& markers, Findings& fi
         model.name(), "{}: the chat template prints {}, which the vocabulary lacks", model.name(), listing(absent));
 }
 
-void check_templates(const Context& /*context*/, const Model& model, Findings& findings) {
+void check_templates(const Context& /*context*/, const GgufModel& model, Findings& findings) {
   for (const auto& entry : model.header.keys) {
     const std::string& key = entry.first;
     if (!entry.second.is(GgufScalar::string) || !key.starts_with(template_key)) continue;

@@ -4,8 +4,6 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
-#include "analysis/weights/layer_counts.hpp"
-#include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/gguf/checks.hpp"
@@ -97,39 +95,34 @@ void report_nearest(const Context& context, const WeightSet& model, NearestClass
   finding.tensors = std::move(nearest.missing);
 }
 
-void report_odd_siblings(const Context& context, const WeightSet& model, Findings& findings) {
-  const Json& config = context.checkpoint.config();
-  const Stacks stacks = find_stacks(context.tensors(model).all());
-  if (const auto depth = find_wrong_depth(config, stacks); depth && depth->stored < depth->stated)
-    findings.add(Severity::warning, model.name(), "{}", depth->text());
-  const OddSiblings odd = compare_siblings(config, stacks);
+void report_odd_layers(const Model& model, Findings& findings) {
+  const std::string& name = model.weights->name();
+  const OddLayers odd = model.odd_layers();
+  if (!odd.too_few.empty()) findings.add(Severity::warning, name, "{}", odd.too_few);
   if (!odd.absent_members.empty()) {
     findings
-        .add(Severity::warning, model.name(), "the numbering has a gap: nothing is stored under {}",
+        .add(Severity::warning, name, "the numbering has a gap: nothing is stored under {}",
              summarize_names(odd.absent_members))
         .tensors = odd.absent_members;
   }
   if (!odd.absent_tensors.empty()) {
     findings
-        .add(Severity::warning, model.name(), "one layer lacks what its siblings have: {}",
-             summarize_names(odd.absent_tensors))
+        .add(Severity::warning, name, "one layer lacks what its siblings have: {}", summarize_names(odd.absent_tensors))
         .tensors = odd.absent_tensors;
   }
 }
 
-void check(const Context& context, const WeightSet& model, Findings& findings) {
+void check(const Context& context, const Model& model, Findings& findings) {
+  const WeightSet& set = *model.weights;
   for_either_version(context, model, [&](const Audit& audit, Version version) {
-    return report(context, model, audit, version, findings);
+    return report(context, set, audit, version, findings);
   });
-  if (is_decided(audit_of(context, model))) {
-    if (findings.found.empty()) note_harmless(context, model, findings);
-    return;
-  }
-  const NearestClass nearest = nearest_class(context, model);
-  if (nearest.audit == nullptr) return report_odd_siblings(context, model, findings);
+  if (is_decided(model.audit(writer_version(context))) && findings.found.empty()) note_harmless(context, set, findings);
+  const NearestClass nearest = nearest_class(context, set);
+  if (nearest.audit == nullptr) return report_odd_layers(model, findings);
   // The other version has said it, and only as a note.
   std::erase_if(findings.found, [](const Finding& finding) { return finding.severity == Severity::note; });
-  if (findings.found.empty()) report_nearest(context, model, nearest, findings);
+  if (findings.found.empty()) report_nearest(context, set, nearest, findings);
 }
 
 }  // namespace
@@ -154,7 +147,7 @@ Rule rule() {
                    "Missing key(s) in state_dict", "Following weights were not initialized from checkpoint",
                    "| MISSING", "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size",
                    "error loading model: missing tensor", "check_tensor_dims: tensor*not found"},
-      .check = both(both(on_models(check), on_primary_sets(check_whole_model)), gguf::missing_tensor()),
+      .check = both(both(on_tensors(check), on_primary_sets(check_whole_model)), gguf::missing_tensor()),
   };
 }
 

@@ -5,8 +5,9 @@
 namespace ckpt_doctor::rules {
 
 NearestClass nearest_class(const Context& context, const WeightSet& set) {
+  if (is_decided(audit_of(context, set))) return {};
   const Audit& audit = nearest_audit(context, set);
-  if (is_decided(audit_of(context, set)) || !is_decided(audit) || audit.matched == 0) return {};
+  if (!is_decided(audit) || audit.matched == 0) return {};
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
   // A head of its own leaves the layers comparable. Other tensors within them show another architecture.
   for (const architecture::Unexpected& extra : audit.unexpected) {

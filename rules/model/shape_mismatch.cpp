@@ -1,5 +1,4 @@
 #include "analysis/context/audits.hpp"
-#include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/gguf/checks.hpp"
@@ -66,25 +65,25 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   return true;
 }
 
-void check(const Context& context, const WeightSet& model, Findings& findings) {
+void check(const Context& context, const Model& model, Findings& findings) {
+  const WeightSet& set = *model.weights;
   for_either_version(context, model, [&](const Audit& audit, Version version) {
-    return report(context, model, audit, version, findings);
+    return report(context, set, audit, version, findings);
   });
-  if (is_decided(audit_of(context, model))) return;
-  check_stated_heads(context, model, findings);
-  if (const NearestClass nearest = nearest_class(context, model); nearest.has_same_tensors) {
+  if (is_decided(model.audit(writer_version(context)))) return;
+  check_stated_heads(context, set, findings);
+  if (const NearestClass nearest = nearest_class(context, set); nearest.has_same_tensors) {
     std::erase_if(findings.found, [](const Finding& finding) { return finding.severity == Severity::note; });
     if (!findings.found.empty()) return;
     const std::string qualifier = ", as " + nearest.audit->class_name + " reads it";
-    if (Finding* finding = report_shapes(context, model, *nearest.audit, Severity::warning, qualifier, findings))
+    if (Finding* finding = report_shapes(context, set, *nearest.audit, Severity::warning, qualifier, findings))
       finding->details.push_back(nearest.doubt);
     return;
   }
-  const Strings odd =
-      compare_siblings(context.checkpoint.config(), find_stacks(context.tensors(model).all())).odd_shapes;
+  const Strings odd = model.odd_layers().odd_shapes;
   if (!odd.empty())
     findings
-        .add(Severity::warning, model.home_of(odd), "one layer has other shapes than its siblings: {}",
+        .add(Severity::warning, set.home_of(odd), "one layer has other shapes than its siblings: {}",
              summarize_names(odd))
         .tensors = odd;
 }
@@ -108,7 +107,7 @@ Rule rule() {
       .messages = {"binary_op: unsupported types", "size mismatch for", "Trying to set a tensor of shape",
                    "ignore_mismatched_sizes", "| MISMATCH", "Cannot load*because*expected shape",
                    "has wrong shape; expected"},
-      .check = both(on_models(check), gguf::shape_mismatch()),
+      .check = both(on_tensors(check), gguf::shape_mismatch()),
   };
 }
 

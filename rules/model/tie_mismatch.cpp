@@ -230,7 +230,7 @@ Rule rule() {
           "flags that disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head "
           "is stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},
-      .check = on_model(check),
+      .check = on_transformers(check),
   };
 }
 

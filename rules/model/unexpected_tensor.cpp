@@ -1,7 +1,6 @@
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "analysis/weights/layer_counts.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/gguf/checks.hpp"
@@ -42,19 +41,18 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
   return true;
 }
 
-void check(const Context& context, const WeightSet& model, Findings& findings) {
+void check(const Context& context, const Model& model, Findings& findings) {
+  const WeightSet& set = *model.weights;
   for_either_version(context, model, [&](const Audit& audit, Version version) {
-    const bool has_skipped =
-        version == writer_version(context) && report(context, model, audit, version, true, findings);
+    const bool has_skipped = version == writer_version(context) && report(context, set, audit, version, true, findings);
     // What the other version misses under one name and finds unexpected under another is one fault, reported as
     // missing.
     return (version != writer_version(context) && !audit.missing.empty()) ||
-           report(context, model, audit, version, false, findings) ||
+           report(context, set, audit, version, false, findings) ||
            (has_skipped && !must_work(context, other_version(context)));
   });
-  if (is_decided(audit_of(context, model))) return;
-  const auto depth = find_wrong_depth(context.checkpoint.config(), find_stacks(context.tensors(model).all()));
-  if (depth && depth->stored > depth->stated) findings.add(Severity::warning, model.name(), "{}", depth->text());
+  if (const std::string depth = model.odd_layers().too_many; !depth.empty())
+    findings.add(Severity::warning, set.name(), "{}", depth);
 }
 
 }  // namespace
@@ -74,7 +72,7 @@ Rule rule() {
           "`attention_bias` off; or a custom head was saved with the model.",
       .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
                    "There is no module or parameter named", "| UNEXPECTED", "wrong number of tensors; expected"},
-      .check = both(on_models(check), gguf::unexpected_tensor()),
+      .check = both(on_tensors(check), gguf::unexpected_tensor()),
   };
 }
 

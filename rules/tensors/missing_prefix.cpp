@@ -72,7 +72,7 @@ Rule rule() {
           "body and the head. Save the whole model with `save_pretrained`.",
       .repair = "The prefix is put before the body's names, when the architecture tells them all from the head's.",
       .messages = {"The state dictionary of the model you are trying to load is corrupted"},
-      .check = on_model(check),
+      .check = on_transformers(check),
   };
 }
 

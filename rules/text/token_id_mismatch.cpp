@@ -49,34 +49,20 @@ std::optional<Fix> padding_with_stop(const Context& context, const std::string& 
   return fix;
 }
 
-// The part of a composite config that builds the embedding has a type of its own.
-bool pads_embedding(const Context& context, const std::string& pointer) {
-  const Json& config = context.checkpoint.config();
-  const std::string part = decoder_pointer(config);
-  if (pointer != part + "/pad_token_id") return false;
-  const auto type = part.empty()
-                        ? type_traits(context)
-                        : model_type(Release::v5_27, json::find_string(config, part + "/model_type").value_or(""));
-  return type && type->has("pads-embedding");
+std::uint64_t rows_of(const Tensor* embedding) {
+  return embedding != nullptr && embedding->shape()[0] > 0 ? embedding->shape()[0] : UINT64_MAX;
 }
 
-void check_range(const Context& context, const std::string& file, std::uint64_t rows, Findings& findings) {
-  const bool is_used = file == generation_source(context) && generates_text(context);
-  for (const std::string key : {"pad_token_id", "decoder_start_token_id"}) {
-    const auto ids = ids_in(setting(context, file, key));
-    if (ids.size() != 1 || ids[0] < rows) continue;
-    const bool is_pad = key == "pad_token_id";
-    const bool stops_load =
-        is_pad && file == config_name() && pads_embedding(context, setting_pointer(context, file, key));
-    const bool starts_decoder = !is_pad && json::find_flag(context.checkpoint.config(), "/is_encoder_decoder") == true;
-    if (!stops_load && !(is_used && (is_pad || starts_decoder))) continue;
-    Finding& finding =
-        findings.add(stops_load || starts_decoder ? Severity::error : Severity::warning, file,
-                     "{} in {} is {}, and the embedding has {}", key, file, ids[0], count_of(rows, "row"));
-    finding.details = {stops_load ? "The model cannot be built."
-                       : is_pad   ? "generate raises once one sequence of a batch has ended."
-                                  : "generate raises."};
-    if (is_pad) finding.fix = (stops_load ? using_tokenizers_pad : padding_with_stop)(context, file, rows);
+void check_range(const Context& context, const Model& model, Findings& findings) {
+  const std::uint64_t rows = rows_of(model.embedding());
+  for (const TokenId& token : model.token_ids()) {
+    if (token.id < rows) continue;
+    Finding& finding = findings.add(token.severity, token.file, "{} in {} is {}, and the embedding has {}", token.key,
+                                    token.file, token.id, count_of(rows, "row"));
+    finding.details = {token.effect};
+    if (token.role == "pad_token")
+      finding.fix =
+          (token.severity == Severity::error ? using_tokenizers_pad : padding_with_stop)(context, token.file, rows);
   }
 }
 
@@ -156,11 +142,9 @@ void check_post_processor(const Context& context, std::uint64_t rows, Findings& 
   }
 }
 
-void check(const Context& context, Findings& findings) {
-  const Tensor* embedding = embedding_of(context);
-  const std::uint64_t rows = embedding != nullptr && embedding->shape()[0] > 0 ? embedding->shape()[0] : UINT64_MAX;
+void check_files(const Context& context, Findings& findings) {
+  const std::uint64_t rows = rows_of(embedding_of(context));
   for (const std::string& file : {config_name(), std::string(generation_config_name)}) {
-    check_range(context, file, rows, findings);
     if (file == generation_source(context) || !generates_text(context)) check_agreement(context, file, rows, findings);
   }
   check_image_token(context, findings);
@@ -190,7 +174,7 @@ Rule rule() {
       .messages = {"Padding_idx must be within num_embeddings", "Image features and image tokens do not match",
                    "Cannot handle batch sizes > 1 if no padding token is defined",
                    "Asking to pad but the tokenizer does not have a padding token", "bad special token"},
-      .check = both(check, gguf::token_id_mismatch()),
+      .check = both(both(on_models(check_range), check_files), gguf::token_id_mismatch()),
   };
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "analysis/context/comparisons.hpp"
+#include "analysis/context/models.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -16,7 +17,7 @@ Check on_weights_of(Library library, SetCheck check) {
 
 }  // namespace
 
-Check on_model(SetCheck check) { return on_weights_of(Library::transformers, check); }
+Check on_transformers(SetCheck check) { return on_weights_of(Library::transformers, check); }
 
 Check both(Check first, Check second) {
   return [first = std::move(first), second = std::move(second)](const Context& context, Findings& findings) {
@@ -25,7 +26,17 @@ Check both(Check first, Check second) {
   };
 }
 
-Check on_models(SetCheck check) { return both(on_model(check), on_weights_of(Library::diffusers, check)); }
+Check on_models(ModelCheck check) {
+  return [check = std::move(check)](const Context& context, Findings& findings) {
+    for (const auto& model : models_of(context)) check(context, *model, findings);
+  };
+}
+
+Check on_tensors(ModelCheck check) {
+  return on_models([check = std::move(check)](const Context& context, const Model& model, Findings& findings) {
+    if (model.weights != nullptr) check(context, model, findings);
+  });
+}
 
 Check on_adapter(SetCheck check) { return on_weights_of(Library::peft, check); }
 

@@ -10,6 +10,7 @@
 #include "analysis/context/context.hpp"
 #include "base/error.hpp"
 #include "model/finding.hpp"
+#include "model/model.hpp"
 
 namespace ckpt_doctor {
 
@@ -42,11 +43,13 @@ struct FileSurvey;
 // A rule's check takes the whole checkpoint, or asks through one of the functions below for just what it needs. It is
 // then called for each such thing that is there and can be read.
 using Check = std::function<void(const Context&, Findings&)>;
+using ModelCheck = std::function<void(const Context&, const Model&, Findings&)>;
 using SetCheck = void (*)(const Context&, const WeightSet&, Findings&);
 using ValueCheck = void (*)(const Context&, const WeightSet&, const WeightFile&, const FileSurvey&, Findings&);
 
-Check on_model(SetCheck check);         // the weights that transformers loads
-Check on_models(SetCheck check);        // those, and the ones that diffusers loads
+Check on_models(ModelCheck check);      // each model, of any format
+Check on_tensors(ModelCheck check);     // those of them that have weights
+Check on_transformers(SetCheck check);  // the weights that transformers loads
 Check on_adapter(SetCheck check);       // those that PEFT loads
 Check on_primary_sets(SetCheck check);  // those of any library, or of a file that was named
 Check on_values(ValueCheck check);      // each weight file, with what its values hold

@@ -48,10 +48,11 @@ inline std::string qualifier(const Context& context, Version version) {
 }
 
 // Calls `report` for the writer's version and, if that finds nothing, for the other.
-inline void for_either_version(const Context& context, const WeightSet& model,
+inline void for_either_version(const Context& context, const Model& model,
                                const std::function<bool(const Audit&, Version)>& report) {
-  if (!report(audit_of(context, model), writer_version(context)))
-    report(audit_of(context, model, other_version(context)), other_version(context));
+  for (const Version version : {writer_version(context), other_version(context)}) {
+    if (report(model.audit(version), version)) return;
+  }
 }
 
 }  // namespace ckpt_doctor::rules

@@ -6,6 +6,7 @@
 #include "analysis/architecture/audit.hpp"
 #include "analysis/architecture/packed_weights.hpp"
 #include "analysis/loaders/tokenizer.hpp"
+#include "model/model.hpp"
 #include "model/names.hpp"
 #include "values/survey.hpp"
 
@@ -15,6 +16,7 @@ struct LoraView;
 
 // What a Context has worked out. Sets are named by their ids.
 struct Cache {
+  std::vector<std::unique_ptr<const Model>> models;
   std::map<int, TensorLookup> lookups;
   std::map<int, std::array<architecture::Audit, 2>> audits;  // by version
   std::map<int, architecture::Audit> nearest_audits;

@@ -33,6 +33,7 @@ const TensorLookup& Context::tensors(const WeightSet& set) const {
 }
 
 void Context::forget(const Edit& edit) {
+  cache_->models.clear();
   cache_->surveys.reset();
   cache_->lora.reset();
   cache_->tokenizers.clear();

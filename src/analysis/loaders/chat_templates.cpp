@@ -6,11 +6,6 @@
 
 namespace ckpt_doctor {
 
-std::string TemplateCopy::label() const {
-  if (file.ends_with(".jinja")) return file;
-  return fmt::format("the {}template in {}", name == "default" ? "" : name + " ", file);
-}
-
 std::vector<TemplateCopy> template_copies(const Checkpoint& checkpoint) {
   std::vector<TemplateCopy> copies;
   bool has_files = false;

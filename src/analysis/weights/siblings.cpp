@@ -33,7 +33,7 @@ bool is_singled_out(const Json& level, std::size_t count, std::uint64_t number) 
 
 class StackComparison {
  public:
-  StackComparison(const Json& config, std::string_view prefix, const Stack& stack, OddSiblings& odd)
+  StackComparison(const Json& config, std::string_view prefix, const Stack& stack, OddLayers& odd)
       : config_(config), prefix_(prefix), stack_(stack), odd_(odd) {}
 
   void run() {
@@ -104,14 +104,16 @@ class StackComparison {
   const Json& config_;
   std::string_view prefix_;
   const Stack& stack_;
-  OddSiblings& odd_;
+  OddLayers& odd_;
 };
 
 }  // namespace
 
-OddSiblings compare_siblings(const Json& config, const Stacks& stacks) {
-  OddSiblings odd;
+OddLayers compare_siblings(const Json& config, const Stacks& stacks) {
+  OddLayers odd;
   for (const auto& [prefix, stack] : stacks) StackComparison(config, prefix, stack, odd).run();
+  if (const auto depth = find_wrong_depth(config, stacks))
+    (depth->stored < depth->stated ? odd.too_few : odd.too_many) = depth->text();
   return odd;
 }
 

@@ -1,0 +1,99 @@
+#include "analysis/context/models.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "analysis/context/cache.hpp"
+#include "analysis/context/language_model.hpp"
+#include "analysis/loaders/chat_templates.hpp"
+#include "analysis/loaders/loaders.hpp"
+#include "analysis/weights/siblings.hpp"
+#include "formats/json/json.hpp"
+
+namespace ckpt_doctor {
+namespace rules {
+namespace {
+
+// The part of a composite config that builds the embedding has a type of its own.
+bool pads_embedding(const Context& context, const std::string& pointer) {
+  const Json& config = context.checkpoint.config();
+  const std::string part = decoder_pointer(config);
+  if (pointer != part + "/pad_token_id") return false;
+  const auto type = part.empty()
+                        ? type_traits(context)
+                        : model_type(Release::v5_27, json::find_string(config, part + "/model_type").value_or(""));
+  return type && type->has("pads-embedding");
+}
+
+// The weights that a library loads from a folder, with config.json.
+class FolderModel : public Model {
+ public:
+  FolderModel(const Context& context, Library library) : context_(context) {
+    const WeightSet* set = primary_set(context.checkpoint, library);
+    weights = set != nullptr && set->is_intact() ? set : nullptr;
+    loader = info(library).name;
+    settings_name = config_name();
+  }
+
+  [[nodiscard]] const Audit& audit(Version version) const override { return audit_of(context_, *weights, version); }
+  [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_of(context_); }
+
+  [[nodiscard]] OddLayers odd_layers() const override {
+    if (is_decided(audit_of(context_, *weights))) return {};
+    return compare_siblings(context_.checkpoint.config(), find_stacks(context_.tensors(*weights).all()));
+  }
+
+ protected:
+  const Context& context_;
+};
+
+// The same, with the tokenizer and the generation settings beside them.
+class TransformersModel : public FolderModel {
+ public:
+  explicit TransformersModel(const Context& context) : FolderModel(context, Library::transformers) {
+    has_tokenizer = context.checkpoint.has(Part::tokenizer);
+  }
+
+  [[nodiscard]] const Tensor* embedding() const override { return embedding_of(context_); }
+  [[nodiscard]] std::vector<TemplateCopy> templates() const override { return template_copies(context_.checkpoint); }
+
+  [[nodiscard]] std::vector<TokenId> token_ids() const override {
+    std::vector<TokenId> ids;
+    for (const std::string& file : {config_name(), std::string(generation_config_name)}) {
+      const auto add = [&](const std::string& role, Severity severity, const char* effect) {
+        if (const auto stated = ids_in(setting(context_, file, role + "_id")); stated.size() == 1)
+          ids.push_back({role, file, role + "_id", stated[0], severity, effect});
+      };
+      const bool is_used = file == generation_source(context_) && generates_text(context_);
+      if (file == config_name() && pads_embedding(context_, setting_pointer(context_, file, "pad_token_id"))) {
+        add("pad_token", Severity::error, "The model cannot be built.");
+      } else if (is_used) {
+        add("pad_token", Severity::warning, "generate raises once one sequence of a batch has ended.");
+      }
+      if (is_used && json::find_flag(context_.checkpoint.config(), "/is_encoder_decoder") == true)
+        add("decoder_start_token", Severity::error, "generate raises.");
+    }
+    return ids;
+  }
+
+  [[nodiscard]] std::optional<Stops> stops() const override {
+    if (!generates_text(context_)) return std::nullopt;
+    const std::string file = generation_source(context_);
+    const Json* value = setting(context_, file, "eos_token_id");
+    Stops stops{file, "generate", ids_in(value)};
+    // A value that is no list of ids is a fault of the settings.
+    return value != nullptr && stops.ids.size() != value->size() ? std::nullopt : std::optional(std::move(stops));
+  }
+};
+
+}  // namespace
+}  // namespace rules
+
+const std::vector<std::unique_ptr<const Model>>& models_of(const Context& context) {
+  auto& models = context.cache().models;
+  if (!models.empty()) return models;
+  models.push_back(std::make_unique<rules::TransformersModel>(context));
+  models.push_back(std::make_unique<rules::FolderModel>(context, Library::diffusers));
+  return models;
+}
+
+}  // namespace ckpt_doctor

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <boost/core/noncopyable.hpp>
+
+#include "model/audit.hpp"
+#include "model/finding.hpp"
+#include "model/tokenizer.hpp"
+#include "model/weight_set.hpp"
+
+namespace ckpt_doctor {
+
+// One place that holds a chat template. It points into the checkpoint.
+struct TemplateCopy {
+  std::string file;
+  std::string name;  // "default", or one such as "tool_use"
+  std::string_view text;
+  bool is_read = false;  // by the model's loader
+  std::string key{};     // in a self-contained file
+
+  [[nodiscard]] std::string label() const;  // "the template in tokenizer_config.json"
+};
+
+// A setting that gives a special token's id, and what follows if the model has no such token.
+struct TokenId {
+  std::string role;  // "pad_token"
+  std::string file;
+  std::string key;
+  std::uint64_t id = 0;
+  Severity severity = Severity::warning;
+  std::string effect{};  // a sentence
+};
+
+// The tokens at which generation ends.
+struct Stops {
+  std::string file;     // that states them
+  std::string program;  // "generate"
+  std::vector<std::uint64_t> ids;
+  std::optional<TokenId> unstated_eos{};  // the loader takes an arbitrary token in its place
+  std::string spare_key{};                // that can name one more
+  bool is_eos_in_prompts = false;
+};
+
+// What comparing the layers with each other shows. It needs no table of the architecture.
+struct OddLayers {
+  std::string too_few;  // a clause that compares their number with the settings
+  std::string too_many;
+  Strings absent_members;  // "model.layers.3"
+  Strings absent_tensors;
+  Strings odd_shapes;
+};
+
+// One model as its loader sees it, whichever files it is made of. A folder may hold several. The rules ask only this,
+// so they run on every format. A format leaves out what it does not have. Answers point into the checkpoint.
+class Model : boost::noncopyable {
+ public:
+  virtual ~Model() = default;
+
+  // The stored tensors against the architecture, for a version of transformers where that matters.
+  [[nodiscard]] virtual const architecture::Audit& audit(architecture::Version version) const = 0;
+  [[nodiscard]] virtual OddLayers odd_layers() const = 0;
+  [[nodiscard]] virtual const Tensor* embedding() const { return nullptr; }
+  [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
+  [[nodiscard]] virtual std::vector<TemplateCopy> templates() const { return {}; }
+  [[nodiscard]] virtual std::vector<TokenId> token_ids() const { return {}; }
+  [[nodiscard]] virtual std::optional<Stops> stops() const { return std::nullopt; }  // nothing if it writes no text
+
+  const WeightSet* weights = nullptr;  // null when there are none to compare with an architecture
+  std::string loader;                  // "transformers"
+  std::string settings_name;           // "config.json"
+  bool has_tokenizer = false;
+};
+
+}  // namespace ckpt_doctor
