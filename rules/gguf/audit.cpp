@@ -59,6 +59,22 @@ std::optional<Shape> evaluate_shape(std::string_view text, const Sizes& sizes) {
   return shape;
 }
 
+// Whether two shapes are the same but for trailing dimensions of 1.
+bool have_same_size(Shape left, Shape right) {
+  const std::size_t rank = std::max(left.size(), right.size());
+  left.resize(rank, 1);
+  right.resize(rank, 1);
+  return left == right;
+}
+
+void add_misshapen(const GgufModel::Stored& stored, const Shape& dimensions, TensorAudit& audit) {
+  audit.misshapen.push_back({stored.place, {dimensions.rbegin(), dimensions.rend()}, {}});
+}
+
+void add_missing_layer(std::uint64_t layer, TensorAudit& audit) {
+  audit.missing.push_back({fmt::format("blk.{}", layer), {}, architecture::Absence::layer});
+}
+
 class TableAudit {
  public:
   TableAudit(const GgufModel& model, std::uint64_t layers) : model_(model), layers_(layers), sizes_(sizes_of(model)) {}
@@ -72,7 +88,7 @@ class TableAudit {
       // Some quantizers add a scale to any matrix.
       const bool is_scale = is_one_of(last_segment(name), {"scale", "input_scale"}) &&
                             taken_.contains(std::string(owner_of(name)) + ".weight");
-      if (!taken_.contains(name) && !is_scale) audit_.unexpected.push_back(name);
+      if (!taken_.contains(name) && !is_scale) audit_.unexpected.push_back({tensor.place, false});
     }
     return std::move(audit_);
   }
@@ -101,13 +117,16 @@ class TableAudit {
       if (found == nullptr) {
         absent.push_back(name);
       } else if (wanted && !have_same_size(*found, *wanted)) {
-        audit_.misshapen.push_back(name);
-        audit_.shape_labels.push_back(
-            fmt::format("{}, where the keys imply {}", shape_text(*found), shape_text(*wanted)));
+        add_misshapen(model_.tensors.at(name), *wanted, audit_);
       }
     }
-    if (!is_optional || present > 0)
-      std::ranges::move(absent, std::back_inserter(is_optional ? audit_.absent_in_one_layer : audit_.missing));
+    for (std::string& name : absent) {
+      if (!is_optional) {
+        audit_.missing.push_back({std::move(name), {}});
+      } else if (present > 0) {
+        audit_.odd.absent_tensors.push_back(std::move(name));
+      }
+    }
   }
 
   const GgufModel& model_;
@@ -125,12 +144,12 @@ TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> 
     const auto segments = split(name, '.');
     const auto layer = segments.size() > 2 && segments[0] == "blk" ? parse_number(segments[1]) : std::nullopt;
     if (!layer) continue;
-    stack[*layer][std::string_view(name).substr(4 + segments[1].size())] = &tensor->dimensions;
-    if (layers && layer >= layers) audit.unexpected.push_back(name);
+    stack[*layer][std::string_view(name).substr(4 + segments[1].size())] = &tensor.entry->dimensions;
+    if (layers && layer >= layers) audit.unexpected.push_back({tensor.place, false});
   }
   if (stack.empty()) {
     if (layers > 0 && !is_in_table("without_blocks", model.architecture) && model.header.has_known_architecture)
-      for (std::uint64_t layer = 0; layer < layers; ++layer) audit.missing.push_back(fmt::format("blk.{}", layer));
+      for (std::uint64_t layer = 0; layer < layers; ++layer) add_missing_layer(layer, audit);
     return audit;
   }
   // A list with an entry for each layer can single one out, or leave it without tensors.
@@ -145,13 +164,12 @@ TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> 
   const GgufValue* heads = model.header.find(model.key("*.attention.head_count"));
   for (std::uint64_t layer = 0; layer + optional_layers < layers.value_or(0); ++layer) {
     if (!stack.contains(layer) && !(heads != nullptr && heads->is_array && heads->number(layer) == 0))
-      audit.missing.push_back(fmt::format("blk.{}", layer));
+      add_missing_layer(layer, audit);
   }
   if (layers && optional_layers <= *layers) stack.erase(stack.lower_bound(*layers - optional_layers), stack.end());
   if (stack.empty()) return audit;
-  OddLayers odd = compare_siblings(lists, stacks);
-  audit.absent_in_one_layer = std::move(odd.absent_tensors);
-  audit.unlike_siblings = std::move(odd.odd_shapes);
+  audit.odd = compare_siblings(lists, stacks);
+  audit.odd.absent_members.clear();  // the keys have told which layers are missing
   return audit;
 }
 
@@ -163,10 +181,11 @@ void compare_embedding(const GgufModel& model, TensorAudit& audit) {
     return;
   const Shape* found = model.dimensions_of(name);
   if (found == nullptr) {
-    audit.missing.push_back(name);
+    audit.missing.push_back({name, {}});
   } else if (!found->empty() && found->front() != width) {
-    audit.misshapen.push_back(name);
-    audit.shape_labels.push_back(fmt::format("{}, where the keys imply a width of {}", shape_text(*found), *width));
+    Shape wanted = *found;
+    wanted.front() = *width;
+    add_misshapen(model.tensors.at(name), wanted, audit);
   }
 }
 
@@ -176,21 +195,17 @@ TensorAudit audit_tensors(const GgufModel& model) {
   auto layers = model.number("*.block_count");
   if (layers > limits::gguf_layers.most) layers.reset();
   if (!model.has_all_parts) return {};
-  if (layers && !parts_of(model.architecture).empty()) return TableAudit(model, *layers).run();
-  TensorAudit audit = compare_layers(model, layers);
+  const bool is_in_full = layers && !parts_of(model.architecture).empty();
+  TensorAudit audit = is_in_full ? TableAudit(model, *layers).run() : compare_layers(model, layers);
+  audit.class_name = model.architecture.empty() ? "the model" : model.architecture.substr(0, 40);
+  std::ranges::sort(audit.missing, natural_less, &architecture::Missing::name);
+  if (is_in_full) return audit;
   compare_embedding(model, audit);
   audit.undecided = model.architecture.empty() || !parts_of(model.architecture).empty()
                         ? fmt::format("the keys of {} do not describe them", model.name())
                         : fmt::format("the layers of a GGUF {} are only counted, and compared with each other",
                                       model.architecture.substr(0, 40));
   return audit;
-}
-
-bool have_same_size(Shape left, Shape right) {
-  const std::size_t rank = std::max(left.size(), right.size());
-  left.resize(rank, 1);
-  right.resize(rank, 1);
-  return left == right;
 }
 
 }  // namespace ckpt_doctor::rules::gguf

@@ -9,9 +9,9 @@ Check unchecked_format();
 Check missing_shard();
 Check index_mismatch();
 Check config_mismatch();
-Check missing_tensor();
+
 Check shape_mismatch();
-Check unexpected_tensor();
+
 Check unknown_architecture();
 Check tokenizer_mismatch();
 Check tokenizer_config();

@@ -31,7 +31,7 @@ void check_lora(const Context& /*context*/, const GgufModel& lora, Findings& fin
     } else if (partner == nullptr) {
       complaints["without the other matrix of its pair"].push_back(name);
     } else if (is_down && weight != "token_embd.weight" &&
-               size_along(tensor->dimensions, 1) != size_along(*partner, 0)) {
+               size_along(tensor.entry->dimensions, 1) != size_along(*partner, 0)) {
       complaints["of another rank than its lora_b"].push_back(name);
     }
   }
@@ -59,8 +59,9 @@ std::string misfit_of_lora(const GgufModel& lora, const GgufModel& model) {
     if (up == nullptr) continue;
     const Shape* base = model.dimensions_of(weight);
     if (base == nullptr) return "that has no " + weight;
-    const Shape adapted = weight == "token_embd.weight" ? Shape{size_along(*up, 1), size_along(tensor->dimensions, 1)}
-                                                        : Shape{size_along(tensor->dimensions, 0), size_along(*up, 1)};
+    const Shape adapted = weight == "token_embd.weight"
+                              ? Shape{size_along(*up, 1), size_along(tensor.entry->dimensions, 1)}
+                              : Shape{size_along(tensor.entry->dimensions, 0), size_along(*up, 1)};
     if (adapted != Shape{size_along(*base, 0), size_along(*base, 1)})
       return fmt::format("it adapts {} as {}, and there it is {}", weight, shape_text(adapted), shape_text(*base));
   }
@@ -89,25 +90,24 @@ void compare_with_models(const Context& context, const GgufModel& companion,
   const Base& base = context.settings.base;
   const Checkpoint& own = context.checkpoint;
   const bool is_named = base.is_named && base.checkpoint;
-  std::vector<GgufModel> models;
-  for (const GgufModel& model : models_in(is_named                        ? base.checkpoint->self_contained
-                                          : own.folder->lone_file.empty() ? own.self_contained
-                                                                          : own.sets_beside,
-                                          GgufKind::model)) {
-    if (model.has_all_parts) models.push_back(model);
-  }
+  const std::deque<GgufModel> all = models_in(is_named                        ? base.checkpoint->self_contained
+                                              : own.folder->lone_file.empty() ? own.self_contained
+                                                                              : own.sets_beside,
+                                              GgufKind::model);
+  std::vector<std::reference_wrapper<const GgufModel>> models;
+  std::ranges::copy_if(all, std::back_inserter(models), &GgufModel::has_all_parts);
   if (models.empty())
     return findings.unchecked(Aspect::base,
                               is_named ? "it is no GGUF model" : "no model lies beside it; use --base FILE");
   if (std::ranges::any_of(models, [&](const GgufModel& model) { return misfit_of(companion, model).empty(); })) return;
   // In a folder of several different models, the one that it is for may simply be elsewhere.
   const bool is_one_model = std::ranges::all_of(models, [&](const GgufModel& model) {
-    return model.architecture == models[0].architecture &&
-           model.number("*.embedding_length") == models[0].number("*.embedding_length");
+    return model.architecture == models[0].get().architecture &&
+           model.number("*.embedding_length") == models[0].get().number("*.embedding_length");
   });
   findings
       .add(is_named || is_one_model ? Severity::error : Severity::warning, companion.name(), "{} does not fit {}: {}",
-           companion.name(), models[0].name(), misfit_of(companion, models[0]))
+           companion.name(), models[0].get().name(), misfit_of(companion, models[0]))
       .help = "use the model that it was made for, which --base FILE names";
 }
 

@@ -2,32 +2,48 @@
 
 #include <algorithm>
 
+#include "rules/gguf/audit.hpp"
+#include "rules/gguf/table.hpp"
+
 namespace ckpt_doctor::rules::gguf {
 namespace {
 
-Check without_blocking(Check check) {
-  return [check = std::move(check)](const Context& context, Findings& findings) {
-    const std::size_t known = findings.found.size();
-    check(context, findings);
-    for (std::size_t i = known; i < findings.found.size(); ++i) {
-      Finding& finding = findings.found[i];
-      finding.blocks_repair = false;
-      if (finding.help.empty() && finding.severity != Severity::note) finding.help = convert_again;
-    }
-  };
+const GgufHeader& first_header(const WeightSet& set) {
+  static const GgufHeader unread;
+  const auto& header = set.files.at(0).gguf;
+  return header && header->is_whole ? *header : unread;
 }
 
 }  // namespace
 
 GgufModel::GgufModel(const WeightSet& of_set)
-    : set(of_set), header(*set.files.at(0).gguf), architecture(header.architecture()) {
+    : set(of_set),
+      header(first_header(set)),
+      architecture(header.architecture()),
+      audit_([this] { return audit_tensors(*this); }) {
+  std::size_t place = 0;
   for (const WeightFile& file : set.files) {
     has_all_parts = has_all_parts && file.gguf && file.gguf->is_whole;
-    for (std::size_t i = 0; file.gguf && i < file.tensors.size(); ++i)
-      tensors.emplace(file.tensors[i].name, &file.gguf->tensors[i]);
+    for (std::size_t i = 0; i < file.tensors.size(); ++i)
+      tensors.emplace(file.tensors[i].name, Stored{place++, &file.tensors[i], &file.gguf->tensors[i]});
   }
   has_all_parts =
       has_all_parts && std::max<std::uint64_t>(header.number("split.count").value_or(1), 1) == set.files.size();
+
+  own_files = &set;
+  weights = header.kind == GgufKind::model ? &set : nullptr;
+  loader = "llama.cpp";
+  settings_name = "its keys";
+  advice = "convert it again with a current convert_hf_to_gguf.py, or download it again";
+  is_strict = true;
+  at_worst = header.has_known_architecture ? Severity::error : Severity::warning;
+}
+
+const Tensor* GgufModel::embedding() const {
+  const auto found = tensors.find("token_embd.weight");
+  const bool is_by_token = found != tensors.end() && found->second.tensor->shape().size() == 2 &&
+                           !is_in_table("with_other_embeddings", architecture);
+  return is_by_token ? found->second.tensor : nullptr;
 }
 
 std::string GgufModel::key(std::string_view pattern) const {
@@ -36,11 +52,11 @@ std::string GgufModel::key(std::string_view pattern) const {
 
 const Shape* GgufModel::dimensions_of(std::string_view tensor) const {
   const auto found = tensors.find(tensor);
-  return found == tensors.end() ? nullptr : &found->second->dimensions;
+  return found == tensors.end() ? nullptr : &found->second.entry->dimensions;
 }
 
-std::vector<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind) {
-  std::vector<GgufModel> models;
+std::deque<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind) {
+  std::deque<GgufModel> models;
   for (const WeightSet& set : sets) {
     const auto& header = set.files[0].gguf;
     if (header && header->is_whole && header->kind == kind) models.emplace_back(set);
@@ -49,14 +65,15 @@ std::vector<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind ki
 }
 
 Check on_sets(SetCheck check) {
-  return without_blocking([=](const Context& context, Findings& findings) {
-    for (const WeightSet& set : context.checkpoint.self_contained) check(context, set, findings);
+  return on_models([=](const Context& context, const Model& model, Findings& findings) {
+    if (model.own_files != nullptr) check(context, *model.own_files, findings);
   });
 }
 
 Check on_kind(GgufKind kind, void (*check)(const Context&, const GgufModel&, Findings&)) {
-  return without_blocking([=](const Context& context, Findings& findings) {
-    for (const GgufModel& model : models_in(context.checkpoint.self_contained, kind)) check(context, model, findings);
+  return on_models([=](const Context& context, const Model& model, Findings& findings) {
+    const auto* own = dynamic_cast<const GgufModel*>(&model);
+    if (own != nullptr && own->header.kind == kind) check(context, *own, findings);
   });
 }
 

@@ -7,16 +7,21 @@
 
 namespace ckpt_doctor::rules::gguf {
 
-// A GGUF set whose first header could be read.
-class GgufModel {
+// The audit of a model's tensors, and what only its layers' siblings show. llama.cpp may load a model with the latter.
+struct TensorAudit : architecture::Audit {
+  OddLayers odd;
+};
+
+// One GGUF file, or the parts of a split one, as llama.cpp reads it.
+class GgufModel : public Model {
  public:
   explicit GgufModel(const WeightSet& of_set);
 
-  const WeightSet& set;
-  const GgufHeader& header;
-  std::string architecture;
-  std::map<std::string, const GgufTensor*, std::less<>> tensors;  // of all parts
-  bool has_all_parts = true;
+  [[nodiscard]] const architecture::Audit& audit(architecture::Version /*version*/) const override { return *audit_; }
+  [[nodiscard]] OddLayers odd_layers() const override { return audit_->odd; }
+  [[nodiscard]] Shape listed(const Shape& shape) const override { return {shape.rbegin(), shape.rend()}; }
+  [[nodiscard]] const Tensor* embedding() const override;
+  [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_; }
 
   [[nodiscard]] const std::string& name() const { return set.name(); }
   // In a key, a leading `*` stands for the architecture.
@@ -25,16 +30,29 @@ class GgufModel {
     return header.number(key(pattern));
   }
   [[nodiscard]] const Shape* dimensions_of(std::string_view tensor) const;
+
+  struct Stored {
+    std::size_t place;  // among the set's tensors
+    const Tensor* tensor;
+    const GgufTensor* entry;
+  };
+
+  const WeightSet& set;
+  const GgufHeader& header;  // of the first part; empty unless that could be read to its end
+  std::string architecture;
+  std::map<std::string, Stored, std::less<>> tensors;  // of all parts
+  bool has_all_parts = true;
+
+ private:
+  Lazy<TensorAudit> audit_;
+  Tokenizer tokenizer_;
 };
 
 // The models among the sets, of one kind.
-std::vector<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind);
+std::deque<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind);
 
 // Runs a check on GGUF files. No fault of theirs blocks a repair of the folder's other weights.
 Check on_sets(SetCheck check);
 Check on_kind(GgufKind kind, void (*check)(const Context&, const GgufModel&, Findings&));
-
-inline constexpr const char* convert_again =
-    "convert it again with a current convert_hf_to_gguf.py, or download it again";
 
 }  // namespace ckpt_doctor::rules::gguf

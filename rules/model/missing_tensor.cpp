@@ -6,7 +6,6 @@
 #include "analysis/loaders/sentence_modules.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
-#include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
 #include "rules/pickle/training_file.hpp"
 
@@ -60,20 +59,27 @@ bool are_rebuilt_by_other(const Context& context, const WeightSet& model, Versio
   return std::ranges::all_of(names, [&](const std::string& name) { return known.contains(name); });
 }
 
-bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, Findings& findings) {
-  Strings names = absent_names(context, model, audit, Absence::damage, findings);
+std::string effect_on(const Model& model) {
+  if (model.is_strict) return model.loader + " refuses the model.";
+  return model.weights->library == Library::diffusers
+             ? "diffusers only logs it, and the model then fails or has random values."
+             : "transformers fills in random values, and only logs it.";
+}
+
+bool report(const Context& context, const Model& model, const Audit& audit, Version version, Absence kind,
+            Findings& findings) {
+  const WeightSet& set = *model.weights;
+  Strings names = absent_names(context, set, audit, kind, findings);
   if (names.empty()) return false;
   const bool is_for_training = std::all_of(names.begin(), names.end(), [](const std::string& name) {
     return name_tables().used_only_in_training.match(name);
   });
-  Finding& finding = findings.add(is_for_training ? Severity::note : severity_under(context, version), model.name(),
-                                  "{} that {} needs{} {} not stored", count_of(names.size(), "tensor"),
-                                  audit.class_name, qualifier(context, version), names.size() == 1 ? "is" : "are");
-  finding.details = {summarize_lost(names, context.tensors(model)),
-                     model.library == Library::diffusers
-                         ? "diffusers only logs it, and the model then fails or has random values."
-                         : "transformers fills in random values, and only logs it."};
-  if (are_rebuilt_by_other(context, model, version, names, findings)) {
+  Finding& finding = findings.add(is_for_training ? Severity::note : severity_under(context, version, model.at_worst),
+                                  set.name(), "{} that {} needs{} {} not stored",
+                                  count_of(names.size(), kind == Absence::layer ? "layer" : "tensor"), audit.class_name,
+                                  qualifier(context, version), names.size() == 1 ? "is" : "are");
+  finding.details = {summarize_lost(names, context.tensors(set)), effect_on(model)};
+  if (are_rebuilt_by_other(context, set, version, names, findings)) {
     finding.severity = affected_versions(context, writer_version(context), version).severity;
     finding.details.back() = fmt::format("The other version computes that, and {} does not.", name_of(version));
   }
@@ -115,7 +121,8 @@ void report_odd_layers(const Model& model, Findings& findings) {
 void check(const Context& context, const Model& model, Findings& findings) {
   const WeightSet& set = *model.weights;
   for_either_version(context, model, [&](const Audit& audit, Version version) {
-    return report(context, set, audit, version, findings);
+    const bool lacks_layers = report(context, model, audit, version, Absence::layer, findings);
+    return report(context, model, audit, version, Absence::damage, findings) || lacks_layers;
   });
   if (is_decided(model.audit(writer_version(context))) && findings.found.empty()) note_harmless(context, set, findings);
   const NearestClass nearest = nearest_class(context, set);
@@ -147,7 +154,7 @@ Rule rule() {
                    "Missing key(s) in state_dict", "Following weights were not initialized from checkpoint",
                    "| MISSING", "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size",
                    "error loading model: missing tensor", "check_tensor_dims: tensor*not found"},
-      .check = both(both(on_tensors(check), on_primary_sets(check_whole_model)), gguf::missing_tensor()),
+      .check = both(on_tensors(check), on_primary_sets(check_whole_model)),
   };
 }
 

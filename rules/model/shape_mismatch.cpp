@@ -25,36 +25,38 @@ std::optional<std::pair<std::string, std::uint64_t>> single_cause(const std::vec
   return cause;
 }
 
-Finding* report_shapes(const Context& context, const WeightSet& model, const Audit& audit, Severity severity,
+Finding* report_shapes(const Context& context, const Model& model, const Audit& audit, Severity severity,
                        const std::string& qualifier, Findings& findings) {
   Strings names;
   Strings labels;
   for (const architecture::Misshapen& wrong : audit.misshapen) {
-    const Tensor& tensor = *context.tensors(model).all()[wrong.stored];
+    const Tensor& tensor = *context.tensors(*model.weights).all()[wrong.stored];
     if (findings.ignores(tensor.name)) continue;
     names.emplace_back(tensor.name);
-    labels.push_back(fmt::format("is {} and should be {}", shape_text(tensor.shape()), shape_text(wrong.expected)));
+    labels.push_back(fmt::format("is {} and should be {}", shape_text(model.listed(tensor.shape())),
+                                 shape_text(model.listed(wrong.expected))));
   }
   if (names.empty()) return nullptr;
-  Finding& finding = findings.add(severity, model.home_of(names), "{} not fit config.json{}",
-                                  count_of(names.size(), "tensor") + (names.size() == 1 ? " does" : " do"), qualifier);
+  Finding& finding = findings.add(severity, model.weights->home_of(names), "{} not fit {}{}",
+                                  count_of(names.size(), "tensor") + (names.size() == 1 ? " does" : " do"),
+                                  model.settings_name, qualifier);
   finding.details.push_back(summarize_names(names, labels));
   finding.tensors = std::move(names);
   return &finding;
 }
 
-bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, Findings& findings) {
+bool report(const Context& context, const Model& model, const Audit& audit, Version version, Findings& findings) {
   Finding* reported =
       report_shapes(context, model, audit, severity_under(context, version), qualifier(context, version), findings);
   if (reported == nullptr) return false;
   Finding& finding = *reported;
   note_version(context, version, finding);
-  const std::vector<const Tensor*>& tensors = context.tensors(model).all();
+  const std::vector<const Tensor*>& tensors = context.tensors(*model.weights).all();
   const auto cause = single_cause(tensors, audit);
   if (!cause) return true;
   const edit::SetJson change{config_name(), cause->first, std::to_string(cause->second)};
   // If other tensors have the size that the config gives, the field is right and these tensors are not.
-  if (!audit_with(context, model, change).misshapen.empty()) return true;
+  if (!audit_with(context, *model.weights, change).misshapen.empty()) return true;
   finding.details.push_back(fmt::format("They would fit with {} set to {}.", cause->first.substr(1), cause->second));
   if (cause->first.ends_with("/vocab_size")) {
     finding.fix =
@@ -68,15 +70,15 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
 void check(const Context& context, const Model& model, Findings& findings) {
   const WeightSet& set = *model.weights;
   for_either_version(context, model, [&](const Audit& audit, Version version) {
-    return report(context, set, audit, version, findings);
+    return report(context, model, audit, version, findings);
   });
   if (is_decided(model.audit(writer_version(context)))) return;
-  check_stated_heads(context, set, findings);
+  if (model.own_files == nullptr) check_stated_heads(context, set, findings);
   if (const NearestClass nearest = nearest_class(context, set); nearest.has_same_tensors) {
     std::erase_if(findings.found, [](const Finding& finding) { return finding.severity == Severity::note; });
     if (!findings.found.empty()) return;
     const std::string qualifier = ", as " + nearest.audit->class_name + " reads it";
-    if (Finding* finding = report_shapes(context, set, *nearest.audit, Severity::warning, qualifier, findings))
+    if (Finding* finding = report_shapes(context, model, *nearest.audit, Severity::warning, qualifier, findings))
       finding->details.push_back(nearest.doubt);
     return;
   }

@@ -3,36 +3,39 @@
 #include "analysis/loaders/name_tables.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::unexpected_tensor {
 namespace {
 
 // Returns whether there was any to report.
-bool report(const Context& context, const WeightSet& model, const Audit& audit, Version version, bool are_skipped,
+bool report(const Context& context, const Model& model, const Audit& audit, Version version, bool are_skipped,
             Findings& findings) {
+  const WeightSet& set = *model.weights;
   Strings names;
   for (const architecture::Unexpected& extra : audit.unexpected) {
-    const Tensor& tensor = *context.tensors(model).all()[extra.stored];
+    const Tensor& tensor = *context.tensors(set).all()[extra.stored];
     // An empty tensor is a marker, and holds nothing that could be lost.
-    const bool is_skipped =
-        extra.skipped_by_loader || tensor.element_count() == 0 || name_tables().pretraining_parts.match(tensor.name);
+    const bool is_skipped = !model.is_strict && (extra.skipped_by_loader || tensor.element_count() == 0 ||
+                                                 name_tables().pretraining_parts.match(tensor.name));
     if (is_skipped == are_skipped && !findings.ignores(tensor.name)) names.emplace_back(tensor.name);
   }
   if (names.empty()) return false;
   const std::string count = count_of(names.size(), "stored tensor");
   Finding& finding =
-      are_skipped ? findings.add(Severity::note, model.home_of(names), "loaders skip {} on purpose", count)
-                  : findings.add(severity_under(context, version, Severity::warning), model.home_of(names),
-                                 "{} has no place for {}{}", audit.class_name, count, qualifier(context, version));
+      are_skipped ? findings.add(Severity::note, set.home_of(names), "loaders skip {} on purpose", count)
+                  : findings.add(severity_under(context, version, model.is_strict ? model.at_worst : Severity::warning),
+                                 set.home_of(names), "{} has no place for {}{}", audit.class_name, count,
+                                 qualifier(context, version));
   finding.details.push_back(summarize_names(names));
   if (!are_skipped)
-    finding.details.push_back(info(model.library).name + " leaves that out of the model, and only logs it.");
-  if (std::ranges::all_of(names, [](const std::string& name) { return name.starts_with("v_head.summary."); })) {
+    finding.details.push_back(
+        model.loader + (model.is_strict ? " refuses the model." : " leaves that out of the model, and only logs it."));
+  if (!model.is_strict &&
+      std::ranges::all_of(names, [](const std::string& name) { return name.starts_with("v_head.summary."); })) {
     finding.severity = Severity::note;
     finding.details.emplace_back("It is the value head of TRL, which loads it. The model generates the same without.");
   }
-  if (const AffectedLoaders strict = loaders_refusing(context, model, "unexpected-tensor");
+  if (const AffectedLoaders strict = loaders_refusing(context, set, "unexpected-tensor");
       !are_skipped && version == writer_version(context) && strict.has_target) {
     finding.severity = Severity::error;
     finding.details.push_back("Refused by " + strict.text() + ".");
@@ -42,17 +45,17 @@ bool report(const Context& context, const WeightSet& model, const Audit& audit, 
 }
 
 void check(const Context& context, const Model& model, Findings& findings) {
-  const WeightSet& set = *model.weights;
   for_either_version(context, model, [&](const Audit& audit, Version version) {
-    const bool has_skipped = version == writer_version(context) && report(context, set, audit, version, true, findings);
+    const bool has_skipped =
+        version == writer_version(context) && report(context, model, audit, version, true, findings);
     // What the other version misses under one name and finds unexpected under another is one fault, reported as
     // missing.
     return (version != writer_version(context) && !audit.missing.empty()) ||
-           report(context, set, audit, version, false, findings) ||
+           report(context, model, audit, version, false, findings) ||
            (has_skipped && !must_work(context, other_version(context)));
   });
   if (const std::string depth = model.odd_layers().too_many; !depth.empty())
-    findings.add(Severity::warning, set.name(), "{}", depth);
+    findings.add(Severity::warning, model.weights->name(), "{}", depth);
 }
 
 }  // namespace
@@ -72,7 +75,7 @@ Rule rule() {
           "`attention_bias` off; or a custom head was saved with the model.",
       .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
                    "There is no module or parameter named", "| UNEXPECTED", "wrong number of tensors; expected"},
-      .check = both(on_tensors(check), gguf::unexpected_tensor()),
+      .check = on_tensors(check),
   };
 }
 

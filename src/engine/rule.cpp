@@ -8,6 +8,13 @@
 namespace ckpt_doctor {
 namespace {
 
+// A folder may hold many self-contained models, so each finding names its own.
+void attribute(Finding& finding, const Model& model) {
+  if (!has(finding.message, finding.file)) finding.message = fmt::format("{}: {}", finding.file, finding.message);
+  if (finding.help.empty() && !finding.fix && finding.severity != Severity::note) finding.help = model.advice;
+  finding.blocks_repair = false;
+}
+
 Check on_weights_of(Library library, SetCheck check) {
   return [=](const Context& context, Findings& findings) {
     const WeightSet* set = primary_set(context.checkpoint, library);
@@ -28,7 +35,15 @@ Check both(Check first, Check second) {
 
 Check on_models(ModelCheck check) {
   return [check = std::move(check)](const Context& context, Findings& findings) {
-    for (const auto& model : models_of(context)) check(context, *model, findings);
+    for (const auto& model : models_of(context)) {
+      Findings own(findings.rule(), context.settings);
+      check(context, *model, own);
+      for (Finding& finding : own.found) {
+        if (model->own_files != nullptr) attribute(finding, *model);
+        findings.found.push_back(std::move(finding));
+      }
+      std::ranges::move(own.gaps, std::back_inserter(findings.gaps));
+    }
   };
 }
 

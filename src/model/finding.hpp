@@ -46,11 +46,10 @@ class FindingList {
   // Keeps the report from calling an aspect checked. `why` is a clause: "only --deep reads them all".
   void unchecked(Aspect what, std::string why) { gaps.push_back({what, std::move(why)}); }
 
+  [[nodiscard]] std::string_view rule() const { return rule_; }
+
   std::deque<Finding> found;
   std::vector<Unchecked> gaps;
-
- protected:
-  [[nodiscard]] std::string_view rule() const { return rule_; }
 
  private:
   Finding& add_formatted(Severity severity, const std::string& file, std::string message);

@@ -58,6 +58,8 @@ class Model : boost::noncopyable {
   // The stored tensors against the architecture, for a version of transformers where that matters.
   [[nodiscard]] virtual const architecture::Audit& audit(architecture::Version version) const = 0;
   [[nodiscard]] virtual OddLayers odd_layers() const = 0;
+  // A shape in the order in which the loader prints it.
+  [[nodiscard]] virtual Shape listed(const Shape& shape) const { return shape; }
   [[nodiscard]] virtual const Tensor* embedding() const { return nullptr; }
   [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
   [[nodiscard]] virtual std::vector<TemplateCopy> templates() const { return {}; }
@@ -68,6 +70,11 @@ class Model : boost::noncopyable {
   std::string loader;                  // "transformers"
   std::string settings_name;           // "config.json"
   bool has_tokenizer = false;
+  bool is_strict = false;               // its loader refuses any tensor or embedding row that is missing or left over
+  Severity at_worst = Severity::error;  // of a misfit; a warning if another program than that loader may read it
+  // Of a model whose files hold all that it needs. None of its faults blocks the repair of another.
+  const WeightSet* own_files = nullptr;
+  std::string advice;  // for a fault that has no help of its own
 };
 
 }  // namespace ckpt_doctor

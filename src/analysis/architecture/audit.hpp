@@ -24,6 +24,7 @@ struct StoredTensor {
 // What it means that a tensor is not stored.
 enum class Absence {
   damage,
+  layer,    // the same for a whole layer, whose tensors are not known
   rebuilt,  // training leaves it alone, and the loader computes it
   unused,   // no output depends on it
   pooler    // only a base model's pooler_output does

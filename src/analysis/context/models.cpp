@@ -8,6 +8,7 @@
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/weights/siblings.hpp"
 #include "formats/json/json.hpp"
+#include "rules/gguf/model.hpp"
 
 namespace ckpt_doctor {
 namespace rules {
@@ -93,6 +94,8 @@ const std::vector<std::unique_ptr<const Model>>& models_of(const Context& contex
   if (!models.empty()) return models;
   models.push_back(std::make_unique<rules::TransformersModel>(context));
   models.push_back(std::make_unique<rules::FolderModel>(context, Library::diffusers));
+  for (const WeightSet& set : context.checkpoint.self_contained)
+    models.push_back(std::make_unique<rules::gguf::GgufModel>(set));
   return models;
 }
 
