@@ -13,11 +13,9 @@ Check config_mismatch();
 Check shape_mismatch();
 
 Check unknown_architecture();
-Check tokenizer_mismatch();
+
 Check tokenizer_config();
-Check token_id_mismatch();
-Check stop_token();
-Check chat_template();
+
 Check adapter_mismatch();
 Check base_mismatch();
 Check non_finite_values();

@@ -36,7 +36,13 @@ GgufModel::GgufModel(const WeightSet& of_set)
   settings_name = "its keys";
   advice = "convert it again with a current convert_hf_to_gguf.py, or download it again";
   is_strict = true;
+  jinja = JinjaEngine::llama_cpp;
+  has_tokenizer = weights != nullptr;
   at_worst = header.has_known_architecture ? Severity::error : Severity::warning;
+  tokenizer_ = {.vocabulary_file = name(), .vocabulary = header.tokens.get()};
+  for (const TokenId& token : GgufModel::token_ids()) {
+    if (const auto text = tokenizer_.text_of(token.id)) tokenizer_.specials.push_back({token.role, *text, name()});
+  }
 }
 
 const Tensor* GgufModel::embedding() const {

@@ -22,6 +22,10 @@ class GgufModel : public Model {
   [[nodiscard]] Shape listed(const Shape& shape) const override { return {shape.rbegin(), shape.rend()}; }
   [[nodiscard]] const Tensor* embedding() const override;
   [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_; }
+  [[nodiscard]] bool splits(std::uint64_t token) const override;
+  [[nodiscard]] std::vector<TemplateCopy> templates() const override;
+  [[nodiscard]] std::vector<TokenId> token_ids() const override;
+  [[nodiscard]] std::optional<Stops> stops() const override;
 
   [[nodiscard]] const std::string& name() const { return set.name(); }
   // In a key, a leading `*` stands for the architecture.

@@ -38,28 +38,9 @@ void note_architecture(const Context& /*context*/, const GgufModel& model, Findi
       .details = {"A newer llama.cpp or a fork may load it."};
 }
 
-void check_rows(const Context& /*context*/, const GgufModel& model, Findings& findings) {
-  const Shape* embedding = model.dimensions_of("token_embd.weight");
-  if (!model.header.tokens || embedding == nullptr || embedding->size() != 2)
-    return findings.unchecked(Aspect::tokenizer,
-                              fmt::format("{} has no embedding and tokens to compare", model.name()));
-  const std::uint64_t rows = (*embedding)[1];
-  const std::uint64_t tokens = model.header.tokens->size();
-  if (rows == tokens || is_in_table("with_other_embeddings", model.architecture)) return;
-  // A few architectures add rows for images or sound, and each says how many in its own way.
-  const bool is_certain = rows < tokens || audit_tensors(model).undecided.empty();
-  Finding& finding =
-      findings.add(is_certain ? model.at_worst : Severity::warning, model.name(), "{} has {}, and its embedding has {}",
-                   model.name(), count_of(tokens, "token"), count_of(rows, "row"));
-  finding.tensors = {"token_embd.weight"};
-  finding.details = {"llama.cpp needs just as many."};
-  finding.help = "make the source model's tokenizer, vocab_size and embedding agree, and convert it again";
-}
-
 }  // namespace
 
 Check shape_mismatch() { return on_kind(GgufKind::model, check_types); }
 Check unknown_architecture() { return on_kind(GgufKind::model, note_architecture); }
-Check tokenizer_mismatch() { return on_kind(GgufKind::model, check_rows); }
 
 }  // namespace ckpt_doctor::rules::gguf

@@ -4,7 +4,6 @@
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/checks.hpp"
 #include "rules/text/markers.hpp"
 #include "rules/text/template_copies.hpp"
 
@@ -13,26 +12,33 @@ namespace {
 
 class TemplateCheck {
  public:
-  TemplateCheck(const Context& context, const TemplateCopy& copy, Findings& findings)
-      : context_(context), copy_(copy), findings_(findings) {}
+  TemplateCheck(const Context& context, const Model& model, const TemplateCopy& copy, Findings& findings)
+      : context_(context), model_(model), copy_(copy), findings_(findings) {}
 
   void run() {
-    if (!check_text()) return;
+    // llama.cpp takes an empty template for none, and plain text for the name of one of its own.
+    const bool is_for_transformers = model_.jinja == JinjaEngine::transformers;
+    if (is_for_transformers && !check_text()) return;
     const jinja::Template parsed = jinja::parse(copy_.text);
     if (parsed.error) {
       add(Severity::error, "is not valid Jinja", parsed.error->offset, parsed.error->message);
       return;
     }
-    check_uses(parsed);
-    check_appends(parsed.lexemes);
-    if (copy_.file == tokenizer_config_name && targets_4_39(context_)) check_for_4_39(parsed.lexemes);
-    if (!copy_.is_read || copy_.name != "default" || !tokenizer_of(context_).has_known_ids()) return;
-    check_variables(parsed.lexemes);
+    const bool is_default = copy_.is_read && copy_.name == "default";
+    if (is_for_transformers) {
+      check_uses(parsed);
+      check_appends(parsed.lexemes);
+      if (copy_.file == tokenizer_config_name && targets_4_39(context_)) check_for_4_39(parsed.lexemes);
+    } else if (is_default && std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw)) {
+      add(Severity::error, "has a raw block, which llama.cpp's Jinja lacks");
+    }
+    if (!is_default || !model_.tokenizer().has_known_ids()) return;
+    if (is_for_transformers) check_variables(parsed.lexemes);
     check_markers(markers_in(parsed));
   }
 
  private:
-  // A copy that transformers skips can only trouble other readers.
+  // A copy that the loader skips can only trouble other readers.
   Finding& add(Severity severity, std::string_view fault) {
     return findings_.add(copy_.is_read ? severity : std::min(severity, Severity::warning), copy_.file, "{} {}",
                          copy_.label(), fault);
@@ -98,7 +104,7 @@ class TemplateCheck {
   // A token that is not set prints as nothing, but adding it to a string raises.
   void check_variables(const std::vector<jinja::Lexeme>& lexemes) {
     for (const char* role : token_roles) {
-      if (tokenizer_of(context_).special(role) != nullptr) continue;
+      if (model_.tokenizer().special(role) != nullptr) continue;
       std::optional<std::size_t> sum;
       bool is_guarded = false;
       for (std::size_t at = 1; at + 1 < lexemes.size(); ++at) {
@@ -115,10 +121,18 @@ class TemplateCheck {
   }
 
   void check_markers(const Markers& markers) {
-    Strings plain = markers.all;
-    std::erase_if(plain, [&](const std::string& marker) {
-      return !looks_special(marker) || tokenizer_of(context_).id_of(marker);
-    });
+    Strings plain;
+    Strings mistyped;
+    for (const std::string& marker : markers.all) {
+      if (!looks_special(marker)) continue;
+      const auto id = model_.tokenizer().id_of(marker);
+      if (!id || model_.splits(*id)) (id ? mistyped : plain).push_back(marker);
+    }
+    if (!mistyped.empty()) {
+      add(Severity::warning,
+          fmt::format("prints {}, typed as normal, which {} cuts into pieces", listing(mistyped), model_.loader))
+          .help = "mark them as special in the source model's tokenizer, and convert it again";
+    }
     if (plain.empty()) return;
     // Some models were trained on markers in plain text, but generate can stop only on a token.
     const bool cannot_stop = !markers.ends_with_eos && std::ranges::any_of(plain, is_turn_end);
@@ -129,18 +143,23 @@ class TemplateCheck {
   }
 
   const Context& context_;
+  const Model& model_;
   const TemplateCopy& copy_;
   Findings& findings_;
 };
 
-void check(const Context& context, Findings& findings) {
+void check(const Context& context, const Model& model, Findings& findings) {
   constexpr std::size_t most_templates = 64;
-  const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
+  const std::vector<TemplateCopy> copies = model.templates();
   if (copies.size() > most_templates) findings.unchecked(Aspect::chat_template, "there are more than 64");
   for (const TemplateCopy& copy : std::span(copies).first(std::min(copies.size(), most_templates))) {
-    if (const auto defect = defect_while([&] { TemplateCheck(context, copy, findings).run(); }))
+    if (const auto defect = defect_while([&] { TemplateCheck(context, model, copy, findings).run(); }))
       findings.unchecked(Aspect::chat_template, copy.label() + " " + defect->message);
   }
+}
+
+void check_files(const Context& context, Findings& findings) {
+  const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
   for (const auto& [name, file] : context.checkpoint.folder->raw_files) {
     if (name.ends_with(".jinja") && file->defect)
       findings.unchecked(Aspect::chat_template, name + " " + file->defect->message);
@@ -182,7 +201,7 @@ Rule rule() {
                    "UndefinedError: '*_token' is undefined", "tokenizer.chat_template is not set",
                    "does not have a chat template", "multiple chat templates with no default",
                    "default chat template is no longer allowed", "no loader for this environment specified"},
-      .check = both(check, gguf::chat_template()),
+      .check = both(on_models(check), check_files),
   };
 }
 

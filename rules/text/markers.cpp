@@ -76,10 +76,15 @@ Markers markers_in(const jinja::Template& parsed) {
   return markers;
 }
 
+Markers markers_in(std::string_view source) {
+  Markers markers;
+  defect_while([&] { markers = markers_in(jinja::parse(source)); });
+  return markers;
+}
+
 std::optional<std::string> turn_end_outside(const std::vector<std::uint64_t>& stops, const Tokenizer& tokenizer,
                                             std::string_view source) {
-  Markers markers;
-  if (defect_while([&] { markers = markers_in(jinja::parse(source)); })) return std::nullopt;
+  const Markers markers = markers_in(source);
   const auto is_stop = [&](const std::optional<std::uint64_t>& id) { return id && contains(stops, *id); };
   const auto stops_there = [&](const std::string& marker) { return is_stop(tokenizer.id_of(marker)); };
   if ((markers.ends_with_eos && is_stop(tokenizer.special_id("eos_token"))) ||
@@ -96,11 +101,24 @@ std::optional<std::string> turn_end_outside(const std::vector<std::uint64_t>& st
   return first;
 }
 
+std::optional<std::string> token_after_content(const std::vector<std::uint64_t>& stops, const Tokenizer& tokenizer,
+                                               std::string_view source) {
+  const Markers markers = markers_in(source);
+  const auto is_stop = [&](const std::string& marker) {
+    return contains(stops, tokenizer.id_of(marker).value_or(UINT64_MAX));
+  };
+  if (markers.after_content.empty() || has(source, "eos_token") ||
+      has(source, tokenizer.text_of(stops.at(0)).value_or("")) || std::ranges::any_of(markers.all, is_stop))
+    return std::nullopt;
+  // The marker that opens the answer would stop it at once.
+  const std::string_view prompt = source.substr(std::min(source.rfind("add_generation_prompt"), source.size()));
+  const std::string& last = markers.after_content.back();
+  return looks_special(last) && !has(prompt, last) && tokenizer.id_of(last) ? std::optional(last) : std::nullopt;
+}
+
 std::vector<std::uint64_t> answer_ends(const Tokenizer& tokenizer, std::string_view source) {
-  Markers markers;
   std::vector<std::uint64_t> ids;
-  if (defect_while([&] { markers = markers_in(jinja::parse(source)); })) return ids;
-  for (const std::string& marker : markers.after_answer) {
+  for (const std::string& marker : markers_in(source).after_answer) {
     if (const auto id = marker == "eos_token" ? tokenizer.special_id(marker) : tokenizer.id_of(marker))
       ids.push_back(*id);
   }

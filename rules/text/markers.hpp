@@ -15,12 +15,17 @@ struct Markers {
 };
 
 Markers markers_in(const jinja::Template& parsed);
+Markers markers_in(std::string_view source);  // none for one past the parser's limits
 
 bool is_turn_end(std::string_view token);
 
 // The token with which a template ends a turn, unless it prints one of the stops there.
 std::optional<std::string> turn_end_outside(const std::vector<std::uint64_t>& stops, const Tokenizer& tokenizer,
                                             std::string_view source);
+
+// For a template that prints no stop token at all: the special token that it prints after a message's content.
+std::optional<std::string> token_after_content(const std::vector<std::uint64_t>& stops, const Tokenizer& tokenizer,
+                                               std::string_view source);
 
 // The ids of the tokens that a template prints from the assistant's words to the end of its turn.
 std::vector<std::uint64_t> answer_ends(const Tokenizer& tokenizer, std::string_view source);

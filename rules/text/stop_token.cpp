@@ -4,7 +4,6 @@
 #include "analysis/loaders/chat_templates.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/checks.hpp"
 #include "rules/text/markers.hpp"
 
 namespace ckpt_doctor::rules::stop_token {
@@ -121,32 +120,42 @@ bool check_eos(const Context& context, const std::string& file, const Ids& stops
   return true;
 }
 
-void check_turn_end(const Context& context, const std::string& file, Ids stops, Findings& findings) {
-  const AutoTokenizer& tokenizer = tokenizer_of(context);
-  const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
+void check_converted_eos(const Context& context, std::string_view source, Findings& findings) {
+  const auto eos = tokenizer_of(context).special_id("eos_token");
+  if (!eos || !contains(context.settings.targets, "llama.cpp")) return;
+  const auto end = turn_end_outside({*eos}, tokenizer_of(context), source);
+  if (!end || contains(name_tables().llama_cpp_stops, *end)) return;
+  findings
+      .add(Severity::warning, tokenizer_config_name,
+           "llama.cpp does not stop on {}, with which the chat template ends a turn", *end)
+      .help = "its converter keeps one stop token; make this one the tokenizer's eos_token";
+}
+
+void check_turn_end(const Context& context, const Model& model, Stops stops, Findings& findings) {
+  const Tokenizer& tokenizer = model.tokenizer();
+  const std::vector<TemplateCopy> copies = model.templates();
   const TemplateCopy* used = default_template(copies);
-  if (used == nullptr || stops.empty()) return;
-  const auto eos = tokenizer.special_id("eos_token");
-  if (const auto end = turn_end_outside(stops, tokenizer, used->text)) {
-    stops.push_back(tokenizer.id_of(*end).value_or(0));
-    Finding& finding =
-        findings.add(Severity::note, file, "the chat template ends a turn with {}, and generate does not stop there",
-                     token_label(tokenizer, stops.back()));
-    finding.details = {"That is right for a base model. A chat model runs on past its answer."};
-    say_what_targets_do(context, *end, false, finding);
-    finding.help = fmt::format(
-        "for a chat model, set eos_token_id to {} in generation_config.json, and eos_token to {} in "
-        "tokenizer_config.json",
-        Json(stops).dump(), *end);
-  } else if (const auto other = eos && contains(context.settings.targets, "llama.cpp")
-                                    ? turn_end_outside({*eos}, tokenizer, used->text)
-                                    : std::nullopt;
-             other && !contains(name_tables().llama_cpp_stops, *other)) {
-    findings
-        .add(Severity::warning, tokenizer_config_name,
-             "llama.cpp does not stop on {}, with which the chat template ends a turn", *other)
-        .help = "its converter keeps one stop token; make this one the tokenizer's eos_token";
+  if (used == nullptr || stops.ids.empty()) return;
+  // A folder may be a base model to train on. A self-contained file is made to be run, and its template is used.
+  const bool is_for_chat = model.own_files != nullptr;
+  auto end = turn_end_outside(stops.ids, tokenizer, used->text);
+  if (!end && is_for_chat) end = token_after_content(stops.ids, tokenizer, used->text);
+  if (!end) return is_for_chat ? void() : check_converted_eos(context, used->text, findings);
+  const std::uint64_t id = tokenizer.id_of(*end).value_or(0);
+  Finding& finding = findings.add(is_for_chat ? Severity::warning : Severity::note, stops.file,
+                                  "the chat template ends a turn with {}, and {} does not stop there",
+                                  token_label(tokenizer, id), stops.program);
+  if (is_for_chat) {
+    finding.details = {fmt::format("Its EOS is {}.", token_label(tokenizer, stops.ids[0]))};
+    return;
   }
+  stops.ids.push_back(id);
+  finding.details = {"That is right for a base model. A chat model runs on past its answer."};
+  say_what_targets_do(context, *end, false, finding);
+  finding.help = fmt::format(
+      "for a chat model, set eos_token_id to {} in generation_config.json, and eos_token to {} in "
+      "tokenizer_config.json",
+      Json(stops.ids).dump(), *end);
 }
 
 // Version 5 writes no special_tokens_map.json, so one that overrules its EOS is left from another model.
@@ -157,16 +166,24 @@ bool has_stale_eos(const Context& context) {
          tokenizer_writer(context) == Version::transformers5;
 }
 
-void check(const Context& context, Findings& findings) {
-  if (!generates_text(context)) return;
-  const std::string file = generation_source(context);
-  const Json* value = setting(context, file, "eos_token_id");
-  const Ids stops = ids_in(value);
-  if (value != nullptr && stops.size() != value->size()) return;  // a generation-config
-  if (has_stale_eos(context)) return;                             // a tokenizer-config
-  if (!tokenizer_of(context).special_id("eos_token"))
-    findings.unchecked(Aspect::generation, "no tokenizer gives an EOS to compare them with");
-  if (!check_eos(context, file, stops, findings)) check_turn_end(context, file, stops, findings);
+void check(const Context& context, const Model& model, Findings& findings) {
+  const std::optional<Stops> stops = model.stops();
+  if (!stops) return;
+  if (model.own_files == nullptr) {
+    // Only a folder states its EOS twice, in the tokenizer and in the settings.
+    if (has_stale_eos(context)) return;  // a tokenizer-config
+    if (!model.tokenizer().special_id("eos_token"))
+      findings.unchecked(Aspect::generation, "no tokenizer gives an EOS to compare them with");
+    if (check_eos(context, stops->file, stops->ids, findings)) return;
+  } else if (!model.tokenizer().has_known_ids() || model.tokenizer().vocabulary->size() == 0) {
+    return findings.unchecked(Aspect::generation, stops->file + " has no tokens");
+  }
+  if (const auto& eos = stops->unstated_eos) {
+    findings.add(Severity::warning, eos->file, "{} has no {}, so {} stops on {}", eos->file, eos->key, stops->program,
+                 token_label(model.tokenizer(), eos->id));
+  } else {
+    check_turn_end(context, model, *stops, findings);
+  }
 }
 
 }  // namespace
@@ -190,7 +207,7 @@ Rule rule() {
           "The tokenizer's EOS is added to the stop tokens, and the old ones stay. That is safe if the chat template "
           "ends the assistant's turn with it, and with none of the old ones. A class with its own `generate` has no "
           "fix.",
-      .check = both(check, gguf::stop_token()),
+      .check = on_models(check),
   };
 }
 

@@ -3,7 +3,6 @@
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::token_id_mismatch {
 namespace {
@@ -54,13 +53,18 @@ std::uint64_t rows_of(const Tensor* embedding) {
 }
 
 void check_range(const Context& context, const Model& model, Findings& findings) {
-  const std::uint64_t rows = rows_of(model.embedding());
-  for (const TokenId& token : model.token_ids()) {
+  const std::vector<TokenId> ids = model.token_ids();
+  if (ids.empty()) return;
+  // A strict loader has just as many rows, or another fault.
+  const std::uint64_t rows = model.is_strict ? model.tokenizer().vocabulary->size() : rows_of(model.embedding());
+  const std::string bound =
+      model.is_strict ? "the vocabulary has " + count_of(rows, "token") : "the embedding has " + count_of(rows, "row");
+  for (const TokenId& token : ids) {
     if (token.id < rows) continue;
-    Finding& finding = findings.add(token.severity, token.file, "{} in {} is {}, and the embedding has {}", token.key,
-                                    token.file, token.id, count_of(rows, "row"));
+    Finding& finding =
+        findings.add(token.severity, token.file, "{} in {} is {}, and {}", token.key, token.file, token.id, bound);
     finding.details = {token.effect};
-    if (token.role == "pad_token")
+    if (model.own_files == nullptr && token.role == "pad_token")
       finding.fix =
           (token.severity == Severity::error ? using_tokenizers_pad : padding_with_stop)(context, token.file, rows);
   }
@@ -174,7 +178,7 @@ Rule rule() {
       .messages = {"Padding_idx must be within num_embeddings", "Image features and image tokens do not match",
                    "Cannot handle batch sizes > 1 if no padding token is defined",
                    "Asking to pad but the tokenizer does not have a padding token", "bad special token"},
-      .check = both(both(on_models(check_range), check_files), gguf::token_id_mismatch()),
+      .check = both(on_models(check_range), check_files),
   };
 }
 

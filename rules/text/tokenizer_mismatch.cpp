@@ -3,7 +3,6 @@
 
 #include "analysis/context/language_model.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_mismatch {
 namespace {
@@ -84,11 +83,29 @@ void check_spare_rows(const Context& context, const Tensor& embedding, Findings&
   }
 }
 
-void check(const Context& context, Findings& findings) {
-  if (!context.checkpoint.has(Part::tokenizer)) return;
-  const Tensor* embedding = embedding_of(context);
+void check_exact_rows(const Context& context, const Model& model, const Tensor& embedding, Findings& findings) {
+  const Tokenizer& tokenizer = model.tokenizer();
+  if (tokenizer.vocabulary == nullptr)
+    return findings.unchecked(Aspect::tokenizer, model.weights->name() + " has no tokens");
+  const std::uint64_t rows = embedding.shape()[0];
+  const std::uint64_t tokens = tokenizer.vocabulary->size();
+  if (rows == tokens) return;
+  // A few architectures add rows for images or sound, and each says how many in its own way.
+  const bool is_certain = rows < tokens || is_decided(model.audit(writer_version(context)));
+  Finding& finding = findings.add(is_certain ? model.at_worst : Severity::warning, tokenizer.vocabulary_file,
+                                  "{} has {}, and its embedding has {}", tokenizer.vocabulary_file,
+                                  count_of(tokens, "token"), count_of(rows, "row"));
+  finding.tensors = {embedding.name.str()};
+  finding.details = {model.loader + " needs just as many."};
+  finding.help = "make the source model's tokenizer, vocab_size and embedding agree, and convert it again";
+}
+
+void check(const Context& context, const Model& model, Findings& findings) {
+  if (!model.has_tokenizer) return;
+  const Tensor* embedding = model.embedding();
   if (embedding == nullptr)
     return findings.unchecked(Aspect::tokenizer, "no embedding was found to compare its ids with");
+  if (model.is_strict) return check_exact_rows(context, model, *embedding, findings);
   check_past_embedding(context, *embedding, findings);
   check_spare_rows(context, *embedding, findings);
 }
@@ -113,7 +130,7 @@ Rule rule() {
       .repair = "An appended special token gets the text that its id in config.json stands for. That is unsafe.",
       .messages = {"index out of range in self", "srcIndex < srcSelectDimSize",
                    "tensor 'token_embd.weight' has wrong shape"},
-      .check = both(check, gguf::tokenizer_mismatch()),
+      .check = on_models(check),
   };
 }
 

@@ -20,6 +20,9 @@ struct TemplateCopy {
   [[nodiscard]] std::string label() const;  // "the template in tokenizer_config.json"
 };
 
+// What renders a model's templates. Each takes other tags, filters and variables.
+enum class JinjaEngine { transformers, llama_cpp };
+
 // A setting that gives a special token's id, and what follows if the model has no such token.
 struct TokenId {
   std::string role;  // "pad_token"
@@ -62,6 +65,8 @@ class Model : boost::noncopyable {
   [[nodiscard]] virtual Shape listed(const Shape& shape) const { return shape; }
   [[nodiscard]] virtual const Tensor* embedding() const { return nullptr; }
   [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
+  // Whether the text of a token is cut into pieces when it stands in a prompt.
+  [[nodiscard]] virtual bool splits(std::uint64_t /*token*/) const { return false; }
   [[nodiscard]] virtual std::vector<TemplateCopy> templates() const { return {}; }
   [[nodiscard]] virtual std::vector<TokenId> token_ids() const { return {}; }
   [[nodiscard]] virtual std::optional<Stops> stops() const { return std::nullopt; }  // nothing if it writes no text
@@ -70,6 +75,7 @@ class Model : boost::noncopyable {
   std::string loader;                  // "transformers"
   std::string settings_name;           // "config.json"
   bool has_tokenizer = false;
+  JinjaEngine jinja = JinjaEngine::transformers;
   bool is_strict = false;               // its loader refuses any tensor or embedding row that is missing or left over
   Severity at_worst = Severity::error;  // of a misfit; a warning if another program than that loader may read it
   // Of a model whose files hold all that it needs. None of its faults blocks the repair of another.
