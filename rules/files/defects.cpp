@@ -86,7 +86,6 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
         // A clone often fetches only the format that it needs.
         const bool is_spare = kind == Defect::Kind::lfs_pointer && !context.checkpoint.sets.empty();
         Finding& finding = report(file.name, defect, is_spare ? Severity::warning : Severity::error);
-        finding.blocks_repair = false;
         complete(finding);
         if (kind == Defect::Kind::malformed || kind == Defect::Kind::truncated)
           finding.help = "download it again, or convert and quantize it again with a current llama.cpp";

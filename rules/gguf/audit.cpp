@@ -144,7 +144,7 @@ TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> 
     const auto segments = split(name, '.');
     const auto layer = segments.size() > 2 && segments[0] == "blk" ? parse_number(segments[1]) : std::nullopt;
     if (!layer) continue;
-    stack[*layer][std::string_view(name).substr(4 + segments[1].size())] = &tensor.entry->dimensions;
+    stack[*layer][std::string_view(name).substr(4 + segments[1].size())] = &tensor.dimensions;
     if (layers && layer >= layers) audit.unexpected.push_back({tensor.place, false});
   }
   if (stack.empty()) {

@@ -18,7 +18,5 @@ Check tokenizer_config();
 
 Check adapter_mismatch();
 Check base_mismatch();
-Check non_finite_values();
-Check non_finite_samples();
 
 }  // namespace ckpt_doctor::rules::gguf

@@ -31,7 +31,7 @@ void check_lora(const Context& /*context*/, const GgufModel& lora, Findings& fin
     } else if (partner == nullptr) {
       complaints["without the other matrix of its pair"].push_back(name);
     } else if (is_down && weight != "token_embd.weight" &&
-               size_along(tensor.entry->dimensions, 1) != size_along(*partner, 0)) {
+               size_along(tensor.dimensions, 1) != size_along(*partner, 0)) {
       complaints["of another rank than its lora_b"].push_back(name);
     }
   }
@@ -59,9 +59,8 @@ std::string misfit_of_lora(const GgufModel& lora, const GgufModel& model) {
     if (up == nullptr) continue;
     const Shape* base = model.dimensions_of(weight);
     if (base == nullptr) return "that has no " + weight;
-    const Shape adapted = weight == "token_embd.weight"
-                              ? Shape{size_along(*up, 1), size_along(tensor.entry->dimensions, 1)}
-                              : Shape{size_along(tensor.entry->dimensions, 0), size_along(*up, 1)};
+    const Shape adapted = weight == "token_embd.weight" ? Shape{size_along(*up, 1), size_along(tensor.dimensions, 1)}
+                                                        : Shape{size_along(tensor.dimensions, 0), size_along(*up, 1)};
     if (adapted != Shape{size_along(*base, 0), size_along(*base, 1)})
       return fmt::format("it adapts {} as {}, and there it is {}", weight, shape_text(adapted), shape_text(*base));
   }

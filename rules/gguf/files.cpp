@@ -7,19 +7,16 @@ namespace ckpt_doctor::rules::gguf {
 namespace {
 
 void note_unknown_types(const WeightFile& file, Findings& findings) {
-  std::set<std::string> types;
-  Strings names;
-  for (std::size_t i = 0; i < file.tensors.size(); ++i) {
-    if (file.gguf->tensors[i].type != nullptr) continue;
-    types.insert(file.gguf->tensors[i].type_name());
-    names.emplace_back(file.tensors[i].name);
-  }
+  const Strings& names = file.gguf->of_unknown_types;
   if (names.empty()) return;
+  const TensorLookup tensors(pointers_to(file.tensors));
+  std::set<std::string> types;
+  for (const std::string& name : names) types.emplace(tensors.find(name)->type_name());
   const std::string unknown = listing({types.begin(), types.end()});
   Finding& finding = findings.add(Severity::note, file.name, "{} has {} of {}, which ckpt-doctor does not know",
                                   file.name, count_of(names.size(), "tensor"), unknown);
   finding.details = {"A newer llama.cpp or a fork may have written it. One that lacks the type refuses the file."};
-  finding.tensors = std::move(names);
+  finding.tensors = names;
   for (const Aspect aspect : {Aspect::files, Aspect::values})
     findings.unchecked(aspect, fmt::format("GGUF's {} is not known", unknown));
 }

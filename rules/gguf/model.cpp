@@ -24,8 +24,8 @@ GgufModel::GgufModel(const WeightSet& of_set)
   std::size_t place = 0;
   for (const WeightFile& file : set.files) {
     has_all_parts = has_all_parts && file.gguf && file.gguf->is_whole;
-    for (std::size_t i = 0; i < file.tensors.size(); ++i)
-      tensors.emplace(file.tensors[i].name, Stored{place++, &file.tensors[i], &file.gguf->tensors[i]});
+    for (const Tensor& tensor : file.tensors)
+      tensors.emplace(tensor.name, Stored{place++, &tensor, GgufModel::listed(tensor.shape())});
   }
   has_all_parts =
       has_all_parts && std::max<std::uint64_t>(header.number("split.count").value_or(1), 1) == set.files.size();
@@ -58,7 +58,7 @@ std::string GgufModel::key(std::string_view pattern) const {
 
 const Shape* GgufModel::dimensions_of(std::string_view tensor) const {
   const auto found = tensors.find(tensor);
-  return found == tensors.end() ? nullptr : &found->second.entry->dimensions;
+  return found == tensors.end() ? nullptr : &found->second.dimensions;
 }
 
 std::deque<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind) {

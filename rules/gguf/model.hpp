@@ -38,7 +38,7 @@ class GgufModel : public Model {
   struct Stored {
     std::size_t place;  // among the set's tensors
     const Tensor* tensor;
-    const GgufTensor* entry;
+    Shape dimensions;  // innermost first, as llama.cpp has them
   };
 
   const WeightSet& set;

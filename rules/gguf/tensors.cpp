@@ -9,9 +9,9 @@ namespace {
 Strings of_unusable_types(const GgufModel& model) {
   Strings names;
   if (parts_of(model.architecture).empty()) return names;
-  for (const auto& [name, tensor] : model.tensors) {
-    const std::string type = tensor.entry->type_name();
-    if (tensor.entry->type != nullptr &&
+  for (const auto& [name, stored] : model.tensors) {
+    const std::string_view type = stored.tensor->type_name();
+    if (stored.tensor->byte_size() > 0 &&
         (name.ends_with("_norm.weight") ? type != "F32" : is_one_of(type, {"I8", "I16", "I32", "I64", "F64"})))
       names.push_back(name);
   }

@@ -42,11 +42,6 @@ void check_weights(const Context& context, const WeightSet& set, const WeightFil
 
 void check(const Context& context, Findings& findings) {
   on_values(check_weights)(context, findings);
-  for (const WeightSet& set : context.checkpoint.self_contained) {
-    for (const WeightFile& file : set.files) {
-      if (file.is_intact()) check_digest(context, file, "", Severity::error, findings);
-    }
-  }
   for (const WeightFile& file : context.checkpoint.folder->other_pickles) {
     if (file.defects.empty()) check_digest(context, file, "", Severity::warning, findings);
   }

@@ -6,7 +6,6 @@
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "engine/rule.hpp"
-#include "rules/gguf/checks.hpp"
 #include "values/sample.hpp"
 
 namespace ckpt_doctor::rules::non_finite_values {
@@ -19,31 +18,42 @@ std::string position_of(const Tensor& tensor, std::uint64_t element) {
   return shape_text(position);
 }
 
+constexpr const char* help_for_converted =
+    "download it again, or check the source model with --deep and convert it to bf16";
+
 void check_file(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
                 Findings& findings) {
+  if (!set.holds_weights) return;
   Finding* finding = nullptr;
+  std::uint64_t scales = 0;
   std::uint64_t nans = 0;
   std::uint64_t infinities = 0;
   for (std::size_t i = 0; i < file.tensors.size(); ++i) {
     const Tensor& tensor = file.tensors[i];
     const TensorSurvey& found = survey.tensors[i];
-    if (found.nan_count == 0 && (found.infinity_count == 0 || name_tables().may_hold_infinity.match(tensor.name)))
-      continue;
+    if (found.is_finite() || (found.nan_count == 0 && name_tables().may_hold_infinity.match(tensor.name))) continue;
     if (findings.ignores(tensor.name) || is_packed_into_floats(context, set, tensor)) continue;
     if (finding == nullptr) finding = &findings.add(severity_of_damage(context, set), file.name, "");
     nans += found.nan_count;
+    scales += found.bad_scale_count;
     infinities += found.infinity_count;
     finding->tensors.emplace_back(tensor.name);
     if (finding->details.size() == 5) continue;
-    finding->details.push_back(fmt::format("{}: {} NaN and {} infinite of {}, the first at {}", tensor.name,
-                                           with_commas(found.nan_count), with_commas(found.infinity_count),
-                                           with_commas(tensor.element_count()),
-                                           position_of(tensor, found.first_non_finite)));
+    const std::string count = tensor.blocks() != nullptr
+                                  ? count_of(found.bad_scale_count, "block scale")
+                                  : fmt::format("{} NaN and {} infinite of {}", with_commas(found.nan_count),
+                                                with_commas(found.infinity_count), with_commas(tensor.element_count()));
+    finding->details.push_back(
+        fmt::format("{}: {}, the first at {}", tensor.name, count, position_of(tensor, found.first_non_finite)));
   }
   if (finding == nullptr) return;
-  finding->message = fmt::format("{} holds {} NaN and {} infinite values, in {}",
-                                 set.distribution ? "the consolidated model" : file.name, with_commas(nans),
-                                 with_commas(infinities), count_of(finding->tensors.size(), "tensor"));
+  Strings faults;
+  if (nans + infinities > 0)
+    faults.push_back(fmt::format("{} NaN and {} infinite values", with_commas(nans), with_commas(infinities)));
+  if (scales > 0) faults.push_back(count_of(scales, "NaN or infinite block scale"));
+  finding->message = fmt::format("{} holds {}, in {}", set.distribution ? "the consolidated model" : file.name,
+                                 join(faults, ", and "), count_of(finding->tensors.size(), "tensor"));
+  if (set.is_self_contained) finding->help = help_for_converted;
 }
 
 // Other vectors may be buffers that are filled only once the model runs.
@@ -54,6 +64,7 @@ bool is_surely_trained(const Tensor& tensor) {
 }
 
 void check_sample(const Context& context, const WeightSet& set, Findings& findings) {
+  if (!set.holds_weights) return;
   const auto samples = sample_values(
       context.tensors(set).all(), [](const Tensor& tensor) { return is_embedding_or_head(tensor.name); },
       [&](const Tensor& tensor) {
@@ -64,7 +75,7 @@ void check_sample(const Context& context, const WeightSet& set, Findings& findin
   for (const auto& [tensor, has_nan, has_infinity] : samples) {
     if (!has_nan && (!has_infinity || name_tables().may_hold_infinity.match(tensor->name))) continue;
     names.emplace_back(tensor->name);
-    if (is_surely_trained(*tensor)) severity = Severity::error;
+    if (set.is_self_contained || is_surely_trained(*tensor)) severity = Severity::error;
   }
   if (names.empty()) return;
   std::sort(names.begin(), names.end(), natural_less);
@@ -73,7 +84,8 @@ void check_sample(const Context& context, const WeightSet& set, Findings& findin
                                   count_of(samples.size(), "tensor"));
   finding.details = {listing(names, 3)};
   finding.tensors = std::move(names);
-  finding.help = "go back to an earlier checkpoint; --deep counts all such values";
+  finding.help =
+      set.is_self_contained ? help_for_converted : "go back to an earlier checkpoint; --deep counts all such values";
   finding.blocks_repair = false;
 }
 
@@ -106,8 +118,8 @@ Rule rule() {
           "float32 weights to bfloat16.",
       .messages = {"probability tensor contains either `inf`, `nan`", "has invalid data",
                    "ggml_validate_row_data: found"},
-      .check = both(both(on_values(check_file), add_logged_divergence), gguf::non_finite_values()),
-      .quick_check = both(both(on_primary_sets(check_sample), add_logged_divergence), gguf::non_finite_samples()),
+      .check = both(on_values(check_file), add_logged_divergence),
+      .quick_check = both(on_loaded_sets(check_sample), add_logged_divergence),
   };
 }
 

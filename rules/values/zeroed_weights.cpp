@@ -23,7 +23,7 @@ struct Stretch {
     if (run.size() < std::min<std::uint64_t>(tensor.byte_size(), 16))
       return;  // a zero byte or two in an ordinary value
     tensors.emplace_back(tensor.name);
-    if (tensor.shape().size() < 2 || !info(tensor.dtype).is_float ||
+    if (tensor.shape().size() < 2 || !(info(tensor.dtype).is_float || tensor.blocks() != nullptr) ||
         name_tables().may_hold_infinity.match(tensor.name) || name_tables().sine_tables.match(tensor.name))
       return;
     const bool may_be_zero = name_tables().may_be_zero.match(tensor.name);
@@ -31,11 +31,10 @@ struct Stretch {
       whole_matrices += may_be_zero ? 0 : 1;
       return;
     }
-    const std::uint64_t row =
-        std::max<std::uint64_t>(tensor.byte_size() / tensor.element_count() * tensor.shape().back(), 1);
-    const auto is_in_row = [&](std::uint64_t at) {
-      return std::min(at % row, row - at % row) >= unit_size(tensor.dtype);
-    };
+    const std::uint64_t row = info(tensor.dtype).bits < 8 ? 1 : tensor.grid().back() * unit_size(tensor.dtype);
+    // The value or block beside a zero row may begin or end with zero bytes.
+    const std::uint64_t margin = tensor.blocks() != nullptr ? tensor.blocks()->bytes : unit_size(tensor.dtype);
+    const auto is_in_row = [&](std::uint64_t at) { return std::min(at % row, row - at % row) >= margin; };
     is_ragged = is_ragged || is_in_row(run.begin) || is_in_row(run.end);
     takes_much_of_a_matrix =
         takes_much_of_a_matrix || (!may_be_zero && run.size() >= long_run && 4 * run.size() >= tensor.byte_size());
@@ -75,7 +74,8 @@ std::vector<Stretch> find_damage(const WeightFile& file, const FileSurvey& surve
 void check_adapter(const WeightFile& file, Findings& findings) {
   Strings zero;
   for (const Tensor& tensor : file.tensors) {
-    if (!has(tensor.name, ".lora_B.") && !has(tensor.name, ".lora_embedding_A")) continue;
+    if (!has(tensor.name, ".lora_B.") && !has(tensor.name, ".lora_embedding_A") && !tensor.name.ends_with(".lora_b"))
+      continue;
     if (!holds_only_zeros(tensor)) return;
     zero.emplace_back(tensor.name);
   }
@@ -86,6 +86,7 @@ void check_adapter(const WeightFile& file, Findings& findings) {
 
 void check(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
            Findings& findings) {
+  if (!set.holds_weights) return;
   std::uint64_t size = 0;
   Strings names;
   for (const Stretch& stretch : find_damage(file, survey)) {
@@ -93,7 +94,7 @@ void check(const Context& context, const WeightSet& set, const WeightFile& file,
     names.insert(names.end(), stretch.tensors.begin(), stretch.tensors.end());
   }
   if (size == 0) {
-    if (set.library == Library::peft) check_adapter(file, findings);
+    if (set.library == Library::peft || set.is_self_contained) check_adapter(file, findings);
     return;
   }
   names.erase(std::unique(names.begin(), names.end()), names.end());

@@ -40,7 +40,10 @@ std::optional<DataFault> run_rule(const Context& context, const Rule& rule, cons
   } catch (const ReadError& error) {
     return DataFault(DataFault::Kind::unreadable, error.path(), defect_of(error).message);
   }
-  for (Finding& finding : findings.found) add_to_pass(context, rule.stage, std::move(finding), pass);
+  for (Finding& finding : findings.found) {
+    attribute_to_model(context, finding);
+    add_to_pass(context, rule.stage, std::move(finding), pass);
+  }
   pass.gaps.insert(pass.gaps.end(), findings.gaps.begin(), findings.gaps.end());
   return std::nullopt;
 }

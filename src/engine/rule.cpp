@@ -8,13 +8,6 @@
 namespace ckpt_doctor {
 namespace {
 
-// A folder may hold many self-contained models, so each finding names its own.
-void attribute(Finding& finding, const Model& model) {
-  if (!has(finding.message, finding.file)) finding.message = fmt::format("{}: {}", finding.file, finding.message);
-  if (finding.help.empty() && !finding.fix && finding.severity != Severity::note) finding.help = model.advice;
-  finding.blocks_repair = false;
-}
-
 Check on_weights_of(Library library, SetCheck check) {
   return [=](const Context& context, Findings& findings) {
     const WeightSet* set = primary_set(context.checkpoint, library);
@@ -38,10 +31,7 @@ Check on_models(ModelCheck check) {
     for (const auto& model : models_of(context)) {
       Findings own(findings.rule(), context.settings);
       check(context, *model, own);
-      for (Finding& finding : own.found) {
-        if (model->own_files != nullptr) attribute(finding, *model);
-        findings.found.push_back(std::move(finding));
-      }
+      std::ranges::move(own.found, std::back_inserter(findings.found));
       std::ranges::move(own.gaps, std::back_inserter(findings.gaps));
     }
   };
@@ -63,21 +53,40 @@ Check on_primary_sets(SetCheck check) {
   };
 }
 
+Check on_loaded_sets(SetCheck check) {
+  return both(on_primary_sets(check), [=](const Context& context, Findings& findings) {
+    for (const WeightSet& set : context.checkpoint.self_contained) {
+      if (set.is_intact()) check(context, set, findings);
+    }
+  });
+}
+
 Check on_values(ValueCheck check) {
   return [=](const Context& context, Findings& findings) {
     const auto& surveys = surveys_of(context);
-    if (surveys.empty() && (context.checkpoint.self_contained.empty() || !context.checkpoint.sets.empty()))
-      findings.unchecked(Aspect::values, "no weight file could be read whole");
-    for (const WeightSet& set : context.checkpoint.sets) {
-      for (const WeightFile& file : set.files) {
+    if (surveys.empty()) findings.unchecked(Aspect::values, "no weight file could be read whole");
+    for (const WeightSet* set : context.checkpoint.all_sets()) {
+      for (const WeightFile& file : set->files) {
         if (surveys.contains(&file)) {
-          check(context, set, file, surveys.at(&file), findings);
-        } else if (!surveys.empty() && set.layout != Layout::distributed) {
+          check(context, *set, file, surveys.at(&file), findings);
+        } else if (!surveys.empty() && set->layout != Layout::distributed) {
           findings.unchecked(Aspect::values, "some weight files could not be read whole");
         }
       }
     }
   };
+}
+
+void attribute_to_model(const Context& context, Finding& finding) {
+  if (context.checkpoint.self_contained.empty()) return;
+  for (const auto& model : models_of(context)) {
+    if (model->own_files == nullptr ||
+        std::ranges::count(model->own_files->files, finding.file, &WeightFile::name) == 0)
+      continue;
+    if (!has(finding.message, finding.file)) finding.message = fmt::format("{}: {}", finding.file, finding.message);
+    if (finding.help.empty() && !finding.fix && finding.severity != Severity::note) finding.help = model->advice;
+    finding.blocks_repair = false;
+  }
 }
 
 Aspect aspect_of(const Rule& rule) {

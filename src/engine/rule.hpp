@@ -52,6 +52,7 @@ Check on_tensors(ModelCheck check);     // those of them that have weights
 Check on_transformers(SetCheck check);  // the weights that transformers loads
 Check on_adapter(SetCheck check);       // those that PEFT loads
 Check on_primary_sets(SetCheck check);  // those of any library, or of a file that was named
+Check on_loaded_sets(SetCheck check);   // those, and the self-contained ones
 Check on_values(ValueCheck check);      // each weight file, with what its values hold
 Check both(Check first, Check second);
 
@@ -91,6 +92,9 @@ struct Rule {
   std::optional<Aspect> second_aspect;  // that it helps to check as well
   Check quick_check;                    // of a rule on values: what runs in its place without --deep
 };
+
+// A folder may hold many self-contained models. A finding about one names its file, and blocks no repair of the others.
+void attribute_to_model(const Context& context, Finding& finding);
 
 Aspect aspect_of(const Rule& rule);
 

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace ckpt_doctor {
 
@@ -39,6 +41,15 @@ struct DTypeInfo {
   std::string_view storage_name;  // in "torch.<X>Storage"
   unsigned bits;
   bool is_float;
+};
+
+// How a quantized type packs the values of a row: so many into a block of so many bytes, among which are their scales.
+struct BlockEncoding {
+  std::string name;  // "Q4_K"
+  std::uint64_t values = 1;
+  std::uint64_t bytes = 0;              // 0 when the size is not known
+  std::vector<std::uint64_t> scales{};  // their offsets in a block
+  std::uint32_t exponent_bits = 0;      // a scale with all of these set is not finite
 };
 
 const DTypeInfo& info(DType dtype);

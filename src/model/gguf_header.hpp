@@ -12,15 +12,6 @@
 
 namespace ckpt_doctor {
 
-// How a tensor's values are stored, from rules/data/gguf_types.json.
-struct GgufType {
-  std::string name;
-  std::uint64_t block = 0;  // values in a block; 0 for a type that was removed
-  std::uint64_t bytes = 0;
-  std::vector<std::uint64_t> scales;  // their offsets in a block
-  std::uint32_t exponent_bits = 0;    // a scale with all of these set is not finite
-};
-
 // In the order of their ids in a file.
 enum class GgufScalar : std::uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
 
@@ -42,24 +33,14 @@ struct GgufValue {
   [[nodiscard]] std::string excerpt() const;
 };
 
-struct GgufTensor {
-  Shape dimensions;  // innermost first, as llama.cpp prints them
-  std::uint32_t type_id = 0;
-  const GgufType* type = nullptr;  // null when it is not known
-
-  [[nodiscard]] std::string type_name() const {
-    return type != nullptr ? type->name : "type " + std::to_string(type_id);
-  }
-};
-
 enum class GgufKind { model, later_part, vocabulary, projector, lora, other };
 
-// What a GGUF file says beyond its Tensors. Those hold a quantized tensor as rows of bytes.
+// What a GGUF file says beyond its Tensors.
 struct GgufHeader {
   GgufKind kind = GgufKind::other;
   bool has_known_architecture = false;
   std::map<std::string, GgufValue, std::less<>> keys;
-  std::vector<GgufTensor> tensors;  // in the order of the file's Tensors
+  Strings of_unknown_types;  // the names of those tensors
   std::shared_ptr<const Vocabulary> tokens;
   bool is_whole = false;  // the header was read to its end
 

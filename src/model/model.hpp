@@ -76,11 +76,10 @@ class Model : boost::noncopyable {
   std::string settings_name;           // "config.json"
   bool has_tokenizer = false;
   JinjaEngine jinja = JinjaEngine::transformers;
-  bool is_strict = false;               // its loader refuses any tensor or embedding row that is missing or left over
-  Severity at_worst = Severity::error;  // of a misfit; a warning if another program than that loader may read it
-  // Of a model whose files hold all that it needs. None of its faults blocks the repair of another.
-  const WeightSet* own_files = nullptr;
-  std::string advice;  // for a fault that has no help of its own
+  bool is_strict = false;                // its loader refuses any tensor or embedding row that is missing or left over
+  Severity at_worst = Severity::error;   // of a misfit; a warning if another program than that loader may read it
+  const WeightSet* own_files = nullptr;  // of a self-contained model
+  std::string advice;                    // for a fault that has no help of its own
 };
 
 }  // namespace ckpt_doctor

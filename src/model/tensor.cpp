@@ -41,9 +41,14 @@ Piece Tensor::detached_piece(std::size_t place) const {
 
 std::uint64_t Tensor::element_count() const { return product(shape()); }
 
+std::uint64_t Tensor::byte_size() const {
+  return form->blocks ? element_count() / blocks()->values * blocks()->bytes : element_count() * info(dtype).bits / 8;
+}
+
 Shape Tensor::grid() const {
   Shape units = shape();
   if (dtype == DType::f4 && !units.empty()) units.back() /= 2;
+  if (form->blocks && !units.empty()) units.back() = units.back() / blocks()->values * blocks()->bytes;
   return units;
 }
 

@@ -44,7 +44,8 @@ struct Formula;
 struct TensorForm {
   Shape shape;
   boost::container::small_vector<Piece, 1> pieces{};
-  std::shared_ptr<const Formula> formula{};  // in place of pieces
+  std::shared_ptr<const Formula> formula{};       // in place of pieces
+  std::shared_ptr<const BlockEncoding> blocks{};  // with it, the dtype is u8 and a unit is a byte
 };
 
 // A model may have half a million tensors, so this is a small row. Those of one dtype and shape in a safetensors file
@@ -61,6 +62,8 @@ struct Tensor {
   [[nodiscard]] const Shape& shape() const { return form->shape; }
   [[nodiscard]] const auto& pieces() const { return form->pieces; }
   [[nodiscard]] const Formula* formula() const { return form->formula.get(); }
+  [[nodiscard]] const BlockEncoding* blocks() const { return form->blocks.get(); }
+  [[nodiscard]] std::string_view type_name() const { return form->blocks ? form->blocks->name : info(dtype).name; }
 
   // Where one of its pieces begins, in bytes into that piece's storage.
   [[nodiscard]] std::uint64_t offset_of(const Piece& piece) const { return base + piece.start; }
@@ -68,9 +71,9 @@ struct Tensor {
   [[nodiscard]] Piece detached_piece(std::size_t place) const;
 
   [[nodiscard]] std::uint64_t element_count() const;
-  [[nodiscard]] std::uint64_t byte_size() const { return element_count() * info(dtype).bits / 8; }
+  [[nodiscard]] std::uint64_t byte_size() const;
 
-  // The shape counted in units: float4 packs two elements of the last axis into each.
+  // The shape counted in units: float4 packs two elements of the last axis into each, and blocks as they say.
   [[nodiscard]] Shape grid() const;
 
   // Whether the values are one uncompressed range of a file, needing no change.

@@ -84,8 +84,10 @@ struct WeightSet {
   Library library = Library::none;
   Format format = Format::safetensors;
   Layout layout = Layout::single;
-  std::string variant;         // "fp16"
-  bool is_configured = false;  // config.json names it in `transformers_weights`
+  std::string variant;             // "fp16"
+  bool is_configured = false;      // config.json names it in `transformers_weights`
+  bool is_self_contained = false;  // its files hold its settings and tokenizer too
+  bool holds_weights = true;       // and not statistics, which may be zero or not finite
   std::optional<Index> index;
   std::vector<WeightFile> files;  // with an entry for each absent shard
   std::optional<Distribution> distribution;

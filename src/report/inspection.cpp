@@ -57,19 +57,18 @@ Strings problems_of(const WeightSet& set, const WeightFile& file) {
   return problems;
 }
 
-// A tensor as its format describes it. A quantized one of GGUF is held as bytes.
+// A tensor as its format describes it.
 struct Described {
   const Tensor* tensor;
-  std::string dtype;
+  std::string_view dtype;
   Shape shape;
 };
 
 std::vector<Described> described_in(const WeightFile& file) {
   std::vector<Described> all;
   for (const Tensor& tensor : file.tensors) {
-    const GgufTensor* entry = file.gguf ? &file.gguf->tensors[all.size()] : nullptr;
-    all.push_back(entry != nullptr ? Described{&tensor, entry->type_name(), entry->dimensions}
-                                   : Described{&tensor, std::string(info(tensor.dtype).name), tensor.shape()});
+    all.push_back({&tensor, tensor.type_name(), tensor.shape()});
+    if (file.gguf) std::ranges::reverse(all.back().shape);  // as llama.cpp prints it
   }
   return all;
 }

@@ -42,7 +42,9 @@ std::vector<WeightSet> read_gguf_sets(const Strings& names, FolderReader& reader
   std::vector<WeightSet> sets;
   std::uint64_t absent_count = 0;
   while (!files.empty()) {
-    WeightSet& set = sets.emplace_back(WeightSet{.format = Format::gguf});
+    WeightSet& set = sets.emplace_back(WeightSet{.format = Format::gguf, .is_self_contained = true});
+    const auto& header = files.begin()->second.gguf;
+    set.holds_weights = !header || header->text("general.type") != "imatrix";
     const auto split = parse_split_name(files.begin()->first);
     if (!split || split->count == 1 || !may_be_part(files.begin()->second) || absent_count > limits::shard_count.most) {
       set.files.push_back(std::move(files.extract(files.begin()).mapped()));

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "model/gguf_header.hpp"
+#include <span>
+
+#include "model/dtype.hpp"
 
 namespace ckpt_doctor {
 
-// How many of a GGUF tensor's floats, or of its blocks' scales, are NaN or infinite between two of its bytes. Each of
-// the two is moved down to the start of its block.
-std::uint64_t count_non_finite(const Tensor& tensor, const GgufType& type, std::uint64_t begin, std::uint64_t end);
+// The numbers of the blocks that have a NaN or infinite scale in `bytes`, which lie at `offset` in their tensor. A
+// scale counts only if it is there whole. None straddles a multiple of 4 bytes.
+std::vector<std::uint64_t> blocks_with_bad_scales(const BlockEncoding& encoding, std::uint64_t offset,
+                                                  std::span<const char> bytes);
 
 }  // namespace ckpt_doctor

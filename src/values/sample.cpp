@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/executor.hpp"
 #include "base/text.hpp"
+#include "values/block_scales.hpp"
 #include "values/cast.hpp"
 #include "values/spread.hpp"
 #include "values/triage.hpp"
@@ -16,6 +17,7 @@
 namespace ckpt_doctor {
 namespace {
 
+constexpr std::uint64_t sampled_bytes = 1024;
 constexpr std::size_t most_sampled_tensors = 4096;
 constexpr std::size_t most_sample_reads = 1024;
 constexpr std::size_t usual_sample_reads = 48;  // each further one must be needed
@@ -29,6 +31,8 @@ struct ValueRun {
   Need need = Need::spare;
   std::size_t turn = 0;  // orders those of one need
   DType dtype = DType::f32;
+  const BlockEncoding* blocks = nullptr;
+  std::uint64_t first_block = 0;  // where in the file it lies
   const Storage* storage = nullptr;
   std::uint64_t begin = 0;  // in the file, or in the storage if that is compressed
   std::uint64_t end = 0;
@@ -43,7 +47,12 @@ struct SampleRead {
   std::pair<Need, std::size_t> rank;
 };
 
-bool may_be_non_finite(DType dtype) { return info(dtype).is_float && info(dtype).bits >= 8 && dtype != DType::c64; }
+bool may_be_non_finite(const Tensor& tensor) {
+  const DTypeInfo& type = info(tensor.stored_dtype);
+  if (tensor.byte_size() == 0) return false;
+  return tensor.blocks() != nullptr ? !tensor.blocks()->scales.empty()
+                                    : type.is_float && type.bits >= 8 && type.dtype != DType::c64;
+}
 
 // How many units at the start of a strided piece have no gap between them, in whatever order they belong.
 std::uint64_t gapless_units(const Box& box) {
@@ -67,6 +76,8 @@ void add_value_run(const Tensor& tensor, std::uint64_t first, std::uint64_t end,
   const std::uint64_t high = piece->box ? gapless_units(*piece->box) : std::min(end - piece->first, piece->count);
   run.dtype = tensor.stored_dtype;
   run.storage = piece->storage.get();
+  run.blocks = tensor.blocks();
+  run.first_block = run.storage->offset + tensor.offset_of(*piece);
   run.begin = (run.storage->deflated_size ? 0 : run.storage->offset) + tensor.offset_of(*piece) + low * unit;
   run.end = run.begin + (high - low) * unit;
   if (run.storage->deflated_size) {
@@ -82,11 +93,12 @@ void add_value_runs(const Tensor& tensor, bool is_table, ValueRun run, std::vect
     for (const Tensor& input : tensor.formula()->inputs) add_value_runs(input, is_table, run, runs);
     return;
   }
-  const std::uint64_t count = tensor.element_count();
-  if (count == 0 || !may_be_non_finite(tensor.stored_dtype)) return;
-  if (is_table && tensor.shape().size() == 2) {
+  if (!may_be_non_finite(tensor)) return;
+  const Shape grid = tensor.grid();
+  const std::uint64_t count = product(grid);
+  if (is_table && grid.size() == 2) {
     // The last row is apart, since added tokens are often all that is trained.
-    const std::uint64_t rest = count - tensor.shape()[1];
+    const std::uint64_t rest = count - grid[1];
     const std::uint64_t band = rest / table_bands + 1;
     for (std::uint64_t first = 0; first < rest; first += band)
       add_value_run(tensor, first, std::min(first + band, rest), run, runs);
@@ -140,7 +152,11 @@ void keep_affordable_reads(std::vector<SampleRead>& reads) {
   reads.resize(kept);
 }
 
-void judge_sampled_values(ValueRun& run, std::vector<char> values) {
+void judge_sampled_values(ValueRun& run, std::uint64_t begin, std::vector<char> values) {
+  if (run.blocks != nullptr) {
+    run.has_nan = !blocks_with_bad_scales(*run.blocks, begin - run.first_block, values).empty();
+    return;
+  }
   const std::size_t unit = unit_size(run.dtype);
   values.resize(values.size() / unit * unit);
   if (run.storage->is_big_endian) std::reverse(values.begin(), values.end());  // their order does not matter
@@ -161,8 +177,9 @@ void read_sample(const SampleRead& read) {
     storage.file->read_values({&request, 1});
   }
   for (ValueRun& run : read.runs) {
-    judge_sampled_values(run, {bytes.data() + (std::max(run.begin, read.begin) - read.begin),
-                               bytes.data() + (std::min(run.end, read.end) - read.begin)});
+    const std::uint64_t begin = std::max(run.begin, read.begin);
+    judge_sampled_values(
+        run, begin, {bytes.data() + (begin - read.begin), bytes.data() + (std::min(run.end, read.end) - read.begin)});
   }
 }
 
@@ -180,7 +197,7 @@ std::vector<Sample> sample_values(const std::vector<const Tensor*>& tensors,
                                   const std::function<bool(const Tensor&)>& is_table,
                                   const std::function<bool(const Tensor&)>& is_left_out) {
   const std::vector<SampleChoice> choices = spread_over_model(tensors, most_sampled_tensors, [&](const Tensor& tensor) {
-    return !may_be_non_finite(tensor.stored_dtype) || tensor.element_count() == 0 || is_left_out(tensor);
+    return !may_be_non_finite(tensor) || is_left_out(tensor);
   });
   std::vector<ValueRun> runs;
   for (std::size_t place = 0; place < choices.size(); ++place) {

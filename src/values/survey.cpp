@@ -7,6 +7,7 @@
 
 #include "base/checksum.hpp"
 #include "base/executor.hpp"
+#include "values/block_scales.hpp"
 #include "values/blocks.hpp"
 #include "values/crc_check.hpp"
 #include "values/triage.hpp"
@@ -19,9 +20,11 @@ constexpr std::size_t triage_size = 4096;
 // Follows one slice of a tensor, block by block.
 class SliceSurveyor {
  public:
-  SliceSurveyor(DType dtype, const Slice& slice) : dtype_(dtype), slice_(slice), open_run_{slice.begin, slice.begin} {}
+  SliceSurveyor(const Tensor& tensor, const Slice& slice)
+      : dtype_(tensor.dtype), blocks_(tensor.blocks()), slice_(slice), open_run_{slice.begin, slice.begin} {}
 
   void take(std::uint64_t offset, std::span<const char> block) {
+    if (blocks_ != nullptr) count_bad_scales(offset, block);
     for (std::size_t done = 0; done < block.size(); done += triage_size) {
       const std::span<const char> part = block.subspan(done, std::min(triage_size, block.size() - done));
       const Triage found = triage(dtype_, part, kernels_);
@@ -39,13 +42,19 @@ class SliceSurveyor {
   }
 
  private:
+  void count_bad_scales(std::uint64_t offset, std::span<const char> part) {
+    const std::vector<std::uint64_t> bad = blocks_with_bad_scales(*blocks_, offset, part);
+    if (survey_.is_finite() && !bad.empty()) survey_.first_non_finite = bad[0] * blocks_->values;
+    survey_.bad_scale_count += bad.size();
+  }
+
   void count_non_finite(std::uint64_t offset, std::span<const char> part) {
     const DType component = dtype_ == DType::c64 ? DType::f32 : dtype_;
     const std::size_t step = unit_size(component);
     for (std::size_t at = 0; at < part.size(); at += step) {
       const double value = decode_element(component, part.data() + at);
       if (std::isfinite(value)) continue;
-      if (survey_.nan_count + survey_.infinity_count == 0) survey_.first_non_finite = (offset + at) / unit_size(dtype_);
+      if (survey_.is_finite()) survey_.first_non_finite = (offset + at) / unit_size(dtype_);
       ++(std::isnan(value) ? survey_.nan_count : survey_.infinity_count);
     }
   }
@@ -61,6 +70,7 @@ class SliceSurveyor {
   }
 
   DType dtype_;
+  const BlockEncoding* blocks_;
   Slice slice_;
   Kernels kernels_ = best_kernels();
   TensorSurvey survey_;
@@ -70,8 +80,9 @@ class SliceSurveyor {
 
 void merge_into(TensorSurvey& whole, const TensorSurvey& later, std::uint64_t later_size) {
   if (later.crc) whole.crc = whole.crc ? crc32_joined(*whole.crc, *later.crc, later_size) : later.crc;
-  if (whole.nan_count + whole.infinity_count == 0) whole.first_non_finite = later.first_non_finite;
+  if (whole.is_finite()) whole.first_non_finite = later.first_non_finite;
   whole.nan_count += later.nan_count;
+  whole.bad_scale_count += later.bad_scale_count;
   whole.infinity_count += later.infinity_count;
   for (const ZeroRun& run : later.zero_runs) {
     if (!whole.zero_runs.empty() && whole.zero_runs.back().end == run.begin) {
@@ -142,7 +153,7 @@ class Surveyor {
     const Tensor& tensor = *tensors_[slices_[place].item];
     std::optional<std::uint32_t> crc;
     if (has_crc_[slices_[place].item]) crc = 0;
-    SliceSurveyor surveyor(tensor.dtype, slices_[place]);
+    SliceSurveyor surveyor(tensor, slices_[place]);
     for_each_block(tensor, slices_[place], [&](std::uint64_t offset, std::span<const char> block) {
       surveyor.take(offset, block);
       if (crc) crc = crc32_of({block.data(), block.size()}, *crc);
@@ -213,8 +224,8 @@ FileSurvey collect(const SurveyRequest& request, KnownValues& known) {
 
 std::string view_key(const Tensor& tensor) {
   std::string key =
-      fmt::format("{} {} {} {} {} {}", info(tensor.dtype).name, info(tensor.stored_dtype).name,
-                  shape_text(tensor.shape()), tensor.is_negated, tensor.is_conjugated, fmt::ptr(tensor.formula()));
+      fmt::format("{} {} {} {} {} {}", tensor.type_name(), info(tensor.stored_dtype).name, shape_text(tensor.shape()),
+                  tensor.is_negated, tensor.is_conjugated, fmt::ptr(tensor.formula()));
   for (const Piece& piece : tensor.pieces())
     key += fmt::format(" {} {} {} {}", fmt::ptr(piece.storage.get()), tensor.offset_of(piece), piece.first,
                        piece.box ? shape_text(piece.box->strides) : "");

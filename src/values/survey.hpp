@@ -20,9 +20,12 @@ struct ZeroRun {
 struct TensorSurvey {
   std::uint64_t nan_count = 0;
   std::uint64_t infinity_count = 0;
+  std::uint64_t bad_scale_count = 0;   // of blocks
   std::uint64_t first_non_finite = 0;  // in elements of the flattened tensor
   std::optional<std::uint32_t> crc;
   std::vector<ZeroRun> zero_runs;  // in order: those at either end, and the longest of each slice
+
+  [[nodiscard]] bool is_finite() const { return nan_count + infinity_count + bad_scale_count == 0; }
 };
 
 struct FileSurvey {

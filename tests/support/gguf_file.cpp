@@ -45,7 +45,7 @@ std::string GgufFile::bytes() const {
     header += counted(entry.name) + one(static_cast<std::uint32_t>(entry.dimensions.size())) +
               raw_bytes(std::vector(entry.dimensions.begin(), entry.dimensions.end())) + one(entry.type) +
               one<std::uint64_t>(data.size() + entry.shift);
-    data += entry.bytes.empty() ? std::string(4 * product(entry.dimensions), '\0') : entry.bytes;
+    data += entry.bytes.empty() ? raw_bytes(std::vector(product(entry.dimensions), 0.1F)) : entry.bytes;
     pad(data);
   }
   pad(header);

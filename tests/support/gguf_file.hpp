@@ -12,7 +12,7 @@ struct GgufFile {
     std::string name;
     Shape dimensions;
     std::uint32_t type = 0;   // F32
-    std::string bytes{};      // zeros for a float32 tensor, if it is empty
+    std::string bytes{};      // 0.1 throughout for a float32 tensor, if it is empty
     std::uint64_t shift = 0;  // added to its offset
   };
 

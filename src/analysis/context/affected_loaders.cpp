@@ -43,6 +43,7 @@ AffectedLoaders loaders_merging(const Context& context, const WeightSet& set, st
 }
 
 Severity severity_of_damage(const Context& context, const WeightSet& set) {
+  if (set.is_self_contained) return Severity::error;
   const auto primary = context.primary_sets();
   const bool has_no_alternative = set.library == Library::none || set.library == Library::mistral
                                       ? primary.empty()

@@ -40,14 +40,15 @@ const std::map<const WeightFile*, FileSurvey>& surveys_of(const Context& context
   if (cache.surveys) return *cache.surveys;
   const Checkpoint& checkpoint = context.checkpoint;
   std::vector<SurveyRequest> requests;
-  for (const WeightSet& set : checkpoint.sets) {
-    for (const WeightFile& file : set.files) {
+  for (const WeightSet* set : checkpoint.all_sets()) {
+    for (const WeightFile& file : set->files) {
       const auto digest = checkpoint.folder->digests.find(file.name);
       const bool has_sha256 = digest != checkpoint.folder->digests.end() && digest->second.hash.size() == sha256_digits;
-      if (set.layout != Layout::distributed && file.is_intact()) requests.push_back({&file, file.file && has_sha256});
+      if (set->layout != Layout::distributed && file.is_intact()) requests.push_back({&file, file.file && has_sha256});
     }
   }
   const auto may_be_compared = [&](const Tensor& tensor) {
+    if (tensor.blocks() != nullptr) return false;
     return checkpoint.sets.size() > 1 || is_embedding_or_head(tensor.name);
   };
   std::vector<FileSurvey> results = survey_files(requests, may_be_compared, cache.values);

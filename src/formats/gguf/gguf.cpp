@@ -13,8 +13,8 @@ namespace ckpt_doctor::gguf {
 namespace {
 
 struct TypeTable {
-  std::map<std::uint32_t, GgufType> types;
-  Strings architectures;  // that llama.cpp has
+  std::map<std::uint32_t, std::shared_ptr<const BlockEncoding>> types;  // one that llama.cpp has removed has no size
+  Strings architectures;                                                // that llama.cpp has
 };
 
 const TypeTable& type_table() {
@@ -22,14 +22,24 @@ const TypeTable& type_table() {
     const Json all = json::table("gguf_types.json");
     TypeTable read{{}, all.at("architectures").get<Strings>()};
     for (const Json& row : all.at("types")) {
-      read.types[row.at("id")] = {
-          row.at("name"), row.value("block", 0U), row.value("bytes", 0U),
-          row.value("scales", std::vector<std::uint64_t>()),
-          static_cast<std::uint32_t>(std::stoul(row.value("exponent_bits", "7C00"), nullptr, 16))};
+      read.types[row.at("id")] = std::make_shared<const BlockEncoding>(
+          BlockEncoding{row.at("name"), row.value("block", 1U), row.value("bytes", 0U),
+                        row.value("scales", std::vector<std::uint64_t>()),
+                        static_cast<std::uint32_t>(std::stoul(row.value("exponent_bits", "7C00"), nullptr, 16))});
     }
     return read;
   }();
   return table;
+}
+
+bool is_ragged(const Shape& shape, const BlockEncoding& type) {
+  return type.values > 1 && (shape.empty() || shape.back() % type.values != 0);
+}
+
+bool is_oversized(const Shape& shape) {
+  double count = 1;
+  for (const std::uint64_t size : shape) count *= static_cast<double>(std::max<std::uint64_t>(size, 1));
+  return count > 0x1p56;
 }
 
 GgufKind kind_of(const GgufHeader& header, const std::vector<Tensor>& tensors) {
@@ -82,11 +92,10 @@ class Reader {
                                fmt::format("has {} {}", count_of(names.size(), "tensor"), what), std::move(names)});
   }
 
-  template <typename Test>
-  void refuse_tensors_if(std::string_view what, Test test) {
+  void refuse_tensors_if(std::string_view what, bool (*test)(const Tensor&)) {
     Strings names;
-    for (std::size_t i = 0; i < header_.tensors.size(); ++i) {
-      if (test(file_.tensors[i].name, header_.tensors[i])) names.emplace_back(file_.tensors[i].name);
+    for (const Tensor& tensor : file_.tensors) {
+      if (test(tensor)) names.emplace_back(tensor.name);
     }
     refuse_tensors(std::move(names), what);
   }
@@ -101,28 +110,35 @@ class Reader {
   }
 
   void read_tensor() {
-    Tensor tensor = make_tensor(Name(read_string(cursor_, limits::name_size.most)), DType::u8, {0});
-    GgufTensor entry;
+    const std::string name = read_string(cursor_, limits::name_size.most);
     const auto rank = cursor_.read<std::uint32_t>();
-    if (rank > limits::tensor_rank.most) malformed("gives {} {} dimensions", tensor.name.substr(0, 100), rank);
-    for (std::uint32_t axis = 0; axis < rank; ++axis) entry.dimensions.push_back(cursor_.read<std::uint64_t>());
-    entry.type_id = cursor_.read<std::uint32_t>();
-    if (const auto found = type_table().types.find(entry.type_id); found != type_table().types.end())
-      entry.type = &found->second;
+    if (rank > limits::tensor_rank.most) malformed("gives {} {} dimensions", name.substr(0, 100), rank);
+    Shape shape(rank);  // the file has the innermost axis first
+    for (std::uint32_t axis = rank; axis-- > 0;) shape[axis] = cursor_.read<std::uint64_t>();
+    const auto encoding = encoding_of(name, shape, cursor_.read<std::uint32_t>());
+    const auto dtype = encoding->bytes > 0 ? dtype_named(encoding->name) : std::nullopt;
+    Tensor tensor = make_tensor(names_.add(name), dtype.value_or(DType::u8), std::move(shape));
+    if (!dtype) tensor.form.edit().blocks = encoding;
     offsets_.push_back(cursor_.read<std::uint64_t>());
     file_.tensors.edit().push_back(std::move(tensor));
-    header_.tensors.push_back(std::move(entry));
   }
 
-  static bool is_ragged(const GgufTensor& entry) {
-    return entry.type != nullptr && entry.type->block > 1 &&
-           (entry.dimensions.empty() || entry.dimensions[0] % entry.type->block != 0);
-  }
-
-  static bool is_oversized(const GgufTensor& entry) {
-    double count = 1;
-    for (const std::uint64_t size : entry.dimensions) count *= static_cast<double>(std::max<std::uint64_t>(size, 1));
-    return count > 0x1p56;
+  // A tensor whose size cannot be known gets an encoding without one.
+  std::shared_ptr<const BlockEncoding> encoding_of(const std::string& name, const Shape& shape, std::uint32_t id) {
+    const auto known = type_table().types.find(id);
+    const BlockEncoding* type = known != type_table().types.end() ? known->second.get() : nullptr;
+    if (type == nullptr) {
+      header_.of_unknown_types.push_back(name);
+    } else if (type->bytes == 0) {
+      misfits_[fmt::format("of the type {}, which llama.cpp has removed", type->name)].push_back(name);
+    } else if (is_ragged(shape, *type)) {
+      misfits_["whose rows are no whole number of blocks"].push_back(name);
+    } else if (!is_oversized(shape)) {
+      return known->second;
+    }
+    if (is_oversized(shape)) misfits_["of an impossible size"].push_back(name);
+    return std::make_shared<const BlockEncoding>(
+        BlockEncoding{type != nullptr ? type->name : fmt::format("type {}", id)});
   }
 
   // Other programs read GGUF with looser rules, as stable-diffusion.cpp does.
@@ -130,22 +146,11 @@ class Reader {
 
   void check_names_and_types() {
     refuse_tensors(TensorLookup(pointers_to(file_.tensors)).repeated_names(), "under a name that is taken");
-    refuse_tensors_if("whose rows are no whole number of blocks",
-                      [](const Name&, const GgufTensor& one) { return is_ragged(one); });
-    refuse_tensors_if("of an impossible size", [](const Name&, const GgufTensor& one) { return is_oversized(one); });
-    for (const auto& [id, type] : type_table().types) {
-      if (type.block == 0)
-        refuse_tensors_if(fmt::format("of the type {}, which llama.cpp has removed", type.name),
-                          [removed = &type](const Name&, const GgufTensor& one) { return one.type == removed; });
-    }
+    for (auto& [what, names] : misfits_) refuse_tensors(std::move(names), what);
     if (!is_for_llama_cpp()) return;
-    constexpr std::size_t longest_name = 63;
-    refuse_tensors_if("with a name of more than 63 bytes",
-                      [](const Name& name, const GgufTensor&) { return name.size() > longest_name; });
-    refuse_tensors_if("of more than 4 dimensions",
-                      [](const Name&, const GgufTensor& one) { return one.dimensions.size() > 4; });
-    refuse_tensors_if("with a dimension of 0",
-                      [](const Name&, const GgufTensor& one) { return contains(one.dimensions, 0U); });
+    refuse_tensors_if("with a name of more than 63 bytes", [](const Tensor& one) { return one.name.size() > 63; });
+    refuse_tensors_if("of more than 4 dimensions", [](const Tensor& one) { return one.shape().size() > 4; });
+    refuse_tensors_if("with a dimension of 0", [](const Tensor& one) { return contains(one.shape(), 0U); });
   }
 
   // Nothing when the places of the tensors cannot be known.
@@ -170,16 +175,6 @@ class Reader {
     return checked_sum(size, alignment - 1) / alignment * alignment;
   }
 
-  // Returns whether its size is known.
-  static bool give_shape(Tensor& tensor, const GgufTensor& entry) {
-    if (entry.type == nullptr || entry.type->block == 0 || is_ragged(entry) || is_oversized(entry)) return false;
-    Shape& shape = tensor.form.edit().shape;
-    shape.assign(entry.dimensions.rbegin(), entry.dimensions.rend());
-    tensor.dtype = tensor.stored_dtype = dtype_named(entry.type->name).value_or(DType::u8);
-    if (entry.type->block > 1) shape.back() = shape.back() / entry.type->block * entry.type->bytes;
-    return true;
-  }
-
   void place_tensors() {
     const auto alignment = read_alignment();
     if (!alignment) return;
@@ -194,7 +189,7 @@ class Reader {
     std::optional<std::uint64_t> after_last = 0;
     for (std::size_t i = 0; i < offsets_.size(); ++i) {
       Tensor& tensor = file_.tensors.edit()[i];
-      const bool has_size = give_shape(tensor, header_.tensors[i]);
+      const bool has_size = tensor.blocks() == nullptr || tensor.blocks()->bytes > 0;
       const bool is_in_place = !wanted || offsets_[i] == wanted || offsets_[i] == after_last;
       const bool is_misplaced =
           offsets_[i] >> 62U != 0 || offsets_[i] % *alignment != 0 || (!is_in_place && is_for_llama_cpp());
@@ -202,7 +197,7 @@ class Reader {
       const std::uint64_t offset = is_misplaced ? wanted.value_or(0) : offsets_[i];
       end = std::max(end, checked_sum(offset, tensor.byte_size()));
       if (offset + tensor.byte_size() > available) lost.emplace_back(tensor.name);
-      if (has_size) tensor.form.edit().pieces.push_back({storage, offset, 0, tensor.element_count(), nullptr});
+      if (has_size) tensor.form.edit().pieces.push_back({storage, offset, 0, product(tensor.grid()), nullptr});
       const std::uint64_t size = padded(tensor.byte_size(), *alignment);
       wanted = has_size ? std::optional(checked_sum(offset, size)) : std::nullopt;
       after_last = offsets_[i] + size;
@@ -219,7 +214,9 @@ class Reader {
   WeightFile& file_;
   GgufHeader& header_;
   FileCursor cursor_;
+  NamePool names_;
   std::vector<std::uint64_t> offsets_;
+  std::map<std::string, Strings> misfits_;  // tensors, by what is wrong with them
 };
 
 Defect what_stands_in(std::string_view start, std::uint64_t size) {
@@ -245,7 +242,7 @@ void read(WeightFile& file) {
     file.defects.push_back(defect_of(error));
     if (file.gguf->is_whole) return;
     file.tensors = {};
-    file.gguf->tensors.clear();
+    file.gguf->of_unknown_types.clear();
   }
 }
 

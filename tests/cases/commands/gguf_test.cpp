@@ -156,6 +156,37 @@ TEST_F(Gguf, DeepFindsAScaleThatIsNotFinite) {
   EXPECT_EQ(judged({"--deep"}), "damaged error[non-finite-values]");
 }
 
+// A matrix of Q8_0 blocks, each with a scale of 1.
+std::string q8_blocks(std::size_t count) {
+  std::string bytes;
+  for (std::size_t i = 0; i < count; ++i) bytes += std::string("\0\x3C", 2) + std::string(32, '\x11');
+  return bytes;
+}
+
+TEST_F(Gguf, ABadScaleIsFoundInWhicheverBlockItLies) {
+  constexpr std::size_t blocks = 16'000;  // several reads, whose ends cut through blocks
+  for (const std::size_t bad : {std::size_t{0}, std::size_t{7710}, std::size_t{7711}, blocks - 1}) {
+    file = {.tensors = {{"w.weight", {64, blocks / 2}, 8, q8_blocks(blocks)}}};
+    file.tensors[0].bytes[34 * bad + 1] = '\x7E';
+    put("model.gguf", file.bytes());
+    EXPECT_THAT(report({"--deep"}),
+                HasSubstr(fmt::format("1 block scale, the first at [{}, {}]", bad / 2, bad % 2 * 32)));
+  }
+  EXPECT_EQ(judged(), "damaged error[non-finite-values]");  // the sample is from the end
+}
+
+TEST_F(Gguf, AHoleIsDamageAndRowsOfZerosInAnEmbeddingAreNot) {
+  constexpr std::size_t row = 8 * 34;
+  file = {.tensors = {{"position_embd.weight", {256, 8192}, 8, q8_blocks(8 * 8192)}}};
+  std::string& bytes = file.tensors[0].bytes;
+  std::fill(bytes.begin() + 100 * row, bytes.end() - row, '\0');
+  EXPECT_EQ(judged({"--deep"}), "healthy");
+  std::fill(bytes.begin() + 99 * row + 100, bytes.end() - row, '\0');
+  EXPECT_EQ(judged({"--deep"}), "damaged error[zeroed-weights]");
+  file.set("general.type", "imatrix");
+  EXPECT_EQ(judged({"--deep"}), "healthy");
+}
+
 TEST_F(Gguf, ALoraAndAProjectorAreComparedWithTheModel) {
   GgufFile lora{.tensors = {{"blk.0.attn_q.weight.lora_a", {32, 1}}, {"blk.0.attn_q.weight.lora_b", {1, 2}}}};
   lora.set("general.architecture", "llama");
