@@ -5,7 +5,6 @@
 #include "formats/json/json.hpp"
 #include "rules/adapter/checks.hpp"
 #include "rules/adapter/lora_files.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::adapter_mismatch {
 namespace {
@@ -151,7 +150,7 @@ Rule rule() {
                    "KeyError: 'base_model.model.", "does not yet support DoRA", "is unsupported LoRA weight",
                    "is greater than max_lora_rank", "is missing one component", "has unexpected suffix",
                    "lora_a tensor is not transposed"},
-      .check = both(both(on_adapter(check), on_lora_files(check_lora_pairs)), gguf::adapter_mismatch()),
+      .check = both(both(on_adapter(check), on_lora_files(check_lora_pairs)), format_faults(FormatFault::adapter)),
   };
 }
 

@@ -8,9 +8,9 @@
 #include "analysis/loaders/module_names.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
+#include "rules/adapter/companions.hpp"
 #include "rules/adapter/other_base.hpp"
 #include "rules/adapter/remapping.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::base_mismatch {
 namespace {
@@ -235,7 +235,7 @@ Rule rule() {
       .messages = {"size mismatch for base_model.model.", "Found missing adapter keys", "expected target modules in",
                    "model arch and LoRA arch mismatch", "has incorrect shape (hint", "does not exist in base model",
                    "mismatch between text model*and mmproj"},
-      .check = both(on_adapter(check), gguf::base_mismatch()),
+      .check = both(on_adapter(check), on_models(check_companion)),
   };
 }
 

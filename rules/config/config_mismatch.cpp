@@ -1,5 +1,4 @@
 #include "rules/config/checks.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::config_mismatch {
 namespace {
@@ -78,7 +77,7 @@ Rule rule() {
                    "has wrong type*but expected type",
                    "invalid n_rot",
                    "has wrong array length"},
-      .check = both(on_transformers(check), gguf::config_mismatch()),
+      .check = both(on_transformers(check), format_faults(FormatFault::settings)),
       .recognises = blames_config,
   };
 }

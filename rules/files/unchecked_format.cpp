@@ -1,6 +1,5 @@
 #include "analysis/loaders/name_tables.hpp"
 #include "engine/rule.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::unchecked_format {
 namespace {
@@ -77,7 +76,7 @@ Rule rule() {
           "Nor is a GGUF tensor of a type that is not known.",
       .cause = "Nothing is wrong; the note only keeps silence from passing for health.",
       .messages = {"has invalid ggml type"},
-      .check = both(check, gguf::unchecked_format()),
+      .check = both(check, format_faults(FormatFault::unread)),
   };
 }
 

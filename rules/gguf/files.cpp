@@ -1,12 +1,12 @@
 #include <set>
 
-#include "rules/gguf/checks.hpp"
+#include "rules/gguf/faults.hpp"
 #include "rules/gguf/model.hpp"
 
 namespace ckpt_doctor::rules::gguf {
 namespace {
 
-void note_unknown_types(const WeightFile& file, Findings& findings) {
+void note_unknown_types(const WeightFile& file, FindingList& findings) {
   const Strings& names = file.gguf->of_unknown_types;
   if (names.empty()) return;
   const TensorLookup tensors(pointers_to(file.tensors));
@@ -19,40 +19,6 @@ void note_unknown_types(const WeightFile& file, Findings& findings) {
   finding.tensors = names;
   for (const Aspect aspect : {Aspect::files, Aspect::values})
     findings.unchecked(aspect, fmt::format("GGUF's {} is not known", unknown));
-}
-
-void note_gaps(const Context& /*context*/, const WeightSet& set, Findings& findings) {
-  for (const WeightFile& file : set.files) {
-    if (file.gguf) note_unknown_types(file, findings);
-  }
-  const auto& header = set.files[0].gguf;
-  if (!header || !header->is_whole || header->kind == GgufKind::later_part) {
-    for (const Aspect aspect : {Aspect::architecture, Aspect::tokenizer})
-      findings.unchecked(aspect, fmt::format("the keys of {} could not be read", set.name()));
-  } else if (header->kind == GgufKind::vocabulary) {
-    findings.add(Severity::note, set.name(), "{} holds only a vocabulary, and no model", set.name());
-    findings.unchecked(Aspect::tokenizer, "a vocabulary without a model is not judged");
-  } else if (header->kind != GgufKind::model && header->kind != GgufKind::lora) {
-    findings.unchecked(Aspect::architecture, fmt::format("{} is no language model", set.name()));
-  } else if (!GgufModel(set).has_all_parts) {
-    findings.unchecked(Aspect::architecture, fmt::format("a part of {} could not be read", set.name()));
-  }
-}
-
-void check_presence(const Context& context, const WeightSet& set, Findings& findings) {
-  if (const Strings absent = set.absent_files(); !absent.empty()) {
-    findings.add(Severity::error, set.name(), "{} {} absent", listing(absent, 3), absent.size() == 1 ? "is" : "are")
-        .help = context.checkpoint.folder->staged
-                    ? "git add " + shell_path(join_path(context.checkpoint.folder->path, absent[0]))
-                    : "download every part into one folder, under its own name";
-  }
-  const auto& header = set.files[0].gguf;
-  if (set.layout != Layout::single || !header || header->number("split.count").value_or(0) < 2) return;
-  const SplitName wanted{"NAME", header->number("split.no").value_or(0) + 1, header->number("split.count").value_or(0)};
-  findings
-      .add(Severity::error, set.name(), "{} is part {} of {}, and llama.cpp finds the others only by their names",
-           set.name(), wanted.number, wanted.count)
-      .help = fmt::format("name it {}, and the other parts alike", wanted.name_of(wanted.number));
 }
 
 Strings faults_of_part(const GgufHeader& header, std::uint64_t place, std::uint64_t count) {
@@ -71,7 +37,38 @@ Strings faults_of_part(const GgufHeader& header, std::uint64_t place, std::uint6
   return faults;
 }
 
-void check_parts(const Context& /*context*/, const WeightSet& set, Findings& findings) {
+}  // namespace
+
+void note_gaps(const GgufModel& model, FindingList& findings) {
+  const WeightSet& set = model.set;
+  for (const WeightFile& file : set.files) {
+    if (file.gguf) note_unknown_types(file, findings);
+  }
+  const auto& header = set.files[0].gguf;
+  if (!header || !header->is_whole || header->kind == GgufKind::later_part) {
+    for (const Aspect aspect : {Aspect::architecture, Aspect::tokenizer})
+      findings.unchecked(aspect, fmt::format("the keys of {} could not be read", set.name()));
+  } else if (header->kind == GgufKind::vocabulary) {
+    findings.add(Severity::note, set.name(), "{} holds only a vocabulary, and no model", set.name());
+    findings.unchecked(Aspect::tokenizer, "a vocabulary without a model is not judged");
+  } else if (header->kind != GgufKind::model && header->kind != GgufKind::lora) {
+    findings.unchecked(Aspect::architecture, fmt::format("{} is no language model", set.name()));
+  } else if (!model.has_all_parts) {
+    findings.unchecked(Aspect::architecture, fmt::format("a part of {} could not be read", set.name()));
+  }
+}
+
+void check_name(const WeightSet& set, FindingList& findings) {
+  const auto& header = set.files[0].gguf;
+  if (set.layout != Layout::single || !header || header->number("split.count").value_or(0) < 2) return;
+  const SplitName wanted{"NAME", header->number("split.no").value_or(0) + 1, header->number("split.count").value_or(0)};
+  findings
+      .add(Severity::error, set.name(), "{} is part {} of {}, and llama.cpp finds the others only by their names",
+           set.name(), wanted.number, wanted.count)
+      .help = fmt::format("name it {}, and the other parts alike", wanted.name_of(wanted.number));
+}
+
+void check_parts(const WeightSet& set, FindingList& findings) {
   const auto& first = set.files[0].gguf;
   if (const GgufValue* count = first ? first->find("split.count") : nullptr;
       set.layout == Layout::single && count != nullptr && !count->is(GgufScalar::u16))
@@ -103,15 +100,7 @@ void check_parts(const Context& /*context*/, const WeightSet& set, Findings& fin
                  count_of(homes.size(), "tensor"),
                  total == nullptr ? "absent" : fmt::format("the {} {}", total->type_name(), total->excerpt()));
   }
-  for (Finding& finding : findings.found) {
-    if (set.holds_file(finding.file)) finding.help = "download all parts again, from one revision";
-  }
+  for (Finding& finding : findings.found) finding.help = "download all parts again, from one revision";
 }
-
-}  // namespace
-
-Check unchecked_format() { return on_sets(note_gaps); }
-Check missing_shard() { return on_sets(check_presence); }
-Check index_mismatch() { return on_sets(check_parts); }
 
 }  // namespace ckpt_doctor::rules::gguf

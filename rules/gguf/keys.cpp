@@ -2,7 +2,7 @@
 
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/checks.hpp"
+#include "rules/gguf/faults.hpp"
 #include "rules/gguf/table.hpp"
 
 namespace ckpt_doctor::rules::gguf {
@@ -45,7 +45,9 @@ void add_faults_of_values(const GgufModel& model, Strings& faults) {
     faults.push_back(model.key("*.feed_forward_length is absent"));
 }
 
-void check_keys(const Context& /*context*/, const GgufModel& model, Findings& findings) {
+}  // namespace
+
+void check_keys(const GgufModel& model, FindingList& findings) {
   Strings faults;
   if (model.architecture.empty()) {
     faults = {"general.architecture is absent, or is no string"};
@@ -60,9 +62,5 @@ void check_keys(const Context& /*context*/, const GgufModel& model, Findings& fi
   }
   for (const std::string& fault : faults) findings.add(Severity::error, model.name(), "{}: {}", model.name(), fault);
 }
-
-}  // namespace
-
-Check config_mismatch() { return on_kind(GgufKind::model, check_keys); }
 
 }  // namespace ckpt_doctor::rules::gguf

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rules/gguf/audit.hpp"
+#include "rules/gguf/faults.hpp"
 #include "rules/gguf/table.hpp"
 
 namespace ckpt_doctor::rules::gguf {
@@ -34,7 +35,11 @@ GgufModel::GgufModel(const WeightSet& of_set)
   weights = header.kind == GgufKind::model ? &set : nullptr;
   loader = "llama.cpp";
   settings_name = "its keys";
-  advice = "convert it again with a current convert_hf_to_gguf.py, or download it again";
+  is_companion = header.kind == GgufKind::lora || header.kind == GgufKind::projector;
+  if (weights != nullptr && has_all_parts)
+    family = fmt::format("{} {}", architecture, number("*.embedding_length").value_or(0));
+  advice = fmt::format("convert it again with a current convert_{}_to_gguf.py, or download it again",
+                       header.kind == GgufKind::lora ? "lora" : "hf");
   is_strict = true;
   jinja = JinjaEngine::llama_cpp;
   has_tokenizer = weights != nullptr;
@@ -61,26 +66,28 @@ const Shape* GgufModel::dimensions_of(std::string_view tensor) const {
   return found == tensors.end() ? nullptr : &found->second.dimensions;
 }
 
-std::deque<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind) {
-  std::deque<GgufModel> models;
-  for (const WeightSet& set : sets) {
-    const auto& header = set.files[0].gguf;
-    if (header && header->is_whole && header->kind == kind) models.emplace_back(set);
-  }
-  return models;
+void GgufModel::find(FormatFault kind, FindingList& findings) const {
+  if (kind == FormatFault::unread) note_gaps(*this, findings);
+  if (kind == FormatFault::lost_part) check_name(set, findings);
+  if (kind == FormatFault::parts) check_parts(set, findings);
+  if (kind == FormatFault::adapter && header.kind == GgufKind::lora) check_lora(*this, findings);
+  if (header.kind != GgufKind::model) return;
+  if (kind == FormatFault::settings) check_keys(*this, findings);
+  if (kind == FormatFault::architecture) note_architecture(*this, findings);
+  if (kind == FormatFault::encoding) check_types(*this, findings);
+  if (kind == FormatFault::tokenizer) check_vocabulary(*this, findings);
 }
 
-Check on_sets(SetCheck check) {
-  return on_models([=](const Context& context, const Model& model, Findings& findings) {
-    if (model.own_files != nullptr) check(context, *model.own_files, findings);
-  });
-}
-
-Check on_kind(GgufKind kind, void (*check)(const Context&, const GgufModel&, Findings&)) {
-  return on_models([=](const Context& context, const Model& model, Findings& findings) {
-    const auto* own = dynamic_cast<const GgufModel*>(&model);
-    if (own != nullptr && own->header.kind == kind) check(context, *own, findings);
-  });
+std::vector<Aspect> GgufModel::aspects() const {
+  // A file that cannot be read is most likely a model.
+  const GgufKind kind = !header.is_whole || header.kind == GgufKind::later_part ? GgufKind::model : header.kind;
+  std::vector<Aspect> found{Aspect::layout, Aspect::values};
+  if (kind != GgufKind::lora && kind != GgufKind::vocabulary) found.push_back(Aspect::architecture);
+  if (kind == GgufKind::model || kind == GgufKind::vocabulary) found.push_back(Aspect::tokenizer);
+  if (!templates().empty()) found.push_back(Aspect::chat_template);
+  if (weights != nullptr && header.find("tokenizer.ggml.eos_token_id") != nullptr) found.push_back(Aspect::generation);
+  if (is_companion) found.push_back(Aspect::base);
+  return found;
 }
 
 }  // namespace ckpt_doctor::rules::gguf

@@ -2,8 +2,11 @@
 
 #include <map>
 
-#include "engine/rule.hpp"
+#include "base/lazy.hpp"
+#include "base/wording.hpp"
 #include "model/gguf_header.hpp"
+#include "model/model.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor::rules::gguf {
 
@@ -26,6 +29,9 @@ class GgufModel : public Model {
   [[nodiscard]] std::vector<TemplateCopy> templates() const override;
   [[nodiscard]] std::vector<TokenId> token_ids() const override;
   [[nodiscard]] std::optional<Stops> stops() const override;
+  void find(FormatFault kind, FindingList& findings) const override;
+  [[nodiscard]] std::vector<Aspect> aspects() const override;
+  [[nodiscard]] std::optional<std::string> misfit_on(const Model& base) const override;
 
   [[nodiscard]] const std::string& name() const { return set.name(); }
   // In a key, a leading `*` stands for the architecture.
@@ -51,12 +57,5 @@ class GgufModel : public Model {
   Lazy<TensorAudit> audit_;
   Tokenizer tokenizer_;
 };
-
-// The models among the sets, of one kind.
-std::deque<GgufModel> models_in(const std::vector<WeightSet>& sets, GgufKind kind);
-
-// Runs a check on GGUF files. No fault of theirs blocks a repair of the folder's other weights.
-Check on_sets(SetCheck check);
-Check on_kind(GgufKind kind, void (*check)(const Context&, const GgufModel&, Findings&));
 
 }  // namespace ckpt_doctor::rules::gguf

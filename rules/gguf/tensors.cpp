@@ -1,5 +1,5 @@
 #include "rules/gguf/audit.hpp"
-#include "rules/gguf/checks.hpp"
+#include "rules/gguf/faults.hpp"
 #include "rules/gguf/table.hpp"
 
 namespace ckpt_doctor::rules::gguf {
@@ -18,7 +18,9 @@ Strings of_unusable_types(const GgufModel& model) {
   return names;
 }
 
-void check_types(const Context& /*context*/, const GgufModel& model, Findings& findings) {
+}  // namespace
+
+void check_types(const GgufModel& model, FindingList& findings) {
   Strings names = of_unusable_types(model);
   if (names.empty()) return;
   Finding& finding =
@@ -28,7 +30,7 @@ void check_types(const Context& /*context*/, const GgufModel& model, Findings& f
   finding.tensors = std::move(names);
 }
 
-void note_architecture(const Context& /*context*/, const GgufModel& model, Findings& findings) {
+void note_architecture(const GgufModel& model, FindingList& findings) {
   if (std::string why = model.audit({}).undecided; !why.empty())
     findings.unchecked(Aspect::architecture, std::move(why));
   if (model.header.has_known_architecture || model.architecture.empty()) return;
@@ -37,10 +39,5 @@ void note_architecture(const Context& /*context*/, const GgufModel& model, Findi
            model.architecture.substr(0, 40))
       .details = {"A newer llama.cpp or a fork may load it."};
 }
-
-}  // namespace
-
-Check shape_mismatch() { return on_kind(GgufKind::model, check_types); }
-Check unknown_architecture() { return on_kind(GgufKind::model, note_architecture); }
 
 }  // namespace ckpt_doctor::rules::gguf

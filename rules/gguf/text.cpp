@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "formats/json/json.hpp"
-#include "rules/gguf/checks.hpp"
+#include "rules/gguf/faults.hpp"
 #include "rules/gguf/table.hpp"
 
 namespace ckpt_doctor::rules::gguf {
@@ -25,7 +25,7 @@ void check_lists(const GgufModel& model, Strings& faults) {
         tokens.text_of(tokens.repeated()[0]).value_or("").substr(0, 40), tokens.repeated()[0]));
 }
 
-void warn_of_unknown(const GgufModel& model, std::string_view what, const std::string& name, Findings& findings) {
+void warn_of_unknown(const GgufModel& model, std::string_view what, const std::string& name, FindingList& findings) {
   findings
       .add(Severity::warning, model.name(), "{} names the {} {}, which ckpt-doctor does not know", model.name(), what,
            json::quote(name.substr(0, 40)))
@@ -33,7 +33,9 @@ void warn_of_unknown(const GgufModel& model, std::string_view what, const std::s
   findings.unchecked(Aspect::tokenizer, fmt::format("its {} is not known", what));
 }
 
-void check_vocabulary(const Context& /*context*/, const GgufModel& model, Findings& findings) {
+}  // namespace
+
+void check_vocabulary(const GgufModel& model, FindingList& findings) {
   const GgufHeader& header = model.header;
   const std::string kind = header.text("tokenizer.ggml.model").value_or("");
   if (is_one_of(kind, {"none", "no_vocab"})) {
@@ -61,9 +63,5 @@ void check_vocabulary(const Context& /*context*/, const GgufModel& model, Findin
     warn_of_unknown(model, "pre-tokenizer", pre, findings);
   }
 }
-
-}  // namespace
-
-Check tokenizer_config() { return on_kind(GgufKind::model, check_vocabulary); }
 
 }  // namespace ckpt_doctor::rules::gguf

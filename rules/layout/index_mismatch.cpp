@@ -6,7 +6,6 @@
 #include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "model/file_names.hpp"
-#include "rules/gguf/checks.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules::index_mismatch {
@@ -175,7 +174,7 @@ Rule rule() {
       .messages = {"KeyError: 'metadata'", "KeyError: 'weight_map'", "Mismatch between weight map and model parts",
                    "File does not contain tensor", "invalid split file idx", "tensors expected but",
                    "invalid model: tensor*is duplicated"},
-      .check = both(check, gguf::index_mismatch()),
+      .check = both(check, format_faults(FormatFault::parts)),
   };
 }
 

@@ -2,7 +2,6 @@
 #include "analysis/weights/rivals.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
-#include "rules/gguf/checks.hpp"
 
 namespace ckpt_doctor::rules::missing_shard {
 namespace {
@@ -22,29 +21,31 @@ bool is_leftover(const Context& context, const WeightSet& set) {
           rivals.empty());
 }
 
-void check(const Context& context, Findings& findings) {
-  for (const WeightSet& set : context.checkpoint.sets) {
-    const Strings absent = set.absent_files();
-    if (absent.empty() || is_leftover(context, set)) continue;
-    const Severity severity =
-        set.layout == Layout::loose_shards && set.variant.empty() ? Severity::error : severity_of_damage(context, set);
-    Finding& finding =
-        findings.add(severity, set.name(), "{} {} absent", listing(absent, 3), absent.size() == 1 ? "is" : "are");
-    if (set.is_configured && set.layout == Layout::single)
-      finding.details.emplace_back("config.json names it in transformers_weights.");
-    if (set.index) {
-      for (const IndexEntry& entry : set.index->entries) {
-        if (!context.tensors(set).contains(entry.tensor) &&
-            std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
-          finding.tensors.emplace_back(entry.tensor);
-      }
-      finding.details.push_back(fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"),
-                                            summarize_lost(finding.tensors, context.tensors(set))));
+void check_set(const Context& context, const WeightSet& set, Findings& findings) {
+  const Strings absent = set.absent_files();
+  if (absent.empty() || (!set.is_self_contained && is_leftover(context, set))) return;
+  const Severity severity =
+      set.layout == Layout::loose_shards && set.variant.empty() ? Severity::error : severity_of_damage(context, set);
+  Finding& finding =
+      findings.add(severity, set.name(), "{} {} absent", listing(absent, 3), absent.size() == 1 ? "is" : "are");
+  if (set.is_configured && set.layout == Layout::single)
+    finding.details.emplace_back("config.json names it in transformers_weights.");
+  if (set.index) {
+    for (const IndexEntry& entry : set.index->entries) {
+      if (!context.tensors(set).contains(entry.tensor) &&
+          std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
+        finding.tensors.emplace_back(entry.tensor);
     }
-    finding.help = context.checkpoint.folder->staged
-                       ? "git add " + shell_path(join_path(context.checkpoint.folder->path, absent[0]))
-                       : "copy or download what is absent";
+    finding.details.push_back(fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"),
+                                          summarize_lost(finding.tensors, context.tensors(set))));
   }
+  finding.help = context.checkpoint.folder->staged
+                     ? "git add " + shell_path(join_path(context.checkpoint.folder->path, absent[0]))
+                     : "copy or download what is absent";
+}
+
+void check(const Context& context, Findings& findings) {
+  for (const WeightSet* set : context.checkpoint.all_sets()) check_set(context, *set, findings);
 }
 
 }  // namespace
@@ -66,7 +67,7 @@ Rule rule() {
                    "does not appear to have files named", "no file named*found in",
                    "No such file or directory: *.safetensors", "failed to load GGUF split", "invalid split file name",
                    "must be loaded with the first split"},
-      .check = both(check, gguf::missing_shard()),
+      .check = both(check, format_faults(FormatFault::lost_part)),
       .shows_during_save = true,
   };
 }

@@ -1,7 +1,6 @@
 #include "analysis/context/audits.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
-#include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
 #include "rules/model/stated_heads.hpp"
 
@@ -109,7 +108,7 @@ Rule rule() {
       .messages = {"binary_op: unsupported types", "size mismatch for", "Trying to set a tensor of shape",
                    "ignore_mismatched_sizes", "| MISMATCH", "Cannot load*because*expected shape",
                    "has wrong shape; expected"},
-      .check = both(on_tensors(check), gguf::shape_mismatch()),
+      .check = both(on_tensors(check), format_faults(FormatFault::encoding)),
   };
 }
 

@@ -5,7 +5,6 @@
 #include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/checks.hpp"
 #include "rules/model/nearest_class.hpp"
 
 namespace ckpt_doctor::rules::unknown_architecture {
@@ -110,7 +109,7 @@ Rule rule() {
                    "but Transformers does not recognize this architecture",
                    "contains custom code which must be executed", "unknown model architecture",
                    "unsupported model architecture: 'clip'"},
-      .check = both(check, gguf::unknown_architecture()),
+      .check = both(check, format_faults(FormatFault::architecture)),
   };
 }
 

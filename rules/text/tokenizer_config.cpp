@@ -3,7 +3,6 @@
 #include "formats/json/json.hpp"
 #include "formats/tokenizer/merges.hpp"
 #include "formats/tokenizer/tokenizer.hpp"
-#include "rules/gguf/checks.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_config {
@@ -112,7 +111,7 @@ Rule rule() {
                    "Index out of array bounds for",
                    "id_to_token.size() == token_to_id.size()",
                    "BPE pre-tokenizer was not recognized"},
-      .check = both(check, gguf::tokenizer_config()),
+      .check = both(check, format_faults(FormatFault::tokenizer)),
   };
 }
 

@@ -37,6 +37,11 @@ Check on_models(ModelCheck check) {
   };
 }
 
+Check format_faults(FormatFault kind) {
+  return on_models(
+      [=](const Context& /*context*/, const Model& model, Findings& findings) { model.find(kind, findings); });
+}
+
 Check on_tensors(ModelCheck check) {
   return on_models([check = std::move(check)](const Context& context, const Model& model, Findings& findings) {
     if (model.weights != nullptr) check(context, model, findings);

@@ -54,6 +54,7 @@ Check on_adapter(SetCheck check);       // those that PEFT loads
 Check on_primary_sets(SetCheck check);  // those of any library, or of a file that was named
 Check on_loaded_sets(SetCheck check);   // those, and the self-contained ones
 Check on_values(ValueCheck check);      // each weight file, with what its values hold
+Check format_faults(FormatFault kind);  // reports what the format of each model knows
 Check both(Check first, Check second);
 
 // A fault that shows only when values are read, and that the reader throws.

@@ -9,6 +9,7 @@
 #include "formats/tokenizer/tokenizer.hpp"
 #include "formats/tokenizer/vocabularies.hpp"
 #include "formats/torch/state_dict.hpp"
+#include "rules/gguf/model.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -68,6 +69,10 @@ void read_weight_file(WeightFile& file) {
     return note_wrong_name(file, reader);
   }
   read_without_signature(file, start);
+}
+
+std::unique_ptr<const Model> model_of(const WeightSet& self_contained) {
+  return std::make_unique<rules::gguf::GgufModel>(self_contained);
 }
 
 std::optional<Format> format_of_content(const WeightFile& file) {

@@ -4,6 +4,7 @@
 
 #include "model/file_names.hpp"
 #include "model/json_file.hpp"
+#include "model/model.hpp"
 #include "model/raw_file.hpp"
 
 namespace ckpt_doctor {
@@ -11,6 +12,8 @@ namespace ckpt_doctor {
 // Fills in an open file's tensors and defects, with the reader that its content calls for. Throws FormatError and
 // ReadError.
 void read_weight_file(WeightFile& file);
+
+std::unique_ptr<const Model> model_of(const WeightSet& self_contained);
 
 // The format that a file's content turned out to have.
 std::optional<Format> format_of_content(const WeightFile& file);

@@ -52,6 +52,18 @@ struct OddLayers {
   Strings odd_shapes;
 };
 
+// The kinds of fault that only a format can know of its own files. One rule reports each kind.
+enum class FormatFault {
+  unread,     // contents that cannot be judged
+  lost_part,  // a part that the loader cannot find
+  parts,      // parts that contradict each other
+  settings,
+  architecture,  // one that is not known
+  encoding,      // a tensor's type that the loader cannot compute with
+  tokenizer,
+  adapter
+};
+
 // One model as its loader sees it, whichever files it is made of. A folder may hold several. The rules ask only this,
 // so they run on every format. A format leaves out what it does not have. Answers point into the checkpoint.
 class Model : boost::noncopyable {
@@ -71,6 +83,12 @@ class Model : boost::noncopyable {
   [[nodiscard]] virtual std::vector<TokenId> token_ids() const { return {}; }
   [[nodiscard]] virtual std::optional<Stops> stops() const { return std::nullopt; }  // nothing if it writes no text
 
+  // The rest is asked only of a self-contained model.
+  virtual void find(FormatFault /*kind*/, FindingList& /*findings*/) const {}
+  [[nodiscard]] virtual std::vector<Aspect> aspects() const { return {}; }  // that it has, checked or not
+  // Why the loader refuses a companion on that model: a clause, or "" if it fits. Nothing if that cannot be told.
+  [[nodiscard]] virtual std::optional<std::string> misfit_on(const Model& /*base*/) const { return std::nullopt; }
+
   const WeightSet* weights = nullptr;  // null when there are none to compare with an architecture
   std::string loader;                  // "transformers"
   std::string settings_name;           // "config.json"
@@ -79,7 +97,9 @@ class Model : boost::noncopyable {
   bool is_strict = false;                // its loader refuses any tensor or embedding row that is missing or left over
   Severity at_worst = Severity::error;   // of a misfit; a warning if another program than that loader may read it
   const WeightSet* own_files = nullptr;  // of a self-contained model
-  std::string advice;                    // for a fault that has no help of its own
+  bool is_companion = false;             // an adapter or a projector, which is loaded along with another model
+  std::string family;  // equal for the models that take the same companions; empty for one that takes none
+  std::string advice;  // for a fault that has no help of its own
 };
 
 }  // namespace ckpt_doctor

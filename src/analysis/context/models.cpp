@@ -8,7 +8,7 @@
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/weights/siblings.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/model.hpp"
+#include "formats/readers.hpp"
 
 namespace ckpt_doctor {
 namespace rules {
@@ -94,8 +94,7 @@ const std::vector<std::unique_ptr<const Model>>& models_of(const Context& contex
   if (!models.empty()) return models;
   models.push_back(std::make_unique<rules::TransformersModel>(context));
   models.push_back(std::make_unique<rules::FolderModel>(context, Library::diffusers));
-  for (const WeightSet& set : context.checkpoint.self_contained)
-    models.push_back(std::make_unique<rules::gguf::GgufModel>(set));
+  for (const WeightSet& set : context.checkpoint.self_contained) models.push_back(model_of(set));
   return models;
 }
 
