@@ -7,7 +7,7 @@
 #include "analysis/architecture/audit.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "formats/json/json.hpp"
-#include "model/gguf_header.hpp"
+#include "formats/readers.hpp"
 #include "model/names.hpp"
 #include "rules/registry.hpp"
 
@@ -28,10 +28,7 @@ bool has_rules_for(const Loader& loader, const Checkpoint& checkpoint) {
          std::ranges::any_of(loader.libraries, is_promised) || (loader.reads_gguf && checkpoint.has_gguf());
 }
 
-bool is_gguf_companion(const WeightSet& set) {
-  const auto& header = set.files.at(0).gguf;
-  return !header || header->kind == GgufKind::lora || header->kind == GgufKind::projector;
-}
+bool may_be_companion(const WeightSet& set) { return !set.files.at(0).gguf || model_of(set)->is_companion; }
 
 bool has_dtype(const Checkpoint& result, DType dtype) {
   // A consolidation leaves these in float32 too.
@@ -127,7 +124,7 @@ UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& 
       note_unobeyed(flags, "--target " + loader.id, checkpoint,
                     fmt::format("it is not known what {} does with this kind of checkpoint", loader.name));
   }
-  if (!options.base.empty() && checkpoint.sets.empty() && std::ranges::none_of(checkpoint.self_contained, is_gguf_companion))
+  if (!options.base.empty() && checkpoint.sets.empty() && std::ranges::none_of(checkpoint.self_contained, may_be_companion))
     note_unobeyed(flags, "--base", checkpoint, "weights in its format are not compared with a base");
   return flags;
 }

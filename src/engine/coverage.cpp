@@ -1,13 +1,14 @@
 #include "engine/coverage.hpp"
 
 #include "analysis/architecture/quantization.hpp"
+#include "analysis/context/models.hpp"
 #include "analysis/loaders/name_tables.hpp"
-#include "model/gguf_header.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& settings) {
+std::vector<Aspect> aspects_of(const Context& context) {
+  const Checkpoint& checkpoint = context.checkpoint;
   const auto any_set = [&](auto test) { return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), test); };
   const auto is_adapter = [](const WeightSet& set) { return set.library == Library::peft; };
   const auto is_quantized = [](const WeightSet& set) {
@@ -23,47 +24,34 @@ std::vector<Aspect> aspects_of(const Checkpoint& checkpoint, const Settings& set
       std::any_of(checkpoint.folder->other_pickles.begin(), checkpoint.folder->other_pickles.end(), may_be_weights);
   const bool has_only_other_weights = checkpoint.sets.empty() && has_other_weights;
 
-  const auto any_gguf = [&](std::initializer_list<GgufKind> kinds, std::string_view key = "") {
-    return std::ranges::any_of(checkpoint.self_contained, [&](const WeightSet& set) {
-      const auto& header = set.files[0].gguf;
-      // One that cannot be read is most likely a model.
-      if (!header || !header->is_whole || header->kind == GgufKind::later_part)
-        return contains(kinds, GgufKind::model) && key.empty();
-      return contains(kinds, header->kind) && (key.empty() || header->keys.contains(key));
-    });
-  };
-  const bool has_gguf = !checkpoint.self_contained.empty();
   const std::pair<Aspect, bool> candidates[] = {
       {Aspect::files, true},
       {Aspect::layout,
-       has_gguf || !checkpoint.sets.empty() || checkpoint.expects_weights() || !checkpoint.folder->components.empty()},
-      {Aspect::architecture, any_gguf({GgufKind::model, GgufKind::projector, GgufKind::other}) ||
-                                 any_set(std::not_fn(is_adapter)) || has_only_other_weights},
+       !checkpoint.sets.empty() || checkpoint.expects_weights() || !checkpoint.folder->components.empty()},
+      {Aspect::architecture, any_set(std::not_fn(is_adapter)) || has_only_other_weights},
       {Aspect::quantization, architecture::declares_quantization(checkpoint.config()) || any_set(is_quantized)},
-      {Aspect::values, has_gguf || !checkpoint.sets.empty() || has_other_weights},
-      {Aspect::tokenizer, any_gguf({GgufKind::model, GgufKind::vocabulary}) || checkpoint.has(Part::tokenizer)},
-      {Aspect::chat_template,
-       any_gguf({GgufKind::model}, "tokenizer.chat_template") || checkpoint.has(Part::chat_template)},
-      {Aspect::generation,
-       any_gguf({GgufKind::model}, "tokenizer.ggml.eos_token_id") || checkpoint.has(Part::generation)},
+      {Aspect::values, !checkpoint.sets.empty() || has_other_weights},
+      {Aspect::tokenizer, checkpoint.has(Part::tokenizer)},
+      {Aspect::chat_template, checkpoint.has(Part::chat_template)},
+      {Aspect::generation, checkpoint.has(Part::generation)},
       {Aspect::processor, checkpoint.has(Part::processor)},
-      {Aspect::base, any_gguf({GgufKind::lora, GgufKind::projector}) || any_set(is_adapter) ||
-                         (settings.base.is_named && !checkpoint.sets.empty())},
+      {Aspect::base, any_set(is_adapter) || (context.settings.base.is_named && !checkpoint.sets.empty())},
       {Aspect::training_state, !checkpoint.folder->training.names.empty()},
   };
+  std::vector<Aspect> of_models;
+  for (const auto& model : models_of(context)) std::ranges::copy(model->aspects(), std::back_inserter(of_models));
   std::vector<Aspect> aspects;
   for (const auto& [aspect, applies] : candidates) {
-    if (applies) aspects.push_back(aspect);
+    if (applies || contains(of_models, aspect)) aspects.push_back(aspect);
   }
   return aspects;
 }
 
 }  // namespace
 
-Coverage coverage_of(const Checkpoint& checkpoint, const Settings& settings, const std::vector<Rule>& rules,
-                     const std::vector<Unchecked>& gaps) {
+Coverage coverage_of(const Context& context, const std::vector<Rule>& rules, const std::vector<Unchecked>& gaps) {
   Coverage coverage;
-  for (const Aspect aspect : aspects_of(checkpoint, settings)) {
+  for (const Aspect aspect : aspects_of(context)) {
     // The earliest gap is the deepest: a file that is not read is not read under --deep either.
     const auto gap = std::find_if(gaps.begin(), gaps.end(), [&](const Unchecked& one) { return one.what == aspect; });
     if (gap != gaps.end()) {

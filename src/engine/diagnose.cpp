@@ -111,7 +111,7 @@ class Engine {
     }
     report.findings = std::move(history_).sorted();
     for (const Finding& finding : pass_.ignored_blockers) report.ignored_blockers.push_back(as_reported(finding));
-    report.coverage = coverage_of(draft_.checkpoint, context_.settings, rules_, pass_.gaps);
+    report.coverage = coverage_of(context_, rules_, pass_.gaps);
     if (has_plan && !guesses) diagnosis.repaired = std::move(draft_);
     return diagnosis;
   }
