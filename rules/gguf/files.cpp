@@ -7,7 +7,7 @@ namespace ckpt_doctor::rules::gguf {
 namespace {
 
 void note_unknown_types(const WeightFile& file, FindingList& findings) {
-  const Strings& names = file.gguf->of_unknown_types;
+  const Strings& names = gguf_header_of(file).of_unknown_types;
   if (names.empty()) return;
   const TensorLookup tensors(pointers_to(file.tensors));
   std::set<std::string> types;
@@ -41,17 +41,15 @@ Strings faults_of_part(const GgufHeader& header, std::uint64_t place, std::uint6
 
 void note_gaps(const GgufModel& model, FindingList& findings) {
   const WeightSet& set = model.set;
-  for (const WeightFile& file : set.files) {
-    if (file.gguf) note_unknown_types(file, findings);
-  }
-  const auto& header = set.files[0].gguf;
-  if (!header || !header->is_whole || header->kind == GgufKind::later_part) {
+  for (const WeightFile& file : set.files) note_unknown_types(file, findings);
+  const GgufHeader& header = model.header;
+  if (!header.is_whole || header.kind == GgufKind::later_part) {
     for (const Aspect aspect : {Aspect::architecture, Aspect::tokenizer})
       findings.unchecked(aspect, fmt::format("the keys of {} could not be read", set.name()));
-  } else if (header->kind == GgufKind::vocabulary) {
+  } else if (header.kind == GgufKind::vocabulary) {
     findings.add(Severity::note, set.name(), "{} holds only a vocabulary, and no model", set.name());
     findings.unchecked(Aspect::tokenizer, "a vocabulary without a model is not judged");
-  } else if (header->kind != GgufKind::model && header->kind != GgufKind::lora) {
+  } else if (header.kind != GgufKind::model && header.kind != GgufKind::lora) {
     findings.unchecked(Aspect::architecture, fmt::format("{} is no language model", set.name()));
   } else if (!model.has_all_parts) {
     findings.unchecked(Aspect::architecture, fmt::format("a part of {} could not be read", set.name()));
@@ -59,9 +57,9 @@ void note_gaps(const GgufModel& model, FindingList& findings) {
 }
 
 void check_name(const WeightSet& set, FindingList& findings) {
-  const auto& header = set.files[0].gguf;
-  if (set.layout != Layout::single || !header || header->number("split.count").value_or(0) < 2) return;
-  const SplitName wanted{"NAME", header->number("split.no").value_or(0) + 1, header->number("split.count").value_or(0)};
+  const GgufHeader& header = gguf_header_of(set.files[0]);
+  if (set.layout != Layout::single || header.number("split.count").value_or(0) < 2) return;
+  const SplitName wanted{"NAME", header.number("split.no").value_or(0) + 1, header.number("split.count").value_or(0)};
   findings
       .add(Severity::error, set.name(), "{} is part {} of {}, and llama.cpp finds the others only by their names",
            set.name(), wanted.number, wanted.count)
@@ -69,8 +67,8 @@ void check_name(const WeightSet& set, FindingList& findings) {
 }
 
 void check_parts(const WeightSet& set, FindingList& findings) {
-  const auto& first = set.files[0].gguf;
-  if (const GgufValue* count = first ? first->find("split.count") : nullptr;
+  const GgufHeader& first = gguf_header_of(set.files[0]);
+  if (const GgufValue* count = first.find("split.count");
       set.layout == Layout::single && count != nullptr && !count->is(GgufScalar::u16))
     findings.add(Severity::error, set.name(), "{} has split.count as {}, and llama.cpp needs u16", set.name(),
                  count->type_name());
@@ -80,9 +78,10 @@ void check_parts(const WeightSet& set, FindingList& findings) {
   Strings repeated;
   for (std::size_t place = 0; place < set.files.size(); ++place) {
     const WeightFile& file = set.files[place];
-    are_all_read = are_all_read && file.gguf && file.gguf->is_whole;
-    if (!file.gguf || !file.gguf->is_whole) continue;
-    if (const Strings faults = faults_of_part(*file.gguf, place, set.files.size()); !faults.empty())
+    const GgufHeader& header = gguf_header_of(file);
+    are_all_read = are_all_read && header.is_whole;
+    if (!header.is_whole) continue;
+    if (const Strings faults = faults_of_part(header, place, set.files.size()); !faults.empty())
       findings.add(Severity::error, file.name, "{} is not the part that its name says: {}", file.name, listing(faults));
     for (const Tensor& tensor : file.tensors) {
       if (homes.try_emplace(tensor.name, &file).first->second != &file) repeated.emplace_back(tensor.name);
@@ -94,7 +93,7 @@ void check_parts(const WeightSet& set, FindingList& findings) {
     finding.details = {summarize_names(repeated)};
     finding.tensors = std::move(repeated);
   }
-  const GgufValue* total = are_all_read ? first->find("split.tensors.count") : nullptr;
+  const GgufValue* total = first.find("split.tensors.count");
   if (are_all_read && (total == nullptr || !total->is(GgufScalar::i32) || total->number() != homes.size())) {
     findings.add(Severity::error, set.name(), "the parts of {} hold {}, and its split.tensors.count is {}", set.name(),
                  count_of(homes.size(), "tensor"),

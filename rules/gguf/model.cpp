@@ -11,8 +11,8 @@ namespace {
 
 const GgufHeader& first_header(const WeightSet& set) {
   static const GgufHeader unread;
-  const auto& header = set.files.at(0).gguf;
-  return header && header->is_whole ? *header : unread;
+  const GgufHeader& header = gguf_header_of(set.files.at(0));
+  return header.is_whole ? header : unread;
 }
 
 }  // namespace
@@ -24,9 +24,9 @@ GgufModel::GgufModel(const WeightSet& of_set)
       audit_([this] { return audit_tensors(*this); }) {
   std::size_t place = 0;
   for (const WeightFile& file : set.files) {
-    has_all_parts = has_all_parts && file.gguf && file.gguf->is_whole;
+    has_all_parts = has_all_parts && gguf_header_of(file).is_whole;
     for (const Tensor& tensor : file.tensors)
-      tensors.emplace(tensor.name, Stored{place++, &tensor, GgufModel::listed(tensor.shape())});
+      tensors.emplace(tensor.name, Stored{place++, &tensor, header.listed(tensor.shape())});
   }
   has_all_parts =
       has_all_parts && std::max<std::uint64_t>(header.number("split.count").value_or(1), 1) == set.files.size();

@@ -22,7 +22,7 @@ class GgufModel : public Model {
 
   [[nodiscard]] const architecture::Audit& audit(architecture::Version /*version*/) const override { return *audit_; }
   [[nodiscard]] OddLayers odd_layers() const override { return audit_->odd; }
-  [[nodiscard]] Shape listed(const Shape& shape) const override { return {shape.rbegin(), shape.rend()}; }
+
   [[nodiscard]] const Tensor* embedding() const override;
   [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_; }
   [[nodiscard]] bool splits(std::uint64_t token) const override;
@@ -57,5 +57,7 @@ class GgufModel : public Model {
   Lazy<TensorAudit> audit_;
   Tokenizer tokenizer_;
 };
+
+inline std::unique_ptr<const Model> model_of(const WeightSet& set) { return std::make_unique<GgufModel>(set); }
 
 }  // namespace ckpt_doctor::rules::gguf

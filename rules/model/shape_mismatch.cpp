@@ -32,8 +32,8 @@ Finding* report_shapes(const Context& context, const Model& model, const Audit& 
     const Tensor& tensor = *context.tensors(*model.weights).all()[wrong.stored];
     if (findings.ignores(tensor.name)) continue;
     names.emplace_back(tensor.name);
-    labels.push_back(fmt::format("is {} and should be {}", shape_text(model.listed(tensor.shape())),
-                                 shape_text(model.listed(wrong.expected))));
+    labels.push_back(fmt::format("is {} and should be {}", shape_text(model.weights->listed(tensor.shape())),
+                                 shape_text(model.weights->listed(wrong.expected))));
   }
   if (names.empty()) return nullptr;
   Finding& finding = findings.add(severity, model.weights->home_of(names), "{} not fit {}{}",

@@ -28,7 +28,7 @@ bool has_rules_for(const Loader& loader, const Checkpoint& checkpoint) {
          std::ranges::any_of(loader.libraries, is_promised) || (loader.reads_gguf && checkpoint.has_gguf());
 }
 
-bool may_be_companion(const WeightSet& set) { return !set.files.at(0).gguf || model_of(set)->is_companion; }
+bool may_be_companion(const WeightSet& set) { return !set.files.at(0).header || model_of(set)->is_companion; }
 
 bool has_dtype(const Checkpoint& result, DType dtype) {
   // A consolidation leaves these in float32 too.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/executor.hpp"
+#include "formats/gguf/gguf.hpp"
 #include "formats/identify.hpp"
 #include "formats/json/json.hpp"
 #include "formats/safetensors/safetensors.hpp"
@@ -71,8 +72,17 @@ void read_weight_file(WeightFile& file) {
   read_without_signature(file, start);
 }
 
+std::span<const SelfContainedFormat> self_contained_formats() {
+  static constexpr std::array formats{
+      SelfContainedFormat{Format::gguf, gguf::signature, gguf::read, gguf::first_part, gguf::group,
+                          rules::gguf::model_of},
+  };
+  return formats;
+}
+
 std::unique_ptr<const Model> model_of(const WeightSet& self_contained) {
-  return std::make_unique<rules::gguf::GgufModel>(self_contained);
+  return std::ranges::find(self_contained_formats(), self_contained.format, &SelfContainedFormat::format)
+      ->model_of(self_contained);
 }
 
 std::optional<Format> format_of_content(const WeightFile& file) {

@@ -13,6 +13,17 @@ namespace ckpt_doctor {
 // ReadError.
 void read_weight_file(WeightFile& file);
 
+// A format whose files hold a model's settings and tokenizer as well as its tensors.
+struct SelfContainedFormat {
+  Format format;
+  std::string_view signature;
+  void (*read)(WeightFile&);  // throws ReadError
+  std::string (*first_part)(const std::string& name);
+  std::vector<WeightSet> (*group)(std::map<std::string, WeightFile>);
+  std::unique_ptr<const Model> (*model_of)(const WeightSet&);
+};
+
+std::span<const SelfContainedFormat> self_contained_formats();
 std::unique_ptr<const Model> model_of(const WeightSet& self_contained);
 
 // The format that a file's content turned out to have.

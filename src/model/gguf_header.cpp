@@ -79,6 +79,17 @@ std::string GgufValue::excerpt() const {
   return join(shown, ", ") + (count > shown.size() ? fmt::format(", ... ({} in all)", count) : "");
 }
 
+const GgufHeader& gguf_header_of(const WeightFile& file) {
+  static const GgufHeader none;
+  return file.header ? dynamic_cast<const GgufHeader&>(*file.header) : none;
+}
+
+std::vector<HeaderKey> GgufHeader::listed_keys() const {
+  std::vector<HeaderKey> all;
+  for (const auto& [key, value] : keys) all.push_back({key, value.type_name(), value.count, value.excerpt()});
+  return all;
+}
+
 const GgufValue* GgufHeader::find(std::string_view key) const {
   const auto found = keys.find(key);
   return found == keys.end() ? nullptr : &found->second;

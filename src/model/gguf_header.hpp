@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "model/tensor.hpp"
 #include "model/vocabulary.hpp"
+#include "model/weight_file.hpp"
 
 namespace ckpt_doctor {
 
@@ -36,7 +37,7 @@ struct GgufValue {
 enum class GgufKind { model, later_part, vocabulary, projector, lora, other };
 
 // What a GGUF file says beyond its Tensors.
-struct GgufHeader {
+struct GgufHeader : FileHeader {
   GgufKind kind = GgufKind::other;
   bool has_known_architecture = false;
   std::map<std::string, GgufValue, std::less<>> keys;
@@ -48,6 +49,12 @@ struct GgufHeader {
   [[nodiscard]] std::optional<std::uint64_t> number(std::string_view key) const;  // of an array, the first
   [[nodiscard]] std::optional<std::string> text(std::string_view key) const;
   [[nodiscard]] std::string architecture() const { return text("general.architecture").value_or(""); }
+
+  [[nodiscard]] std::vector<HeaderKey> listed_keys() const override;
+  [[nodiscard]] Shape listed(const Shape& shape) const override { return {shape.rbegin(), shape.rend()}; }
 };
+
+// An empty one for a file that does not begin with GGUF's signature.
+const GgufHeader& gguf_header_of(const WeightFile& file);
 
 }  // namespace ckpt_doctor

@@ -73,8 +73,6 @@ class Model : boost::noncopyable {
   // The stored tensors against the architecture, for a version of transformers where that matters.
   [[nodiscard]] virtual const architecture::Audit& audit(architecture::Version version) const = 0;
   [[nodiscard]] virtual OddLayers odd_layers() const = 0;
-  // A shape in the order in which the loader prints it.
-  [[nodiscard]] virtual Shape listed(const Shape& shape) const { return shape; }
   [[nodiscard]] virtual const Tensor* embedding() const { return nullptr; }
   [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
   // Whether the text of a token is cut into pieces when it stands in a prompt.

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "ckpt_doctor/source.hpp"
+#include "model/file_header.hpp"
 #include "model/tensor.hpp"
 
 namespace ckpt_doctor {
@@ -57,8 +58,6 @@ struct OpaqueEntry {
   std::string what;  // "a sparse tensor"
 };
 
-struct GgufHeader;
-
 struct PickleFacts {
   std::vector<PickleUse> opcodes;
   std::vector<PickleUse> globals;
@@ -83,7 +82,7 @@ struct WeightFile {
   TensorTable tensors;
   std::optional<Metadata> metadata;
   std::optional<PickleFacts> pickle;
-  std::shared_ptr<GgufHeader> gguf;
+  std::shared_ptr<const FileHeader> header;  // of a self-contained file
   std::vector<Defect> defects;
   bool rewrite = false;  // an edit changed it
 

@@ -101,6 +101,10 @@ struct WeightSet {
   [[nodiscard]] bool is_pickle() const;  // by content, whatever the names say
   [[nodiscard]] bool is_intact() const;
   [[nodiscard]] std::vector<const Tensor*> tensors() const;
+  // A shape in the order in which the tools of the set's format print it.
+  [[nodiscard]] Shape listed(const Shape& shape) const {
+    return files.at(0).header ? files[0].header->listed(shape) : shape;
+  }
   [[nodiscard]] std::uint64_t byte_size() const;
   [[nodiscard]] Strings absent_files() const;
   [[nodiscard]] Strings present_files() const;  // the index included

@@ -5,7 +5,6 @@
 #include "analysis/loaders/loaders.hpp"
 #include "base/unicode.hpp"
 #include "base/wording.hpp"
-#include "model/gguf_header.hpp"
 #include "model/names.hpp"
 #include "report/json_output.hpp"
 
@@ -19,7 +18,7 @@ std::string_view format_name(Container format) {
 
 std::string layout_name(const WeightSet& set) {
   constexpr std::array names{"single file", "indexed shards", "unindexed shards", "distributed"};
-  if (set.format == Format::gguf && set.layout != Layout::single) return "split";
+  if (set.is_self_contained && set.layout != Layout::single) return "split";
   return names.at(static_cast<std::size_t>(set.layout));
 }
 
@@ -66,22 +65,20 @@ struct Described {
 
 std::vector<Described> described_in(const WeightFile& file) {
   std::vector<Described> all;
-  for (const Tensor& tensor : file.tensors) {
-    all.push_back({&tensor, tensor.type_name(), tensor.shape()});
-    if (file.gguf) std::ranges::reverse(all.back().shape);  // as llama.cpp prints it
-  }
+  for (const Tensor& tensor : file.tensors)
+    all.push_back({&tensor, tensor.type_name(), file.header ? file.header->listed(tensor.shape()) : tensor.shape()});
   return all;
 }
 
-void add_keys(const GgufHeader& header, Strings& lines) {
-  for (const auto& [key, value] : header.keys)
-    lines.push_back(fmt::format("    key: {} ({}): {}", key, value.type_name(), value.excerpt()));
+void add_keys(const FileHeader& header, Strings& lines) {
+  for (const HeaderKey& key : header.listed_keys())
+    lines.push_back(fmt::format("    key: {} ({}): {}", key.name, key.type, key.excerpt));
 }
 
-JsonOutput keys_as_json(const GgufHeader& header) {
+JsonOutput keys_as_json(const FileHeader& header) {
   JsonOutput keys = JsonOutput::array();
-  for (const auto& [key, value] : header.keys)
-    keys.push_back({{"name", key}, {"type", value.type_name()}, {"length", value.count}, {"value", value.excerpt()}});
+  for (const HeaderKey& key : header.listed_keys())
+    keys.push_back({{"name", key.name}, {"type", key.type}, {"length", key.length}, {"value", key.excerpt}});
   return keys;
 }
 
@@ -135,7 +132,7 @@ void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines)
     for (const std::size_t member : group.members) own.push_back(owners[member]);
     lines.push_back(fmt::format("    alias: {} is {}", group.text, summarize_names(own)));
   }
-  if (!set.files.empty() && set.files[0].gguf) add_keys(*set.files[0].gguf, lines);
+  if (!set.files.empty() && set.files[0].header) add_keys(*set.files[0].header, lines);
   add_tensor_table(std::move(tensors), lines);
 }
 
@@ -149,7 +146,7 @@ JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
                      {"bytes", file.file ? file.file->size() : 0},
                      {"metadata", file.metadata ? JsonOutput(*file.metadata) : JsonOutput()},
                      {"problems", problems_of(set, file)}});
-    if (file.gguf) files.back()["keys"] = keys_as_json(*file.gguf);
+    if (file.header) files.back()["keys"] = keys_as_json(*file.header);
     for (const Described& described : described_in(file)) {
       const Tensor& tensor = *described.tensor;
       const auto alias = aliases.find(tensor.name.str());

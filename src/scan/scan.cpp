@@ -9,7 +9,6 @@
 #include "base/executor.hpp"
 #include "base/limits.hpp"
 #include "base/reading.hpp"
-#include "formats/gguf/gguf.hpp"
 #include "formats/identify.hpp"
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"
@@ -18,9 +17,9 @@
 #include "ranks/distributed.hpp"
 #include "scan/backup_folder.hpp"
 #include "scan/components.hpp"
-#include "scan/gguf_sets.hpp"
 #include "scan/lone_file.hpp"
 #include "scan/owners.hpp"
+#include "scan/self_contained.hpp"
 #include "scan/weight_sets.hpp"
 
 namespace ckpt_doctor {
@@ -138,15 +137,6 @@ std::optional<std::string> format_out_of_scope(const WeightFile& file) {
   return format;
 }
 
-// Ollama keeps its GGUF files under their digests.
-bool holds_gguf(FolderReader& reader, const std::string& name) {
-  if (format_of_name(name) || name_tables().unread_format(name)) return is_gguf_name(name);
-  const WeightFile file = reader.open(name);
-  std::string start;
-  if (file.file) defect_while([&] { start = file.file->peek(0, gguf::signature.size()); });
-  return start == gguf::signature;
-}
-
 void read_lone_weights(FolderReader& reader, Checkpoint& checkpoint) {
   WeightFile file = reader.read_weights(checkpoint.folder->lone_file);
   if (auto format = format_out_of_scope(file)) {
@@ -193,9 +183,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     const Strings files = files_among(checkpoint, reader);
     LooseFiles loose = read_known_files(files, reader, checkpoint);
     checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
-    Strings gguf_names;
-    std::ranges::copy_if(files, std::back_inserter(gguf_names), is_gguf_name);
-    checkpoint.self_contained = read_gguf_sets(gguf_names, reader);
+    checkpoint.self_contained = read_self_contained(files, reader);
     scan_distributed(reader, checkpoint);
     read_other_files(files, reader, found);
     note_components(checkpoint, reader);
@@ -204,8 +192,8 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
     read_trainer_state(source, found);
-  } else if (holds_gguf(reader, lone_file)) {
-    read_lone_gguf(reader, checkpoint);
+  } else if (read_lone_self_contained(reader, checkpoint)) {
+    // Nothing beside it belongs to its model.
   } else if (const auto format = name_tables().unread_format(lone_file)) {
     found.unread_files[lone_file] = *format;
   } else if (name_tables().is_training_state(lone_file) && !has(lone_file, "model")) {

@@ -61,7 +61,8 @@ GgufKind kind_of(const GgufHeader& header, const std::vector<Tensor>& tensors) {
 
 class Reader {
  public:
-  explicit Reader(WeightFile& file) : file_(file), header_(*file.gguf), cursor_(*file.file, limits::gguf_header) {}
+  Reader(WeightFile& file, GgufHeader& header)
+      : file_(file), header_(header), cursor_(*file.file, limits::gguf_header) {}
 
   void read() {
     read_version();
@@ -235,14 +236,15 @@ void read(WeightFile& file) {
   const std::string start = file.file->peek(0, identifying_size);
   if (!start.starts_with(signature)) return file.defects.push_back(what_stands_in(start, file.file->size()));
   file.container = Container::gguf;
-  file.gguf = std::make_shared<GgufHeader>();
+  const auto header = std::make_shared<GgufHeader>();
+  file.header = header;
   try {
-    Reader(file).read();
+    Reader(file, *header).read();
   } catch (const FormatError& error) {
     file.defects.push_back(defect_of(error));
-    if (file.gguf->is_whole) return;
+    if (header->is_whole) return;
     file.tensors = {};
-    file.gguf->of_unknown_types.clear();
+    header->of_unknown_types.clear();
   }
 }
 

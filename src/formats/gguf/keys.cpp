@@ -1,5 +1,7 @@
 #include "formats/gguf/keys.hpp"
 
+#include <mutex>
+
 namespace ckpt_doctor::gguf {
 namespace {
 
@@ -10,6 +12,20 @@ void read_type(FileCursor& cursor, const std::string& key, GgufValue& value) {
   if (value.type == GgufScalar::array) malformed("has an array of arrays as {}, which llama.cpp does not read", key);
   if (value.type > GgufScalar::f64)
     malformed("gives {} the type {}, which GGUF does not have", key, static_cast<std::uint32_t>(value.type));
+}
+
+// A repository may hold thirty quantizations of one model, which then share its tokens.
+std::shared_ptr<const Vocabulary> shared_with_equals(const std::shared_ptr<Vocabulary>& tokens) {
+  static std::mutex mutex;
+  static std::vector<std::weak_ptr<const Vocabulary>> in_use;
+  const std::lock_guard lock(mutex);
+  std::erase_if(in_use, [](const auto& known) { return known.expired(); });
+  for (const auto& known : in_use) {
+    if (auto other = known.lock(); other && other->has_same_tokens(*tokens)) return other;
+  }
+  tokens->build_index();
+  in_use.push_back(tokens);
+  return tokens;
 }
 
 std::shared_ptr<const Vocabulary> read_tokens(FileCursor& cursor, GgufValue& value) {
@@ -25,8 +41,7 @@ std::shared_ptr<const Vocabulary> read_tokens(FileCursor& cursor, GgufValue& val
     tokens->add(text.empty() ? std::string_view(fmt::format("[EMPTY_{}]", id)) : text, id);
     if (id < 4) value.first_strings.emplace_back(text.substr(0, 40));
   }
-  tokens->build_index();
-  return tokens;
+  return shared_with_equals(tokens);
 }
 
 GgufValue read_value(FileCursor& cursor, const std::string& key, GgufHeader& header) {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "model/tensor.hpp"
+
+namespace ckpt_doctor {
+
+// A setting, as `inspect` shows it.
+struct HeaderKey {
+  std::string name;
+  std::string type;
+  std::uint64_t length = 1;
+  std::string excerpt;
+};
+
+// What a self-contained file holds before the values of its tensors. Only its format knows more of it than this.
+class FileHeader {
+ public:
+  FileHeader() = default;
+  FileHeader(const FileHeader&) = default;
+  FileHeader& operator=(const FileHeader&) = delete;
+  virtual ~FileHeader() = default;
+
+  [[nodiscard]] virtual std::vector<HeaderKey> listed_keys() const = 0;
+  // A shape in the order in which the format's tools print it.
+  [[nodiscard]] virtual Shape listed(const Shape& shape) const = 0;
+};
+
+}  // namespace ckpt_doctor
