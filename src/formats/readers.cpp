@@ -4,13 +4,13 @@
 
 #include "base/executor.hpp"
 #include "formats/gguf/gguf.hpp"
+#include "formats/gguf/model.hpp"
 #include "formats/identify.hpp"
 #include "formats/json/json.hpp"
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/tokenizer/tokenizer.hpp"
 #include "formats/tokenizer/vocabularies.hpp"
 #include "formats/torch/state_dict.hpp"
-#include "rules/gguf/model.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -74,8 +74,7 @@ void read_weight_file(WeightFile& file) {
 
 std::span<const SelfContainedFormat> self_contained_formats() {
   static constexpr std::array formats{
-      SelfContainedFormat{Format::gguf, gguf::signature, gguf::read, gguf::first_part, gguf::group,
-                          rules::gguf::model_of},
+      SelfContainedFormat{Format::gguf, gguf::signature, gguf::read, gguf::first_part, gguf::group, gguf::model_of},
   };
   return formats;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/gguf/file_cursor.hpp"
-#include "model/gguf_header.hpp"
+#include "formats/gguf/header.hpp"
 
 namespace ckpt_doctor::gguf {
 

@@ -1,6 +1,6 @@
 #include "base/limits.hpp"
 #include "formats/gguf/gguf.hpp"
-#include "model/gguf_header.hpp"
+#include "formats/gguf/header.hpp"
 
 namespace ckpt_doctor::gguf {
 namespace {

@@ -1,12 +1,12 @@
-#include "rules/gguf/model.hpp"
+#include "formats/gguf/model.hpp"
 
 #include <algorithm>
 
-#include "rules/gguf/audit.hpp"
-#include "rules/gguf/faults.hpp"
-#include "rules/gguf/table.hpp"
+#include "formats/gguf/audit.hpp"
+#include "formats/gguf/faults.hpp"
+#include "formats/gguf/table.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 const GgufHeader& first_header(const WeightSet& set) {
@@ -90,4 +90,4 @@ std::vector<Aspect> GgufModel::aspects() const {
   return found;
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,9 +1,9 @@
 #include <set>
 
-#include "rules/gguf/faults.hpp"
-#include "rules/gguf/model.hpp"
+#include "formats/gguf/faults.hpp"
+#include "formats/gguf/model.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 void note_unknown_types(const WeightFile& file, FindingList& findings) {
@@ -102,4 +102,4 @@ void check_parts(const WeightSet& set, FindingList& findings) {
   for (Finding& finding : findings.found) finding.help = "download all parts again, from one revision";
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "formats/gguf/faults.hpp"
+#include "formats/gguf/table.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/faults.hpp"
-#include "rules/gguf/table.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 void check_lists(const GgufModel& model, Strings& faults) {
@@ -64,4 +64,4 @@ void check_vocabulary(const GgufModel& model, FindingList& findings) {
   }
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/limits.hpp"
+#include "formats/gguf/faults.hpp"
+#include "formats/gguf/table.hpp"
 #include "formats/json/json.hpp"
-#include "rules/gguf/faults.hpp"
-#include "rules/gguf/table.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 void add_faults_of_values(const GgufModel& model, Strings& faults) {
@@ -63,4 +63,4 @@ void check_keys(const GgufModel& model, FindingList& findings) {
   for (const std::string& fault : faults) findings.add(Severity::error, model.name(), "{}: {}", model.name(), fault);
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include "rules/gguf/faults.hpp"
-#include "rules/gguf/table.hpp"
+#include "formats/gguf/faults.hpp"
+#include "formats/gguf/table.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 constexpr std::string_view down_ending = ".lora_a";
@@ -84,4 +84,4 @@ std::optional<std::string> GgufModel::misfit_on(const Model& base) const {
   return !width || width == given ? "" : fmt::format("it gives vectors of {}, and that takes {}", *given, *width);
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

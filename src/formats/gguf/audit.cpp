@@ -1,13 +1,13 @@
-#include "rules/gguf/audit.hpp"
+#include "formats/gguf/audit.hpp"
 
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "analysis/weights/siblings.hpp"
 #include "base/limits.hpp"
-#include "rules/gguf/table.hpp"
+#include "formats/gguf/table.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 // The names that the table's shapes use. A size that is not known is left out.
@@ -138,8 +138,8 @@ class TableAudit {
 
 TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> layers) {
   TensorAudit audit;
-  Stacks stacks;
-  Stack& stack = stacks["blk."];
+  rules::Stacks stacks;
+  rules::Stack& stack = stacks["blk."];
   for (const auto& [name, tensor] : model.tensors) {
     const auto segments = split(name, '.');
     const auto layer = segments.size() > 2 && segments[0] == "blk" ? parse_number(segments[1]) : std::nullopt;
@@ -168,7 +168,7 @@ TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> 
   }
   if (layers && optional_layers <= *layers) stack.erase(stack.lower_bound(*layers - optional_layers), stack.end());
   if (stack.empty()) return audit;
-  audit.odd = compare_siblings(lists, stacks);
+  audit.odd = rules::compare_siblings(lists, stacks);
   audit.odd.absent_members.clear();  // the keys have told which layers are missing
   return audit;
 }
@@ -208,4 +208,4 @@ TensorAudit audit_tensors(const GgufModel& model) {
   return audit;
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

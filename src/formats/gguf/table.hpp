@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "rules/gguf/model.hpp"
+#include "formats/gguf/model.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 
 // rules/data/gguf_models.json. docs/reference/gguf.md describes it.
 const Json& model_table();
@@ -16,4 +16,4 @@ std::vector<const Json*> parts_of(const std::string& architecture);
 // How a model's keys differ from those of one object of the table. Each is a clause.
 Strings faults_of_keys(const GgufModel& model, const Json& keys);
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

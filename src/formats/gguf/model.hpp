@@ -4,11 +4,11 @@
 
 #include "base/lazy.hpp"
 #include "base/wording.hpp"
-#include "model/gguf_header.hpp"
+#include "formats/gguf/header.hpp"
 #include "model/model.hpp"
 #include "model/names.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 
 // The audit of a model's tensors, and what only its layers' siblings show. llama.cpp may load a model with the latter.
 struct TensorAudit : architecture::Audit {
@@ -60,4 +60,4 @@ class GgufModel : public Model {
 
 inline std::unique_ptr<const Model> model_of(const WeightSet& set) { return std::make_unique<GgufModel>(set); }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,10 +1,10 @@
-#include "rules/gguf/table.hpp"
+#include "formats/gguf/table.hpp"
 
 #include <nlohmann/json.hpp>
 
 #include "formats/json/json.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 
 const Json& model_table() {
   static const Json table = json::table("gguf_models.json");
@@ -43,4 +43,4 @@ Strings faults_of_keys(const GgufModel& model, const Json& keys) {
   return faults;
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "rules/gguf/model.hpp"
+#include "formats/gguf/model.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 
 // A model's tensors against its architecture. If the table lacks that, the audit is undecided, and has what the common
 // keys and the other layers show.
 TensorAudit audit_tensors(const GgufModel& model);
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "rules/gguf/model.hpp"
+#include "formats/gguf/model.hpp"
 
 // What llama.cpp refuses, or misreads, in the things that only GGUF has.
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 
 void note_gaps(const GgufModel& model, FindingList& findings);
 void check_name(const WeightSet& set, FindingList& findings);
@@ -14,4 +14,4 @@ void check_types(const GgufModel& model, FindingList& findings);
 void check_vocabulary(const GgufModel& model, FindingList& findings);
 void check_lora(const GgufModel& lora, FindingList& findings);
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,8 +1,8 @@
-#include "rules/gguf/audit.hpp"
-#include "rules/gguf/faults.hpp"
-#include "rules/gguf/table.hpp"
+#include "formats/gguf/audit.hpp"
+#include "formats/gguf/faults.hpp"
+#include "formats/gguf/table.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 // llama.cpp loads these, and aborts on the first token.
@@ -40,4 +40,4 @@ void note_architecture(const GgufModel& model, FindingList& findings) {
       .details = {"A newer llama.cpp or a fork may load it."};
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf

@@ -1,9 +1,9 @@
 // What llama.cpp takes from a GGUF file to build a prompt and to end an answer.
 
 #include "analysis/loaders/name_tables.hpp"
-#include "rules/gguf/model.hpp"
+#include "formats/gguf/model.hpp"
 
-namespace ckpt_doctor::rules::gguf {
+namespace ckpt_doctor::gguf {
 namespace {
 
 constexpr std::string_view template_key = "tokenizer.chat_template";
@@ -70,4 +70,4 @@ std::optional<Stops> GgufModel::stops() const {
   return found;
 }
 
-}  // namespace ckpt_doctor::rules::gguf
+}  // namespace ckpt_doctor::gguf
