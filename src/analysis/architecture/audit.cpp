@@ -169,11 +169,6 @@ Audit audit_nearest(const nlohmann::json& config, std::span<const StoredTensor> 
   return best;
 }
 
-std::size_t Audit::unexpected_count() const {
-  return static_cast<std::size_t>(std::count_if(unexpected.begin(), unexpected.end(),
-                                                [](const Unexpected& tensor) { return !tensor.skipped_by_loader; }));
-}
-
 Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version) {
   if (!config.is_object()) return undecided_audit("", "the config is not a JSON object");
   AuditInput input{config, tensors, StoredNames(tensors)};
