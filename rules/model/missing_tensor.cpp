@@ -4,6 +4,7 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
+#include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/model/nearest_class.hpp"
@@ -101,9 +102,12 @@ void report_nearest(const Context& context, const WeightSet& model, NearestClass
   finding.tensors = std::move(nearest.missing);
 }
 
-void report_odd_layers(const Model& model, Findings& findings) {
+void report_odd_layers(const Context& context, const Model& model, Findings& findings) {
   const std::string& name = model.weights->name();
-  const OddLayers odd = model.odd_layers();
+  OddLayers odd = compare_siblings(model.layers());
+  std::ranges::move(
+      absent_names(context, *model.weights, model.audit(writer_version(context)), Absence::uneven, findings),
+      std::back_inserter(odd.absent_tensors));
   if (!odd.too_few.empty()) findings.add(Severity::warning, name, "{}", odd.too_few);
   if (!odd.absent_members.empty()) {
     findings
@@ -126,7 +130,7 @@ void check(const Context& context, const Model& model, Findings& findings) {
   });
   if (is_decided(model.audit(writer_version(context))) && findings.found.empty()) note_harmless(context, set, findings);
   const NearestClass nearest = nearest_class(context, set);
-  if (nearest.audit == nullptr) return report_odd_layers(model, findings);
+  if (nearest.audit == nullptr) return report_odd_layers(context, model, findings);
   // The other version has said it, and only as a note.
   std::erase_if(findings.found, [](const Finding& finding) { return finding.severity == Severity::note; });
   if (findings.found.empty()) report_nearest(context, set, nearest, findings);

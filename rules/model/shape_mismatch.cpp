@@ -1,4 +1,5 @@
 #include "analysis/context/audits.hpp"
+#include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 #include "rules/model/nearest_class.hpp"
@@ -81,7 +82,7 @@ void check(const Context& context, const Model& model, Findings& findings) {
       finding->details.push_back(nearest.doubt);
     return;
   }
-  const Strings odd = model.odd_layers().odd_shapes;
+  const Strings odd = compare_siblings(model.layers()).odd_shapes;
   if (!odd.empty())
     findings
         .add(Severity::warning, set.home_of(odd), "one layer has other shapes than its siblings: {}",

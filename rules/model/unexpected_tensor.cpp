@@ -1,6 +1,7 @@
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
+#include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
 
@@ -54,7 +55,7 @@ void check(const Context& context, const Model& model, Findings& findings) {
            report(context, model, audit, version, false, findings) ||
            (has_skipped && !must_work(context, other_version(context)));
   });
-  if (const std::string depth = model.odd_layers().too_many; !depth.empty())
+  if (const std::string depth = compare_siblings(model.layers()).too_many; !depth.empty())
     findings.add(Severity::warning, model.weights->name(), "{}", depth);
 }
 

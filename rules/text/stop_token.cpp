@@ -2,7 +2,7 @@
 
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
-#include "analysis/loaders/name_tables.hpp"
+#include "formats/gguf/table.hpp"
 #include "formats/json/json.hpp"
 #include "rules/text/markers.hpp"
 
@@ -88,7 +88,7 @@ void say_what_targets_do(const Context& context, const std::string& token, bool 
                                         : "vLLM runs past it too.");
   if (!contains(context.settings.targets, "llama.cpp")) return;
   finding.details.emplace_back(is_eos ? "llama.cpp stops there, since its converter takes the tokenizer's EOS."
-                               : contains(name_tables().llama_cpp_stops, token)
+                               : gguf::is_in_table("stop_spellings", token)
                                    ? "llama.cpp stops there, since it knows that spelling."
                                    : "llama.cpp runs past it too.");
 }
@@ -124,7 +124,7 @@ void check_converted_eos(const Context& context, std::string_view source, Findin
   const auto eos = tokenizer_of(context).special_id("eos_token");
   if (!eos || !contains(context.settings.targets, "llama.cpp")) return;
   const auto end = turn_end_outside({*eos}, tokenizer_of(context), source);
-  if (!end || contains(name_tables().llama_cpp_stops, *end)) return;
+  if (!end || gguf::is_in_table("stop_spellings", *end)) return;
   findings
       .add(Severity::warning, tokenizer_config_name,
            "llama.cpp does not stop on {}, with which the chat template ends a turn", *end)

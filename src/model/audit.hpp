@@ -14,6 +14,7 @@ enum class Version { transformers4, transformers5 };
 enum class Absence {
   damage,
   layer,    // the same for a whole layer, whose tensors are not known
+  uneven,   // the loader does without it, but other layers have it
   rebuilt,  // training leaves it alone, and the loader computes it
   unused,   // no output depends on it
   pooler    // only a base model's pooler_output does

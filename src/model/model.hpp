@@ -4,6 +4,7 @@
 
 #include "model/audit.hpp"
 #include "model/finding.hpp"
+#include "model/json_file.hpp"
 #include "model/tokenizer.hpp"
 #include "model/weight_set.hpp"
 
@@ -43,13 +44,15 @@ struct Stops {
   bool is_eos_in_prompts = false;
 };
 
-// What comparing the layers with each other shows. It needs no table of the architecture.
-struct OddLayers {
-  std::string too_few;  // a clause that compares their number with the settings
-  std::string too_many;
-  Strings absent_members;  // "model.layers.3"
-  Strings absent_tensors;
-  Strings odd_shapes;
+using StackMember = std::map<std::string_view, const Shape*>;  // by the rest of the name
+using Stack = std::map<std::uint64_t, StackMember>;
+using Stacks = std::map<std::string_view, Stack>;  // numbered lists of layers or experts, by the start of their names
+
+// The layers that can be compared with each other, where no table of the architecture judges them.
+struct Layers {
+  Stacks stacks{};
+  const Json* settings = nullptr;  // which may count them, or single one out
+  bool are_counted = false;        // the audit has told which are missing
 };
 
 // The kinds of fault that only a format can know of its own files. One rule reports each kind.
@@ -72,7 +75,7 @@ class Model : boost::noncopyable {
 
   // The stored tensors against the architecture, for a version of transformers where that matters.
   [[nodiscard]] virtual const architecture::Audit& audit(architecture::Version version) const = 0;
-  [[nodiscard]] virtual OddLayers odd_layers() const = 0;
+  [[nodiscard]] virtual Layers layers() const = 0;
   [[nodiscard]] virtual const Tensor* embedding() const { return nullptr; }
   [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
   // Whether the text of a token is cut into pieces when it stands in a prompt.

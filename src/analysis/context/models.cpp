@@ -6,7 +6,7 @@
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "analysis/loaders/loaders.hpp"
-#include "analysis/weights/siblings.hpp"
+#include "analysis/weights/stacks.hpp"
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"
 
@@ -38,9 +38,9 @@ class FolderModel : public Model {
   [[nodiscard]] const Audit& audit(Version version) const override { return audit_of(context_, *weights, version); }
   [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_of(context_); }
 
-  [[nodiscard]] OddLayers odd_layers() const override {
+  [[nodiscard]] Layers layers() const override {
     if (is_decided(audit_of(context_, *weights))) return {};
-    return compare_siblings(context_.checkpoint.config(), find_stacks(context_.tensors(*weights).all()));
+    return {find_stacks(context_.tensors(*weights).all()), &context_.checkpoint.config()};
   }
 
  protected:

@@ -54,7 +54,7 @@ const NameTables& name_tables() {
     read.scale_output_when_tied = json::find_strings(table, "/scale_output_when_tied");
     read.further_models = {json::find_strings(table, "/further_models")};
     read.turn_ends = {json::find_strings(table, "/turn_ends")};
-    read.llama_cpp_stops = json::find_strings(table, "/llama_cpp_stops");
+
     read.layer_kinds = json::find_strings(table, "/layer_kinds");
     table.at("adapter_types").get_to(read.adapter_types);
     for (const auto& item : table.at("unread_formats").items())

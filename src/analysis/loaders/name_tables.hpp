@@ -33,7 +33,6 @@ struct NameTables {
   Strings scale_output_when_tied;  // model types in which tie_word_embeddings also scales the logits
   Globs further_models;            // accelerate's files for each model after the first
   Globs turn_ends;                 // tokens that end a turn of a chat, in lower case
-  Strings llama_cpp_stops;         // tokens on which llama.cpp stops because of their spelling
   Strings stack_names;             // of lists whose members are much alike
   Globs layer_count_fields;
   Globs further_layer_fields;  // that count layers for multi-token prediction

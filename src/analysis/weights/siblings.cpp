@@ -109,10 +109,12 @@ class StackComparison {
 
 }  // namespace
 
-OddLayers compare_siblings(const Json& config, const Stacks& stacks) {
+OddLayers compare_siblings(const Layers& layers) {
   OddLayers odd;
-  for (const auto& [prefix, stack] : stacks) StackComparison(config, prefix, stack, odd).run();
-  if (const auto depth = find_wrong_depth(config, stacks))
+  if (layers.stacks.empty()) return odd;
+  for (const auto& [prefix, stack] : layers.stacks) StackComparison(*layers.settings, prefix, stack, odd).run();
+  if (layers.are_counted) odd.absent_members.clear();
+  if (const auto depth = find_wrong_depth(*layers.settings, layers.stacks))
     (depth->stored < depth->stated ? odd.too_few : odd.too_many) = depth->text();
   return odd;
 }

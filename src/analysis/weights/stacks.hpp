@@ -2,13 +2,10 @@
 
 #include <map>
 
+#include "model/model.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor::rules {
-
-using StackMember = std::map<std::string_view, const Shape*>;  // by the rest of the name
-using Stack = std::map<std::uint64_t, StackMember>;
-using Stacks = std::map<std::string_view, Stack>;
 
 // The numbered lists of layers or experts, by the start of their names. A tensor counts for the last such list in its
 // name, so that experts are compared within their layer. A member that only holds another list is empty.

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "analysis/weights/siblings.hpp"
 #include "base/limits.hpp"
 #include "formats/gguf/table.hpp"
 
@@ -120,13 +119,10 @@ class TableAudit {
         add_misshapen(model_.tensors.at(name), *wanted, audit_);
       }
     }
-    for (std::string& name : absent) {
-      if (!is_optional) {
-        audit_.missing.push_back({std::move(name), {}});
-      } else if (present > 0) {
-        audit_.odd.absent_tensors.push_back(std::move(name));
-      }
-    }
+    if (is_optional && present == 0) return;
+    for (std::string& name : absent)
+      audit_.missing.push_back(
+          {std::move(name), {}, is_optional ? architecture::Absence::uneven : architecture::Absence::damage});
   }
 
   const GgufModel& model_;
@@ -138,8 +134,7 @@ class TableAudit {
 
 TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> layers) {
   TensorAudit audit;
-  rules::Stacks stacks;
-  rules::Stack& stack = stacks["blk."];
+  Stack stack;
   for (const auto& [name, tensor] : model.tensors) {
     const auto segments = split(name, '.');
     const auto layer = segments.size() > 2 && segments[0] == "blk" ? parse_number(segments[1]) : std::nullopt;
@@ -153,10 +148,10 @@ TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> 
     return audit;
   }
   // A list with an entry for each layer can single one out, or leave it without tensors.
-  Json lists = Json::object();
+
   for (const auto& [key, value] : model.header.keys) {
     for (std::uint64_t i = 0; value.is_array && value.count == layers && value.number(i); ++i)
-      lists[key].push_back(value.number(i).value_or(0));
+      audit.lists[key].push_back(value.number(i).value_or(0));
   }
   const std::uint64_t optional_layers = model.number("*.nextn_predict_layers").value_or(0);
   // A draft for speculative decoding holds only those layers.
@@ -167,9 +162,7 @@ TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> 
       add_missing_layer(layer, audit);
   }
   if (layers && optional_layers <= *layers) stack.erase(stack.lower_bound(*layers - optional_layers), stack.end());
-  if (stack.empty()) return audit;
-  audit.odd = rules::compare_siblings(lists, stacks);
-  audit.odd.absent_members.clear();  // the keys have told which layers are missing
+  if (!stack.empty()) audit.stacks["blk."] = std::move(stack);
   return audit;
 }
 

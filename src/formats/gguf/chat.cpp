@@ -1,7 +1,7 @@
 // What llama.cpp takes from a GGUF file to build a prompt and to end an answer.
 
-#include "analysis/loaders/name_tables.hpp"
 #include "formats/gguf/model.hpp"
+#include "formats/gguf/table.hpp"
 
 namespace ckpt_doctor::gguf {
 namespace {
@@ -17,7 +17,7 @@ bool GgufModel::splits(std::uint64_t token) const {
   constexpr std::uint64_t normal = 1;
   const std::string text = tokenizer_.text_of(token).value_or("");
   // llama.cpp gives the stop tokens that it knows their type by itself.
-  const bool is_retyped = contains(name_tables().llama_cpp_stops, text) || has(text, "fim") ||
+  const bool is_retyped = is_in_table("stop_spellings", text) || has(text, "fim") ||
                           is_one_of(text, {"<|channel|>", "<|message|>", "<|start|>", "<|constrain|>"});
   const GgufValue* types = header.find(types_key);
   return !is_retyped && (types == nullptr || types->number(token) == normal);
@@ -60,7 +60,7 @@ std::optional<Stops> GgufModel::stops() const {
     if (const auto id = header.number(place)) found.ids.push_back(*id);
     if (header.find(place) == nullptr) found.spare_key = place;
   }
-  Strings spellings = name_tables().llama_cpp_stops;
+  Strings spellings = model_table().at("stop_spellings");
   if (header.text("tokenizer.ggml.pre") == "flint") spellings.insert(spellings.end(), {"<|user|>", "<|observation|>"});
   for (const std::string& text : spellings) {
     if (const auto id = tokenizer_.id_of(text)) found.ids.push_back(*id);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "base/lazy.hpp"
 #include "base/wording.hpp"
@@ -10,9 +11,9 @@
 
 namespace ckpt_doctor::gguf {
 
-// The audit of a model's tensors, and what only its layers' siblings show. llama.cpp may load a model with the latter.
 struct TensorAudit : architecture::Audit {
-  OddLayers odd;
+  Stacks stacks;                // to compare, if it is undecided
+  Json lists = Json::object();  // the keys that have an entry for each layer
 };
 
 // One GGUF file, or the parts of a split one, as llama.cpp reads it.
@@ -21,7 +22,7 @@ class GgufModel : public Model {
   explicit GgufModel(const WeightSet& of_set);
 
   [[nodiscard]] const architecture::Audit& audit(architecture::Version /*version*/) const override { return *audit_; }
-  [[nodiscard]] OddLayers odd_layers() const override { return audit_->odd; }
+  [[nodiscard]] Layers layers() const override { return {audit_->stacks, &audit_->lists, true}; }
 
   [[nodiscard]] const Tensor* embedding() const override;
   [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_; }
