@@ -187,6 +187,16 @@ class Editor {
     for (WeightFile& file : set.files) mark_rewritten(file);
   }
 
+  void operator()(const edit::SetKey& change) {
+    for (WeightSet& set : checkpoint_.self_contained) {
+      for (WeightFile& file : set.files) {
+        if (file.name != change.file) continue;
+        file.header = file.header->with(change.key, change.value);
+        file.rewrite = true;
+      }
+    }
+  }
+
   void operator()(const edit::DeclarePytorch& change) {
     for (WeightSet& set : checkpoint_.sets) {
       for (WeightFile& file : set.files) {

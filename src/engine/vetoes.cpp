@@ -50,10 +50,25 @@ std::string name_taken_twice(const Fix& fix, const WeightSet& set) {
   return "";
 }
 
+// The parts of a split model are one model, so the first is not written while another is lost.
+std::string veto_of_key(const edit::SetKey& change, const Checkpoint& checkpoint) {
+  for (const WeightSet& set : checkpoint.self_contained) {
+    if (!set.holds_file(change.file)) continue;
+    if (!set.is_intact()) return set.files.size() > 1 ? "a part is absent or damaged" : "the file is damaged";
+    // Ollama names a file by its checksum.
+    if (format_of_name(change.file) != set.format)
+      return fmt::format("its name does not end in {}", extension_of(set.format));
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string veto_of(const Fix& fix, const Checkpoint& checkpoint, const Settings& settings) {
   for (const Edit& edit : fix.edits) {
+    if (const auto* key = std::get_if<edit::SetKey>(&edit)) {
+      if (std::string veto = veto_of_key(*key, checkpoint); !veto.empty()) return veto;
+    }
     const auto* change = std::get_if<edit::SetJson>(&edit);
     const JsonFile* file = change == nullptr ? nullptr : checkpoint.json_file(change->file);
     if (file != nullptr && (!file->parses() || !trim(file->text->view()).starts_with('{')))

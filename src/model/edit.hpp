@@ -101,13 +101,20 @@ struct SetJson {
   std::optional<std::string> value;
 };
 
+// Gives a key of a self-contained file the value that is written here as JSON. The tensors stay as they are.
+struct SetKey {
+  std::string file;
+  std::string key;
+  std::string value;
+};
+
 }  // namespace ckpt_doctor::edit
 
 namespace ckpt_doctor {
 
 using Edit = std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop,
                           edit::Put, edit::Replace, edit::CreateFile, edit::RebuildIndex, edit::Consolidate,
-                          edit::Adopt, edit::DeclarePytorch, edit::TakeAlong, edit::SetJson>;
+                          edit::Adopt, edit::DeclarePytorch, edit::TakeAlong, edit::SetJson, edit::SetKey>;
 
 // The set that an edit changes; nothing for an edit that names a file.
 inline std::optional<int> set_named_by(const Edit& edit) {

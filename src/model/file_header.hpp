@@ -23,6 +23,13 @@ class FileHeader {
   [[nodiscard]] virtual std::vector<HeaderKey> listed_keys() const = 0;
   // A shape in the order in which the format's tools print it.
   [[nodiscard]] virtual Shape listed(const Shape& shape) const = 0;
+  // A copy in which a key has a value, given as JSON text.
+  [[nodiscard]] virtual std::shared_ptr<const FileHeader> with(const std::string& key,
+                                                               std::string_view value) const = 0;
+  // What takes the place of the bytes before `values_start`, in the file that this was read from. Throws ReadError.
+  [[nodiscard]] virtual std::string bytes(const File& original) const = 0;
+
+  std::uint64_t values_start = 0;
 };
 
 }  // namespace ckpt_doctor

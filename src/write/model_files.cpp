@@ -61,7 +61,8 @@ Strings companions_in(const std::string& folder, const Strings& entries) {
 void choose_for_lone_file(const Draft& draft, ModelFiles& files) {
   const Folder& folder = *draft.checkpoint.folder;
   Strings names = draft.pending.taken_along;
-  for (const WeightSet& set : draft.checkpoint.sets) std::ranges::move(set.present_files(), std::back_inserter(names));
+  for (const WeightSet* set : draft.checkpoint.all_sets())
+    std::ranges::move(set->present_files(), std::back_inserter(names));
   if (contains(names, config_name())) {
     for (const std::string& name : companions_in(folder.path, folder.entries))
       names.push_back(files.others.emplace_back(name));

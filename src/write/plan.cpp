@@ -10,6 +10,7 @@
 #include "source/local_disk.hpp"
 #include "values/crc_check.hpp"
 #include "write/accounting.hpp"
+#include "write/writer.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -45,6 +46,7 @@ class Planner {
     for (WeightSet& set : checkpoint_.sets) {
       if (set.layout != Layout::distributed) add_set(set);
     }
+    for (const WeightSet& set : checkpoint_.self_contained) add_self_contained(set);
     for (const auto& [name, file] : checkpoint_.json_files) {
       if (file->rewrite) add_json(*file, std::string(file->text->view()));
     }
@@ -104,6 +106,15 @@ class Planner {
     }
     for (WeightFile& file : set.files) {
       if (file.rewrite) add_weights(file);
+    }
+  }
+
+  void add_self_contained(const WeightSet& set) {
+    for (const WeightFile& file : set.files) {
+      if (!file.rewrite) continue;
+      removed_.insert(file.name);
+      plan_.outputs.push_back(copy_of(file.name, file.file, file.header->values_start));
+      plan_.outputs.back().text = file.header->bytes(*file.file);
     }
   }
 

@@ -35,6 +35,17 @@ std::map<std::string, std::size_t> hashes_of_parts(const Context& context) {
   return hashes;
 }
 
+// Of the keys and tensors of those self-contained files that are written.
+void add_header_hashes(const Checkpoint& checkpoint, const std::function<bool(const WeightFile&)>& is_written,
+                       std::map<std::string, std::size_t>& hashes) {
+  for (const WeightSet& set : checkpoint.self_contained) {
+    for (const WeightFile& file : set.files) {
+      if (is_written(file) && file.is_intact())
+        hashes[file.name] = std::hash<std::string>()(file.header->bytes(*file.file));
+    }
+  }
+}
+
 std::vector<Prediction::Subject> subjects_of(const Finding& error, const Checkpoint& checkpoint) {
   std::vector<Prediction::Subject> subjects;
   for (const std::string& tensor : error.tensors) subjects.emplace_back(error.rule, "", tensor);
@@ -61,6 +72,7 @@ Prediction predict(const Draft& draft, Settings settings) {
       ++prediction.error_counts[subject];
   }
   prediction.part_hashes = hashes_of_parts(context);
+  add_header_hashes(draft.checkpoint, &WeightFile::rewrite, prediction.part_hashes);
   prediction.tensor_hash = hash_of_tensors(context);
   return prediction;
 }
@@ -82,7 +94,9 @@ void require_match(const Prediction& prediction, Checkpoint written) {
   if (hash_of_tensors(context) != prediction.tensor_hash)
     fail("loaders would not get the planned tensors from the result, so nothing was changed");
   const auto& wanted = prediction.part_hashes;
-  const auto found = hashes_of_parts(context);
+  auto found = hashes_of_parts(context);
+  add_header_hashes(
+      written, [&](const WeightFile& file) { return wanted.contains(file.name); }, found);
   const auto [planned, other] = std::ranges::mismatch(wanted, found);
   if (planned != wanted.end() || other != found.end()) {
     const bool is_planned = other == found.end() || (planned != wanted.end() && planned->first <= other->first);

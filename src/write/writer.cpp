@@ -191,10 +191,11 @@ std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
   return crcs;
 }
 
-Output copy_of(const std::string& name, const FilePtr& file) {
-  Tensor bytes = make_tensor({}, DType::u8, {file->size()});
+Output copy_of(const std::string& name, const FilePtr& file, std::uint64_t start) {
+  const std::uint64_t size = file->size() - start;
+  Tensor bytes = make_tensor({}, DType::u8, {size});
   bytes.form.edit().pieces.push_back(
-      {std::make_shared<const Storage>(Storage{file, 0, file->size(), {}, {}}), 0, 0, file->size(), nullptr});
+      {std::make_shared<const Storage>(Storage{file, start, size, {}, {}}), 0, 0, size, nullptr});
   return {name, "", {std::move(bytes)}, access_of(file->path())};
 }
 

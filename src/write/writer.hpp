@@ -16,7 +16,7 @@ namespace ckpt_doctor {
 std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
                                          const std::function<std::string(const std::string&)>& place);
 
-// An output with the bytes of a file as they are.
-Output copy_of(const std::string& name, const FilePtr& file);
+// An output with the bytes of a file as they are, from `start` on.
+Output copy_of(const std::string& name, const FilePtr& file, std::uint64_t start = 0);
 
 }  // namespace ckpt_doctor

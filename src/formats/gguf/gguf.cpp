@@ -76,7 +76,9 @@ class Reader {
     limits::metadata_entries.enforce(key_count);
     if (const Strings repeated = read_keys(cursor_, key_count, header_); !repeated.empty())
       refuse("repeats the key " + listing(repeated));
+    const std::uint64_t table_start = cursor_.position();
     for (std::uint64_t i = 0; i < tensor_count; ++i) read_tensor();
+    header_.tensor_table = {table_start, cursor_.position() - table_start};
     header_.has_known_architecture = contains(type_table().architectures, header_.architecture());
     header_.kind = kind_of(header_, file_.tensors);
     header_.is_whole = true;
@@ -180,7 +182,9 @@ class Reader {
     const auto alignment = read_alignment();
     if (!alignment) return;
     const std::uint64_t start = padded(cursor_.position(), *alignment);
-    const std::uint64_t available = file_.file->size() - std::min(start, file_.file->size());
+    header_.alignment = *alignment;
+    header_.values_start = std::min(start, file_.file->size());
+    const std::uint64_t available = file_.file->size() - header_.values_start;
     const auto storage = std::make_shared<const Storage>(Storage{file_.file, start, available});
     Strings misplaced;
     Strings lost;

@@ -25,6 +25,7 @@ struct GgufValue {
   std::uint64_t count = 1;  // of elements, or of a string's bytes
   std::string bytes;        // numbers as they are stored, or a string. Of a long value, only the start.
   Strings first_strings;    // of an array
+  ByteRange entry;          // in the file, with the key. Its size is 0 if the value was edited.
 
   [[nodiscard]] bool is(GgufScalar wanted) const { return type == wanted && !is_array; }
   [[nodiscard]] bool is_array_of(GgufScalar wanted) const { return type == wanted && is_array; }
@@ -43,6 +44,8 @@ struct GgufHeader : FileHeader {
   std::map<std::string, GgufValue, std::less<>> keys;
   Strings of_unknown_types;  // the names of those tensors
   std::shared_ptr<const Vocabulary> tokens;
+  ByteRange tensor_table;  // which follows the keys
+  std::uint64_t alignment = 1;
   bool is_whole = false;  // the header was read to its end
 
   [[nodiscard]] const GgufValue* find(std::string_view key) const;
@@ -52,6 +55,9 @@ struct GgufHeader : FileHeader {
 
   [[nodiscard]] std::vector<HeaderKey> listed_keys() const override;
   [[nodiscard]] Shape listed(const Shape& shape) const override { return {shape.rbegin(), shape.rend()}; }
+  // A number is stored as u32, and a list of numbers as i32.
+  [[nodiscard]] std::shared_ptr<const FileHeader> with(const std::string& key, std::string_view value) const override;
+  [[nodiscard]] std::string bytes(const File& original) const override;
 };
 
 // An empty one for a file that does not begin with GGUF's signature.

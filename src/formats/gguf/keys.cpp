@@ -84,9 +84,12 @@ std::string read_string(FileCursor& cursor, std::uint64_t most) {
 Strings read_keys(FileCursor& cursor, std::uint64_t count, GgufHeader& header) {
   Strings repeated;
   for (std::uint64_t i = 0; i < count; ++i) {
+    const std::uint64_t start = cursor.position();
     const std::string key = read_string(cursor, limits::name_size.most);
     if (key.empty()) malformed("has a key without a name");
-    if (!header.keys.try_emplace(key, read_value(cursor, key.substr(0, 100), header)).second) repeated.push_back(key);
+    GgufValue value = read_value(cursor, key.substr(0, 100), header);
+    value.entry = {start, cursor.position() - start};
+    if (!header.keys.try_emplace(key, std::move(value)).second) repeated.push_back(key);
   }
   return repeated;
 }
