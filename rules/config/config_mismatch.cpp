@@ -47,6 +47,7 @@ Rule rule() {
           "The config was edited by hand, saved from a wrapped model, kept from the quantized base after a merge, or "
           "written by transformers 5 for use with transformers 4.",
       .repair =
+          "In a GGUF file, a whole number of another type is stored as u32. "
           "A value with one reading is spelled as transformers wants it, a stale `quantization_config` is removed, and "
           "renamed fields are repeated under their older names, if the target obeys those for the model type. The rest "
           "of the file stays as it was.",

@@ -52,15 +52,12 @@ void check_keys(const GgufModel& model, FindingList& findings) {
   if (model.architecture.empty()) {
     faults = {"general.architecture is absent, or is no string"};
   } else if (model.header.has_known_architecture) {
-    faults = faults_of_keys(model, model_table().at("keys"));
-    for (const Json* part : parts_of(model.architecture)) {
-      for (std::string& fault : faults_of_keys(model, part->value("keys", Json::object()))) {
-        if (!contains(faults, fault)) faults.push_back(std::move(fault));
-      }
-    }
+    Json keys = model_table().at("keys");
+    for (const Json* part : parts_of(model.architecture)) keys.update(part->value("keys", Json::object()));
+    compare_keys(model, keys, findings);
     add_faults_of_values(model, faults);
   }
-  for (const std::string& fault : faults) findings.add(Severity::error, model.name(), "{}: {}", model.name(), fault);
+  for (const std::string& fault : faults) findings.add(Severity::error, model.name(), "{}", fault);
 }
 
 }  // namespace ckpt_doctor::gguf

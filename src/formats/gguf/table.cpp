@@ -23,24 +23,27 @@ std::vector<const Json*> parts_of(const std::string& architecture) {
   return parts;
 }
 
-Strings faults_of_keys(const GgufModel& model, const Json& keys) {
-  Strings faults;
+void compare_keys(const GgufModel& model, const Json& keys, FindingList& findings) {
   for (const auto& entry : keys.items()) {
     const std::string key = model.key(entry.key());
     const std::string& stated = entry.value().get_ref<const std::string&>();
     const std::string type = stated.substr(stated.starts_with('?') ? 1 : 0);
     const GgufValue* value = model.header.find(key);
     if (value == nullptr) {
-      if (type == stated) faults.push_back(key + " is absent");
+      if (type == stated) findings.add(Severity::error, model.name(), "{} is absent", key);
     } else if (type == "per-layer" && (value->is_array_of(GgufScalar::u32) || value->is_array_of(GgufScalar::i32))) {
       const auto layers = model.number("*.block_count");
       if (layers && layers != value->count)
-        faults.push_back(fmt::format("{} has {} entries for {}", key, value->count, count_of(*layers, "layer")));
+        findings.add(Severity::error, model.name(), "{} has {} entries for {}", key, value->count,
+                     count_of(*layers, "layer"));
     } else if (const std::string wanted = type == "per-layer" ? "u32" : type; value->type_name() != wanted) {
-      faults.push_back(fmt::format("{} is {}, and must be {}", key, value->type_name(), wanted));
+      Finding& finding =
+          findings.add(Severity::error, model.name(), "{} is {}, and must be {}", key, value->type_name(), wanted);
+      const auto number = value->is_array || value->type == GgufScalar::boolean ? std::nullopt : value->number();
+      if (wanted == "u32" && number && number <= UINT32_MAX)
+        finding.fix = Fix{"store the same number as u32", {edit::SetKey{model.name(), key, std::to_string(*number)}}};
     }
   }
-  return faults;
 }
 
 }  // namespace ckpt_doctor::gguf

@@ -46,12 +46,13 @@ void check_vocabulary(const GgufModel& model, FindingList& findings) {
   }
   if (!header.has_known_architecture)
     return findings.unchecked(Aspect::tokenizer, "it is not known which program reads it");
-  Strings faults = faults_of_keys(model, model_table().at("tokenizer_keys"));
+  compare_keys(model, model_table().at("tokenizer_keys"), findings);
+  Strings faults;
   const std::string pre = header.text("tokenizer.ggml.pre").value_or("");
   if (is_one_of(kind, {"gpt2", "gemma4"}) && header.find("tokenizer.ggml.merges") == nullptr && pre != "kimi-k2")
     faults.emplace_back("tokenizer.ggml.merges is absent");
   if (header.tokens) check_lists(model, faults);
-  for (const std::string& fault : faults) findings.add(Severity::error, model.name(), "{}: {}", model.name(), fault);
+  for (const std::string& fault : faults) findings.add(Severity::error, model.name(), "{}", fault);
   if (!kind.empty() && !is_in_table("tokenizers", kind)) warn_of_unknown(model, "tokenizer", kind, findings);
   if (kind != "gpt2") return;
   if (pre.empty()) {
