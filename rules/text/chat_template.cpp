@@ -4,6 +4,7 @@
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
+#include "rules/text/key_fixes.hpp"
 #include "rules/text/markers.hpp"
 #include "rules/text/template_copies.hpp"
 
@@ -21,8 +22,7 @@ class TemplateCheck {
     if (is_for_transformers && !check_text()) return;
     const jinja::Template parsed = jinja::parse(copy_.text);
     if (parsed.error) {
-      add(Severity::error, "is not valid Jinja", parsed.error->offset, parsed.error->message);
-      return;
+      return offer_other(add(Severity::error, "is not valid Jinja", parsed.error->offset, parsed.error->message));
     }
     const bool is_default = copy_.is_read && copy_.name == "default";
     if (is_for_transformers) {
@@ -30,7 +30,7 @@ class TemplateCheck {
       check_appends(parsed.lexemes);
       if (copy_.file == tokenizer_config_name && targets_4_39(context_)) check_for_4_39(parsed.lexemes);
     } else if (is_default && std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw)) {
-      add(Severity::error, "has a raw block, which llama.cpp's Jinja lacks");
+      offer_other(add(Severity::error, "has a raw block, which llama.cpp's Jinja lacks"));
     }
     if (!is_default || !model_.tokenizer().has_known_ids()) return;
     if (is_for_transformers) check_variables(parsed.lexemes);
@@ -45,6 +45,14 @@ class TemplateCheck {
   }
   Finding& add(Severity severity, std::string_view fault, std::size_t offset, std::string_view cause) {
     return add(severity, fmt::format("{}: {}: {}", fault, line_and_column(copy_.text, offset), cause));
+  }
+
+  void offer_other(Finding& finding) {
+    if (model_.own_files == nullptr) return;
+    finding.fix = taking_template(context_, model_, copy_);
+    if (!finding.fix)
+      finding.help =
+          "put the right one beside it as chat_template.jinja, and check the folder with --fix --unsafe-fixes";
   }
 
   bool check_text() {
@@ -123,15 +131,24 @@ class TemplateCheck {
   void check_markers(const Markers& markers) {
     Strings plain;
     Strings mistyped;
+    std::vector<std::uint64_t> ids;
     for (const std::string& marker : markers.all) {
       if (!looks_special(marker)) continue;
       const auto id = model_.tokenizer().id_of(marker);
-      if (!id || model_.splits(*id)) (id ? mistyped : plain).push_back(marker);
+      if (!id) plain.push_back(marker);
+      if (!id || !model_.splits(*id)) continue;
+      mistyped.push_back(marker);
+      ids.push_back(*id);
     }
-    if (!mistyped.empty()) {
-      add(Severity::warning,
-          fmt::format("prints {}, typed as normal, which {} cuts into pieces", listing(mistyped), model_.loader))
-          .help = "mark them as special in the source model's tokenizer, and convert it again";
+    if (!ids.empty()) {
+      Finding& finding = add(Severity::warning, fmt::format("prints {}, typed as normal, which {} cuts into pieces",
+                                                            listing(mistyped), model_.loader));
+      if (auto edit = model_.keeping_whole(ids)) {
+        finding.fix =
+            Fix{"type them as control tokens", {std::move(*edit)}, "the model was trained with each as one token"};
+      } else {
+        finding.help = "mark them as special in the source model's tokenizer, and convert it again";
+      }
     }
     if (plain.empty()) return;
     // Some models were trained on markers in plain text, but generate can stop only on a token.
@@ -194,6 +211,8 @@ Rule rule() {
           "The template was edited by hand or in only one of its places, was taken from another model, or was left out "
           "of a copy.",
       .repair =
+          "In a GGUF file, unsafe fixes replace an unusable template by the one in the folder, and type markers as "
+          "control tokens. "
           "For `--target transformers4.39`, chat_template.jinja is repeated in tokenizer_config.json. Replacing a "
           "different copy with it is unsafe.",
       .messages = {"failed to initialize chat template", "Unknown statement: raw", "TemplateSyntaxError",

@@ -4,6 +4,7 @@
 #include "analysis/loaders/chat_templates.hpp"
 #include "formats/gguf/table.hpp"
 #include "formats/json/json.hpp"
+#include "rules/text/key_fixes.hpp"
 #include "rules/text/markers.hpp"
 
 namespace ckpt_doctor::rules::stop_token {
@@ -147,6 +148,7 @@ void check_turn_end(const Context& context, const Model& model, Stops stops, Fin
                                   token_label(tokenizer, id), stops.program);
   if (is_for_chat) {
     finding.details = {fmt::format("Its EOS is {}.", token_label(tokenizer, stops.ids[0]))};
+    finding.fix = also_stopping_on(model, stops, id);
     return;
   }
   stops.ids.push_back(id);
@@ -179,8 +181,10 @@ void check(const Context& context, const Model& model, Findings& findings) {
     return findings.unchecked(Aspect::generation, stops->file + " has no tokens");
   }
   if (const auto& eos = stops->unstated_eos) {
-    findings.add(Severity::warning, eos->file, "{} has no {}, so {} stops on {}", eos->file, eos->key, stops->program,
-                 token_label(model.tokenizer(), eos->id));
+    findings
+        .add(Severity::warning, eos->file, "{} has no {}, so {} stops on {}", eos->file, eos->key, stops->program,
+             token_label(model.tokenizer(), eos->id))
+        .fix = restoring_id(context, model, *eos);
   } else {
     check_turn_end(context, model, *stops, findings);
   }
@@ -206,7 +210,7 @@ Rule rule() {
       .repair =
           "The tokenizer's EOS is added to the stop tokens, and the old ones stay. That is safe if the chat template "
           "ends the assistant's turn with it, and with none of the old ones. A class with its own `generate` has no "
-          "fix.",
+          "fix. A GGUF file gets the token as its end of turn, and keeps its EOS.",
       .check = on_models(check),
   };
 }

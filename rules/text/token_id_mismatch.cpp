@@ -3,6 +3,7 @@
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
+#include "rules/text/key_fixes.hpp"
 
 namespace ckpt_doctor::rules::token_id_mismatch {
 namespace {
@@ -64,9 +65,12 @@ void check_range(const Context& context, const Model& model, Findings& findings)
     Finding& finding =
         findings.add(token.severity, token.file, "{} in {} is {}, and {}", token.key, token.file, token.id, bound);
     finding.details = {token.effect};
-    if (model.own_files == nullptr && token.role == "pad_token")
+    if (model.own_files != nullptr) {
+      finding.fix = restoring_id(context, model, token);
+    } else if (token.role == "pad_token") {
       finding.fix =
           (token.severity == Severity::error ? using_tokenizers_pad : padding_with_stop)(context, token.file, rows);
+    }
   }
 }
 
@@ -174,7 +178,11 @@ Rule rule() {
       .repair =
           "A pad id that stops the load is set to the tokenizer's, and one that only `generate` uses to the stop "
           "token. "
-          "That is unsafe for a class whose code computes with the pad id, as RoBERTa's does for positions.",
+          "That is unsafe for a class whose code computes with the pad id, as RoBERTa's does for positions. "
+          "In a GGUF file, the pad id is set to the EOS, and the EOS to the token with which the chat template ends an "
+          "answer. "
+          "That is unsafe if the EOS also goes into prompts. An id that is taken from the tokenizer beside the file is "
+          "unsafe too.",
       .messages = {"Padding_idx must be within num_embeddings", "Image features and image tokens do not match",
                    "Cannot handle batch sizes > 1 if no padding token is defined",
                    "Asking to pad but the tokenizer does not have a padding token", "bad special token"},

@@ -40,6 +40,7 @@ struct Stops {
   std::string program;  // "generate"
   std::vector<std::uint64_t> ids;
   std::optional<TokenId> unstated_eos{};  // the loader takes an arbitrary token in its place
+  std::vector<std::uint64_t> spelled{};   // those of the ids that the loader knows by their text
   std::string spare_key{};                // that can name one more
   bool is_eos_in_prompts = false;
 };
@@ -80,6 +81,9 @@ class Model : boost::noncopyable {
   [[nodiscard]] virtual const Tokenizer& tokenizer() const = 0;
   // Whether the text of a token is cut into pieces when it stands in a prompt.
   [[nodiscard]] virtual bool splits(std::uint64_t /*token*/) const { return false; }
+  [[nodiscard]] virtual std::optional<Edit> keeping_whole(const std::vector<std::uint64_t>& /*tokens*/) const {
+    return std::nullopt;
+  }
   [[nodiscard]] virtual std::vector<TemplateCopy> templates() const { return {}; }
   [[nodiscard]] virtual std::vector<TokenId> token_ids() const { return {}; }
   [[nodiscard]] virtual std::optional<Stops> stops() const { return std::nullopt; }  // nothing if it writes no text

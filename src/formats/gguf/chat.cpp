@@ -23,6 +23,20 @@ bool GgufModel::splits(std::uint64_t token) const {
   return !is_retyped && (types == nullptr || types->number(token) == normal);
 }
 
+std::optional<Edit> GgufModel::keeping_whole(const std::vector<std::uint64_t>& tokens) const {
+  constexpr std::uint64_t control = 3;
+  const GgufValue* types = header.find(types_key);
+  if (types == nullptr || !types->is_array_of(GgufScalar::i32) || types->count < header.tokens->size())
+    return std::nullopt;
+  Json edited = Json::array();
+  for (std::uint64_t id = 0; id < types->count; ++id) {
+    const auto type = contains(tokens, id) ? control : types->number(id);
+    if (!type) return std::nullopt;
+    edited.push_back(*type);
+  }
+  return edit::SetKey{name(), types_key, edited.dump()};
+}
+
 std::vector<TemplateCopy> GgufModel::templates() const {
   std::vector<TemplateCopy> copies;
   for (const auto& [place, value] : header.keys) {
@@ -63,8 +77,9 @@ std::optional<Stops> GgufModel::stops() const {
   Strings spellings = model_table().at("stop_spellings");
   if (header.text("tokenizer.ggml.pre") == "flint") spellings.insert(spellings.end(), {"<|user|>", "<|observation|>"});
   for (const std::string& text : spellings) {
-    if (const auto id = tokenizer_.id_of(text)) found.ids.push_back(*id);
+    if (const auto id = tokenizer_.id_of(text)) found.spelled.push_back(*id);
   }
+  found.ids.insert(found.ids.end(), found.spelled.begin(), found.spelled.end());
   found.is_eos_in_prompts =
       header.number("tokenizer.ggml.add_eos_token") > 0 || has(header.text(template_key).value_or(""), "eos_token");
   return found;

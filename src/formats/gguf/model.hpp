@@ -27,6 +27,7 @@ class GgufModel : public Model {
   [[nodiscard]] const Tensor* embedding() const override;
   [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_; }
   [[nodiscard]] bool splits(std::uint64_t token) const override;
+  [[nodiscard]] std::optional<Edit> keeping_whole(const std::vector<std::uint64_t>& tokens) const override;
   [[nodiscard]] std::vector<TemplateCopy> templates() const override;
   [[nodiscard]] std::vector<TokenId> token_ids() const override;
   [[nodiscard]] std::optional<Stops> stops() const override;

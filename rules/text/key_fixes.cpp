@@ -1,0 +1,76 @@
+#include "rules/text/key_fixes.hpp"
+
+#include "analysis/context/language_model.hpp"
+#include "analysis/context/models.hpp"
+#include "analysis/loaders/chat_templates.hpp"
+#include "base/unicode.hpp"
+#include "formats/json/json.hpp"
+#include "rules/text/markers.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+Fix setting_id(const Model& model, const std::string& key, std::uint64_t id) {
+  return {fmt::format("set {} to {}", key, token_label(model.tokenizer(), id)),
+          {edit::SetKey{model.own_files->name(), key, std::to_string(id)}}};
+}
+
+// The token with which the template ends the assistant's turn, if there is just one and it is spelled like such a one.
+std::optional<std::uint64_t> end_of_answers(const Model& model) {
+  const std::vector<TemplateCopy> copies = model.templates();
+  const TemplateCopy* used = default_template(copies);
+  std::vector<std::uint64_t> ends = answer_ends(model.tokenizer(), used != nullptr ? used->text : "");
+  std::erase_if(ends, [&](std::uint64_t id) { return !is_turn_end(model.tokenizer().text_of(id).value_or("")); });
+  return ends.size() == 1 && !model.splits(ends[0]) ? std::optional(ends[0]) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Fix> restoring_id(const Context& context, const Model& model, const TokenId& wrong) {
+  const Tokenizer& tokenizer = model.tokenizer();
+  // llama.cpp computes nothing with the pad id.
+  if (const auto eos = tokenizer.special_id("eos_token"); eos && wrong.role == "pad_token")
+    return setting_id(model, wrong.key, *eos);
+  const std::optional<Stops> stops = wrong.role == "eos_token" ? model.stops() : std::nullopt;
+  const auto shown = stops ? end_of_answers(model) : std::nullopt;
+  if (stops && shown && !stops->is_eos_in_prompts) return setting_id(model, wrong.key, *shown);
+
+  const SpecialToken* beside = models_of(context)[0]->tokenizer().special(wrong.role);
+  auto id = beside != nullptr && !beside->file.empty() ? tokenizer.id_of(beside->text) : std::nullopt;
+  const bool is_from_beside = id.has_value();
+  if (!id) id = shown;
+  if (!id && stops) id = stops->spelled.empty() ? std::nullopt : std::optional(stops->spelled[0]);
+  if (!id) return std::nullopt;
+  Fix fix = setting_id(model, wrong.key, *id);
+  fix.assume(is_from_beside ? fmt::format("{} beside it belongs to the same model", beside->file)
+                            : "the model was trained with that token as its EOS");
+  return fix;
+}
+
+std::optional<Fix> also_stopping_on(const Model& model, const Stops& stops, std::uint64_t id) {
+  if (stops.spare_key.empty()) return std::nullopt;
+  Fix fix = setting_id(model, stops.spare_key, id);
+  if (end_of_answers(model) != id)
+    fix.assume(fmt::format("the model writes {} only at the end of an answer", token_label(model.tokenizer(), id)));
+  return fix;
+}
+
+std::optional<Fix> taking_template(const Context& context, const Model& model, const TemplateCopy& broken) {
+  const auto is_own_token = [&](const std::string& marker) {
+    return !looks_special(marker) || model.tokenizer().id_of(marker);
+  };
+  for (const TemplateCopy& copy : models_of(context)[0]->templates()) {
+    if (!copy.is_read || copy.name != broken.name || !is_utf8(copy.text) || !has(copy.text, "{")) continue;
+    jinja::Template parsed;
+    if (defect_while([&] { parsed = jinja::parse(copy.text); }) || parsed.error ||
+        std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw) ||
+        !std::ranges::all_of(markers_in(parsed).all, is_own_token))
+      continue;
+    return Fix{"replace it with " + copy.label(),
+               {edit::SetKey{broken.file, broken.key, json::quote(copy.text)}},
+               "the model was trained with that template"};
+  }
+  return std::nullopt;
+}
+
+}  // namespace ckpt_doctor::rules
