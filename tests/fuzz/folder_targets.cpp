@@ -85,6 +85,7 @@ void run_gguf(std::string_view input) {
   write_whole_file(workspace.path("model.gguf"), testing::gguf_llama().bytes());
   checked(workspace.path(), {"--deep"});
   require(is_utf8(testing::run_tool({"inspect", workspace.path()}).out), "an inspection is UTF-8");
+  require_sound_repair(workspace.path(), {"--unsafe-fixes"});
 }
 
 void run_merge(std::string_view input) {

@@ -120,7 +120,10 @@ Strings gguf_seeds() {
   lora.set("general.type", "adapter");
   testing::GgufFile part = lora;
   part.set_split(1, 2, 4);
-  return {testing::gguf_llama().bytes(), testing::gguf_llama("granite").bytes(), lora.bytes(), part.bytes()};
+  testing::GgufFile repairable = testing::gguf_llama();
+  repairable.set("tokenizer.chat_template", "{{ messages[0].content }}<|over|>");
+  repairable.set("tokenizer.ggml.padding_token_id", 99);
+  return {repairable.bytes(), testing::gguf_llama("granite").bytes(), lora.bytes(), part.bytes()};
 }
 
 Strings journal_seeds() { return {sample_journal(), format_owner({"node", 1, 2})}; }

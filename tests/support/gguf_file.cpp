@@ -39,7 +39,8 @@ void GgufFile::drop(std::string_view fragment) {
 
 std::string GgufFile::bytes() const {
   std::string header = "GGUF" + one(3) + one<std::uint64_t>(tensors.size()) + one<std::uint64_t>(keys.size());
-  for (const auto& [key, value] : keys) header += counted(key) + value;
+  for (const auto& [key, value] : keys) header += key == last_key ? "" : counted(key) + value;
+  if (keys.contains(last_key)) header += counted(last_key) + keys.at(last_key);
   std::string data;
   for (const Entry& entry : tensors) {
     header += counted(entry.name) + one(static_cast<std::uint32_t>(entry.dimensions.size())) +

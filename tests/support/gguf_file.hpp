@@ -18,6 +18,7 @@ struct GgufFile {
 
   std::map<std::string, std::string> keys;  // each with its type
   std::vector<Entry> tensors;
+  std::string last_key{};  // the others are written in the order of their names
 
   void set(const std::string& key, const std::string& text);
   void set(const std::string& key, const Strings& texts);

@@ -1,0 +1,134 @@
+#include "support/folder_test.hpp"
+#include "support/gguf_file.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+// Each test compares the repaired file with one that was built with the wanted keys.
+class GgufRepair : public FolderTest {
+ protected:
+  GgufRepair() {
+    file.set("tokenizer.ggml.tokens", Strings{"a", "b", "ab", "<|im_start|>", "<|im_end|>", "<|eot_token|>"});
+    file.set("general.description", std::string(10'000, 'd'));  // longer than the reader keeps
+  }
+
+  void write() const { put("model.gguf", file.bytes()); }
+  void expect_as_built(const std::string& name = "model.gguf") const {
+    EXPECT_TRUE(read_whole_file(in_model(name)) == file.bytes());
+  }
+  void expect_only_unsafe_repair() const {
+    expect_refusal({});
+    expect_repair({"--unsafe-fixes"});
+  }
+
+  void end_turns_with_unknown_token() {
+    file.set("tokenizer.chat_template", "{% for m in messages %}{{ m.content }}<|eot_token|>{% endfor %}");
+    file.last_key = "tokenizer.ggml.eot_token_id";
+  }
+
+  GgufFile file = gguf_llama();
+};
+
+TEST_F(GgufRepair, TheEndOfATurnBecomesAStopTokenAndUndoRestoresTheFile) {
+  end_turns_with_unknown_token();
+  put("model.gguf", file.bytes() + "tail");
+  const auto before = snapshot(model);
+  expect_repair();
+  file.set("tokenizer.ggml.eot_token_id", 5);
+  EXPECT_TRUE(read_whole_file(in_model("model.gguf")) == file.bytes() + "tail");
+  EXPECT_EQ(outline({"--deep"}), "healthy");
+  EXPECT_EQ(run_tool({"undo", model}).status, 0);
+  EXPECT_TRUE(snapshot(model) == before);
+}
+
+TEST_F(GgufRepair, AMarkerThatOnlyFollowsTheContentIsAGuess) {
+  file.set("tokenizer.chat_template", "{{ messages[0].content }}<|im_start|>");
+  file.last_key = "tokenizer.ggml.eot_token_id";
+  write();
+  expect_only_unsafe_repair();
+  file.set("tokenizer.ggml.eot_token_id", 3);
+  expect_as_built();
+}
+
+TEST_F(GgufRepair, StopTokensThatAreSetAreNeverReplaced) {
+  end_turns_with_unknown_token();
+  file.set("tokenizer.ggml.eot_token_id", 3);
+  file.set("tokenizer.ggml.eom_token_id", 2);
+  write();
+  expect_refusal();
+}
+
+TEST_F(GgufRepair, SeveralKeysOfOneFileAreSetTogether) {
+  const GgufFile sound = file;
+  file.set("tokenizer.ggml.eos_token_id", 99);
+  file.set("tokenizer.ggml.padding_token_id", 98);
+  file.keys["llama.context_length"] = raw_bytes<int>({10, 8, 0});  // u64
+  file.keys["llama.block_count"] = raw_bytes<int>({5, 3});         // i32
+  write();
+  expect_repair();
+  file = sound;
+  file.set("tokenizer.ggml.padding_token_id", 4);
+  expect_as_built();
+}
+
+TEST_F(GgufRepair, AnEosThatGoesIntoPromptsIsAGuess) {
+  file.set("tokenizer.chat_template", "{{ messages[0].content }}{{ eos_token }}");
+  file.set("tokenizer.ggml.eos_token_id", 99);
+  write();
+  expect_only_unsafe_repair();
+  file.set("tokenizer.ggml.eos_token_id", 4);
+  expect_as_built();
+}
+
+TEST_F(GgufRepair, MarkersOfTheNormalTypeAreRetypedAsAGuess) {
+  const GgufFile sound = file;
+  file.keys["tokenizer.ggml.token_type"] = raw_bytes<int>({9, 5, 6, 0, 1, 1, 1, 1, 3, 3});
+  write();
+  expect_only_unsafe_repair();
+  file = sound;
+  expect_as_built();
+}
+
+TEST_F(GgufRepair, ABrokenTemplateIsReplacedOnlyByOneThatFitsTheTokens) {
+  file.set("tokenizer.chat_template", "{% if %}");
+  write();
+  expect_refusal();
+  put("chat_template.jinja", "{{ messages[0].content }}<|eot_id|>");
+  expect_refusal();
+  const std::string fitting = "<|im_start|>é\n{{ messages[0].content }}<|im_end|>";
+  put("chat_template.jinja", fitting);
+  expect_only_unsafe_repair();
+  file.set("tokenizer.chat_template", fitting);
+  expect_as_built();
+}
+
+TEST_F(GgufRepair, ASplitModelIsRepairedAndCopiedOnlyAsAWhole) {
+  end_turns_with_unknown_token();
+  GgufFile second{.tensors = std::exchange(file.tensors, {})};
+  second.set_split(1, 2, 29);
+  file.set_split(0, 2, 29);
+  put("m-00001-of-00002.gguf", file.bytes());
+  expect_refusal();
+  put("m-00002-of-00002.gguf", second.bytes());
+  const std::string copy = workspace.path("copy");
+  EXPECT_EQ(run_tool({"check", in_model("m-00002-of-00002.gguf"), "--fix", "--output", copy}).status, 0);
+  expect_as_built("m-00001-of-00002.gguf");
+  expect_repair();
+  file.set("tokenizer.ggml.eot_token_id", 5);
+  expect_as_built("m-00001-of-00002.gguf");
+  EXPECT_TRUE(read_whole_file(copy + "/m-00001-of-00002.gguf") == file.bytes());
+  EXPECT_TRUE(read_whole_file(copy + "/m-00002-of-00002.gguf") == second.bytes());
+}
+
+TEST_F(GgufRepair, ADamagedFileAndOneThatIsNamedByItsChecksumStayAsTheyAre) {
+  end_turns_with_unknown_token();
+  put("model.gguf", file.bytes().substr(0, file.bytes().size() - 40));
+  expect_refusal();
+  put("sha256-0a", file.bytes());
+  EXPECT_THAT(run_tool({"check", in_model("sha256-0a"), "--fix"}).out, HasSubstr("does not end in .gguf"));
+  expect_as_built("sha256-0a");
+}
+
+}  // namespace
+
+}  // namespace ckpt_doctor::testing
