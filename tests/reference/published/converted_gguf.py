@@ -71,8 +71,9 @@ def main():
         whole, quantized = Path(scratch) / "model-f16.gguf", Path(scratch) / "model-q4_k_m.gguf"
         convert(folder, whole)
         subprocess.run([TOOLS / "llama-quantize", whole, quantized, "Q4_K_M"], capture_output=True, check=True)
-        flags = ["-p", "The capital of France is", "-n", "4", "--temp", "0", "-no-cnv", "-c", "64"]
-        text = subprocess.run([TOOLS / "llama-completion", "-m", quantized, *flags], capture_output=True, check=True)
+        flags = ["-m", quantized, "-n", "4", "The capital of France is"]
+        # llama-completion prints through a thread, which under load may not get to finish.
+        text = subprocess.run([TOOLS / "llama-simple", *flags], capture_output=True, check=True)
         assert b"Paris" in text.stdout, text.stdout
         subprocess.run([sys.argv[1], "check", scratch, "--deep", "--strict"], check=True)
 
