@@ -93,7 +93,7 @@ Audit compare_as_loaded(AuditInput& input, Release release, std::string_view cla
   }
   if (aliases.empty()) return result;
   result = {};  // it may list every tensor
-  AuditInput renamed{input.config, input.tensors, StoredNames(input.tensors)};
+  AuditInput renamed{input.config, input.tensors, StoredTensors(input.tensors)};
   renamed.names.add_aliases(std::move(aliases));
   return compare(renamed, release, class_name);
 }
@@ -149,7 +149,7 @@ Audit audit_diffusers(const nlohmann::json& config, std::span<const StoredTensor
   for (const Row& row : find_record(Release::diffusers, "class", class_name).value_or(Record())) {
     if (row[0] == "becomes" && text_field(config, std::string(row[1]).c_str()) == row[2]) class_name = row[3];
   }
-  AuditInput input{config, tensors, StoredNames(tensors)};
+  AuditInput input{config, tensors, StoredTensors(tensors)};
   return audit_class(input, Release::diffusers, class_name);
 }
 
@@ -171,7 +171,7 @@ Audit audit_nearest(const nlohmann::json& config, std::span<const StoredTensor> 
 
 Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version) {
   if (!config.is_object()) return undecided_audit("", "the config is not a JSON object");
-  AuditInput input{config, tensors, StoredNames(tensors)};
+  AuditInput input{config, tensors, StoredTensors(tensors)};
   const bool is_5 = version == Version::transformers5;
   Audit result = audit_release(input, is_5 ? Release::v5_27 : Release::v4_57);
   const auto writer = writer_of(config, "transformers_version");

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "analysis/architecture/audit.hpp"
-#include "analysis/architecture/stored_names.hpp"
+#include "analysis/architecture/stored_tensors.hpp"
 #include "analysis/architecture/table.hpp"
 
 namespace ckpt_doctor::architecture {
@@ -13,7 +13,7 @@ namespace ckpt_doctor::architecture {
 struct AuditInput {
   const nlohmann::json& config;
   std::span<const StoredTensor> tensors;
-  StoredNames names;
+  StoredTensors names;
 };
 
 // Compares the stored tensors with what one class of one release needs. Throws Undecidable.

@@ -4,7 +4,7 @@
 
 #include "analysis/architecture/quantization.hpp"
 #include "analysis/architecture/renames.hpp"
-#include "analysis/architecture/stored_names.hpp"
+#include "analysis/architecture/stored_tensors.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor::architecture {
@@ -84,7 +84,7 @@ class ParameterLister : public NeedsVisitor {
   }
 
   std::span<const StoredTensor> tensors_;
-  StoredNames names_;
+  StoredTensors names_;
   std::vector<bool> is_taken_;
   std::string prefix_;
   std::optional<std::size_t> whole_;

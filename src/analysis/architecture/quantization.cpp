@@ -11,7 +11,7 @@
 namespace ckpt_doctor::architecture {
 namespace {
 
-std::optional<std::size_t> find_with_ending(const StoredNames& stored, std::string_view weight,
+std::optional<std::size_t> find_with_ending(const StoredTensors& stored, std::string_view weight,
                                             const Strings& endings) {
   const std::string_view stem = weight.ends_with(".weight") ? owner_of(weight) : weight;
   std::string name;
@@ -66,11 +66,11 @@ bool declares_mlx_quantization(const nlohmann::json& config) { return has_object
 
 bool stores_packed_weights(std::string_view method) { return contains(quantizers().packing_methods, method); }
 
-std::optional<std::size_t> find_packed_form(const StoredNames& stored, std::string_view weight) {
+std::optional<std::size_t> find_packed_form(const StoredTensors& stored, std::string_view weight) {
   return find_with_ending(stored, weight, quantizers().packed_endings);
 }
 
-bool has_scales(const StoredNames& stored, std::string_view weight) {
+bool has_scales(const StoredTensors& stored, std::string_view weight) {
   return find_with_ending(stored, weight, quantizers().scale_endings).has_value();
 }
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "analysis/architecture/stored_names.hpp"
+#include "analysis/architecture/stored_tensors.hpp"
 #include "base/text.hpp"
 #include "model/dtype.hpp"
 
@@ -50,10 +50,10 @@ bool declares_mlx_quantization(const nlohmann::json& config);
 bool stores_packed_weights(std::string_view method);
 
 // The tensor that holds the values of a weight under another name, such as GPTQ's qweight.
-std::optional<std::size_t> find_packed_form(const StoredNames& stored, std::string_view weight);
+std::optional<std::size_t> find_packed_form(const StoredTensors& stored, std::string_view weight);
 
 // Whether scales are stored for a weight that kept its name.
-bool has_scales(const StoredNames& stored, std::string_view weight);
+bool has_scales(const StoredTensors& stored, std::string_view weight);
 
 // Whether a tensor holds quantized weights: a `weight` that is no plain float, or integers under a packed name.
 bool is_quantized(std::string_view name, DType dtype);

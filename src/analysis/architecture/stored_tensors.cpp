@@ -1,4 +1,4 @@
-#include "analysis/architecture/stored_names.hpp"
+#include "analysis/architecture/stored_tensors.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -20,7 +20,7 @@ constexpr std::pair<std::string_view, std::string_view> respelled_endings[] = {
 
 }  // namespace
 
-StoredNames::StoredNames(std::span<const StoredTensor> tensors) : tensors_(tensors) {
+StoredTensors::StoredTensors(std::span<const StoredTensor> tensors) : tensors_(tensors) {
   // Backwards, so that of a repeated name the first counts.
   index_ = NameIndex(
       tensors.size(), [&](std::size_t place) { return tensors[tensors.size() - 1 - place].name; },
@@ -40,7 +40,7 @@ StoredNames::StoredNames(std::span<const StoredTensor> tensors) : tensors_(tenso
   add_aliases(std::move(aliases));
 }
 
-void StoredNames::add_aliases(std::vector<std::pair<std::string, std::size_t>>&& aliases) {
+void StoredTensors::add_aliases(std::vector<std::pair<std::string, std::size_t>>&& aliases) {
   for (const auto& [name, tensor] : aliases) has_other_names_ = has_other_names_ || !is_weight_or_bias(name);
   std::vector<Entry> earlier = std::exchange(aliases_, {});
   for (auto alias = aliases.rbegin(); alias != aliases.rend(); ++alias)
@@ -51,7 +51,7 @@ void StoredNames::add_aliases(std::vector<std::pair<std::string, std::size_t>>&&
   sorted_.clear();
 }
 
-std::optional<std::size_t> StoredNames::find(std::string_view name) const {
+std::optional<std::size_t> StoredTensors::find(std::string_view name) const {
   const std::size_t last = tensors_.size() - 1;
   // Under a wrapper's prefix, every name that the model needs is absent.
   if (name.starts_with(common_start_)) {
@@ -63,12 +63,12 @@ std::optional<std::size_t> StoredNames::find(std::string_view name) const {
   return place ? std::optional(aliases_[*place].tensor) : std::nullopt;
 }
 
-bool StoredNames::any_starts_with(std::string_view prefix) const {
+bool StoredTensors::any_starts_with(std::string_view prefix) const {
   const auto has_prefix = [&](const auto& one) { return one.name.starts_with(prefix); };
   return std::ranges::any_of(tensors_, has_prefix) || std::ranges::any_of(aliases_, has_prefix);
 }
 
-std::size_t StoredNames::shared_segments(std::string_view name) const {
+std::size_t StoredTensors::shared_segments(std::string_view name) const {
   const auto shared_with = [&](std::string_view other) {
     const auto end = std::mismatch(name.begin(), name.end(), other.begin(), other.end()).first;
     return static_cast<std::size_t>(std::count(name.begin(), end, '.'));
@@ -78,7 +78,7 @@ std::size_t StoredNames::shared_segments(std::string_view name) const {
                   after == sorted_.begin() ? 0 : shared_with(*(after - 1)));
 }
 
-const std::string& StoredNames::likeliest(std::span<const std::string> spellings) {
+const std::string& StoredTensors::likeliest(std::span<const std::string> spellings) {
   if (spellings.size() == 1) return spellings.front();
   if (sorted_.empty()) {
     for (const StoredTensor& tensor : tensors_) sorted_.emplace_back(tensor.name);

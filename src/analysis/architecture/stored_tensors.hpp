@@ -17,9 +17,9 @@ namespace ckpt_doctor::architecture {
 inline bool is_weight_or_bias(std::string_view name) { return name.ends_with(".weight") || name.ends_with(".bias"); }
 
 // Finds stored tensors by name, also under the modern forms of LayerNorm.gamma, weight_g and their like.
-class StoredNames {
+class StoredTensors {
  public:
-  explicit StoredNames(std::span<const StoredTensor> tensors);
+  explicit StoredTensors(std::span<const StoredTensor> tensors);
 
   // Lets tensors be found under further names, where no stored tensor has those.
   void add_aliases(std::vector<std::pair<std::string, std::size_t>>&& aliases);
