@@ -54,14 +54,15 @@ bool holds_any(const WeightFile& file, const Globs& tensors) {
 
 // Whether the class in config.json has a place for every tensor, wrapped or not. Whatever it then lacks is lost.
 bool suits_config(const Checkpoint& checkpoint, const WeightSet& set) {
-  std::vector<architecture::StoredTensor> stored;
+  std::vector<std::string_view> names;
   for (const Tensor* tensor : set.tensors()) {
     std::string_view name = tensor->name;
     const std::string_view first = first_segment(name);
     if (contains(name_tables().certain_wrappers, first) || contains(name_tables().possible_wrappers, first))
       name.remove_prefix(std::min(name.size(), first.size() + 1));
-    stored.push_back({name, axes_of(tensor->shape()), is_plain_float(tensor->dtype)});
+    names.push_back(name);
   }
+  architecture::StoredTensors stored(set.tensors(), std::move(names));
   const architecture::Audit audit = architecture::audit_nearest(checkpoint.config(), stored);
   return audit.undecided.empty() && audit.unexpected_count() == 0;
 }

@@ -183,7 +183,7 @@ TEST_P(AuditInEachVersion, AConfigThatMakesNoSenseIsUndecided) {
     EXPECT_NE(result.undecided.find(reason), std::string::npos) << change << ": " << result.undecided;
     EXPECT_EQ(result.missing.size() + result.misshapen.size() + result.unexpected.size(), 0U);
   }
-  EXPECT_NE(audit(Json::array(), {}, GetParam()).undecided, "");
+  EXPECT_NE((Model{Json::array(), {}, {}}.audit(GetParam()).undecided), "");
 }
 
 TEST_P(AuditInEachVersion, ModelsNestedWithoutEndAreUndecided) {

@@ -23,9 +23,16 @@ struct Model {
   std::set<std::string> packed;  // names of the tensors that are not plain floats
 
   Audit audit(Version version) const {
-    std::vector<StoredTensor> tensors;
-    for (const auto& [name, shape] : shapes) tensors.push_back({name, axes_of(shape), !packed.contains(name)});
-    return architecture::audit(config, tensors, version);
+    const std::vector<Tensor> all = tensors();
+    StoredTensors stored(pointers_to(all));
+    return architecture::audit(config, stored, version);
+  }
+
+  std::vector<Tensor> tensors() const {
+    std::vector<Tensor> all;
+    for (const auto& [name, shape] : shapes)
+      all.push_back(make_tensor(Name(name), packed.contains(name) ? DType::u8 : DType::f32, shape));
+    return all;
   }
 
   const std::string& name(std::size_t stored) const {

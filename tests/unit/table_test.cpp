@@ -48,7 +48,7 @@ TEST(ArchitectureTable, EveryEntryParsesAndNearlyAllListTensorsForATerseConfig) 
         {"num_hidden_layers", 1}, {"num_experts", 2}, {"n_routed_experts", 2}, {"num_local_experts", 2}};
     nlohmann::json config = small;
     config["text_config"] = small;
-    AuditInput input{config, {}, StoredTensors({})};
+    StoredTensors none(std::vector<const Tensor*>{});
     std::size_t known = 0;
     std::size_t listed = 0;
     for (const std::string_view header : headers_in(fmt::format("architectures/{}.txt", file))) {
@@ -57,7 +57,7 @@ TEST(ArchitectureTable, EveryEntryParsesAndNearlyAllListTensorsForATerseConfig) 
         continue;
       ++known;
       try {
-        listed += compare(input, release, header.substr(6)).missing.empty() ? 0U : 1U;
+        listed += compare(config, none, release, header.substr(6)).missing.empty() ? 0U : 1U;
       } catch (const BrokenTable& error) {
         ADD_FAILURE() << file << ", " << header << ": " << error.what();
       } catch (const Undecidable&) {

@@ -77,37 +77,31 @@ std::string reason_for_doubt(const nlohmann::json& config, Release release, std:
 }
 
 // Renaming costs a regular expression for each name, so it is tried only on names that were left over.
-Audit compare_as_loaded(AuditInput& input, Release release, std::string_view class_name) {
-  Audit result = compare(input, release, class_name);
+Audit compare_as_loaded(const nlohmann::json& config, StoredTensors& stored, Release release,
+                        std::string_view class_name) {
+  Audit result = compare(config, stored, release, class_name);
   if (release < Release::v5_17 || result.missing.empty()) return result;
-  const LoadRenames renames(release, class_name);
-  std::vector<bool> is_left_over(input.tensors.size());
+  std::vector<bool> is_left_over(stored.size());
   for (const Unexpected& extra : result.unexpected) is_left_over[extra.stored] = true;
-  std::vector<std::pair<std::string, std::size_t>> aliases;
-  for (std::size_t stored = 0; stored < input.tensors.size(); ++stored) {
-    const std::string_view name = input.tensors[stored].name;
-    // A name outside the layers, such as hc_head_scale, may have passed for a quantizer's.
-    if (!is_left_over[stored] && name.find_first_of("0123456789") != std::string_view::npos) continue;
-    if (std::string alias = renames.apply(std::string(name)); alias != name)
-      aliases.emplace_back(std::move(alias), stored);
-  }
-  if (aliases.empty()) return result;
+  // A name outside the layers, such as hc_head_scale, may have passed for a quantizer's.
+  auto renamed = with_load_renames(stored, release, class_name, [&](std::size_t place) {
+    return is_left_over[place] || stored.name(place).find_first_of("0123456789") == std::string_view::npos;
+  });
+  if (!renamed) return result;
   result = {};  // it may list every tensor
-  AuditInput renamed{input.config, input.tensors, StoredTensors(input.tensors)};
-  renamed.names.add_aliases(std::move(aliases));
-  return compare(renamed, release, class_name);
+  return compare(config, *renamed, release, class_name);
 }
 
-Audit audit_class(AuditInput& input, Release release, std::string_view class_name) {
+Audit audit_class(const nlohmann::json& config, StoredTensors& stored, Release release, std::string_view class_name) {
   try {
-    Audit result = compare_as_loaded(input, release, class_name);
-    std::string doubt = fault_count(result) == 0 ? "" : reason_for_doubt(input.config, release, class_name);
+    Audit result = compare_as_loaded(config, stored, release, class_name);
+    std::string doubt = fault_count(result) == 0 ? "" : reason_for_doubt(config, release, class_name);
     if (!doubt.empty()) return undecided_audit(class_name, std::move(doubt));
     result.class_name = class_name;
     return result;
   } catch (const Oversized& error) {
     Audit result = undecided_audit(class_name, error.what());
-    result.is_oversized = reason_for_doubt(input.config, release, class_name).empty();
+    result.is_oversized = reason_for_doubt(config, release, class_name).empty();
     return result;
   } catch (const Undecidable& error) {
     return undecided_audit(class_name, error.what());
@@ -126,17 +120,17 @@ Audit better_of(Audit first, Audit second) {
   return rank(second) < rank(first) ? std::move(second) : std::move(first);
 }
 
-Audit audit_release(AuditInput& input, Release release) {
-  const auto named = input.config.find("architectures");
-  if (named != input.config.end() && !named->empty()) {
+Audit audit_release(const nlohmann::json& config, StoredTensors& stored, Release release) {
+  const auto named = config.find("architectures");
+  if (named != config.end() && !named->empty()) {
     if (!named->is_array() || !named->front().is_string()) {
       return undecided_audit("", "architectures is not a list of class names");
     }
-    return audit_class(input, release, named->front().get_ref<const std::string&>());
+    return audit_class(config, stored, release, named->front().get_ref<const std::string&>());
   }
   std::optional<Audit> best;
-  for (const std::string_view class_name : classes_in(release, text_field(input.config, "model_type"))) {
-    Audit result = audit_class(input, release, class_name);
+  for (const std::string_view class_name : classes_in(release, text_field(config, "model_type"))) {
+    Audit result = audit_class(config, stored, release, class_name);
     best = best ? better_of(std::move(*best), std::move(result)) : std::move(result);
   }
   return best ? std::move(*best) : undecided_audit("", "the config names neither a class nor a known model type");
@@ -144,16 +138,15 @@ Audit audit_release(AuditInput& input, Release release) {
 
 }  // namespace
 
-Audit audit_diffusers(const nlohmann::json& config, std::span<const StoredTensor> tensors) {
+Audit audit_diffusers(const nlohmann::json& config, StoredTensors& stored) {
   std::string_view class_name = text_field(config, "_class_name");
   for (const Row& row : find_record(Release::diffusers, "class", class_name).value_or(Record())) {
     if (row[0] == "becomes" && text_field(config, std::string(row[1]).c_str()) == row[2]) class_name = row[3];
   }
-  AuditInput input{config, tensors, StoredTensors(tensors)};
-  return audit_class(input, Release::diffusers, class_name);
+  return audit_class(config, stored, Release::diffusers, class_name);
 }
 
-Audit audit_nearest(const nlohmann::json& config, std::span<const StoredTensor> tensors) {
+Audit audit_nearest(const nlohmann::json& config, StoredTensors& stored) {
   // Version 5 has dropped both switches, and would miss what they leave out.
   if (is_switched_on(config, "pruned_heads") || is_switched_on(config, "tie_encoder_decoder"))
     return undecided_audit("", "the table does not cover its switches");
@@ -164,22 +157,21 @@ Audit audit_nearest(const nlohmann::json& config, std::span<const StoredTensor> 
   if (!contains(classes, json::find_string(config, "/architectures/0").value_or(""))) plain.erase("architectures");
   Audit best = undecided_audit("", "no built-in class is like it");
   for (const Version version : {Version::transformers5, Version::transformers4}) {
-    if (fault_count(best) != 0) best = better_of(std::move(best), audit(plain, tensors, version));
+    if (fault_count(best) != 0) best = better_of(std::move(best), audit(plain, stored, version));
   }
   return best;
 }
 
-Audit audit(const nlohmann::json& config, std::span<const StoredTensor> tensors, Version version) {
+Audit audit(const nlohmann::json& config, StoredTensors& stored, Version version) {
   if (!config.is_object()) return undecided_audit("", "the config is not a JSON object");
-  AuditInput input{config, tensors, StoredTensors(tensors)};
   const bool is_5 = version == Version::transformers5;
-  Audit result = audit_release(input, is_5 ? Release::v5_27 : Release::v4_57);
+  Audit result = audit_release(config, stored, is_5 ? Release::v5_27 : Release::v4_57);
   const auto writer = writer_of(config, "transformers_version");
   const bool is_older = writer && (is_5 ? writer->first == 5 && writer->second < 27
                                         : writer->first < 4 || (writer->first == 4 && writer->second < 57));
   if (fault_count(result) == 0 || !is_older) return result;
   // Classes change within a version, and a checkpoint is right if it suits the release that wrote it.
-  Audit older = audit_release(input, is_5 ? Release::v5_17 : Release::v4_39);
+  Audit older = audit_release(config, stored, is_5 ? Release::v5_17 : Release::v4_39);
   return fault_count(older) < fault_count(result) ? older : result;
 }
 

@@ -53,13 +53,13 @@ std::string module_pattern(std::string_view name) {
 
 class Comparison : public NeedsVisitor {
  public:
-  Comparison(AuditInput& input, Release release, std::string_view class_name)
-      : input_(input), release_(release), class_name_(class_name), is_taken_(input.tensors.size()) {}
+  Comparison(const nlohmann::json& config, StoredTensors& tensors, Release release, std::string_view class_name)
+      : config_(config), tensors_(tensors), release_(release), class_name_(class_name), is_taken_(tensors.size()) {}
 
   void begin(std::string_view base_prefix, bool model_has_prefix) override {
     if (base_prefix.empty()) return;
     prefix_ = std::string(base_prefix) + '.';
-    const bool stored_has_prefix = input_.names.any_starts_with(prefix_);
+    const bool stored_has_prefix = tensors_.any_starts_with(prefix_);
     // Version 4 decides once for the whole checkpoint, version 5 for each name.
     lacks_prefix_ = model_has_prefix && !stored_has_prefix;
     may_lack_prefix_ = lacks_prefix_ || is_version_5(release_);
@@ -73,24 +73,23 @@ class Comparison : public NeedsVisitor {
   void tensor(const NeededTensor& needed) override {
     std::optional<std::size_t> misshapen;
     std::optional<std::size_t> stored = locate(needed.names, [&](std::string_view name) -> std::optional<std::size_t> {
-      const auto found = input_.names.find(name);
-      if (!found || !needed.shape || has_shape(input_.tensors[*found], *needed.shape)) return found;
+      const auto found = tensors_.find(name);
+      if (!found || !needed.shape || has_shape(tensors_[*found], *needed.shape)) return found;
       if (!misshapen) misshapen = found;
       return std::nullopt;
     });
     if (stored) {
-      const StoredTensor& tensor = input_.tensors[*stored];
+      const StoredTensor tensor = tensors_[*stored];
       audit_.has_packed_weights |= !tensor.is_plain_float && tensor.shape.size() > 1 && tensor.name.ends_with("weight");
       take(*stored, is_wholly_known(needed.shape));
     } else if ((stored = misshapen)) {
       take_misshapen(*stored, *needed.shape);
-    } else if ((stored = locate(needed.names, [&](auto name) { return find_packed_form(input_.names, name); }))) {
+    } else if ((stored = locate(needed.names, [&](auto name) { return find_packed_form(tensors_, name); }))) {
       take_packed(*stored, needed.shape);
     }
     if (stored && lacks_prefix_ && !needed.names.back().starts_with(prefix_)) heads_.push_back(*stored);
     if (!needed.is_repeated) {
-      singles_[needed.names.back()] = {stored,
-                                       stored ? std::string(input_.tensors[*stored].name) : spell(needed.names)};
+      singles_[needed.names.back()] = {stored, stored ? std::string(tensors_.name(*stored)) : spell(needed.names)};
     }
     if (!stored && needed.is_required) add_missing(needed);
     lacks_repeated_optional_ |= !stored && !needed.is_required && needed.is_repeated;
@@ -126,7 +125,7 @@ class Comparison : public NeedsVisitor {
     for (const std::string& name : names) {
       if (may_lack_prefix_ && name.starts_with(prefix_)) {
         if (const auto found = find(std::string_view(name).substr(prefix_.size()))) {
-          bare_modules_.insert(first_segment(input_.tensors[*found].name));
+          bare_modules_.insert(first_segment(tensors_.name(*found)));
           return found;
         }
       }
@@ -140,13 +139,13 @@ class Comparison : public NeedsVisitor {
   }
 
   std::optional<std::size_t> find_any_form(std::string_view name) const {
-    const auto found = input_.names.find(name);
-    return found ? found : find_packed_form(input_.names, name);
+    const auto found = tensors_.find(name);
+    return found ? found : find_packed_form(tensors_, name);
   }
 
   std::string spell(Spellings names) {
-    const std::string& name = input_.names.likeliest(names);
-    if (lacks_prefix_ && name.starts_with(prefix_) && !input_.tensors.empty()) return name.substr(prefix_.size());
+    const std::string& name = tensors_.likeliest(names);
+    if (lacks_prefix_ && name.starts_with(prefix_) && tensors_.size() > 0) return name.substr(prefix_.size());
     return 2 * with_extra_prefix_ > audit_.matched ? prefix_ + name : name;
   }
 
@@ -167,9 +166,9 @@ class Comparison : public NeedsVisitor {
   }
 
   void take_misshapen(std::size_t stored, const List& shape) {
-    const StoredTensor& tensor = input_.tensors[stored];
-    const bool is_packed = (is_quantized_ && !tensor.is_plain_float) || (is_mlx_ && shape.size() > 2) ||
-                           has_scales(input_.names, tensor.name);
+    const StoredTensor tensor = tensors_[stored];
+    const bool is_packed =
+        (is_quantized_ && !tensor.is_plain_float) || (is_mlx_ && shape.size() > 2) || has_scales(tensors_, tensor.name);
     if (is_packed && shape.size() > 1) return take_packed(stored, &shape);
     const bool can_be_stated = is_wholly_known(&shape) || shape.size() == tensor.shape.size();
     if (!take(stored, can_be_stated) || !can_be_stated) return;
@@ -182,7 +181,7 @@ class Comparison : public NeedsVisitor {
   }
 
   void add_missing(const NeededTensor& needed) {
-    if (!dispensable_) dispensable_.emplace(release_, class_name_, input_.config);
+    if (!dispensable_) dispensable_.emplace(release_, class_name_, config_);
     Missing missing{spell(needed.names), {}, dispensable_->absence_of(needed.names.back())};
     if (is_wholly_known(needed.shape)) {
       for (const Value& axis : *needed.shape) missing.shape.push_back(static_cast<std::uint64_t>(axis.integer()));
@@ -231,15 +230,15 @@ class Comparison : public NeedsVisitor {
   // A model is built with its pooler or without it, so half of one was lost.
   void condemn_half_pooler() {
     for (Missing& missing : audit_.missing) {
-      if (missing.absence == Absence::pooler && input_.names.any_starts_with(std::string(owner_of(missing.name)) + '.'))
+      if (missing.absence == Absence::pooler && tensors_.any_starts_with(std::string(owner_of(missing.name)) + '.'))
         missing.absence = Absence::damage;
     }
   }
 
   // A name that the body has too is taken for the body's.
   void note_bare_body() {
-    std::erase_if(
-        heads_, [&](std::size_t stored) { return bare_modules_.contains(first_segment(input_.tensors[stored].name)); });
+    std::erase_if(heads_,
+                  [&](std::size_t stored) { return bare_modules_.contains(first_segment(tensors_.name(stored))); });
     if (!bare_modules_.empty() && !heads_.empty())
       audit_.bare_body = {prefix_, {bare_modules_.begin(), bare_modules_.end()}, heads_};
   }
@@ -247,17 +246,17 @@ class Comparison : public NeedsVisitor {
   // Some modules have a parameter of that name, so it counts only beside a quantized weight.
   bool is_bare_scale(std::string_view name) const {
     const auto weight =
-        name.ends_with(".scale") ? input_.names.find(std::string(owner_of(name)) + ".weight") : std::nullopt;
-    return weight && !input_.tensors[*weight].is_plain_float;
+        name.ends_with(".scale") ? tensors_.find(std::string(owner_of(name)) + ".weight") : std::nullopt;
+    return weight && !tensors_[*weight].is_plain_float;
   }
 
   void sort_out_the_rest(const Needs& needs) {
     const NameSet opaque(needs.opaque_modules.begin(), needs.opaque_modules.end());
     NameSet packed_modules;
-    for (const std::size_t stored : packed_) packed_modules.insert(owner_of(input_.tensors[stored].name));
+    for (const std::size_t stored : packed_) packed_modules.insert(owner_of(tensors_.name(stored)));
     for (std::size_t stored = 0; stored < is_taken_.size(); ++stored) {
       if (is_taken_[stored]) continue;
-      const std::string_view name = input_.tensors[stored].name;
+      const std::string_view name = tensors_.name(stored);
       const auto in_any_form = [&](auto test) {
         return test(name) || (may_lack_prefix_ && test(std::string_view(prefix_ + std::string(name)))) ||
                (may_have_extra_prefix_ && name.starts_with(prefix_) && test(name.substr(prefix_.size())));
@@ -271,7 +270,7 @@ class Comparison : public NeedsVisitor {
         if (lacks_prefix_ && !is_admitted(name)) bare_modules_.insert(first_segment(name));
         take(stored, false);
       } else {
-        const bool is_skipped = is_always_skipped(name, input_.config) ||
+        const bool is_skipped = is_always_skipped(name, config_) ||
                                 in_any_form([&](auto form) { return matches_any(needs.ignored, form); });
         audit_.unexpected.push_back({stored, is_skipped});
       }
@@ -289,7 +288,7 @@ class Comparison : public NeedsVisitor {
     }
     NameSet repacked;
     for (const Unexpected& stranger : audit_.unexpected) {
-      const StoredTensor& tensor = input_.tensors[stranger.stored];
+      const StoredTensor tensor = tensors_[stranger.stored];
       if (!tensor.is_plain_float && incomplete.contains(block_of(tensor.name)) &&
           !missing_modules.contains(module_pattern(tensor.name))) {
         repacked.insert(block_of(tensor.name));
@@ -297,16 +296,17 @@ class Comparison : public NeedsVisitor {
     }
     std::erase_if(audit_.missing, [&](const Missing& missing) { return repacked.contains(block_of(missing.name)); });
     std::erase_if(audit_.unexpected, [&](const Unexpected& stranger) {
-      return repacked.contains(block_of(input_.tensors[stranger.stored].name)) && take(stranger.stored, false);
+      return repacked.contains(block_of(tensors_.name(stranger.stored))) && take(stranger.stored, false);
     });
   }
 
-  AuditInput& input_;
+  const nlohmann::json& config_;
+  StoredTensors& tensors_;
   Release release_;
   std::string_view class_name_;
   std::optional<Dispensable> dispensable_;  // looked up only when something is absent
-  bool is_quantized_ = declares_quantization(input_.config);
-  bool is_mlx_ = declares_mlx_quantization(input_.config);
+  bool is_quantized_ = declares_quantization(config_);
+  bool is_mlx_ = declares_mlx_quantization(config_);
   std::string prefix_;
   bool lacks_prefix_ = false;
   bool may_lack_prefix_ = false;
@@ -323,9 +323,9 @@ class Comparison : public NeedsVisitor {
 
 }  // namespace
 
-Audit compare(AuditInput& input, Release release, std::string_view class_name) {
-  Comparison comparison(input, release, class_name);
-  return comparison.finish(list_needs(release, class_name, input.config, comparison));
+Audit compare(const nlohmann::json& config, StoredTensors& tensors, Release release, std::string_view class_name) {
+  Comparison comparison(config, tensors, release, class_name);
+  return comparison.finish(list_needs(release, class_name, config, comparison));
 }
 
 }  // namespace ckpt_doctor::architecture

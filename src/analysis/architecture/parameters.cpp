@@ -4,7 +4,6 @@
 
 #include "analysis/architecture/quantization.hpp"
 #include "analysis/architecture/renames.hpp"
-#include "analysis/architecture/stored_tensors.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor::architecture {
@@ -12,10 +11,7 @@ namespace {
 
 class ParameterLister : public NeedsVisitor {
  public:
-  ParameterLister(std::span<const StoredTensor> tensors, std::vector<std::pair<std::string, std::size_t>> aliases)
-      : tensors_(tensors), names_(tensors), is_taken_(tensors.size()) {
-    if (!aliases.empty()) names_.add_aliases(std::move(aliases));
-  }
+  explicit ParameterLister(const StoredTensors& tensors) : tensors_(tensors), is_taken_(tensors.size()) {}
 
   void begin(std::string_view base_prefix, bool /*model_has_prefix*/) override {
     if (!base_prefix.empty()) prefix_ = std::string(base_prefix) + '.';
@@ -47,8 +43,7 @@ class ParameterLister : public NeedsVisitor {
       const auto admits_it = [&](const std::string& glob) { return matches_glob(glob, name); };
       if (!is_taken_[stored] &&
           (std::ranges::any_of(needs.opaque_modules, holds_it) || std::ranges::any_of(needs.accepted, admits_it)))
-        listed_.all.push_back(
-            {{name}, {tensors_[stored].shape.begin(), tensors_[stored].shape.end()}, false, stored, name});
+        listed_.all.push_back({{name}, tensors_[stored].shape, false, stored, name});
     }
     listed_.ties = std::move(needs.ties);
     listed_.opaque_modules = std::move(needs.opaque_modules);
@@ -58,8 +53,8 @@ class ParameterLister : public NeedsVisitor {
  private:
   void locate(Parameter& parameter) const {
     const auto find = [&](const std::string& name) {
-      const auto found = names_.find(name);
-      return found ? found : find_packed_form(names_, name);
+      const auto found = tensors_.find(name);
+      return found ? found : find_packed_form(tensors_, name);
     };
     for (const std::string& name : parameter.names) {
       parameter.name_on_disk = name;
@@ -83,8 +78,7 @@ class ParameterLister : public NeedsVisitor {
     parts[piece.part].push_back(listed_.all.size());
   }
 
-  std::span<const StoredTensor> tensors_;
-  StoredTensors names_;
+  const StoredTensors& tensors_;
   std::vector<bool> is_taken_;
   std::string prefix_;
   std::optional<std::size_t> whole_;
@@ -94,24 +88,19 @@ class ParameterLister : public NeedsVisitor {
 }  // namespace
 
 Parameters list_parameters(Release release, std::string_view class_name, const nlohmann::json& config,
-                           std::span<const StoredTensor> tensors) {
-  const auto list = [&](std::vector<std::pair<std::string, std::size_t>> aliases) {
-    ParameterLister lister(tensors, std::move(aliases));
+                           const StoredTensors& tensors) {
+  const auto list = [&](const StoredTensors& stored) {
+    ParameterLister lister(stored);
     Needs needs = list_needs(release, class_name, config, lister);
     return std::move(lister).finish(std::move(needs));
   };
-  Parameters parameters = list({});
+  Parameters parameters = list(tensors);
   const auto is_lost = [](const Parameter& one) {
     return one.is_required && !one.stored && is_in_numbered_module(one.names[0]);
   };
   if (!is_version_5(release) || std::ranges::none_of(parameters.all, is_lost)) return parameters;
-  const LoadRenames renames(release, class_name);
-  std::vector<std::pair<std::string, std::size_t>> aliases;
-  for (std::size_t stored = 0; stored < tensors.size(); ++stored) {
-    if (std::string alias = renames.apply(std::string(tensors[stored].name)); alias != tensors[stored].name)
-      aliases.emplace_back(std::move(alias), stored);
-  }
-  return aliases.empty() ? parameters : list(std::move(aliases));
+  const auto renamed = with_load_renames(tensors, release, class_name, [](std::size_t /*place*/) { return true; });
+  return renamed ? list(*renamed) : parameters;
 }
 
 }  // namespace ckpt_doctor::architecture

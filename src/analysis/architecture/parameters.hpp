@@ -30,6 +30,6 @@ struct Parameters {
 
 // Throws Undecidable.
 Parameters list_parameters(Release release, std::string_view class_name, const nlohmann::json& config,
-                           std::span<const StoredTensor> tensors);
+                           const StoredTensors& tensors);
 
 }  // namespace ckpt_doctor::architecture

@@ -1,10 +1,7 @@
 #include "analysis/architecture/stored_tensors.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
-
-#include "base/name_index.hpp"
 
 namespace ckpt_doctor::architecture {
 namespace {
@@ -18,54 +15,74 @@ constexpr std::pair<std::string_view, std::string_view> respelled_endings[] = {
     {".parametrizations.weight.original1", ".weight_v"},
 };
 
+bool is_weight_or_bias(std::string_view name) { return name.ends_with(".weight") || name.ends_with(".bias"); }
+
 }  // namespace
 
-StoredTensors::StoredTensors(std::span<const StoredTensor> tensors) : tensors_(tensors) {
+StoredTensors::StoredTensors(const TensorLookup& lookup) {
+  // A lookup finds the last of a repeated name.
+  if (lookup.repeated_names().empty()) {
+    lookup_ = &lookup;
+  } else {
+    tensors_ = lookup.all();
+  }
+  survey_names();
+}
+
+StoredTensors::StoredTensors(std::vector<const Tensor*> tensors, std::vector<std::string_view> names)
+    : tensors_(std::move(tensors)), names_(std::move(names)) {
+  survey_names();
+}
+
+void StoredTensors::survey_names() {
   // Backwards, so that of a repeated name the first counts.
   index_ = NameIndex(
-      tensors.size(), [&](std::size_t place) { return tensors[tensors.size() - 1 - place].name; },
-      [](std::size_t /*place*/) {});
-  std::vector<std::pair<std::string, std::size_t>> aliases;
-  for (std::size_t at = 0; at < tensors.size(); ++at) {
-    const std::string_view name = tensors[at].name;
-    if (at == 0) common_start_ = name;
-    while (!name.starts_with(common_start_)) common_start_.remove_suffix(1);
-    if (is_weight_or_bias(name)) continue;
+      tensors_.size(), [&](std::size_t place) { return name(size() - 1 - place); }, [](std::size_t /*place*/) {});
+  Aliases aliases;
+  for (std::size_t at = 0; at < size(); ++at) {
+    const std::string_view own = name(at);
+    if (at == 0) common_start_ = own;
+    while (!own.starts_with(common_start_)) common_start_.remove_suffix(1);
+    if (is_weight_or_bias(own)) continue;
     has_other_names_ = true;
     for (const auto& [ending, other] : respelled_endings) {
-      if (name.ends_with(ending))
-        aliases.emplace_back(std::string(name.substr(0, name.size() - ending.size())).append(other), at);
+      if (own.ends_with(ending))
+        aliases.emplace_back(std::string(own.substr(0, own.size() - ending.size())).append(other), at);
     }
   }
   add_aliases(std::move(aliases));
 }
 
-void StoredTensors::add_aliases(std::vector<std::pair<std::string, std::size_t>>&& aliases) {
-  for (const auto& [name, tensor] : aliases) has_other_names_ = has_other_names_ || !is_weight_or_bias(name);
-  std::vector<Entry> earlier = std::exchange(aliases_, {});
-  for (auto alias = aliases.rbegin(); alias != aliases.rend(); ++alias)
-    aliases_.push_back({respelled_.emplace_back(std::move(alias->first)), alias->second});
-  aliases_.insert(aliases_.end(), earlier.begin(), earlier.end());
+void StoredTensors::add_aliases(Aliases aliases) {
+  for (const auto& [alias, tensor] : aliases) has_other_names_ = has_other_names_ || !is_weight_or_bias(alias);
+  aliases_.insert(aliases_.begin(), std::move_iterator(aliases.rbegin()), std::move_iterator(aliases.rend()));
   alias_index_ = NameIndex(
-      aliases_.size(), [this](std::size_t place) { return aliases_[place].name; }, [](std::size_t /*place*/) {});
+      aliases_.size(), [this](std::size_t place) { return std::string_view(aliases_[place].first); },
+      [](std::size_t /*place*/) {});
   sorted_.clear();
 }
 
-std::optional<std::size_t> StoredTensors::find(std::string_view name) const {
-  const std::size_t last = tensors_.size() - 1;
+std::optional<std::size_t> StoredTensors::find(std::string_view wanted) const {
   // Under a wrapper's prefix, every name that the model needs is absent.
-  if (name.starts_with(common_start_)) {
-    if (const auto place = index_.find(name, [&](std::size_t at) { return tensors_[last - at].name; }))
-      return last - *place;
+  if (wanted.starts_with(common_start_)) {
+    const auto backwards = [&](std::size_t at) { return name(size() - 1 - at); };
+    const auto place = lookup_ != nullptr ? lookup_->place_of(wanted, size()) : index_.find(wanted, backwards);
+    if (place) return lookup_ != nullptr ? *place : size() - 1 - *place;
   }
   if (aliases_.empty()) return std::nullopt;
-  const auto place = alias_index_.find(name, [&](std::size_t at) { return aliases_[at].name; });
-  return place ? std::optional(aliases_[*place].tensor) : std::nullopt;
+  const auto place = alias_index_.find(wanted, [&](std::size_t at) { return std::string_view(aliases_[at].first); });
+  return place ? std::optional(aliases_[*place].second) : std::nullopt;
 }
 
 bool StoredTensors::any_starts_with(std::string_view prefix) const {
-  const auto has_prefix = [&](const auto& one) { return one.name.starts_with(prefix); };
-  return std::ranges::any_of(tensors_, has_prefix) || std::ranges::any_of(aliases_, has_prefix);
+  for (std::size_t place = 0; place < size(); ++place) {
+    if (name(place).starts_with(prefix)) return true;
+  }
+  return std::ranges::any_of(aliases_, [&](const auto& alias) { return alias.first.starts_with(prefix); });
+}
+
+bool StoredTensors::may_end_with(std::string_view ending) const {
+  return has_other_names_ || is_weight_or_bias(ending);
 }
 
 std::size_t StoredTensors::shared_segments(std::string_view name) const {
@@ -81,8 +98,8 @@ std::size_t StoredTensors::shared_segments(std::string_view name) const {
 const std::string& StoredTensors::likeliest(std::span<const std::string> spellings) {
   if (spellings.size() == 1) return spellings.front();
   if (sorted_.empty()) {
-    for (const StoredTensor& tensor : tensors_) sorted_.emplace_back(tensor.name);
-    for (const Entry& alias : aliases_) sorted_.push_back(alias.name);
+    for (std::size_t place = 0; place < size(); ++place) sorted_.push_back(name(place));
+    for (const auto& [alias, tensor] : aliases_) sorted_.emplace_back(alias);
     std::sort(sorted_.begin(), sorted_.end());
   }
   // The spelling that leaves the fewest segments unexplained, so that a short name need not share any.

@@ -1,51 +1,64 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "analysis/architecture/audit.hpp"
-#include "base/name_index.hpp"
+#include "model/names.hpp"
 
 namespace ckpt_doctor::architecture {
 
-inline bool is_weight_or_bias(std::string_view name) { return name.ends_with(".weight") || name.ends_with(".bias"); }
+struct StoredTensor {
+  std::string_view name;
+  const Shape& shape;
+  bool is_plain_float;  // F16, BF16, F32 or F64
+};
 
-// Finds stored tensors by name, also under the modern forms of LayerNorm.gamma, weight_g and their like.
+// The tensors that an audit is of, known by their places. It finds them by name, also under the modern forms of
+// LayerNorm.gamma, weight_g and their like. It points to what it is made from.
 class StoredTensors {
  public:
-  explicit StoredTensors(std::span<const StoredTensor> tensors);
+  using Aliases = std::vector<std::pair<std::string, std::size_t>>;
+
+  // With the lookup's own list and index.
+  explicit StoredTensors(const TensorLookup& lookup);
+  // `names`, if there are any, stand for the tensors' own.
+  explicit StoredTensors(std::vector<const Tensor*> tensors, std::vector<std::string_view> names = {});
+
+  [[nodiscard]] std::size_t size() const { return all().size(); }
+  StoredTensor operator[](std::size_t place) const {
+    return {name(place), all()[place]->shape(), is_plain_float(all()[place]->dtype)};
+  }
+  [[nodiscard]] std::string_view name(std::size_t place) const {
+    return names_.empty() ? std::string_view(all()[place]->name) : names_[place];
+  }
 
   // Lets tensors be found under further names, where no stored tensor has those.
-  void add_aliases(std::vector<std::pair<std::string, std::size_t>>&& aliases);
+  void add_aliases(Aliases aliases);
 
-  std::optional<std::size_t> find(std::string_view name) const;
-  bool any_starts_with(std::string_view prefix) const;
-  bool may_end_with(std::string_view ending) const { return has_other_names_ || is_weight_or_bias(ending); }
+  // Of a repeated name, the first.
+  [[nodiscard]] std::optional<std::size_t> find(std::string_view wanted) const;
+  [[nodiscard]] bool any_starts_with(std::string_view prefix) const;
+  [[nodiscard]] bool may_end_with(std::string_view ending) const;
 
   // Of several spellings of an absent tensor, the one most like the stored names.
   const std::string& likeliest(std::span<const std::string> spellings);
 
  private:
-  struct Entry {
-    std::string_view name;
-    std::size_t tensor;
-  };
+  [[nodiscard]] const std::vector<const Tensor*>& all() const { return lookup_ != nullptr ? lookup_->all() : tensors_; }
+  void survey_names();
+  [[nodiscard]] std::size_t shared_segments(std::string_view name) const;
 
-  std::size_t shared_segments(std::string_view name) const;
-
-  std::span<const StoredTensor> tensors_;
+  const TensorLookup* lookup_ = nullptr;  // in place of the next three
+  std::vector<const Tensor*> tensors_;
+  std::vector<std::string_view> names_;
   NameIndex index_;
   std::string_view common_start_;
   bool has_other_names_ = false;  // than those of weights and biases
-  std::vector<Entry> aliases_;    // the one that counts is the last
+  Aliases aliases_;               // the one that counts is the last
   NameIndex alias_index_;
-  std::deque<std::string> respelled_;
   std::vector<std::string_view> sorted_;  // filled when first needed
 };
 

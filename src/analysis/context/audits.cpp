@@ -5,7 +5,6 @@
 #include "analysis/context/cache.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
-#include "base/executor.hpp"
 #include "formats/json/json.hpp"
 #include "formats/json/json_edit.hpp"
 
@@ -21,22 +20,28 @@ Audit unless_of_another_framework(Audit audit, const WeightSet& set) {
   return none;
 }
 
-std::vector<architecture::StoredTensor> stored_as(const Context& context, const WeightSet& set, const Strings* names) {
+using architecture::StoredTensors;
+
+SetAudits& audits_of(const Context& context, const WeightSet& set) {
+  return context.cache().audits.try_emplace(set.id, context.tensors(set)).first->second;
+}
+
+StoredTensors stored_as(const Context& context, const WeightSet& set, const Strings& names) {
   const std::vector<const Tensor*>& all = context.tensors(set).all();
-  std::vector<architecture::StoredTensor> stored;
-  stored.reserve(all.size());
+  std::vector<const Tensor*> kept;
+  std::vector<std::string_view> kept_names;
   for (std::size_t i = 0; i < all.size(); ++i) {
-    const std::string_view name = names != nullptr ? (*names)[i] : std::string_view(all[i]->name);
-    if (names == nullptr || !name.empty())
-      stored.push_back({name, axes_of(all[i]->shape()), is_plain_float(all[i]->dtype)});
+    if (names[i].empty()) continue;
+    kept.push_back(all[i]);
+    kept_names.emplace_back(names[i]);
   }
-  return stored;
+  return StoredTensors(std::move(kept), std::move(kept_names));
 }
 
 Audit undecided(std::string reason) { return {.undecided = std::move(reason)}; }
 
 // A pipeline may take a component's class from the code beside it, under the name of one of diffusers' own.
-Audit audit_component(const Context& context, const Json& config, std::span<const architecture::StoredTensor> stored) {
+Audit audit_component(const Context& context, const Json& config, StoredTensors& stored) {
   Audit audit = architecture::audit_diffusers(config, stored);
   const bool fits = audit.missing.empty() && audit.misshapen.empty() && audit.unexpected_count() == 0;
   const auto defines_class = [&](const auto& file) {
@@ -47,8 +52,8 @@ Audit audit_component(const Context& context, const Json& config, std::span<cons
   return undecided(audit.class_name + " may be defined by the folder's own code");
 }
 
-Audit run_audit(const Context& context, const Json& config, const WeightSet& set,
-                std::span<const architecture::StoredTensor> stored, Version version) {
+Audit run_audit(const Context& context, const Json& config, const WeightSet& set, StoredTensors& stored,
+                Version version) {
   if (const auto& owner = context.checkpoint.folder->owner; owner && !owner->builds_from_config)
     return undecided(fmt::format("ckpt-doctor does not know what {} needs", owner->name));
   if (set.library == Library::diffusers && context.checkpoint.describes(Library::diffusers))
@@ -111,18 +116,12 @@ bool must_work(const Context& context, Version version) {
 }
 
 const Audit& audit_of(const Context& context, const WeightSet& set, std::optional<Version> version) {
-  auto& audits = context.cache().audits;
-  if (!audits.contains(set.id)) {
-    const auto stored = stored_as(context, set, nullptr);
-    std::array<Audit, 2> both;
-    const bool has_versions = set.library == Library::transformers;
-    parallel_for(Work::computing, has_versions ? 2 : 1, [&](std::size_t i) {
-      both.at(i) = run_audit(context, context.checkpoint.config(), set, stored, static_cast<Version>(i));
-    });
-    if (!has_versions) both[1] = both[0];
-    audits[set.id] = std::move(both);
-  }
-  return audits.at(set.id).at(static_cast<std::size_t>(version ? *version : writer_version(context)));
+  SetAudits& audits = audits_of(context, set);
+  if (set.library != Library::transformers) version = Version::transformers4;  // the others have only one
+  if (!version) version = writer_version(context);
+  std::optional<Audit>& audit = audits.by_version.at(static_cast<std::size_t>(*version));
+  if (!audit) audit = run_audit(context, context.checkpoint.config(), set, audits.stored, *version);
+  return *audit;
 }
 
 const Audit& nearest_audit(const Context& context, const WeightSet& set) {
@@ -133,26 +132,27 @@ const Audit& nearest_audit(const Context& context, const WeightSet& set) {
   if (is_decided(own) || is_foreign || set.library != Library::transformers) return own;
   auto& audits = context.cache().nearest_audits;
   if (!audits.contains(set.id))
-    audits[set.id] = architecture::audit_nearest(context.checkpoint.config(), stored_as(context, set, nullptr));
+    audits[set.id] = architecture::audit_nearest(context.checkpoint.config(), audits_of(context, set).stored);
   return audits.at(set.id);
 }
 
 Audit audit_renamed(const Context& context, const WeightSet& set, const Strings& names,
                     std::optional<Version> version) {
-  return run_audit(context, context.checkpoint.config(), set, stored_as(context, set, &names),
-                   version.value_or(writer_version(context)));
+  StoredTensors stored = stored_as(context, set, names);
+  return run_audit(context, context.checkpoint.config(), set, stored, version.value_or(writer_version(context)));
 }
 
 Audit audit_by_model_type(const Context& context, const WeightSet& set, const Strings& names) {
   Json config = context.checkpoint.config();
   config.erase("architectures");
-  return run_audit(context, config, set, stored_as(context, set, &names), writer_version(context));
+  StoredTensors stored = stored_as(context, set, names);
+  return run_audit(context, config, set, stored, writer_version(context));
 }
 
 Audit audit_with(const Context& context, const WeightSet& set, const edit::SetJson& change) {
   const std::string_view text = context.checkpoint.json_file(change.file)->text->view();
   const JsonFile changed = json::parsed(json::with_member(text, change.pointer, change.value));
-  return run_audit(context, *changed.value, set, stored_as(context, set, nullptr), writer_version(context));
+  return run_audit(context, *changed.value, set, audits_of(context, set).stored, writer_version(context));
 }
 
 }  // namespace ckpt_doctor

@@ -14,11 +14,18 @@ namespace ckpt_doctor {
 
 struct LoraView;
 
+struct SetAudits {
+  explicit SetAudits(const TensorLookup& tensors) : stored(tensors) {}
+
+  architecture::StoredTensors stored;
+  std::array<std::optional<architecture::Audit>, 2> by_version;
+};
+
 // What a Context has worked out. Sets are named by their ids.
 struct Cache {
   std::vector<std::unique_ptr<const Model>> models;
   std::map<int, TensorLookup> lookups;
-  std::map<int, std::array<architecture::Audit, 2>> audits;  // by version
+  std::map<int, SetAudits> audits;  // each points to its lookup
   std::map<int, architecture::Audit> nearest_audits;
   std::map<int, architecture::PackedWeights> packed_weights;
   std::map<std::pair<int, int>, bool> agreements;

@@ -24,11 +24,8 @@ const Json& config_of_class(const std::string& class_name, const Json& config) {
 BaseModel::BaseModel(Release of_release, std::string of_class, const Json& config, std::vector<const Tensor*> stored)
     : release(of_release), class_name(std::move(of_class)), tensors(std::move(stored)) {
   is_part_of_base = &config_of_class(class_name, config) != &config;
-  std::vector<architecture::StoredTensor> views;
-  views.reserve(tensors.size());
-  for (const Tensor* tensor : tensors)
-    views.push_back({tensor->name, axes_of(tensor->shape()), is_plain_float(tensor->dtype)});
-  parameters = architecture::list_parameters(release, class_name, config_of_class(class_name, config), views);
+  parameters = architecture::list_parameters(release, class_name, config_of_class(class_name, config),
+                                             architecture::StoredTensors(tensors));
   build_index();
   // transformers 5 does not tie what is stored with two different values, as in Flan-T5.
   for (architecture::NeededTie& tie : parameters.ties) {

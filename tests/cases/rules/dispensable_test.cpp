@@ -16,7 +16,8 @@ class AbsentTensors : public FolderTest {
     put("config.json", config.dump());
     const auto writer = version[0] == '4' ? architecture::Version::transformers4 : architecture::Version::transformers5;
     tensors.clear();
-    for (const architecture::Missing& missing : architecture::audit(config, {}, writer).missing)
+    architecture::StoredTensors none(std::vector<const Tensor*>{});
+    for (const architecture::Missing& missing : architecture::audit(config, none, writer).missing)
       tensors[missing.name] = Dice(0).floats(missing.shape);
   }
 
