@@ -226,5 +226,23 @@ TEST(Audit, ACheckpointMaySuitTheEarlierReleaseOfVersion5ThatWroteIt) {
   EXPECT_TRUE(model.audit(Version::transformers5).missing.empty());
 }
 
+TEST(SharedAudit, WhatOneConfigFoundHidesNoFaultUnderAnother) {
+  const examples::Model model = examples::mixtral();
+  const std::vector<Tensor> tensors = model.tensors();
+  const TensorLookup lookup(pointers_to(tensors));
+  StoredTensors stored(lookup);
+  const auto audit_with = [&](const char* field, int value, Version version) {
+    nlohmann::json config = model.config;
+    config[field] = value;
+    return audit(config, stored, version);
+  };
+  for (const Version version : examples::both_versions) {
+    EXPECT_EQ(audit(model.config, stored, version).matched, tensors.size());
+    EXPECT_EQ(audit_with("intermediate_size", 25, version).misshapen.size(), 18U);
+    EXPECT_EQ(audit_with("num_local_experts", 4, version).missing.size(), 6U);
+    EXPECT_EQ(audit_with("num_local_experts", 2, version).unexpected.size(), 6U);
+  }
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::architecture::examples

@@ -35,10 +35,6 @@ bool has_shape(const StoredTensor& tensor, const List& shape) {
                     });
 }
 
-bool is_wholly_known(const List* shape) {
-  return shape && std::none_of(shape->begin(), shape->end(), [](const Value& axis) { return axis.is<Unknown>(); });
-}
-
 // "model.layers.3.mlp" for any tensor below that.
 std::string_view block_of(std::string_view name) {
   const std::size_t index_end = name.find('.', name.find_first_of("0123456789"));
@@ -70,6 +66,13 @@ class Comparison : public NeedsVisitor {
     return locate(names, [&](std::string_view name) { return find_any_form(name); }).has_value();
   }
 
+  bool takes_series(const Series& series) override {
+    const std::vector<std::uint32_t>* places = lacks_prefix_ ? nullptr : tensors_.find_series(series);
+    if (places == nullptr) return false;
+    for (const std::size_t stored : *places) take(stored, true);
+    return true;
+  }
+
   void tensor(const NeededTensor& needed) override {
     std::optional<std::size_t> misshapen;
     std::optional<std::size_t> stored = locate(needed.names, [&](std::string_view name) -> std::optional<std::size_t> {
@@ -81,7 +84,7 @@ class Comparison : public NeedsVisitor {
     if (stored) {
       const StoredTensor tensor = tensors_[*stored];
       audit_.has_packed_weights |= !tensor.is_plain_float && tensor.shape.size() > 1 && tensor.name.ends_with("weight");
-      take(*stored, is_wholly_known(needed.shape));
+      take(*stored, known_shape(needed.shape).has_value());
     } else if ((stored = misshapen)) {
       take_misshapen(*stored, *needed.shape);
     } else if ((stored = locate(needed.names, [&](auto name) { return find_packed_form(tensors_, name); }))) {
@@ -160,9 +163,8 @@ class Comparison : public NeedsVisitor {
   void take_packed(std::size_t stored, const List* shape) {
     audit_.has_packed_weights = true;
     packed_.push_back(stored);
-    if (!take(stored, false) || !is_wholly_known(shape) || shape->empty()) return;
-    Packed& packed = audit_.packed.emplace_back(Packed{stored, 1, static_cast<std::uint64_t>(shape->back().integer())});
-    for (const Value& axis : *shape) packed.elements *= static_cast<std::uint64_t>(axis.integer());
+    if (const Shape sizes = known_shape(shape).value_or(Shape()); take(stored, false) && !sizes.empty())
+      audit_.packed.push_back({stored, product(sizes), sizes.back()});
   }
 
   void take_misshapen(std::size_t stored, const List& shape) {
@@ -170,7 +172,7 @@ class Comparison : public NeedsVisitor {
     const bool is_packed =
         (is_quantized_ && !tensor.is_plain_float) || (is_mlx_ && shape.size() > 2) || has_scales(tensors_, tensor.name);
     if (is_packed && shape.size() > 1) return take_packed(stored, &shape);
-    const bool can_be_stated = is_wholly_known(&shape) || shape.size() == tensor.shape.size();
+    const bool can_be_stated = known_shape(&shape) || shape.size() == tensor.shape.size();
     if (!take(stored, can_be_stated) || !can_be_stated) return;
     Misshapen& fault = audit_.misshapen.emplace_back(Misshapen{stored, {}, {}});
     for (std::size_t at = 0; at < shape.size(); ++at) {
@@ -182,11 +184,8 @@ class Comparison : public NeedsVisitor {
 
   void add_missing(const NeededTensor& needed) {
     if (!dispensable_) dispensable_.emplace(release_, class_name_, config_);
-    Missing missing{spell(needed.names), {}, dispensable_->absence_of(needed.names.back())};
-    if (is_wholly_known(needed.shape)) {
-      for (const Value& axis : *needed.shape) missing.shape.push_back(static_cast<std::uint64_t>(axis.integer()));
-    }
-    audit_.missing.push_back(std::move(missing));
+    audit_.missing.push_back({spell(needed.names), known_shape(needed.shape).value_or(Shape()),
+                              dispensable_->absence_of(needed.names.back())});
   }
 
   // Several tensors in memory may be cut from one on disk.

@@ -177,10 +177,28 @@ class NeedsLister {
     const std::int64_t rounds = std::clamp<std::int64_t>(value.integer(), 0, most_rounds + 1);
     if (value.integer() < 0 && value.origin) value.reject("a count");
     if ((rounds_ += rounds) > most_rounds) reject_size();
+    if (step + 1 == group.steps.size() && offer_series(group, config, level, rounds)) return;
     for (std::int64_t round = 0; round < rounds; ++round) {
       evaluator_.variables().at(level) = {round};
       expand(group, config, step + 1, level + 1, is_required);
     }
+  }
+
+  // Whether the visitor took all the rounds of an innermost loop, in which nothing but one number of the name changes.
+  bool offer_series(TensorGroup& group, Config& config, std::size_t level, std::int64_t rounds) {
+    const auto is_variable = [](const Expression* hole) { return hole->kind == Expression::Kind::variable; };
+    const double listed = listed_ + static_cast<double>(rounds);
+    if (rounds < 2 || listed > most_tensors || is_one_of(group.kind, {"opaque", "delegate", "shared"}) ||
+        !group.pieces.empty() || group.shape->free_variables != 0 || !std::ranges::all_of(group.holes, is_variable))
+      return false;
+    evaluator_.variables().at(level) = {Series::mark};
+    fill_names(group, config);
+    const auto shape = known_shape(shape_of(group, config));
+    if (!shape || std::ranges::count(group.names[0], Series::mark[0]) != 1 ||
+        !visitor_.takes_series({group.names[0], static_cast<std::size_t>(rounds), *shape}))
+      return false;
+    listed_ = listed;
+    return true;
   }
 
   void emit(TensorGroup& group, Config& config, std::size_t level, bool is_required) {
@@ -271,6 +289,16 @@ class NeedsLister {
 };
 
 }  // namespace
+
+std::optional<Shape> known_shape(const List* shape) {
+  if (shape == nullptr) return std::nullopt;
+  Shape sizes;
+  for (const Value& axis : *shape) {
+    if (axis.is<Unknown>()) return std::nullopt;
+    sizes.push_back(static_cast<std::uint64_t>(axis.integer()));
+  }
+  return sizes;
+}
 
 Needs list_needs(Release release, std::string_view class_name, const nlohmann::json& config, NeedsVisitor& visitor) {
   return NeedsLister(release, visitor).list(class_name, config);

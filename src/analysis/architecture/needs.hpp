@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "analysis/architecture/stored_tensors.hpp"
 #include "analysis/architecture/table.hpp"
 #include "analysis/architecture/value.hpp"
 
@@ -23,6 +24,9 @@ struct NeededTensor {
   Spellings whole{};
   std::size_t part = 0;
 };
+
+// Nothing unless every axis is known.
+std::optional<Shape> known_shape(const List* shape);
 
 struct NeededTie {
   std::string source;  // names in memory
@@ -49,6 +53,8 @@ class NeedsVisitor {
   virtual void begin(std::string_view base_prefix, bool model_has_prefix) = 0;
   virtual void tensor(const NeededTensor& needed) = 0;
   virtual bool is_stored(Spellings names) = 0;
+  // Takes a loop's tensors at once, under their first spelling. If it declines, they follow one by one.
+  virtual bool takes_series(const Series& /*series*/) { return false; }
 };
 
 // Evaluates a class's entry on a config. Throws Undecidable.

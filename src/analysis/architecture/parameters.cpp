@@ -24,11 +24,8 @@ class ParameterLister : public NeedsVisitor {
   }
 
   void tensor(const NeededTensor& needed) override {
-    Parameter parameter{{needed.names.begin(), needed.names.end()}, {}, needed.is_required};
-    const auto is_unknown = [](const Value& axis) { return axis.is<Unknown>(); };
-    if (needed.shape != nullptr && std::none_of(needed.shape->begin(), needed.shape->end(), is_unknown)) {
-      for (const Value& axis : *needed.shape) parameter.shape.push_back(static_cast<std::uint64_t>(axis.integer()));
-    }
+    Parameter parameter{
+        {needed.names.begin(), needed.names.end()}, known_shape(needed.shape).value_or(Shape()), needed.is_required};
     locate(parameter);
     if (parameter.stored) is_taken_[*parameter.stored] = true;
     parameter.is_part = !needed.whole.empty();

@@ -1,5 +1,7 @@
 #include "analysis/architecture/stored_tensors.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -72,6 +74,20 @@ std::optional<std::size_t> StoredTensors::find(std::string_view wanted) const {
   if (aliases_.empty()) return std::nullopt;
   const auto place = alias_index_.find(wanted, [&](std::size_t at) { return std::string_view(aliases_[at].first); });
   return place ? std::optional(aliases_[*place].second) : std::nullopt;
+}
+
+const std::vector<std::uint32_t>* StoredTensors::find_series(const Series& series) {
+  if (const auto known = series_.find(series); known != series_.end()) return &known->second;
+  const std::size_t start = series.name.find(Series::mark);
+  std::string wanted = series.name;
+  std::vector<std::uint32_t> places;
+  for (std::size_t number = 0, width = Series::mark.size(); number < series.count; ++number) {
+    const fmt::format_int digits(number);
+    const auto place = find(wanted.replace(start, std::exchange(width, digits.size()), digits.data(), digits.size()));
+    if (!place || !(*this)[*place].is_plain_float || (*this)[*place].shape != series.shape) return nullptr;
+    places.push_back(static_cast<std::uint32_t>(*place));
+  }
+  return &(series_[series] = std::move(places));
 }
 
 bool StoredTensors::any_starts_with(std::string_view prefix) const {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "model/names.hpp"
@@ -14,6 +16,18 @@ struct StoredTensor {
   std::string_view name;
   const Shape& shape;
   bool is_plain_float;  // F16, BF16, F32 or F64
+};
+
+// Tensors of one shape whose names differ in one number, such as a matrix of each expert in a layer.
+struct Series {
+  std::string name;  // with the mark in place of the number, which counts from 0
+  std::size_t count;
+  Shape shape;
+
+  static constexpr std::string_view mark = "{";
+  bool operator<(const Series& other) const {
+    return std::tie(name, count, shape) < std::tie(other.name, other.count, other.shape);
+  }
 };
 
 // The tensors that an audit is of, known by their places. It finds them by name, also under the modern forms of
@@ -43,6 +57,10 @@ class StoredTensors {
   [[nodiscard]] bool any_starts_with(std::string_view prefix) const;
   [[nodiscard]] bool may_end_with(std::string_view ending) const;
 
+  // The places of a series; null unless all of it is stored, as plain floats. What is found is remembered, so versions
+  // and classes that agree on a series search for it once.
+  const std::vector<std::uint32_t>* find_series(const Series& series);
+
   // Of several spellings of an absent tensor, the one most like the stored names.
   const std::string& likeliest(std::span<const std::string> spellings);
 
@@ -59,6 +77,7 @@ class StoredTensors {
   bool has_other_names_ = false;  // than those of weights and biases
   Aliases aliases_;               // the one that counts is the last
   NameIndex alias_index_;
+  std::map<Series, std::vector<std::uint32_t>> series_;
   std::vector<std::string_view> sorted_;  // filled when first needed
 };
 
