@@ -9,8 +9,6 @@
 
 namespace ckpt_doctor::pickle {
 
-using Kind = Value::Kind;
-
 namespace {
 
 template <typename Item, typename Make>
@@ -70,35 +68,27 @@ void Machine::check_frame(const Cursor& cursor, const Opcode& opcode, const Oper
 }
 
 void Machine::execute(const Opcode& opcode, const Operand& operand) {
+  const auto first_taken = [&] { return opcode.number == to_mark ? pop_mark() : below_top(opcode.number); };
   switch (opcode.action) {
     case Action::invalid:
     case Action::stop:
     case Action::protocol:
     case Action::frame:
       break;
-    case Action::none:
-      return push({});
-    case Action::make_true:
-      return push(Value::of_number(Kind::boolean, 1));
-    case Action::make_false:
-      return push(Value::of_number(Kind::boolean, 0));
+    case Action::constant:
+      return push(Value::of_number(opcode.kind, opcode.number));
     case Action::integer:
       return push(Value::of_number(Kind::integer, operand.number));
     case Action::decimal_integer:
       return push_integer(decode_decimal(operand.text), operand.text);
     case Action::long_integer:
       return push_integer(decode_twos_complement(operand.text), operand.text);
-    case Action::real:
-      return push(Value::of_number(Kind::real, 0));
-    case Action::string:
-      return push(Value::of_text(Kind::string, operand.text));
+    case Action::text:
+      return push(Value::of_text(opcode.kind, operand.text));
     case Action::quoted_string:
       return push(kept_string(decode_quoted_string(operand.text)));
     case Action::escaped_string:
       return push(kept_string(decode_escaped_string(operand.text)));
-    case Action::bytes:
-    case Action::buffer:
-      return push(Value::of_text(Kind::bytes, operand.text));
     case Action::read_only_buffer:
       return push(pop());
     case Action::mark:
@@ -116,37 +106,12 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
       return remember(memo_key(opcode, operand));
     case Action::memoize:
       return remember(static_cast<std::int64_t>(memo_.count + memo_.sparse.size()));
-    case Action::tuple0:
-      return gather(Kind::tuple, below_top(0));
-    case Action::tuple1:
-      return gather(Kind::tuple, below_top(1));
-    case Action::tuple2:
-      return gather(Kind::tuple, below_top(2));
-    case Action::tuple3:
-      return gather(Kind::tuple, below_top(3));
     case Action::tuple:
-      return gather(Kind::tuple, pop_mark());
-    case Action::empty_list:
-      return gather_container(Kind::list, below_top(0));
-    case Action::list:
-      return gather_container(Kind::list, pop_mark());
-    case Action::empty_dict:
-      return gather_container(Kind::dict, below_top(0));
-    case Action::dict:
-      return gather_container(Kind::dict, pop_mark());
-    case Action::empty_set:
-      return gather_container(Kind::set, below_top(0));
-    case Action::frozen_set:
-      return gather_container(Kind::set, pop_mark());
-    case Action::append:
-      return extend(below_top(1), false);
-    case Action::appends:
-    case Action::add_items:
-      return extend(pop_mark(), false);
-    case Action::set_item:
-      return extend(below_top(2), true);
-    case Action::set_items:
-      return extend(pop_mark(), true);
+      return gather(Kind::tuple, first_taken());
+    case Action::container:
+      return gather_container(opcode.kind, first_taken());
+    case Action::extend:
+      return extend(first_taken(), opcode.kind == Kind::dict);
     case Action::global:
       return push(global(operand.text, operand.second_text));
     case Action::stack_global: {

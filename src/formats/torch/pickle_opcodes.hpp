@@ -4,30 +4,26 @@
 #include <string_view>
 
 #include "base/cursor.hpp"
+#include "formats/torch/pickle_value.hpp"
 
 namespace ckpt_doctor::pickle {
 
 // How an opcode's argument follows it in the stream.
 enum class Argument : std::uint8_t { none, line, two_lines, u8, u16, i32, u32, u64, bytes_u8, bytes_u32, bytes_u64 };
 
-// What it does with that argument. Opcodes that differ only in encoding share an action.
+// What it does with that argument. Opcodes that differ only in encoding, kind or count share an action.
 enum class Action : std::uint8_t {
   invalid,
   protocol,
   frame,
   stop,
-  none,
-  make_true,
-  make_false,
+  constant,
   integer,
   decimal_integer,
   long_integer,
-  real,
-  string,
+  text,
   quoted_string,
   escaped_string,
-  bytes,
-  buffer,
   read_only_buffer,
   mark,
   pop,
@@ -36,22 +32,9 @@ enum class Action : std::uint8_t {
   get,
   put,
   memoize,
-  tuple0,
-  tuple1,
-  tuple2,
-  tuple3,
   tuple,
-  empty_list,
-  list,
-  empty_dict,
-  dict,
-  empty_set,
-  frozen_set,
-  append,
-  appends,
-  add_items,
-  set_item,
-  set_items,
+  container,
+  extend,
   global,
   stack_global,
   extension,
@@ -64,11 +47,18 @@ enum class Action : std::uint8_t {
   persistent_id
 };
 
+using Kind = Value::Kind;
+
+// A count of all the values above the last MARK.
+inline constexpr std::uint8_t to_mark = 255;
+
 struct Opcode {
   std::uint8_t code = 0;
   std::string_view name;
   Argument argument = Argument::none;
   Action action = Action::invalid;
+  Kind kind = Kind::none;   // of what it makes or extends
+  std::uint8_t number = 0;  // a constant's value, or the count of the values that it takes from the stack
 };
 
 // Every opcode of protocols 0 to 5. Other bytes give Action::invalid.
