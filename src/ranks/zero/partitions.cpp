@@ -132,10 +132,4 @@ std::vector<Replica> samples_to_compare(const std::vector<Tensor>& masters, cons
   return samples;
 }
 
-Tensor join_fragments(const NamedShape& parameter, const std::vector<Partition>& fragments) {
-  Ranks ranks;
-  for (const Partition& fragment : fragments) ranks.push_back({fragment});
-  return join_parameters({{parameter}}, ranks).at(0);
-}
-
 }  // namespace ckpt_doctor::zero

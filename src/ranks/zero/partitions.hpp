@@ -21,7 +21,4 @@ std::vector<Tensor> join_parameters(const std::vector<std::vector<NamedShape>>& 
 // piece of the masters with its place there, which shows a shifted tensor and a rank of another step.
 std::vector<Replica> samples_to_compare(const std::vector<Tensor>& masters, const std::vector<Tensor>& module);
 
-// A frozen parameter of stage 3, from each rank's fragment.
-Tensor join_fragments(const NamedShape& parameter, const std::vector<Partition>& fragments);
-
 }  // namespace ckpt_doctor::zero

@@ -153,23 +153,13 @@ OptimizerFile read_optimizer_file(FolderReader& reader, const std::string& name)
   return optimizer;
 }
 
-ModelFile read_first_model_file(FolderReader& reader, const std::string& name) {
+ModelFile read_model_file(FolderReader& reader, const std::string& name, const std::vector<NamedShape>* frozen) {
   ModelFile model;
   model.file.name = name;
   model.file = read_rank_file(reader, name, [&](TorchFile& torch) {
-    read_model_layout(torch, model);
+    if (frozen == nullptr) read_model_layout(torch, model);
     model.step = torch.root()["global_steps"].integer();
-    read_fragments(torch, model.frozen, model);
-  });
-  return model;
-}
-
-ModelFile read_later_model_file(FolderReader& reader, const std::string& name, const std::vector<NamedShape>& frozen) {
-  ModelFile model;
-  model.file.name = name;
-  model.file = read_rank_file(reader, name, [&](TorchFile& torch) {
-    model.step = torch.root()["global_steps"].integer();
-    read_fragments(torch, frozen, model);
+    read_fragments(torch, frozen != nullptr ? *frozen : model.frozen, model);
   });
   return model;
 }

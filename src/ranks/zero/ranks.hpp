@@ -51,7 +51,7 @@ struct ModelFile {
 
 // A fault of the file ends up among its defects.
 OptimizerFile read_optimizer_file(FolderReader& reader, const std::string& name);
-ModelFile read_first_model_file(FolderReader& reader, const std::string& name);
-ModelFile read_later_model_file(FolderReader& reader, const std::string& name, const std::vector<NamedShape>& frozen);
+// `frozen` is null for rank 0, whose file lists them.
+ModelFile read_model_file(FolderReader& reader, const std::string& name, const std::vector<NamedShape>* frozen);
 
 }  // namespace ckpt_doctor::zero

@@ -107,10 +107,10 @@ class ZeroAssembler {
               [this, path, &into = optimizers_[rank]] { into = zero::read_optimizer_file(reader_, path); });
         optimizer_prefix_ = name.substr(0, name.find("zero_pp_rank_"));
       } else if (rank == 0 && !models_.contains(0) && is_one_of(name, {model_file_name(1, 0), model_file_name(3, 0)})) {
-        models_[0] = zero::read_first_model_file(reader_, path);
+        models_[0] = zero::read_model_file(reader_, path, nullptr);
       } else if (rank > 0 && name == model_file_name(3, rank)) {
         jobs.emplace_back(
-            [this, path, &into = models_[rank]] { into = zero::read_later_model_file(reader_, path, wanted_frozen_); });
+            [this, path, &into = models_[rank]] { into = zero::read_model_file(reader_, path, &wanted_frozen_); });
       } else if (!subfolder_.empty() && name.ends_with(".pt") && !name.starts_with("._")) {
         others.push_back(path);
       }
@@ -228,10 +228,10 @@ class ZeroAssembler {
       if (stage_ != 3) distribution().replicas = zero::samples_to_compare(assembly_.tensors, model.module);
     }
     for (std::size_t i = 0; i < wanted_frozen_.size() && stage_ == 3; ++i) {
-      std::vector<zero::Partition> fragments;
+      zero::Ranks fragments;
       for (std::uint64_t rank = 0; rank < ranks.size(); ++rank)
-        fragments.push_back(models_.at(rank).frozen_fragments.at(i));
-      assembly_.tensors.push_back(zero::join_fragments(wanted_frozen_[i], fragments));
+        fragments.push_back({models_.at(rank).frozen_fragments.at(i)});
+      assembly_.tensors.push_back(zero::join_parameters({{wanted_frozen_[i]}}, fragments).at(0));
     }
     refuse_quantized_fragments(model);
     add_ties_and_rest(model);
