@@ -41,6 +41,9 @@ struct DTypeInfo {
   std::string_view storage_name;  // in "torch.<X>Storage"
   unsigned bits;
   bool is_float;
+  // A number is NaN or infinite when its bits under the mask are these. The defaults match nothing.
+  std::uint64_t non_finite_mask = 0;
+  std::uint64_t non_finite_bits = 1;
 };
 
 // How a quantized type packs the values of a row: so many into a block of so many bytes, among which are their scales.
@@ -59,6 +62,9 @@ std::optional<DType> dtype_of_storage_name(std::string_view name);
 
 // The bytes of the smallest addressable unit. Floats narrower than a byte are addressed by the byte, as torch does.
 inline std::uint64_t unit_size(DType dtype) { return (info(dtype).bits + 7) / 8; }
+
+// A complex number is two floats.
+inline DType real_part_of(DType dtype) { return dtype == DType::c64 ? DType::f32 : dtype; }
 
 // The dtypes between which a tensor can be cast as it is read.
 inline bool can_cast(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32; }

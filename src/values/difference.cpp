@@ -20,8 +20,8 @@ void add_block(const TensorPair& pair, std::uint64_t offset, std::span<const cha
   const bool is_same_dtype = left->dtype == right->dtype;
   if (is_same_dtype && std::memcmp(block.data(), other.data(), block.size()) == 0) return;
 
-  const DType left_part = left->dtype == DType::c64 ? DType::f32 : left->dtype;
-  const DType right_part = right->dtype == DType::c64 ? DType::f32 : right->dtype;
+  const DType left_part = real_part_of(left->dtype);
+  const DType right_part = real_part_of(right->dtype);
   const std::size_t left_step = unit_size(left_part);
   const std::size_t right_step = unit_size(right_part);
   for (std::size_t i = 0; i < block.size() / left_step; ++i) {

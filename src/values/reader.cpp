@@ -15,11 +15,8 @@ constexpr std::uint64_t cached_step = 256 << 10;
 constexpr std::uint64_t computed_step = 1 << 20;  // a formula may compute whole rows to give a part of one
 constexpr std::uint64_t strided_step = 4 << 20;
 
-// A complex number is two floats, and each operation below treats them apart.
-std::size_t component_size(DType dtype) { return dtype == DType::c64 ? 4 : unit_size(dtype); }
-
 void swap_byte_order(DType dtype, std::span<char> values) {
-  const std::size_t size = component_size(dtype);
+  const std::size_t size = unit_size(real_part_of(dtype));
   for (char* value = values.data(); value != values.data() + values.size(); value += size)
     std::reverse(value, value + size);
 }
@@ -34,7 +31,7 @@ void negate_integer(std::span<char> bytes) {
 }
 
 void apply_pending_operations(const Tensor& tensor, std::span<char> values) {
-  const std::size_t size = component_size(tensor.stored_dtype);
+  const std::size_t size = unit_size(real_part_of(tensor.stored_dtype));
   for (std::size_t i = 0; i < values.size() / size; ++i) {
     const bool is_conjugated_part = tensor.is_conjugated && i % 2 == 1;
     if (tensor.is_negated == is_conjugated_part) continue;

@@ -49,7 +49,7 @@ class SliceSurveyor {
   }
 
   void count_non_finite(std::uint64_t offset, std::span<const char> part) {
-    const DType component = dtype_ == DType::c64 ? DType::f32 : dtype_;
+    const DType component = real_part_of(dtype_);
     const std::size_t step = unit_size(component);
     for (std::size_t at = 0; at < part.size(); at += step) {
       const double value = decode_element(component, part.data() + at);

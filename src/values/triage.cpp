@@ -11,40 +11,15 @@ namespace {
 
 // An element of `width` bytes is NaN or infinite when its bits under `mask` equal `wanted`.
 struct NonFinitePattern {
-  unsigned width;
+  std::uint64_t width;
   std::uint64_t mask;
   std::uint64_t wanted;
 
   [[nodiscard]] std::uint64_t in_every_lane(std::uint64_t bits) const {
-    for (unsigned filled = width; filled < 8; filled *= 2) bits |= bits << (8 * filled);
+    for (std::uint64_t filled = width; filled < 8; filled *= 2) bits |= bits << (8 * filled);
     return bits;
   }
 };
-
-NonFinitePattern pattern_of(DType dtype) {
-  switch (dtype) {
-    case DType::f8_e5m2:
-      return {1, 0x7C, 0x7C};
-    case DType::f8_e4m3:
-      return {1, 0x7F, 0x7F};
-    case DType::f8_e8m0:
-      return {1, 0xFF, 0xFF};
-    case DType::f8_e4m3fnuz:
-    case DType::f8_e5m2fnuz:
-      return {1, 0xFF, 0x80};
-    case DType::f16:
-      return {2, 0x7C00, 0x7C00};
-    case DType::bf16:
-      return {2, 0x7F80, 0x7F80};
-    case DType::f32:
-    case DType::c64:
-      return {4, 0x7F800000, 0x7F800000};
-    case DType::f64:
-      return {8, 0x7FF0000000000000, 0x7FF0000000000000};
-    default:
-      return {1, 0, 1};  // matches nothing
-  }
-}
 
 // The lanes that match the pattern become zero, and a zero lane is the only one to borrow into its own top bit.
 void triage_portably(const NonFinitePattern& pattern, std::span<const char> values, Triage& result) {
@@ -98,7 +73,8 @@ std::size_t triage_with_avx2(const NonFinitePattern& /*pattern*/, std::span<cons
 }  // namespace
 
 Triage triage(DType dtype, std::span<const char> values, Kernels kernels) {
-  const NonFinitePattern pattern = pattern_of(dtype);
+  const DTypeInfo& type = info(real_part_of(dtype));
+  const NonFinitePattern pattern{unit_size(type.dtype), type.non_finite_mask, type.non_finite_bits};
   Triage result;
   const std::size_t done = kernels == Kernels::avx2 ? triage_with_avx2(pattern, values, result) : 0;
   if (done < values.size()) triage_portably(pattern, values.subspan(done), result);
