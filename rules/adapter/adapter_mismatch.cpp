@@ -71,8 +71,7 @@ void check_modules(const WeightSet& adapter, const LoraView& lora, Findings& fin
   for (const auto& [what, tensors] : complaints) {
     Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} {}", adapter.name(),
                                     count_of(tensors.size(), "module"), what);
-    finding.tensors = names_of(tensors);
-    finding.details.push_back(summarize_names(finding.tensors, shapes_of(tensors)));
+    finding.list_tensors(names_of(tensors), shapes_of(tensors));
     finding.help = "use the adapter_config.json and the weights of one and the same run";
   }
   if (lora.config.is_set("trainable_token_indices") && lora.adapter.token_rows.empty())
@@ -92,8 +91,7 @@ void note_overwrites(const WeightSet& adapter, const LoraView& lora, Findings& f
   Finding& finding = findings.add(Severity::note, adapter.name(),
                                   "{} holds {} outside modules_to_save, with which PEFT overwrites the base's own",
                                   adapter.name(), count_of(names.size(), "tensor"));
-  finding.details = {summarize_names(names)};
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names));
 }
 
 void check(const Context& context, const WeightSet& adapter, Findings& findings) {

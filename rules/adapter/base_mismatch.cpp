@@ -26,8 +26,7 @@ void report_misfits(const Context& context, const WeightSet& adapter, const Lora
   if (!fit.homeless.empty()) {
     Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} that {} lacks", adapter.name(),
                                     count_of(fit.homeless.size(), "module"), class_of(fit));
-    finding.tensors = names_of(fit.homeless);
-    finding.details = {summarize_names(finding.tensors), "PEFT drops them, with a warning at most."};
+    finding.list_tensors(names_of(fit.homeless), "PEFT drops them, with a warning at most.");
     finding.fix = remapping(context, adapter, lora);
     if (!finding.fix) finding.help = use_right_base;
   }
@@ -40,8 +39,7 @@ void report_misfits(const Context& context, const WeightSet& adapter, const Lora
   }
   Finding& finding = findings.add(Severity::error, adapter.name(), "{} has {} of the wrong shape for {}",
                                   adapter.name(), count_of(names.size(), "tensor"), class_of(fit));
-  finding.details = {summarize_names(names, labels), "PEFT raises a size mismatch."};
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names), labels, "PEFT raises a size mismatch.");
   finding.help = use_right_base;
 }
 
@@ -182,8 +180,7 @@ void report_other_names(const Context& context, const WeightSet& adapter, const 
                                         : affected_versions(context, version_of(fits.best), version_of(failing));
   Finding& finding = affected.add(findings, adapter.name(), "under {}, the base has other names for {} of {}",
                                   affected.who, count_of(names.size(), "module"), adapter.name());
-  finding.details = {summarize_names(names), "There PEFT raises, or does not apply them."};
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names), "There PEFT raises, or does not apply them.");
   finding.help = fails_in_all ? "ckpt-doctor merge --ignore base-mismatch gives a model that loads"
                               : "ckpt-doctor merge gives a model that loads in both";
 }

@@ -148,8 +148,7 @@ void check_lora_pairs(const Context& context, const WeightSet& lora, Findings& f
     if (names.empty()) return;
     Finding& finding =
         findings.add(Severity::error, lora.name(), "{}: {} {}", lora.name(), count_is(names.size(), "pair"), complaint);
-    finding.details = {summarize_names(names), effect};
-    finding.tensors = std::move(names);
+    finding.list_tensors(std::move(names), effect);
   };
   report(absent, "without one of the two matrices",
          "diffusers raises, or silently applies another change than was trained.");

@@ -22,8 +22,7 @@ void check(const Context& context, Findings& findings) {
     Finding& finding =
         findings.add(severity_of_damage(context, set), set.name(), "{}: {} flattened or cut to one rank's part",
                      describe(set), count_is(names.size(), "tensor"));
-    finding.tensors = names;
-    finding.details = {summarize_names(names, labels), "The other ranks' values are not in this file."};
+    finding.list_tensors(names, labels, "The other ranks' values are not in this file.");
     finding.help =
         "call accelerator.get_state_dict(model), or get_model_state_dict with full_state_dict=True, on every rank, and "
         "save the result on rank 0";

@@ -59,11 +59,10 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
                     const std::function<void(Finding&)>& complete) {
   const auto report = [&](const std::string& name, const Defect& defect, Severity severity) -> Finding& {
     Finding& finding = findings.add(severity, name, "{} {}", name, defect.message);
-    finding.tensors = defect.tensors;
     if (kind == Defect::Kind::unreadable || kind == Defect::Kind::lfs_pointer)
       findings.unchecked(Aspect::files, name + " could not be read");
     finding.help = defect.help;
-    if (!defect.tensors.empty()) finding.details.push_back(summarize_names(defect.tensors));
+    if (!defect.tensors.empty()) finding.list_tensors(defect.tensors);
     return finding;
   };
   for (const WeightSet& set : context.checkpoint.sets) {

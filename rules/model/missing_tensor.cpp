@@ -46,8 +46,7 @@ void note_harmless(const Context& context, const WeightSet& model, Findings& fin
     Finding& finding =
         findings.add(Severity::note, model.name(), "{} of {} {} not stored; {}", count_of(names.size(), "tensor"),
                      audit.class_name, names.size() == 1 ? "is" : "are", effect);
-    finding.details = {summarize_names(names)};
-    finding.tensors = std::move(names);
+    finding.list_tensors(std::move(names));
   }
 }
 

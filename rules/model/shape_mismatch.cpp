@@ -40,8 +40,7 @@ Finding* report_shapes(const Context& context, const Model& model, const Audit& 
   Finding& finding = findings.add(severity, model.weights->home_of(names), "{} not fit {}{}",
                                   count_of(names.size(), "tensor") + (names.size() == 1 ? " does" : " do"),
                                   model.settings_name, qualifier);
-  finding.details.push_back(summarize_names(names, labels));
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names), labels);
   return &finding;
 }
 

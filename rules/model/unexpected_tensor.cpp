@@ -27,7 +27,7 @@ bool report(const Context& context, const Model& model, const Audit& audit, Vers
                   : findings.add(severity_under(context, version, model.is_strict ? model.at_worst : Severity::warning),
                                  set.home_of(names), "{} has no place for {}{}", audit.class_name, count,
                                  qualifier(context, version));
-  finding.details.push_back(summarize_names(names));
+  finding.list_tensors(names);
   if (!are_skipped)
     finding.details.push_back(
         model.loader + (model.is_strict ? " refuses the model." : " leaves that out of the model, and only logs it."));
@@ -41,7 +41,6 @@ bool report(const Context& context, const Model& model, const Audit& audit, Vers
     finding.severity = Severity::error;
     finding.details.push_back("Refused by " + strict.text() + ".");
   }
-  finding.tensors = std::move(names);
   return true;
 }
 

@@ -56,12 +56,11 @@ void report_undeclared(const Context& context, const WeightSet& set, Findings& f
   Finding& finding = findings.add(is_only_cast ? Severity::warning : Severity::error, config_name(),
                                   "{} {}, and config.json has no quantization_config", count_is(names.size(), "weight"),
                                   is_only_cast ? "in float8 without scales" : "quantized");
-  finding.details = {summarize_names(names),
-                     is_only_cast
-                         ? "If they had scales, those are lost, and the model loads with wrong values."
-                         : fmt::format("{} takes them for plain weights: it raises, or silently gives wrong values.",
-                                       info(set.library).name)};
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names),
+                       is_only_cast
+                           ? "If they had scales, those are lost, and the model loads with wrong values."
+                           : fmt::format("{} takes them for plain weights: it raises, or silently gives wrong values.",
+                                         info(set.library).name));
   finding.help = "copy quantization_config from the model that these weights came from";
   finding.blocks_repair = false;
 }
@@ -82,8 +81,7 @@ void check_listed_modules(const Context& context, const WeightSet& set, const ar
   if (names.empty()) return;
   Finding& finding = findings.add(Severity::error, side.name, "{} quantized, and not listed in {}",
                                   count_is(names.size(), "weight"), side.name);
-  finding.details = {summarize_names(names), "Those layers silently stay unfilled."};
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names), "Those layers silently stay unfilled.");
   finding.help = fmt::format("copy {} from the model that these weights came from", side.name);
   finding.blocks_repair = false;
 }

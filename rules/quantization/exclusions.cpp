@@ -59,9 +59,8 @@ void report(Strings modules, const std::string& complaint, Findings& findings) {
   if (modules.empty()) return;
   Finding& finding =
       findings.add(Severity::error, config_name(), "{} {}", count_is(modules.size(), "module"), complaint);
-  finding.details = {summarize_names(modules),
-                     "transformers builds the other kind of layer: it raises, or leaves it unfilled."};
-  finding.tensors = std::move(modules);
+  finding.list_tensors(std::move(modules),
+                       "transformers builds the other kind of layer: it raises, or leaves it unfilled.");
   finding.blocks_repair = false;
 }
 

@@ -81,9 +81,8 @@ void check_modules(const Context& context, const WeightSet& set, const Quantizat
     Finding& finding =
         findings.add(Severity::error, set.name(), "{} that {} weights need {} not stored",
                      count_of(absent.names.size(), "tensor"), scheme, absent.names.size() == 1 ? "is" : "are");
-    finding.details = {summarize_names(absent.names), "Loaders raise, or silently give wrong values."};
+    finding.list_tensors(std::move(absent.names), "Loaders raise, or silently give wrong values.");
     finding.help = "quantize the original model again, or copy the files anew";
-    finding.tensors = std::move(absent.names);
   }
   if (unfit.names.empty()) return;
   const bool has_own_code = architecture::names_remote_model(context.checkpoint.config());
@@ -91,9 +90,8 @@ void check_modules(const Context& context, const WeightSet& set, const Quantizat
                                   "{} not fit the {} settings in {}",
                                   count_of(unfit.names.size(), "tensor") + (unfit.names.size() == 1 ? " does" : " do"),
                                   scheme, stated.side_file == nullptr ? config_name() : stated.side_file->name);
-  finding.details = {summarize_names(unfit.names, unfit.labels)};
+  finding.list_tensors(std::move(unfit.names), unfit.labels);
   if (has_own_code) finding.details.emplace_back("The folder's own code may read them in another way.");
-  finding.tensors = std::move(unfit.names);
 }
 
 // Whether groups or overrides give some modules other sizes than the rest.

@@ -27,8 +27,7 @@ void check_vision_level(const Context& context, const WeightSet& model, const Au
   Finding& finding =
       findings.add(severity_under(context, Version::transformers4), model.name(),
                    "{} stored without `vision_model.`, which transformers 4 needs", count_is(changed.size(), "tensor"));
-  finding.details = {summarize_names(changed)};
-  finding.tensors = std::move(changed);
+  finding.list_tensors(std::move(changed));
   note_version(context, Version::transformers4, finding);
   if (const auto rename = rename_to(context, model, names))
     finding.fix = renaming(context, model, "put it into those names", {*rename});
@@ -46,9 +45,9 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   std::erase_if(bare, [&](const std::string& name) { return !contains(body.modules, first_segment(name)); });
   Finding& finding = findings.add(severity_under(context, Version::transformers4), model.name(),
                                   "{} stored without the prefix `{}`", count_is(bare.size(), "tensor"), body.prefix);
-  finding.details = {summarize_names(bare),
-                     fmt::format("Beside {}, transformers 4 refuses that as a corrupted state dictionary.", head.name)};
-  finding.tensors = std::move(bare);
+  finding.list_tensors(
+      std::move(bare),
+      fmt::format("Beside {}, transformers 4 refuses that as a corrupted state dictionary.", head.name));
   note_version(context, Version::transformers4, finding);
   const auto rename = prefixing(context, model, body);
   if (!rename) return;

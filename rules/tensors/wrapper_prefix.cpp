@@ -48,9 +48,8 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   const Severity severity = set.library == Library::none ? Severity::warning : Severity::error;
   Finding& finding = findings.add(severity, set.name(), "{}: a training wrapper left {} in {}", describe(set), segments,
                                   count_of(wrapped.size(), "name"));
-  finding.tensors = wrapped;
-  finding.details.push_back(summarize_names(wrapped));
-  finding.details.emplace_back("Loaders do not find them, and leave those weights at their initial values.");
+  finding.list_tensors(std::move(wrapped),
+                       "Loaders do not find them, and leave those weights at their initial values.");
   const auto rename = rename_to(context, set, after);
   if (std::any_of(before.begin(), before.end(),
                   [](const auto& name) { return is_lora_tensor(name) || has(name, ".base_layer."); })) {

@@ -26,8 +26,7 @@ void check(const Context& context, Findings& findings) {
     if (empty.empty() || !partial_tensors(context, set).empty()) continue;
     Finding& finding = findings.add(severity_of_damage(context, set), set.name(), "{}: {} empty", describe(set),
                                     count_is(empty.size(), "weight"));
-    finding.tensors = names_of(empty);
-    finding.details.push_back(summarize_names(finding.tensors, shapes_of(empty)));
+    finding.list_tensors(names_of(empty), shapes_of(empty));
     finding.details.emplace_back("cause: a DeepSpeed ZeRO-3 rank saved without gathering its parameters");
     offer_hidden_set(context, set, finding);
 

@@ -100,8 +100,7 @@ void check(const Context& context, const WeightSet& set, const WeightFile& file,
   names.erase(std::unique(names.begin(), names.end()), names.end());
   Finding& finding = findings.add(severity_of_damage(context, set), file.name,
                                   "{} holds {} of zeros in place of weights", file.name, human_size(size));
-  finding.details.push_back(summarize_names(names));
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names));
   finding.help = "a download or copy reserved the space and did not finish; fetch the file again";
 }
 

@@ -31,6 +31,10 @@ struct Fix {
 struct Finding : Problem {
   std::optional<Fix> fix;
   bool hides_others = false;  // whatever else the folder shows follows from this
+
+  // Names the tensors at fault, and adds their summary to the details, followed by the `effect` if there is one.
+  void list_tensors(Strings names, const Strings& labels, std::string_view effect = "");
+  void list_tensors(Strings names, std::string_view effect = "") { list_tensors(std::move(names), Strings(), effect); }
 };
 
 // What was found under one rule's name, and what could not be checked.

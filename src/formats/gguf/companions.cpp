@@ -69,8 +69,7 @@ void check_lora(const GgufModel& lora, FindingList& findings) {
   for (auto& [what, names] : complaints) {
     Finding& finding =
         findings.add(Severity::error, lora.name(), "{} has {} {}", lora.name(), count_of(names.size(), "tensor"), what);
-    finding.details = {summarize_names(names)};
-    finding.tensors = std::move(names);
+    finding.list_tensors(std::move(names));
   }
 }
 

@@ -90,8 +90,7 @@ void check_parts(const WeightSet& set, FindingList& findings) {
   if (!repeated.empty()) {
     Finding& finding = findings.add(Severity::error, set.name(), "{} in two parts of {}",
                                     count_is(repeated.size(), "tensor"), set.name());
-    finding.details = {summarize_names(repeated)};
-    finding.tensors = std::move(repeated);
+    finding.list_tensors(std::move(repeated));
   }
   const GgufValue* total = first.find("split.tensors.count");
   if (are_all_read && (total == nullptr || !total->is(GgufScalar::i32) || total->number() != homes.size())) {

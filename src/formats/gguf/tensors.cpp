@@ -26,8 +26,7 @@ void check_types(const GgufModel& model, FindingList& findings) {
   Finding& finding =
       findings.add(Severity::error, model.name(), "{} has {} of a type that llama.cpp cannot compute with",
                    model.name(), count_of(names.size(), "tensor"));
-  finding.details = {summarize_names(names)};
-  finding.tensors = std::move(names);
+  finding.list_tensors(std::move(names));
 }
 
 void note_architecture(const GgufModel& model, FindingList& findings) {
