@@ -8,9 +8,7 @@
 #include "analysis/loaders/module_names.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
-#include "rules/adapter/companions.hpp"
-#include "rules/adapter/other_base.hpp"
-#include "rules/adapter/remapping.hpp"
+#include "rules/adapter/checks.hpp"
 
 namespace ckpt_doctor::rules::base_mismatch {
 namespace {

@@ -13,4 +13,13 @@ bool check_adapter_settings(const Context& context, const WeightSet& adapter, Fi
 void check_adapter_gaps(const WeightSet& adapter, const LoraView& lora, Findings& findings);
 void check_adapter_for_vllm(const Context& context, const WeightSet& adapter, Findings& findings);
 
+// The parts of base-mismatch.
+
+// Compares a self-contained adapter or projector with the base, or else with the models beside it.
+void check_companion(const Context& context, const Model& companion, Findings& findings);
+// Compares the base that --base names with the one in the adapter's config: by values if both are here, else by name.
+void check_recorded_base(const Context& context, Findings& findings);
+// The fix for an adapter whose modules lie elsewhere in the base, if exactly one change of their paths' start fits.
+std::optional<Fix> remapping(const Context& context, const WeightSet& adapter, const LoraView& lora);
+
 }  // namespace ckpt_doctor::rules

@@ -1,8 +1,7 @@
-#include "rules/adapter/companions.hpp"
-
 #include <set>
 
 #include "formats/readers.hpp"
+#include "rules/adapter/checks.hpp"
 
 namespace ckpt_doctor::rules {
 

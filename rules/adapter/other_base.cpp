@@ -1,10 +1,9 @@
-#include "rules/adapter/other_base.hpp"
-
 #include <nlohmann/json.hpp>
 
 #include "analysis/architecture/quantization.hpp"
 #include "analysis/context/adapters.hpp"
 #include "formats/json/json.hpp"
+#include "rules/adapter/checks.hpp"
 #include "values/compare.hpp"
 
 namespace ckpt_doctor::rules {

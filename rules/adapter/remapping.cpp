@@ -1,9 +1,8 @@
-#include "rules/adapter/remapping.hpp"
-
 #include <set>
 
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/weights/rewriting.hpp"
+#include "rules/adapter/checks.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

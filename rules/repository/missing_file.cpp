@@ -3,8 +3,7 @@
 #include "analysis/context/language_model.hpp"
 #include "formats/json/json.hpp"
 #include "rules/pipeline/checks.hpp"
-#include "rules/repository/own_code.hpp"
-#include "rules/repository/training_state.hpp"
+#include "rules/repository/checks.hpp"
 
 namespace ckpt_doctor::rules::missing_file {
 namespace {

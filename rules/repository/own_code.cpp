@@ -1,11 +1,11 @@
-#include "rules/repository/own_code.hpp"
+#include "analysis/loaders/own_code.hpp"
 
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "analysis/context/language_model.hpp"
-#include "analysis/loaders/own_code.hpp"
 #include "formats/json/json.hpp"
+#include "rules/repository/checks.hpp"
 
 namespace ckpt_doctor::rules::missing_file {
 namespace {

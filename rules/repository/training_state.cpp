@@ -1,8 +1,7 @@
-#include "rules/repository/training_state.hpp"
-
 #include "formats/trainer_state.hpp"
+#include "rules/repository/checks.hpp"
 
-namespace ckpt_doctor::rules {
+namespace ckpt_doctor::rules::missing_file {
 namespace {
 
 class ResumeCheck {
@@ -126,4 +125,4 @@ void check_training_state(const Context& context, Findings& findings) {
   if (!checkpoint.folder->training.names.empty()) ResumeCheck(checkpoint, findings).run();
 }
 
-}  // namespace ckpt_doctor::rules
+}  // namespace ckpt_doctor::rules::missing_file
