@@ -17,7 +17,7 @@ bool holds_only_weights(const Context& context, const WeightSet& ranks, const We
 
 // Whether transformers takes the same from another file, and never opens this one.
 bool is_superseded(const Checkpoint& checkpoint, const std::string& name) {
-  if (const auto file = part_of(name); file && file->part == Part::quantization) return true;
+  if (is_file_of(Part::quantization, name)) return true;
   if (name == "vocab.json") return checkpoint.json_files.contains(tokenizer_name);
   return is_one_of(name, {token_map_name, "added_tokens.json"}) &&
          json::find(checkpoint.tokenizer_config(), "/added_tokens_decoder") != nullptr;

@@ -14,10 +14,7 @@ std::vector<const WeightSet*> Checkpoint::all_sets() const {
 }
 
 bool Checkpoint::has(Part part) const {
-  const auto is_of_part = [&](const std::string& name) {
-    const auto file = part_of(name);
-    return file && file->part == part;
-  };
+  const auto is_of_part = [&](const std::string& name) { return is_file_of(part, name); };
   const auto has_template = [](const Json& config) {
     return config.contains("chat_template") && !config["chat_template"].is_null();
   };

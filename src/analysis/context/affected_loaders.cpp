@@ -6,10 +6,6 @@ bool is_target(const Context& context, const Loader& loader) {
   return loader.is_default || contains(context.settings.targets, loader.id);
 }
 
-AffectedLoaders loaders_of(const Context& context, const WeightSet& set) {
-  return loaders_of(context, set, [](const Loader& /*loader*/) { return true; });
-}
-
 AffectedLoaders loaders_of(const Context& context, const WeightSet& set,
                            const std::function<bool(const Loader&)>& is_affected) {
   // A variant or a lone file is loaded on request, by the same code as the default names.
@@ -20,7 +16,7 @@ AffectedLoaders loaders_of(const Context& context, const WeightSet& set,
   for (const Loader& loader : all_loaders()) {
     const bool reads_it = loader.pick(context.checkpoint) == &set ||
                           (is_requested && is_target(context, loader) && contains(loader.libraries, library));
-    if (!reads_it || !is_affected(loader)) continue;
+    if (!reads_it || (is_affected && !is_affected(loader))) continue;
     // No loader finds a lone file by itself, so for such a file only the targets that the user names count.
     const bool is_wanted =
         set.library == Library::none ? contains(context.settings.targets, loader.id) : is_target(context, loader);

@@ -20,9 +20,8 @@ struct AffectedLoaders {
 bool is_target(const Context& context, const Loader& loader);
 
 // Those that would load the set.
-AffectedLoaders loaders_of(const Context& context, const WeightSet& set);
 AffectedLoaders loaders_of(const Context& context, const WeightSet& set,
-                           const std::function<bool(const Loader&)>& is_affected);
+                           const std::function<bool(const Loader&)>& is_affected = nullptr);
 // Those of them whose `refuses` in loaders.json has the trait.
 AffectedLoaders loaders_refusing(const Context& context, const WeightSet& set, std::string_view trait);
 // Those of them that also load another file of the folder, because it matches their glob.
