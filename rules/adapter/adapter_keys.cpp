@@ -31,8 +31,7 @@ std::string with_one_prefix(std::string name) {
 // Each other kind of adapter has names of its own, so only what no kind has is known to be wrong.
 void check_other_kind(const WeightSet& adapter, const Strings& names, const std::string& kind, Findings& findings) {
   findings.unchecked(Aspect::layout, fmt::format("{} tensor names are only searched for wrappers", kind));
-  Strings wrapped;
-  std::copy_if(names.begin(), names.end(), std::back_inserter(wrapped), [](const std::string& name) {
+  Strings wrapped = filtered(names, [](const std::string& name) {
     return name.starts_with("module.") || without_wrappers(name, Unwrapping::certain) != name;
   });
   if (wrapped.empty()) return;

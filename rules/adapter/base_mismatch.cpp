@@ -47,8 +47,7 @@ void report_unadapted(const WeightSet& adapter, const LoraView& lora, const lora
     kinds.insert(without_numbers(owner_of(placement.parameter->names.back())));
   const auto has_siblings = [&](const std::string& module) { return kinds.contains(without_numbers(module)); };
   if (fit.unadapted.empty()) return;
-  Strings lost;
-  std::ranges::copy_if(fit.unadapted, std::back_inserter(lost), has_siblings);
+  const Strings lost = filtered(fit.unadapted, has_siblings);
   const bool is_random = json::find_flag(lora.config.json, "/init_lora_weights") == false;
   // An adapter for the language model alone targets a vision tower's modules of the same names, to no effect.
   const auto is_beside_adapted = [&](const std::string& module) {

@@ -78,15 +78,13 @@ void check_exclusions(const Context& context, const WeightSet& set, const Quanti
     if (group.scheme == nullptr) return;
     for (const std::size_t place : group.members) packed.push_back(group.module_of(*context.tensors(set).all()[place]));
   }
-  Strings wrongly_listed;
-  std::copy_if(packed.begin(), packed.end(), std::back_inserter(wrongly_listed),
-               [&](const std::string& module) { return listed.contains(module); });
-  report(std::move(wrongly_listed), fmt::format("quantized, though `{}` in quantization_config says not", key->second),
-         findings);
+  const auto is_in_list = [&](const std::string& module) { return listed.contains(module); };
+  report(filtered(packed, is_in_list),
+         fmt::format("quantized, though `{}` in quantization_config says not", key->second), findings);
   if (packed.empty() || !quantizes_every_linear(*stated.settings)) return;
 
   Strings unlisted = float_linears(context, set, packed, stated.method == "compressed-tensors");
-  std::erase_if(unlisted, [&](const std::string& module) { return listed.contains(module); });
+  std::erase_if(unlisted, is_in_list);
   if (unlisted.size() * entries.size() > limits::exclusion_matches.most)
     return findings.unchecked(Aspect::quantization, fmt::format("`{}` is too long to compare", key->second));
   std::erase_if(unlisted, [&](const std::string& module) {

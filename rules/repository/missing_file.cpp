@@ -72,9 +72,7 @@ void check_processor(const Context& context, Findings& findings) {
 }
 
 void check_module_list(const Checkpoint& checkpoint, Findings& findings) {
-  Strings modules;
-  std::copy_if(checkpoint.folder->entries.begin(), checkpoint.folder->entries.end(), std::back_inserter(modules),
-               is_module_folder);
+  const Strings modules = filtered(checkpoint.folder->entries, is_module_folder);
   if (modules.empty() || checkpoint.json_files.contains(module_list_name)) return;
   Finding& finding =
       findings.add(Severity::warning, std::string(module_list_name),

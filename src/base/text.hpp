@@ -23,6 +23,13 @@ bool contains(const Range& range, const Item& item) {
   return std::find(range.begin(), range.end(), item) != range.end();
 }
 
+template <typename Item, typename Predicate>
+std::vector<Item> filtered(const std::vector<Item>& items, Predicate is_kept) {
+  std::vector<Item> kept;
+  std::copy_if(items.begin(), items.end(), std::back_inserter(kept), is_kept);
+  return kept;
+}
+
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(const Strings& parts, std::string_view separator);
 std::string_view trim(std::string_view text);

@@ -19,11 +19,9 @@ std::string RepairFolder::new_file(std::string_view name) const { return join_pa
 Strings BackupFolder::subfolders() const {
   if (source_.link_status(path_).type != FileType::folder || !obstacle_above(source_, folder_, backup_path).empty())
     return {};
-  Strings names = source_.list(path_);
-  std::erase_if(names, [&](const std::string& name) {
-    return source_.link_status(join_path(path_, name)).type != FileType::folder;
+  return filtered(source_.list(path_), [&](const std::string& name) {
+    return source_.link_status(join_path(path_, name)).type == FileType::folder;
   });
-  return names;
 }
 
 RepairFolder BackupFolder::repair_numbered(std::uint64_t number) const {

@@ -29,13 +29,10 @@ namespace {
 bool is_mac_companion(std::string_view name) { return name.starts_with("._"); }
 
 Strings files_among(const Checkpoint& checkpoint, FolderReader& reader) {
-  Strings files;
-  for (const std::string& name : checkpoint.folder->entries) {
+  return filtered(checkpoint.folder->entries, [&](const std::string& name) {
     // A folder under a weight file's name is kept, so that it is reported.
-    if (!is_mac_companion(name) && (reader.type_of(name) != FileType::folder || parse_weight_name(name)))
-      files.push_back(name);
-  }
-  return files;
+    return !is_mac_companion(name) && (reader.type_of(name) != FileType::folder || parse_weight_name(name));
+  });
 }
 
 // Reads, on several threads, the weights that can be told by name. An index goes first, as it takes the longest.

@@ -32,8 +32,7 @@ bool is_of_format(const SelfContainedFormat& format, FolderReader& reader, const
 std::vector<WeightSet> read_self_contained(const Strings& names, FolderReader& reader) {
   std::vector<WeightSet> sets;
   for (const SelfContainedFormat& format : self_contained_formats()) {
-    Strings own = names;
-    std::erase_if(own, [&](const std::string& name) { return format_of_name(name) != format.format; });
+    const Strings own = filtered(names, [&](const std::string& name) { return format_of_name(name) == format.format; });
     std::ranges::move(read_sets_of(format, own, reader), std::back_inserter(sets));
   }
   return sets;
