@@ -89,7 +89,7 @@ ckpt_doctor::Strings ckpt_doctor::rule_names() {
 
 const ckpt_doctor::Rule& ckpt_doctor::rule_named(const std::string& name) {
   require_known("rule", name, rule_names(), "explain");
-  return *std::find_if(all_rules().begin(), all_rules().end(), [&](const Rule& rule) { return rule.name == name; });
+  return *std::ranges::find_if(all_rules(), [&](const Rule& rule) { return rule.name == name; });
 }
 
 std::string ckpt_doctor::rule_for(Concern concern) {

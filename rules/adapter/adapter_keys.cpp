@@ -47,7 +47,7 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
   const Json& adapter_config = context.checkpoint.adapter_config();
   if (const std::string kind = json::find_string(adapter_config, "/peft_type").value_or("LORA"); kind != "LORA")
     return check_other_kind(adapter, before, kind, findings);
-  if (std::none_of(before.begin(), before.end(), is_lora_tensor)) return;
+  if (std::ranges::none_of(before, is_lora_tensor)) return;
   Strings after;
   for (const std::string& name : before) {
     after.push_back(saved_adapter_name(name));
@@ -58,7 +58,7 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
         name.ends_with(".bias") && has(name, ".modules_to_save.") && context.tensors(adapter).contains(after.back());
     if (is_value_head || is_spare_bias) after.back() = name;
   }
-  const std::string typical = *std::find_if(after.begin(), after.end(), is_lora_tensor);
+  const std::string typical = *std::ranges::find_if(after, is_lora_tensor);
   const bool is_otherwise_right = after == before;
   const SecondPrefix second =
       with_one_prefix(typical) == typical
@@ -81,8 +81,7 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
   finding.tensors = wrong;
   finding.details = {"stored: " + wrong[0], "wanted: " + wanted[0]};
   const auto is_saved_module = [](const std::string& name) { return has(name, ".modules_to_save."); };
-  if (json::find_flag(adapter_config, "/ensure_weight_tying") == true &&
-      std::any_of(wrong.begin(), wrong.end(), is_saved_module)) {
+  if (json::find_flag(adapter_config, "/ensure_weight_tying") == true && std::ranges::any_of(wrong, is_saved_module)) {
     finding.help = "PEFT also wants the tied head, which only it can name: load the state dict there, and save again";
   } else if (const auto rename = rename_to(context, adapter, after)) {
     finding.fix = renaming(context, adapter, "rename them", {*rename});

@@ -78,8 +78,8 @@ bool is_lora_file(const WeightSet& set) {
     return has(tensor.name, "lora") && !has(tensor.name, ".base_layer.");
   };
   return has_diffusers_name(set) || has_header_key(set, "ss_network_module") ||
-         (std::any_of(tensors.begin(), tensors.end(), shows_it) &&
-          2 * static_cast<std::size_t>(std::count_if(tensors.begin(), tensors.end(), is_of_lora)) >= tensors.size());
+         (std::ranges::any_of(tensors, shows_it) &&
+          2 * static_cast<std::size_t>(std::ranges::count_if(tensors, is_of_lora)) >= tensors.size());
 }
 
 void check_component_prefix(const Context& context, const WeightSet& lora, Strings names, Findings& findings) {
@@ -88,7 +88,7 @@ void check_component_prefix(const Context& context, const WeightSet& lora, Strin
     return contains(name_tables().lora_components, first_segment(name));
   };
   if (component.empty() || has(names[0], ".default.") || !has_diffusers_name(lora) ||
-      std::any_of(names.begin(), names.end(), has_one))
+      std::ranges::any_of(names, has_one))
     return;
   // A model's own save_lora_adapter and save_attn_procs write such names, for its own loader.
   const bool is_of_model = has_header_key(lora, "lora_adapter_metadata") || !is_lora_tensor(names[0]);

@@ -164,8 +164,7 @@ class FieldCheck {
       const Json& value = item.value();
       if (!older_ || item.key().find_first_of("/~") != std::string::npos) continue;
       std::string bare = spelling(value);
-      if (value.is_array() &&
-          std::any_of(value.begin(), value.end(), [&](const Json& one) { return !spelling(one).empty(); })) {
+      if (value.is_array() && std::ranges::any_of(value, [&](const Json& one) { return !spelling(one).empty(); })) {
         Strings items;
         for (const Json& one : value) items.push_back(spelling(one).empty() ? one.dump() : spelling(one));
         bare = "[" + join(items, ", ") + "]";

@@ -16,7 +16,7 @@ void check_layer_types_at(const Context& context, const std::string& level, Find
   const auto is_known = [](const std::string& kind) {
     return kind.ends_with("_attention") || contains(name_tables().layer_kinds, kind);
   };
-  if (kinds.empty() || !std::all_of(kinds.begin(), kinds.end(), is_known)) return;
+  if (kinds.empty() || !std::ranges::all_of(kinds, is_known)) return;
   const bool is_own_code = context.checkpoint.config().contains("auto_map");
   Finding& finding =
       findings.add(is_own_code ? Severity::warning : Severity::error, config_name(),

@@ -27,8 +27,7 @@ void check_quantization(const Context& context, const WeightSet& model, Findings
       (method == "compressed-tensors" && json::find_string(*settings, "/quantization_status") != "compressed"))
     return;
   const auto& tensors = context.tensors(model).all();
-  if (std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return looks_quantized(*tensor); }))
-    return;
+  if (std::ranges::any_of(tensors, [](const Tensor* tensor) { return looks_quantized(*tensor); })) return;
   Finding& finding =
       findings.add(Severity::error, config_name(),
                    "config.json says that the model is quantized with {}, and every weight is a plain float", method);

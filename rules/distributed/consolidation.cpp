@@ -73,7 +73,7 @@ const WeightSet* distributed_set(const Checkpoint& checkpoint) {
 }
 
 bool has_own_weights(const Context& context, const WeightSet& distributed) {
-  return std::any_of(context.checkpoint.sets.begin(), context.checkpoint.sets.end(), [&](const WeightSet& set) {
+  return std::ranges::any_of(context.checkpoint.sets, [&](const WeightSet& set) {
     if (set.distribution || set.library == Library::none) return false;
     const Audit& audit = audit_of(context, set);
     const bool lacks_what_ranks_hold =
@@ -87,9 +87,9 @@ Strings missing_rank_files(const Context& context, const WeightSet& distributed)
   if (!distribution.missing_files.empty() || !distribution.are_shapes_inferred) return distribution.missing_files;
   const std::vector<const Tensor*>& tensors = context.tensors(distributed).all();
   const auto& misshapen = audit_of(context, distributed).misshapen;
-  const bool is_short = 2 * misshapen.size() > tensors.size() &&
-                        std::all_of(misshapen.begin(), misshapen.end(),
-                                    [&](const auto& wrong) { return tensors[wrong.stored]->shape() < wrong.expected; });
+  const bool is_short = 2 * misshapen.size() > tensors.size() && std::ranges::all_of(misshapen, [&](const auto& wrong) {
+                          return tensors[wrong.stored]->shape() < wrong.expected;
+                        });
   return is_short ? Strings{fmt::format("shard-{:05}-*.safetensors", distribution.rank_count + 1)} : Strings();
 }
 

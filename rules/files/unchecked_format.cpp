@@ -31,7 +31,7 @@ void check(const Context& context, Findings& findings) {
   }
   const auto is_standalone = [](const WeightSet& set) { return set.library == Library::none; };
   if (checkpoint.has_config(Library::peft) && !checkpoint.describes(Library::peft) &&
-      std::all_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_standalone)) {
+      std::ranges::all_of(checkpoint.sets, is_standalone)) {
     findings.add(Severity::note, config_name(Library::peft),
                  "adapter_config.json is not PEFT's, so the weights were not compared with it");
   }

@@ -71,9 +71,8 @@ bool report(const Context& context, const Model& model, const Audit& audit, Vers
   const WeightSet& set = *model.weights;
   Strings names = absent_names(context, set, audit, kind, findings);
   if (names.empty()) return false;
-  const bool is_for_training = std::all_of(names.begin(), names.end(), [](const std::string& name) {
-    return name_tables().used_only_in_training.match(name);
-  });
+  const bool is_for_training = std::ranges::all_of(
+      names, [](const std::string& name) { return name_tables().used_only_in_training.match(name); });
   Finding& finding = findings.add(is_for_training ? Severity::note : severity_under(context, version, model.at_worst),
                                   set.name(), "{} that {} needs{} {} not stored",
                                   count_of(names.size(), kind == Absence::layer ? "layer" : "tensor"), audit.class_name,

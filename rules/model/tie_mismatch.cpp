@@ -62,14 +62,12 @@ std::map<std::string, std::string> untied_by(const Context& context, const Weigh
   std::map<std::string, std::string> untied;
   for (const Version version : {writer_version(context), other_version(context)}) {
     const std::vector<architecture::Tie>& ties = audit_of(context, model, version).ties;
-    const bool knows_parted =
-        std::any_of(ties.begin(), ties.end(), [&](const auto& tie) { return tie.alias == parted.alias; });
+    const bool knows_parted = std::ranges::any_of(ties, [&](const auto& tie) { return tie.alias == parted.alias; });
     for (const architecture::Tie& tie : ties) {
       // This may be the parted head under another name, as in GPT-NeoX. A copy of the embedding there would win.
       if (!knows_parted && !is_embedding_or_bias(tie.alias)) continue;
       const auto is_cleared = [&](const std::string& flag) { return contains(flags, flag); };
-      if (!tie.active || tensors.contains(tie.alias) || std::none_of(tie.flags.begin(), tie.flags.end(), is_cleared))
-        continue;
+      if (!tie.active || tensors.contains(tie.alias) || std::ranges::none_of(tie.flags, is_cleared)) continue;
       if (const Tensor* source = stored_behind(tensors, ties, tie.source)) untied.try_emplace(tie.alias, source->name);
     }
   }
@@ -136,8 +134,7 @@ bool tied_pair_differs(const Context& context, const WeightSet& model, const Ten
 void check_nested_flags(const Context& context, const WeightSet& model, const architecture::Tie& tie,
                         Findings& findings) {
   const auto& others = audit_of(context, model, other_version(context)).ties;
-  const auto other =
-      std::find_if(others.begin(), others.end(), [&](const auto& one) { return one.alias == tie.alias; });
+  const auto other = std::ranges::find_if(others, [&](const auto& one) { return one.alias == tie.alias; });
   if (other == others.end() || other->active == tie.active) return;
   const std::vector<Edit> edits = setting_flags(context, model, tie, true);
   if (edits.empty() || !context.checkpoint.config().contains("text_config")) return;

@@ -32,8 +32,7 @@ std::size_t unverified_count(const Context& context, const WeightSet& set, const
     for (const std::size_t place : group.members) has_scheme[place] = group.scheme != nullptr;
   }
   const auto is_confirmed = [&](const architecture::Packed& packed) { return has_scheme[packed.stored]; };
-  return audit.unverified.size() -
-         static_cast<std::size_t>(std::count_if(audit.packed.begin(), audit.packed.end(), is_confirmed));
+  return audit.unverified.size() - static_cast<std::size_t>(std::ranges::count_if(audit.packed, is_confirmed));
 }
 
 // Why a set's tensors were not all compared with an architecture; empty when they were.
@@ -63,7 +62,7 @@ void record_gaps(const Context& context, Findings& findings) {
     const auto stands_for_it = [&](const WeightSet* chosen) {
       return chosen->library == set.library && chosen->variant == set.variant;
     };
-    if (std::none_of(primary.begin(), primary.end(), stands_for_it)) others.push_back(set.name());
+    if (std::ranges::none_of(primary, stands_for_it)) others.push_back(set.name());
   }
   if (!others.empty())
     findings.unchecked(Aspect::architecture, fmt::format("{} {} not compared with a config", listing(others, 2),

@@ -28,7 +28,7 @@ void check(const Context& context, const WeightSet& set, Findings& findings) {
   if (set.files[0].container == Container::torch_legacy)
     note_refusal(context, set, "legacy-pickle", "Its format, from before torch 1.6,", finding);
   const auto& tensors = context.tensors(set).all();
-  if (std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return trips_lazy_reader(*tensor); })) {
+  if (std::ranges::any_of(tensors, [](const Tensor* tensor) { return trips_lazy_reader(*tensor); })) {
     note_refusal(context, set, "pickled-gaps-or-scalars", "Its scalars, booleans or sliced views", finding);
   }
   if (const std::string refusal = refused_dtype(context, set); !refusal.empty())

@@ -55,9 +55,7 @@ void check_attribute_prefix(const Context& context, const WeightSet& lone, Findi
   const std::string start = std::string(first_segment(file.tensors[file.tensors.size() / 2].name)) + ".";
   const auto has_start = [&](const Tensor& tensor) { return tensor.name.starts_with(start); };
   // A module that is the model itself has several parts of its own.
-  if (10 * static_cast<std::size_t>(std::count_if(file.tensors.begin(), file.tensors.end(), has_start)) <
-      9 * file.tensors.size())
-    return;
+  if (10 * static_cast<std::size_t>(std::ranges::count_if(file.tensors, has_start)) < 9 * file.tensors.size()) return;
   Finding& finding =
       findings.add(Severity::warning, file.name,
                    "the names keep `{}` from the Lightning module, so from_pretrained would not find them", start);

@@ -15,8 +15,7 @@ void check(const Context& context, Findings& findings) {
                           [&](const Loader& loader) { return !admits_opcode(loader.unpickler, use.name); });
       };
       const auto& opcodes = file.pickle->opcodes;
-      const auto first =
-          std::find_if(opcodes.begin(), opcodes.end(), [&](const PickleUse& use) { return !refusing(use).empty(); });
+      const auto first = std::ranges::find_if(opcodes, [&](const PickleUse& use) { return !refusing(use).empty(); });
       if (first == opcodes.end()) continue;
       const AffectedLoaders affected = refusing(*first);
       Finding& finding = findings.add(affected.severity(), file.name, "{} uses the pickle opcode {} at offset {}",

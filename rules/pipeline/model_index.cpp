@@ -50,7 +50,7 @@ std::set<std::string> variants_in(const ComponentFolder& folder) {
 void require_any(const std::string& component, const ComponentFolder& folder, Part part, const std::string& file,
                  Findings& findings) {
   const auto is_of_part = [&](const std::string& entry) { return is_file_of(part, entry); };
-  if (std::none_of(folder.entries.begin(), folder.entries.end(), is_of_part))
+  if (std::ranges::none_of(folder.entries, is_of_part))
     findings.add(Severity::error, join_path(component, file), "{} is absent, so diffusers raises",
                  join_path(component, file));
 }

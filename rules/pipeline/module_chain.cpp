@@ -128,9 +128,8 @@ void check_module_chain(const Context& context, Findings& findings) {
     return json::find_string(one, "/type") && json::find_string(one, "/path");
   };
   const Json& modules = *list->value;
-  const bool has_folders =
-      std::any_of(checkpoint.folder->entries.begin(), checkpoint.folder->entries.end(), is_module_folder);
-  if (!modules.is_array() || modules.empty() || !std::all_of(modules.begin(), modules.end(), is_module)) {
+  const bool has_folders = std::ranges::any_of(checkpoint.folder->entries, is_module_folder);
+  if (!modules.is_array() || modules.empty() || !std::ranges::all_of(modules, is_module)) {
     // Other tools write a file of that name too.
     if (has_folders)
       findings.add(Severity::error, list->name, "modules.json is no list of modules, each with a type and a path");

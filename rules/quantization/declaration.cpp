@@ -12,8 +12,7 @@ bool has_unlisted_floats(const Context& context, const WeightSet& set, const Jso
   const Strings& lists = architecture::quantizers().module_lists;
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
   const auto is_stated = [&](const std::string& key) { return json::find(settings, "/" + key) != nullptr; };
-  return std::none_of(lists.begin(), lists.end(), is_stated) &&
-         std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
+  return std::ranges::none_of(lists, is_stated) && std::ranges::any_of(tensors, [](const Tensor* tensor) {
            return is_plain_float(tensor->dtype) && tensor->shape().size() == 2 && tensor->name.ends_with(".weight") &&
                   is_in_numbered_module(tensor->name);
          });
@@ -33,8 +32,7 @@ void report_side_file(const Context& context, const WeightSet& set, const Quanti
   const auto& groups = packed_weights(context, set);
   if (has_unlisted_floats(context, set, *stated.settings)) {
     finding.help = "copy them into config.json as quantization_config, and list there the modules that stayed floats";
-  } else if (std::all_of(groups.begin(), groups.end(),
-                         [](const auto& one) { return one.scheme && one.fit.faults.empty(); })) {
+  } else if (std::ranges::all_of(groups, [](const auto& one) { return one.scheme && one.fit.faults.empty(); })) {
     finding.fix = Fix{"copy them into config.json, as quantization_config",
                       {edit::SetJson{config_name(), "/quantization_config", stated.settings->dump()}}};
   }
@@ -43,7 +41,7 @@ void report_side_file(const Context& context, const WeightSet& set, const Quanti
 void report_undeclared(const Context& context, const WeightSet& set, Findings& findings) {
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
   Strings names;
-  bool is_only_cast = std::none_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
+  bool is_only_cast = std::ranges::none_of(tensors, [](const Tensor* tensor) {
     return architecture::is_quantizer_state(tensor->name) && has(tensor->name, ".weight");
   });
   for (const architecture::PackedGroup& group : packed_weights(context, set)) {
@@ -89,9 +87,7 @@ void check_listed_modules(const Context& context, const WeightSet& set, const ar
 void check_method(const Context& context, const WeightSet& set, const std::string& method, Findings& findings) {
   const auto& foreign = architecture::quantizers().foreign_endings;
   const auto& groups = packed_weights(context, set);
-  if (!foreign.contains(method) ||
-      std::any_of(groups.begin(), groups.end(), [](const auto& one) { return one.scheme; }))
-    return;
+  if (!foreign.contains(method) || std::ranges::any_of(groups, [](const auto& one) { return one.scheme; })) return;
   for (const Tensor* tensor : context.tensors(set).all()) {
     if (std::ranges::none_of(foreign.at(method), [&](const auto& ending) { return tensor->name.ends_with(ending); }))
       continue;

@@ -31,7 +31,7 @@ bool may_cover(std::string_view entry, std::string_view module) {
 
 bool quantizes_every_linear(const Json& settings) {
   const Json* groups = json::find(settings, "/config_groups");
-  return groups == nullptr || std::any_of(groups->begin(), groups->end(), [](const Json& group) {
+  return groups == nullptr || std::ranges::any_of(*groups, [](const Json& group) {
            return contains(json::find_strings(group, "/targets"), "Linear");
          });
 }
@@ -88,7 +88,7 @@ void check_exclusions(const Context& context, const WeightSet& set, const Quanti
   if (unlisted.size() * entries.size() > limits::exclusion_matches.most)
     return findings.unchecked(Aspect::quantization, fmt::format("`{}` is too long to compare", key->second));
   std::erase_if(unlisted, [&](const std::string& module) {
-    return std::any_of(entries.begin(), entries.end(), [&](const auto& entry) { return may_cover(entry, module); });
+    return std::ranges::any_of(entries, [&](const auto& entry) { return may_cover(entry, module); });
   });
   report(std::move(unlisted),
          fmt::format("not quantized, and not listed under `{}` in quantization_config", key->second), findings);

@@ -112,7 +112,7 @@ void record_gap(const Context& context, const WeightSet& set, const std::optiona
     unknown += group.scheme == nullptr ? group.members.size() : 0;
   const auto has_method = [&](const architecture::Scheme& scheme) { return contains(scheme.methods, stated->method); };
   const auto& schemes = architecture::all_schemes();
-  if (stated && std::none_of(schemes.begin(), schemes.end(), has_method)) {
+  if (stated && std::ranges::none_of(schemes, has_method)) {
     findings.unchecked(Aspect::quantization, stated->method.empty()
                                                  ? "the settings name no method"
                                                  : "there is no table for the method " + stated->method);

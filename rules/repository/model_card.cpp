@@ -32,7 +32,7 @@ Strings faults_in(const Json& matter) {
     const Json* value = json::find(matter, fmt::format("/{}", key));
     if (value == nullptr) continue;
     Regex regex(pattern);
-    const auto wrong = std::find_if(value->begin(), value->end(), [&](const Json& item) {
+    const auto wrong = std::ranges::find_if(*value, [&](const Json& item) {
       return !item.is_string() || regex.matches(item.get_ref<const std::string&>()) == false;
     });
     if (wrong != value->end())
@@ -42,8 +42,7 @@ Strings faults_in(const Json& matter) {
     faults.emplace_back("widget must be a list");
   const Json* results = json::find(matter, "/model-index/0/results");
   for (const char* key : {"task", "dataset", "metrics"}) {
-    if (results != nullptr &&
-        !std::all_of(results->begin(), results->end(), [&](const Json& result) { return result.contains(key); }))
+    if (results != nullptr && !std::ranges::all_of(*results, [&](const Json& result) { return result.contains(key); }))
       faults.push_back(fmt::format("each result in model-index must have {}", key));
   }
   return faults;

@@ -12,8 +12,7 @@ class ResumeCheck {
       if (set.distribution && set.distribution->is_deepspeed) deepspeed_ = &*set.distribution;
     }
     const auto is_step = [](const std::string& name) { return matches_glob("global_step#", name); };
-    lacks_latest_ = state_.latest_tag.empty() &&
-                    std::any_of(checkpoint.folder->entries.begin(), checkpoint.folder->entries.end(), is_step);
+    lacks_latest_ = state_.latest_tag.empty() && std::ranges::any_of(checkpoint.folder->entries, is_step);
   }
 
   void run() {
@@ -33,8 +32,7 @@ class ResumeCheck {
 
  private:
   [[nodiscard]] bool holds(std::string_view glob) const {
-    return std::any_of(state_.names.begin(), state_.names.end(),
-                       [&](const auto& name) { return matches_glob(glob, name); });
+    return std::ranges::any_of(state_.names, [&](const auto& name) { return matches_glob(glob, name); });
   }
 
   [[nodiscard]] bool has_optimizer() const { return holds("optimizer*") || holds("rank#-of-#-optimizer.pt"); }

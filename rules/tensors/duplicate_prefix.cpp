@@ -187,7 +187,7 @@ bool recognises(std::string_view log) {
       if (has(part, ".") && part.find_first_of(" \n") == std::string_view::npos) quoted.insert(part);
     }
   }
-  return std::any_of(quoted.begin(), quoted.end(), [&](std::string_view name) {
+  return std::ranges::any_of(quoted, [&](std::string_view name) {
     for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.', dot + 1)) {
       if (quoted.contains(name.substr(dot + 1))) return true;
     }

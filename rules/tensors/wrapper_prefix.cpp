@@ -51,8 +51,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   finding.list_tensors(std::move(wrapped),
                        "Loaders do not find them, and leave those weights at their initial values.");
   const auto rename = rename_to(context, set, after);
-  if (std::any_of(before.begin(), before.end(),
-                  [](const auto& name) { return is_lora_tensor(name) || has(name, ".base_layer."); })) {
+  if (std::ranges::any_of(before, [](const auto& name) { return is_lora_tensor(name) || has(name, ".base_layer."); })) {
     finding.details.emplace_back(
         "The weights hold an unmerged LoRA. Without the prefix the base model would load, and the fine-tune be lost.");
     if (!holds_unmerged_lora(context, set))
@@ -71,13 +70,13 @@ void check(const Context& context, const WeightSet& set, Findings& findings) {
   if (set.library == Library::peft || tensors.empty()) return;
   if (set.library == Library::none && check_against_config_beside(context, set, findings)) return;
   const Audit& audit = audit_of(context, set, deciding_version(context, set));
-  const bool is_suspect = is_decided(audit) ? !audit.unexpected.empty()
-                                            : std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) {
-                                                return may_be_wrapped(tensor->name);
-                                              });
-  const bool is_lone_adapter =
-      set.library == Library::none &&
-      std::any_of(tensors.begin(), tensors.end(), [](const Tensor* tensor) { return has(tensor->name, "lora"); });
+  const bool is_suspect =
+      is_decided(audit)
+          ? !audit.unexpected.empty()
+          : std::ranges::any_of(tensors, [](const Tensor* tensor) { return may_be_wrapped(tensor->name); });
+  const bool is_lone_adapter = set.library == Library::none && std::ranges::any_of(tensors, [](const Tensor* tensor) {
+                                 return has(tensor->name, "lora");
+                               });
   if (is_suspect && !is_lone_adapter) check_set(context, set, findings);
   if (set.library == Library::none && findings.found.empty()) check_attribute_prefix(context, set, findings);
 }

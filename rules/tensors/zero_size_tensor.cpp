@@ -10,12 +10,10 @@ namespace {
 void offer_hidden_set(const Context& context, const WeightSet& set, Finding& finding) {
   std::vector<const WeightSet*> rivals = RivalSets::rivals_among(context.checkpoint, set.library, set.format);
   const auto is_sound = [&](const WeightSet* rival) { return flaw_of(context, *rival).empty(); };
-  if (set.format != Format::safetensors || !contains(rivals, &set) ||
-      std::any_of(rivals.begin(), rivals.end(), is_sound))
-    return;
+  if (set.format != Format::safetensors || !contains(rivals, &set) || std::ranges::any_of(rivals, is_sound)) return;
   for (const WeightSet* pickle : RivalSets::rivals_among(context.checkpoint, set.library, Format::pickle))
     rivals.push_back(pickle);
-  if (std::any_of(rivals.begin(), rivals.end(), is_sound)) RivalSets(context, rivals).conclude(finding);
+  if (std::ranges::any_of(rivals, is_sound)) RivalSets(context, rivals).conclude(finding);
 }
 
 void check(const Context& context, Findings& findings) {
@@ -39,7 +37,7 @@ void check(const Context& context, Findings& findings) {
     const auto may_hold_values = [&](const WeightSet& other) {
       return other.library == set.library && (other.distribution || flaw_of(context, other).empty());
     };
-    if (std::none_of(checkpoint.sets.begin(), checkpoint.sets.end(), may_hold_values)) {
+    if (std::ranges::none_of(checkpoint.sets, may_hold_values)) {
       finding.details.emplace_back(
           "Their values are not in this folder. If the run's global_step folder survives, copy it and `latest` here.");
       finding.help =

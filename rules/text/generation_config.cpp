@@ -56,8 +56,7 @@ class SettingsCheck {
     if (!samples()) check_type("top_k", "integer");
     const Json* eos = json::find(values_, "/eos_token_id");
     if (Finding* finding = refuse(
-            "eos_token_id",
-            eos != nullptr && std::any_of(eos->begin(), eos->end(), [](const Json& id) { return !id.is_number(); }),
+            "eos_token_id", eos != nullptr && std::ranges::any_of(*eos, [](const Json& id) { return !id.is_number(); }),
             "it must hold ids"))
       finding->fix = spelling_as_ids(*eos);
     if (json::find(values_, "/stop_strings") != nullptr)

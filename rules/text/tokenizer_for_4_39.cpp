@@ -15,8 +15,7 @@ std::optional<std::string> merges_as_lines(std::string_view pairs) {
   Json merges = Json::parse(pairs, nullptr, false);
   if (!merges.is_array()) return std::nullopt;
   for (Json& merge : merges) {
-    if (!merge.is_array() || merge.size() != 2 || !std::all_of(merge.begin(), merge.end(), is_part))
-      return std::nullopt;
+    if (!merge.is_array() || merge.size() != 2 || !std::ranges::all_of(merge, is_part)) return std::nullopt;
     merge = merge[0].get<std::string>() + " " + merge[1].get<std::string>();
   }
   return merges.dump();

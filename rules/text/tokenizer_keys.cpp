@@ -37,7 +37,7 @@ void check_token_value(const Context& context, const std::string& role, const Js
 
 void check_token_list(const Context& context, const Json& list, Findings& findings) {
   if (is_overruled(context, "additional_special_tokens") || list.is_null() ||
-      (list.is_array() && std::all_of(list.begin(), list.end(), is_token)))
+      (list.is_array() && std::ranges::all_of(list, is_token)))
     return;
   findings.add(Severity::error, tokenizer_config_name,
                "additional_special_tokens in tokenizer_config.json is not a list of strings");
@@ -79,7 +79,7 @@ void check_extra_tokens(const Context& context, Findings& findings) {
     if (!contains(listed, token)) listed.push_back(token);
   };
   // 4.39 has no named tokens, and keeps them special only in the list.
-  if (targets_4_39(context)) std::for_each(named.begin(), named.end(), list);
+  if (targets_4_39(context)) std::ranges::for_each(named, list);
   if (!listed.empty()) {
     std::ranges::for_each(json::find_strings(config, "/additional_special_tokens"), list);
     fix.edits.emplace_back(set_key("additional_special_tokens", listed.dump()));

@@ -40,8 +40,7 @@ void check_past_embedding(const Context& context, const Tensor& embedding, Findi
   if (tokens.empty()) return;
   Strings shown;
   for (const AddedToken& token : tokens) shown.push_back(fmt::format("{} ({})", token.text.substr(0, 40), token.id));
-  const auto named =
-      std::find_if(tokens.begin(), tokens.end(), [](const AddedToken& token) { return !token.file.empty(); });
+  const auto named = std::ranges::find_if(tokens, [](const AddedToken& token) { return !token.file.empty(); });
   if (named == tokens.end()) {
     findings
         .add(Severity::note, tokenizer.vocabulary_file, "{} appends {} by default, past the embedding",

@@ -31,8 +31,7 @@ void check_weights(const Context& context, const WeightSet& set, const WeightFil
       findings.add(severity_of_damage(context, set), file.name, "{} no longer has the CRC it was saved with",
                    failing[0]->file == file.file ? file.name : failing[0]->file->path());
   for (const Tensor& tensor : file.tensors) {
-    if (std::any_of(tensor.pieces().begin(), tensor.pieces().end(),
-                    [&](const Piece& piece) { return contains(failing, piece.storage); }))
+    if (std::ranges::any_of(tensor.pieces(), [&](const Piece& piece) { return contains(failing, piece.storage); }))
       finding.tensors.emplace_back(tensor.name);
   }
   if (!finding.tensors.empty())

@@ -111,8 +111,7 @@ void note_training_state(Checkpoint& checkpoint) {
   for (const std::string& name : checkpoint.folder->entries) {
     // An index may give a shard any name, such as model_0.safetensors.
     const auto holds_it = [&](const WeightSet& set) { return set.holds_file(name); };
-    if (!name_tables().is_training_state(name) || std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), holds_it))
-      continue;
+    if (!name_tables().is_training_state(name) || std::ranges::any_of(checkpoint.sets, holds_it)) continue;
     if (!contains(checkpoint.folder->training.names, name)) checkpoint.folder.edit().training.names.push_back(name);
     if (name_tables().optimizer_state.match(name) && !contains(checkpoint.folder->training.optimizer_names, name))
       checkpoint.folder.edit().training.optimizer_names.push_back(name);
@@ -156,7 +155,7 @@ void distrust_failed_mappings(Checkpoint& checkpoint) {
       file.defects = {std::move(*defect)};
     }
   };
-  for (WeightSet& set : checkpoint.sets) std::for_each(set.files.begin(), set.files.end(), check);
+  for (WeightSet& set : checkpoint.sets) std::ranges::for_each(set.files, check);
   std::ranges::for_each(checkpoint.folder.edit().other_pickles, check);
 }
 

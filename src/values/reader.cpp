@@ -106,8 +106,7 @@ void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from
 
 std::uint64_t reading_step(const Tensor& tensor) {
   if (tensor.formula()) return computed_step;
-  const bool is_strided =
-      std::any_of(tensor.pieces().begin(), tensor.pieces().end(), [](const Piece& piece) { return piece.box; });
+  const bool is_strided = std::ranges::any_of(tensor.pieces(), [](const Piece& piece) { return piece.box != nullptr; });
   return is_strided ? strided_step : cached_step;
 }
 

@@ -69,7 +69,7 @@ void add_value_run(const Tensor& tensor, std::uint64_t first, std::uint64_t end,
   const auto holds_middle = [middle = std::midpoint(first, end)](const Piece& piece) {
     return piece.first <= middle && middle < piece.first + piece.count;
   };
-  const auto piece = std::find_if(tensor.pieces().begin(), tensor.pieces().end(), holds_middle);
+  const auto piece = std::ranges::find_if(tensor.pieces(), holds_middle);
   if (first >= end || piece == tensor.pieces().end()) return;
   const std::uint64_t unit = unit_size(tensor.stored_dtype);
   const std::uint64_t low = piece->box ? 0 : std::max(first, piece->first) - piece->first;
@@ -210,7 +210,7 @@ std::vector<Sample> sample_values(const std::vector<const Tensor*>& tensors,
     read_samples(reads);
   } catch (const OverBudget&) {
     // What was found until then still counts.
-    if (std::none_of(runs.begin(), runs.end(), [](const ValueRun& run) { return run.has_nan; })) throw;
+    if (std::ranges::none_of(runs, [](const ValueRun& run) { return run.has_nan; })) throw;
   }
   std::vector<Sample> samples(choices.size());
   for (const SampleRead& read : reads) {

@@ -22,8 +22,7 @@ AffectedLoaders loaders_of(const Context& context, const WeightSet& set,
         set.library == Library::none ? contains(context.settings.targets, loader.id) : is_target(context, loader);
     affected.has_target = affected.has_target || is_wanted;
     const auto is_newer_release = [&](const std::string& name) { return loader.name.starts_with(name); };
-    if (std::none_of(affected.names.begin(), affected.names.end(), is_newer_release))
-      affected.names.push_back(loader.name);
+    if (std::ranges::none_of(affected.names, is_newer_release)) affected.names.push_back(loader.name);
   }
   return affected;
 }

@@ -62,8 +62,8 @@ bool is_packed_into_floats(const Context& context, const WeightSet& set, const T
   const auto is_its_ending = [&](const std::string& ending) {
     return ending[0] == '.' && tensor.name.ends_with(ending);
   };
-  return is_plain_float(tensor.dtype) && (context.tensors(set).contains(tensor.name.str() + ".absmax") ||
-                                          std::any_of(endings.begin(), endings.end(), is_its_ending));
+  return is_plain_float(tensor.dtype) &&
+         (context.tensors(set).contains(tensor.name.str() + ".absmax") || std::ranges::any_of(endings, is_its_ending));
 }
 
 }  // namespace ckpt_doctor

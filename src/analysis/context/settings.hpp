@@ -48,7 +48,7 @@ struct Settings {
   }
 
   [[nodiscard]] bool ignores(std::string_view rule, std::string_view tensor) const {
-    return std::any_of(tensor_ignores.begin(), tensor_ignores.end(), [&](const TensorIgnore& entry) {
+    return std::ranges::any_of(tensor_ignores, [&](const TensorIgnore& entry) {
       return contains(entry.rules, rule) && matches_glob(entry.pattern, tensor);
     });
   }

@@ -35,7 +35,7 @@ std::vector<TemplateCopy> template_copies(const Checkpoint& checkpoint) {
 }
 
 const TemplateCopy* default_template(const std::vector<TemplateCopy>& copies, std::string_view file) {
-  const auto found = std::find_if(copies.begin(), copies.end(), [&](const TemplateCopy& copy) {
+  const auto found = std::ranges::find_if(copies, [&](const TemplateCopy& copy) {
     return copy.name == "default" && (file.empty() ? copy.is_read : copy.file == file);
   });
   return found == copies.end() ? nullptr : &*found;

@@ -23,8 +23,8 @@ Loader read_loader(const Json& entry) {
   loader.examined = entry.at("examined");
   loader.is_default = json::find_flag(entry, "/default").value_or(false);
   for (const std::string& id : json::find_strings(entry, "/libraries")) {
-    loader.libraries.push_back(*std::find_if(all_libraries.begin(), all_libraries.end(),
-                                             [&](Library library) { return info(library).id == id; }));
+    loader.libraries.push_back(
+        *std::ranges::find_if(all_libraries, [&](Library library) { return info(library).id == id; }));
   }
   loader.transformers_major = json::find_unsigned(entry, "/transformers_major").value_or(0);
   loader.reads_gguf = entry.value("reads_gguf", false);

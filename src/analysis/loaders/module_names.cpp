@@ -55,7 +55,7 @@ bool is_embedding_or_head(std::string_view name) {
 bool is_lora_tensor(std::string_view name) {
   if (!has(name, "lora_")) return false;
   const auto segments = split(name, '.');
-  return std::any_of(segments.begin(), segments.end(), is_lora_segment);
+  return std::ranges::any_of(segments, is_lora_segment);
 }
 
 std::string saved_adapter_name(std::string_view name) {

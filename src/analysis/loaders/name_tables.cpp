@@ -16,8 +16,7 @@ const Json& names_json() {
 }  // namespace
 
 bool Globs::match(std::string_view text) const {
-  return std::any_of(patterns.begin(), patterns.end(),
-                     [&](const auto& pattern) { return matches_glob(pattern, text); });
+  return std::ranges::any_of(patterns, [&](const auto& pattern) { return matches_glob(pattern, text); });
 }
 
 Strings NameTables::list(const char* key) { return names_json().at(key).get<Strings>(); }
@@ -28,8 +27,7 @@ bool NameTables::is_training_state(std::string_view file) const {
 }
 
 bool NameTables::is_embedding(std::string_view tensor) const {
-  return std::any_of(embeddings.begin(), embeddings.end(),
-                     [&](const auto& end) { return ends_with_segments(tensor, end); });
+  return std::ranges::any_of(embeddings, [&](const auto& end) { return ends_with_segments(tensor, end); });
 }
 
 std::optional<std::string> NameTables::unread_format(std::string_view file) const {

@@ -78,7 +78,7 @@ bool is_loaded_without_head(const Checkpoint& checkpoint) {
 
 bool embeds_with_pooler(const Checkpoint& checkpoint) {
   const Json* inputs = json::find(checkpoint.json(transformer_settings_name), "/modality_config");
-  return inputs != nullptr && std::any_of(inputs->begin(), inputs->end(), [](const Json& input) {
+  return inputs != nullptr && std::ranges::any_of(*inputs, [](const Json& input) {
            return json::find_string(input, "/method_output_name") == "pooler_output";
          });
 }

@@ -63,7 +63,7 @@ class TokenizerResolver {
     }
     order.insert(order.end(), {"tekken.json", "tokenizer.model", "tiktoken.model"});
     if (needs_nothing) order.insert(order.end(), {tokenizer_name, "vocab.json", "vocab.txt"});
-    const auto chosen = std::find_if(order.begin(), order.end(), [this](const auto& name) { return has_file(name); });
+    const auto chosen = std::ranges::find_if(order, [this](const auto& name) { return has_file(name); });
     if (chosen != order.end() || needs_nothing) result_.absent_files.clear();
     if (chosen == order.end()) {
       if (result_.absent_files.empty() && !needs_nothing) result_.absent_files = {tokenizer_name};

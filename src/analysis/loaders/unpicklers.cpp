@@ -55,8 +55,7 @@ bool admits_global(const std::string& unpickler, std::string_view global) {
 bool is_known_to_run_code(std::string_view global) { return pickle_tables().runs_code.match(global); }
 
 bool is_known_to_run_code(const WeightFile& file) {
-  return std::any_of(file.globals().begin(), file.globals().end(),
-                     [](const PickleUse& use) { return is_known_to_run_code(use.name); });
+  return std::ranges::any_of(file.globals(), [](const PickleUse& use) { return is_known_to_run_code(use.name); });
 }
 
 bool is_ordinary_in_training_state(std::string_view global) {
