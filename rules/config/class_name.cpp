@@ -11,7 +11,7 @@ void check_class_name(const Context& context, const WeightSet& model, Findings& 
   const Audit& audit = audit_of(context, model);
   const AffectedLoaders affected = loaders_refusing(context, model, "unknown-class-name");
   Finding& finding = findings.add(affected.severity(), config_name(), "config.json names the wrapper class {}",
-                                  json::find_string(config, "/architectures/0").value_or(""));
+                                  class_named_in(config));
   finding.blocks_repair = false;
   if (!affected.empty()) finding.details.push_back("Refused by " + affected.text() + ".");
   if (!is_complete(audit)) return;

@@ -14,7 +14,7 @@ class FieldCheck {
  public:
   FieldCheck(const Context& context, const Json& config, std::string level, Findings& findings)
       : context_(context), config_(config), level_(std::move(level)), findings_(findings) {
-    const std::string type = json::find_string(config, "/model_type").value_or("");
+    const std::string type = type_named_in(config);
     older_ = model_type(Release::v4_57, type);
     newer_ = model_type(Release::v5_27, type);
   }
@@ -189,7 +189,7 @@ void check_output_scale(const Context& context, Findings& findings) {
   const WeightSet* model = context.model();
   if (!was_saved_without_output_scale(context) || json::find_flag(config, "/tie_word_embeddings") == false ||
       model == nullptr || context.tensors(*model).find("lm_head.weight") != nullptr ||
-      !json::find_string(config, "/architectures/0").value_or("").ends_with("ForConditionalGeneration"))
+      !class_named_in(config).ends_with("ForConditionalGeneration"))
     return;
   affected_versions(context, Version::transformers5, Version::transformers4)
       .add(findings, config_name(), "transformers 4 scales the logits of a tied head, and 5 does not for this model");

@@ -27,8 +27,8 @@ bool check_older_releases(const Context& context, const std::string& type, Findi
 
 void check_model_type(const Context& context, Findings& findings) {
   const Json& config = context.checkpoint.config();
-  const std::string stated = json::find_string(config, "/model_type").value_or("");
-  const std::string class_name = json::find_string(config, "/architectures/0").value_or("");
+  const std::string stated = type_named_in(config);
+  const std::string class_name = class_named_in(config);
   const std::string meant = architecture::model_type_of(class_name);
   // Version 4 saves a part, such as Musicgen's decoder, under a type that only the part's own class knows.
   const bool is_part =
@@ -38,7 +38,7 @@ void check_model_type(const Context& context, Findings& findings) {
     return;
   if (model_type(Release::v4_57, stated)) {
     // A part that is a language model by itself is looked up by its type, and any other is the whole's own.
-    const std::string part = json::find_string(config, "/text_config/model_type").value_or("");
+    const std::string part = type_named_in(config, "/text_config");
     if (const auto type = model_type(Release::v5_27, part);
         type && type->has("generators") && !part.starts_with(stated))
       check_older_releases(context, part, findings);

@@ -146,7 +146,7 @@ void check_rope_at(const Context& context, const Json& config, const std::string
   const Json* parameters = json::find(config, "/rope_parameters");
   // 4.39 cannot read every rope_scaling that 4.57 writes either.
   if (parameters == nullptr && (!targets_4_39(context) || json::find(config, "/rope_scaling") == nullptr)) return;
-  if (auto fields = RopeFields::of(json::find_string(config, "/model_type").value_or(""), targets_4_39(context)))
+  if (auto fields = RopeFields::of(type_named_in(config), targets_4_39(context)))
     found.emplace_back(config, level, std::move(*fields))
         .translate(parameters != nullptr ? *parameters : Json::object());
 }
@@ -173,7 +173,7 @@ Fix fix_from(const Context& context, const std::vector<RopeTranslation>& transla
 void check_rope(const Context& context, Findings& findings) {
   const Json& config = context.checkpoint.config();
   // A model that transformers 4 does not have fails there loudly, whatever its parts are.
-  const std::string name = json::find_string(config, "/architectures/0").value_or("");
+  const std::string name = class_named_in(config);
   if (!name.empty() && !class_behind_wrapper(config) && !architecture::is_known_class(name, Version::transformers4))
     return;
 

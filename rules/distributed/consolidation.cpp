@@ -42,7 +42,7 @@ std::optional<DType> consolidated_dtype(const Context& context, const Distributi
 Strings uncast_tensors(const Context& context, const WeightSet& distributed, std::optional<DType> dtype) {
   if (!dtype || dtype == DType::f32) return {};
   Strings names = context.settings.dtype ? Strings() : distributed.distribution.value().kept_in_float32;
-  const std::string named = json::find_string(context.checkpoint.config(), "/architectures/0").value_or("");
+  const std::string named = class_named_in(context.checkpoint.config());
   const std::string& judged = audit_of(context, distributed).class_name;
   const Globs kept{architecture::float32_globs(judged.empty() ? named : judged, dtype == DType::f16)};
   for (const Tensor* tensor : context.tensors(distributed).all()) {

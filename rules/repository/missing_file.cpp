@@ -1,7 +1,6 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/context/language_model.hpp"
-#include "formats/json/json.hpp"
 #include "rules/pipeline/checks.hpp"
 #include "rules/repository/checks.hpp"
 
@@ -59,8 +58,7 @@ void check_processor(const Context& context, Findings& findings) {
   const Json& joint = checkpoint.json(processor_config_name);
   const bool is_nested =
       joint.contains("image_processor") || joint.contains("feature_extractor") || joint.contains("audio_processor");
-  const bool takes_only_text =
-      json::find_string(checkpoint.config(), "/architectures/0").value_or("").ends_with("ForCausalLM");
+  const bool takes_only_text = class_named_in(checkpoint.config()).ends_with("ForCausalLM");
   if (kind.empty() || is_nested || takes_only_text || checkpoint.folder->is_component ||
       checkpoint.json_files.contains(preprocessor_config_name))
     return;

@@ -33,8 +33,7 @@ bool config_overrules(const Context& context) {
 bool config_takes_several_stops(const Context& context) {
   const std::string pointer = setting_pointer(context, config_name(), "eos_token_id");
   const std::string holder = pointer.substr(0, pointer.rfind('/'));
-  const auto type =
-      model_type(Release::v5_27, json::find_string(context.checkpoint.config(), holder + "/model_type").value_or(""));
+  const auto type = model_type(Release::v5_27, type_named_in(context.checkpoint.config(), holder));
   const auto refuses = [](const Strings& row) { return contains(row, "eos_token_id") && !has(row.at(0), "list"); };
   return model_ignores(context, "eos_token_id") && !(type && std::ranges::any_of(type->rows("accepts"), refuses));
 }

@@ -79,9 +79,7 @@ void check_agreement(const Context& context, const std::string& file, std::uint6
   const auto type = type_traits(context);
   const bool pools_before_pad = file == config_name() && type && type->has("generators") && !type->has("processor") &&
                                 tokenizer.special("cls_token") == nullptr &&
-                                json::find_string(context.checkpoint.config(), "/architectures/0")
-                                    .value_or("")
-                                    .ends_with("ForSequenceClassification");
+                                class_named_in(context.checkpoint.config()).ends_with("ForSequenceClassification");
   if (!pools_before_pad && !generates_text(context)) return;
   for (const std::string role : {"bos_token", "pad_token"}) {
     const auto id = tokenizer.special_id(role);

@@ -80,8 +80,7 @@ void assume_trained_under(const Context& context, Version followed, Fix& fix) {
 }
 
 bool has_the_model(const Context& context, Release release) {
-  return !type_traits(context) ||
-         model_type(release, json::find_string(context.checkpoint.config(), "/model_type").value_or(""));
+  return !type_traits(context) || model_type(release, type_named_in(context.checkpoint.config()));
 }
 
 Fix use_generic_class(const Context& context, Version followed) {

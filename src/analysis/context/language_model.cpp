@@ -11,7 +11,7 @@ namespace {
 
 // The records of the type at a level of the config, from each current release that has it.
 std::vector<Traits> traits_at(const Context& context, const std::string& level) {
-  const std::string name = json::find_string(context.checkpoint.config(), level + "/model_type").value_or("");
+  const std::string name = type_named_in(context.checkpoint.config(), level);
   std::vector<Traits> found;
   for (const Release release : {Release::v4_57, Release::v5_27}) {
     if (auto type = model_type(release, name)) found.push_back(std::move(*type));
@@ -19,14 +19,10 @@ std::vector<Traits> traits_at(const Context& context, const std::string& level) 
   return found;
 }
 
-std::string class_named_in(const Context& context) {
-  return json::find_string(context.checkpoint.config(), "/architectures/0").value_or("");
-}
-
 }  // namespace
 
 std::optional<Traits> type_traits(const Context& context) {
-  const std::string name = json::find_string(context.checkpoint.config(), "/model_type").value_or("");
+  const std::string name = type_named_in(context.checkpoint.config());
   const auto older = model_type(Release::v4_57, name);
   const auto newer = model_type(Release::v5_27, name);
   return newer && (!older || writer_version(context) == Version::transformers5) ? newer : older;
@@ -34,7 +30,7 @@ std::optional<Traits> type_traits(const Context& context) {
 
 bool generates_text(const Context& context) {
   if (context.checkpoint.folder->is_component || context.checkpoint.json_files.contains(module_list_name)) return false;
-  const std::string name = class_named_in(context);
+  const std::string name = class_named_in(context.checkpoint.config());
   // Musicgen's tokens are sounds, and its tokenizer is only for the prompt.
   if (is_listed(Release::v5_27, "no-text", name)) return false;
   const auto type = type_traits(context);
@@ -43,12 +39,12 @@ bool generates_text(const Context& context) {
 
 bool is_known_generator(const Context& context) {
   const auto type = type_traits(context);
-  return type && contains(type->cells("generators"), class_named_in(context)) &&
+  return type && contains(type->cells("generators"), class_named_in(context.checkpoint.config())) &&
          !architecture::names_remote_model(context.checkpoint.config());
 }
 
 bool has_own_generate(const Context& context) {
-  const std::string name = class_named_in(context);
+  const std::string name = class_named_in(context.checkpoint.config());
   return is_listed(Release::v4_57, "own-generate", name) || is_listed(Release::v5_27, "own-generate", name);
 }
 

@@ -19,9 +19,7 @@ bool pads_embedding(const Context& context, const std::string& pointer) {
   const Json& config = context.checkpoint.config();
   const std::string part = decoder_pointer(config);
   if (pointer != part + "/pad_token_id") return false;
-  const auto type = part.empty()
-                        ? type_traits(context)
-                        : model_type(Release::v5_27, json::find_string(config, part + "/model_type").value_or(""));
+  const auto type = part.empty() ? type_traits(context) : model_type(Release::v5_27, type_named_in(config, part));
   return type && type->has("pads-embedding");
 }
 

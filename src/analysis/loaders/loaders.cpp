@@ -81,6 +81,12 @@ const WeightSet* primary_set(const Checkpoint& checkpoint, Library library) {
   return nullptr;
 }
 
+std::string class_named_in(const Json& config) { return json::find_string(config, "/architectures/0").value_or(""); }
+
+std::string type_named_in(const Json& config, const std::string& part) {
+  return json::find_string(config, part + "/model_type").value_or("");
+}
+
 bool is_dense_module(const Json& config) {
   return config.contains("in_features") && config.contains("out_features") && config.contains("activation_function");
 }

@@ -35,6 +35,10 @@ const std::vector<Loader>& all_loaders();
 // The set that a library loads, or else the variant that it would load on request.
 const WeightSet* primary_set(const Checkpoint& checkpoint, Library library);
 
+// The class and the model type that a config names, or the part of it at a pointer. Empty if it names none.
+std::string class_named_in(const Json& config);
+std::string type_named_in(const Json& config, const std::string& part = "");
+
 // Whether the config is that of a Dense module of sentence-transformers, which describes all of its tensors.
 bool is_dense_module(const Json& config);
 bool is_timm_model(const Json& config);

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/loaders.hpp"
 #include "formats/json/json.hpp"
 
 namespace ckpt_doctor {
@@ -35,7 +36,7 @@ class TokenizerResolver {
     result_.has_own_code = map != nullptr && (map->is_array() || map->contains("AutoTokenizer"));
     result_.named_class = json::find_string(config_, "/tokenizer_class")
                               .value_or(json::find_string(model, "/tokenizer_class").value_or(""));
-    const auto type = model_type(release_, json::find_string(model, "/model_type").value_or(""));
+    const auto type = model_type(release_, type_named_in(model));
     const Strings registered = type ? type->cells("tokenizer") : Strings();
     std::string& name = result_.class_name = result_.named_class;
     if (architecture::is_version_5(release_) && !registered.empty()) {
