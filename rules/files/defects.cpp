@@ -55,13 +55,12 @@ void for_each_json_file(const Context& context, bool wants_tokenizers,
   }
 }
 
-void report_defects(const Context& context, Findings& findings, Defect::Kind kind,
-                    const std::function<void(Finding&)>& complete) {
+void report_defects(const Context& context, Findings& findings, Defect::Kind kind, std::string_view help) {
   const auto report = [&](const std::string& name, const Defect& defect, Severity severity) -> Finding& {
     Finding& finding = findings.add(severity, name, "{} {}", name, defect.message);
     if (kind == Defect::Kind::unreadable || kind == Defect::Kind::lfs_pointer)
       findings.unchecked(Aspect::files, name + " could not be read");
-    finding.help = defect.help;
+    finding.help = help.empty() ? defect.help : help;
     if (!defect.tensors.empty()) finding.list_tensors(defect.tensors);
     return finding;
   };
@@ -73,9 +72,11 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
       if (finding.severity != Severity::error)
         finding.details.emplace_back("The model loads from other files, so this one may be a leftover.");
       if (file.is_intact() && (set.format == Format::safetensors || can_be_rewritten(context, set))) {
-        finding.fix = Fix{"write its tensors to a valid safetensors file", {edit::Rewrite{file.name}}};
+        finding.fix = Fix{kind == Defect::Kind::trailing_bytes ? "write the file again, ending at its last tensor"
+                                                               : "write its tensors to a valid safetensors file",
+                          {edit::Rewrite{file.name}}};
+        finding.help = defect->help;
       }
-      complete(finding);
     }
   }
   for (const WeightSet& set : context.checkpoint.self_contained) {
@@ -85,7 +86,6 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
         // A clone often fetches only the format that it needs.
         const bool is_spare = kind == Defect::Kind::lfs_pointer && !context.checkpoint.sets.empty();
         Finding& finding = report(file.name, defect, is_spare ? Severity::warning : Severity::error);
-        complete(finding);
         if (kind == Defect::Kind::malformed || kind == Defect::Kind::truncated)
           finding.help = "download it again, or convert and quantize it again with a current llama.cpp";
       }
@@ -97,13 +97,11 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
                        if (!file.defect || file.defect->kind != kind) return;
                        Finding& finding = report(file.name, *file.defect, severity);
                        finding.blocks_repair = finding.blocks_repair && decides_model;
-                       complete(finding);
                      });
   for (const auto& [name, defect] : context.checkpoint.folder->other_defects) {
     if (defect.kind != kind) continue;
     Finding& finding = report(name, defect, severity_of_other_defect(context.checkpoint, name));
     finding.blocks_repair = finding.blocks_repair && !is_raw_part(name);
-    complete(finding);
   }
   const WeightSet* ranks = distributed_set(context.checkpoint);
   for (const WeightFile& file : context.checkpoint.folder->other_pickles) {
@@ -114,8 +112,11 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
     Finding& finding = report(file.name, *defect, is_spare ? Severity::warning : Severity::error);
     if (is_spare)
       finding.details.push_back("Loading the model does not need this file" + effect_on_resuming(file.name));
-    complete(finding);
   }
+}
+
+Check file_defects(Defect::Kind kind, std::string_view help) {
+  return [=](const Context& context, Findings& findings) { report_defects(context, findings, kind, help); };
 }
 
 }  // namespace ckpt_doctor::rules

@@ -7,9 +7,9 @@
 namespace ckpt_doctor::rules {
 
 // Reports every defect of one kind, in weights, JSON files and training state, with the severity that the file's
-// importance gives it, and a rewrite where that cures it. `complete` may add to each finding.
-void report_defects(const Context& context, Findings& findings, Defect::Kind kind,
-                    const std::function<void(Finding&)>& complete);
+// importance gives it, and a rewrite where that cures it. `help` is for a defect that has no fix.
+void report_defects(const Context& context, Findings& findings, Defect::Kind kind, std::string_view help = "");
+Check file_defects(Defect::Kind kind, std::string_view help);  // does only that
 
 // Calls `visit` with each JSON file, indexes included, and how grave a fault of it is. A tokenizer takes long to
 // parse and its faults block no repair, so a rule that is turned off should not want it.

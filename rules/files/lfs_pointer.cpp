@@ -5,13 +5,13 @@ namespace ckpt_doctor::rules::lfs_pointer {
 namespace {
 
 void check(const Context& context, Findings& findings) {
-  report_defects(context, findings, Defect::Kind::lfs_pointer, [&](Finding& finding) {
-    finding.help = "git lfs install && git lfs pull";
-    if (!context.checkpoint.folder->staged) return;
+  report_defects(context, findings, Defect::Kind::lfs_pointer, "git lfs install && git lfs pull");
+  if (!context.checkpoint.folder->staged) return;
+  for (Finding& finding : findings.found) {
     finding.severity = Severity::note;
     finding.blocks_repair = false;
     finding.details = {"Its content went unchecked."};
-  });
+  }
 }
 
 }  // namespace

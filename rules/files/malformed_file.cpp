@@ -2,15 +2,6 @@
 #include "rules/files/defects.hpp"
 
 namespace ckpt_doctor::rules::malformed_file {
-namespace {
-
-void check(const Context& context, Findings& findings) {
-  report_defects(context, findings, Defect::Kind::malformed, [](Finding& finding) {
-    if (!finding.fix) finding.help = "download, copy or save it again";
-  });
-}
-
-}  // namespace
 
 Rule rule() {
   return {
@@ -53,7 +44,7 @@ Rule rule() {
                    "has offset*expected",
                    "not a multiple of block size",
                    "buffer pointer must be aligned"},
-      .check = check,
+      .check = file_defects(Defect::Kind::malformed, "download, copy or save it again"),
       .shows_during_save = true,
       .reports = ThrownFault{DataFault::Kind::broken_compression, "copy or download the file again"},
   };

@@ -2,19 +2,6 @@
 #include "rules/files/defects.hpp"
 
 namespace ckpt_doctor::rules::trailing_bytes {
-namespace {
-
-void check(const Context& context, Findings& findings) {
-  report_defects(context, findings, Defect::Kind::trailing_bytes, [](Finding& finding) {
-    if (finding.fix) {
-      finding.fix->summary = "write the file again, ending at its last tensor";
-    } else {
-      finding.help = "download or copy it again";
-    }
-  });
-}
-
-}  // namespace
 
 Rule rule() {
   return {
@@ -27,7 +14,7 @@ Rule rule() {
           "The file is written again without them. That is refused when the bytes came in earlier, because a "
           "download started over or line feeds were translated: the values are then out of place.",
       .messages = {"MetadataIncompleteBuffer", "incomplete metadata, file not fully covered"},
-      .check = check,
+      .check = file_defects(Defect::Kind::trailing_bytes, "download or copy it again"),
   };
 }
 

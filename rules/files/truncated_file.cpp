@@ -2,15 +2,6 @@
 #include "rules/files/defects.hpp"
 
 namespace ckpt_doctor::rules::truncated_file {
-namespace {
-
-void check(const Context& context, Findings& findings) {
-  report_defects(context, findings, Defect::Kind::truncated, [](Finding& finding) {
-    finding.help = "download or copy it again, or go back to an earlier checkpoint";
-  });
-}
-
-}  // namespace
 
 Rule rule() {
   return {
@@ -28,7 +19,7 @@ Rule rule() {
                    "unexpected EOF, expected", "pickle data was truncated", "unexpected pos * vs",
                    "PyTorchFileReader*Invalid argument", "data is not within the file bounds",
                    "failed to read key-value pairs", "failed to read tensor info"},
-      .check = check,
+      .check = file_defects(Defect::Kind::truncated, "download or copy it again, or go back to an earlier checkpoint"),
       .shows_during_save = true,
   };
 }

@@ -10,7 +10,7 @@ void check(const Context& context, Findings& findings) {
     findings.add(Severity::error, ".", "the folder {}", checkpoint.folder->listing_error);
     findings.unchecked(Aspect::files, "the folder could not be listed");
   }
-  report_defects(context, findings, Defect::Kind::unreadable, [](Finding& /*finding*/) {});
+  report_defects(context, findings, Defect::Kind::unreadable);
 }
 
 }  // namespace
