@@ -20,7 +20,6 @@ Loader read_loader(const Json& entry) {
   Loader loader;
   loader.id = entry.at("id");
   loader.name = entry.at("name");
-  loader.examined = entry.at("examined");
   loader.is_default = json::find_flag(entry, "/default").value_or(false);
   for (const std::string& id : json::find_strings(entry, "/libraries")) {
     loader.libraries.push_back(

@@ -11,7 +11,6 @@ namespace ckpt_doctor {
 struct Loader {
   std::string id;  // for --target
   std::string name;
-  std::string examined;  // which version, and whether it was run or only read
   bool is_default = false;
   std::vector<Library> libraries;
   std::uint64_t transformers_major = 0;  // 4 or 5 for transformers itself
