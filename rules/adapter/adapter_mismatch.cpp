@@ -1,5 +1,3 @@
-#include <nlohmann/json.hpp>
-
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "formats/json/json.hpp"

@@ -1,10 +1,8 @@
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "analysis/context/adapters.hpp"
 #include "analysis/context/language_model.hpp"
 #include "analysis/context/tokenizers.hpp"
-#include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"

@@ -1,5 +1,3 @@
-#include <nlohmann/json.hpp>
-
 #include "analysis/architecture/quantization.hpp"
 #include "analysis/context/adapters.hpp"
 #include "formats/json/json.hpp"

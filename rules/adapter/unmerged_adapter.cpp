@@ -1,5 +1,4 @@
 #include <deque>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "analysis/context/adapters.hpp"

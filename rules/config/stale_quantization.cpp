@@ -1,5 +1,3 @@
-#include <nlohmann/json.hpp>
-
 #include "analysis/architecture/quantization.hpp"
 #include "analysis/context/audits.hpp"
 #include "analysis/context/quantization.hpp"

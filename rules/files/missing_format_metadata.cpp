@@ -1,6 +1,5 @@
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
-#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::missing_format_metadata {

@@ -5,7 +5,6 @@
 #include "analysis/context/comparisons.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/weights/rewriting.hpp"
-#include "analysis/weights/soundness.hpp"
 #include "analysis/weights/ties.hpp"
 #include "engine/edits.hpp"
 #include "engine/rule.hpp"

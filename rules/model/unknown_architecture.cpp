@@ -2,7 +2,6 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/context/quantization.hpp"
-#include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
 #include "rules/model/nearest_class.hpp"

@@ -1,6 +1,5 @@
 #include "analysis/loaders/own_code.hpp"
 
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "analysis/context/language_model.hpp"

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "analysis/context/audits.hpp"
 #include "analysis/weights/rewriting.hpp"
 
 namespace ckpt_doctor::rules {

@@ -1,6 +1,5 @@
 #include <nlohmann/json.hpp>
 
-#include "analysis/context/language_model.hpp"
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"

@@ -1,8 +1,5 @@
-#include <nlohmann/json.hpp>
-
 #include "formats/json/json.hpp"
 #include "formats/tokenizer/merges.hpp"
-#include "formats/tokenizer/tokenizer.hpp"
 #include "rules/text/tokenizer_checks.hpp"
 
 namespace ckpt_doctor::rules::tokenizer_config {

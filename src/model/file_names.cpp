@@ -1,6 +1,5 @@
 #include "model/file_names.hpp"
 
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/embedded.hpp"

@@ -2,13 +2,11 @@
 
 #include <functional>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
 #include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/reading.hpp"
 #include "formats/identify.hpp"
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"

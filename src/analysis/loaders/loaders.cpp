@@ -1,6 +1,5 @@
 #include "analysis/loaders/loaders.hpp"
 
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "formats/json/json.hpp"

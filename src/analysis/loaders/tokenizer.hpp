@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <map>
 
 #include "analysis/loaders/text_table.hpp"
 #include "model/checkpoint.hpp"
