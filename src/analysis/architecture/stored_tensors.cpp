@@ -77,13 +77,20 @@ std::optional<std::size_t> StoredTensors::find(std::string_view wanted) const {
 }
 
 const std::vector<std::uint32_t>* StoredTensors::find_series(const Series& series) {
-  if (const auto known = series_.find(series); known != series_.end()) return &known->second;
+  const auto next = series_.lower_bound(series);
+  if (next != series_.end() && !(series < next->first)) return &next->second;
+  // Series mostly lie in the same order, some way apart. A guess that goes by that spares a wait for the index.
+  std::span<const std::uint32_t> pattern;
+  if (lookup_ != nullptr && next != series_.begin()) pattern = std::prev(next)->second;
   const std::size_t start = series.name.find(Series::mark);
   std::string wanted = series.name;
   std::vector<std::uint32_t> places;
   for (std::size_t number = 0, width = Series::mark.size(); number < series.count; ++number) {
     const fmt::format_int digits(number);
-    const auto place = find(wanted.replace(start, std::exchange(width, digits.size()), digits.data(), digits.size()));
+    wanted.replace(start, std::exchange(width, digits.size()), digits.data(), digits.size());
+    const std::size_t guess =
+        number > 0 && number < pattern.size() ? places.back() + pattern[number] - pattern[number - 1] : size();
+    const auto place = guess < size() && name(guess) == wanted ? guess : find(wanted);
     if (!place || !(*this)[*place].is_plain_float || (*this)[*place].shape != series.shape) return nullptr;
     places.push_back(static_cast<std::uint32_t>(*place));
   }
