@@ -13,17 +13,10 @@ namespace ondemand = simdjson::ondemand;
 
 static_assert(Bytes::padding >= simdjson::SIMDJSON_PADDING);
 
-// A string without escapes is used where it stands, since copies of all would double the memory. simdjson has already
-// found its closing quote, and checked its bytes.
-bool view_plain(const char* start, std::string_view& text) {
-  text = {start, std::strcspn(start, "\"\\")};
-  return start[text.size()] == '"';
-}
-
 // simdjson validates what is visited, so every value is.
 class FastRelay {
  public:
-  explicit FastRelay(Listener& listener) : listener_(listener) {}
+  FastRelay(const ondemand::parser& parser, Listener& listener) : parser_(parser), listener_(listener) {}
 
   bool relay(ondemand::value& value, std::size_t depth) {
     ondemand::json_type type{};
@@ -44,6 +37,21 @@ class FastRelay {
   [[nodiscard]] std::uint64_t events() const { return events_; }
 
  private:
+  // A string without escapes is used where it stands, since copies of all would double the memory. The others are
+  // decoded from a copy: simdjson runs on until it meets a quote, which a mapped file may have lost in the meantime.
+  bool read_string(const char* start, std::string_view& text) {
+    const char* end = start + std::strcspn(start, "\"\\");
+    text = {start, end};
+    if (*end == '"') return true;
+    while (end[0] == '\\' && end[1] != '\0') end += 2 + std::strcspn(end + 2, "\"\\");
+    if (*end != '"') return false;
+    escaped_.assign(start, end);
+    escaped_.resize(escaped_.size() + 2 * Bytes::padding, '"');
+    decoded_.resize(escaped_.size());
+    std::uint8_t* into = decoded_.data();
+    return parser_.unescape(ondemand::raw_json_string(escaped_.data()), into).get(text) == simdjson::SUCCESS;
+  }
+
   bool relay_members(ondemand::value& value, std::size_t depth) {
     ondemand::object object;
     if (value.get_object().get(object) != simdjson::SUCCESS) return false;
@@ -51,8 +59,7 @@ class FastRelay {
       std::string_view key;
       ondemand::value inner;
       ondemand::raw_json_string raw;
-      if (member.key().get(raw) != simdjson::SUCCESS) return false;
-      if (!view_plain(raw.raw(), key) && member.unescaped_key().get(key) != simdjson::SUCCESS) return false;
+      if (member.key().get(raw) != simdjson::SUCCESS || !read_string(raw.raw(), key)) return false;
       if (member.value().get(inner) != simdjson::SUCCESS) return false;
       ++events_;
       listener_.on_key(depth, key);
@@ -73,9 +80,8 @@ class FastRelay {
 
   bool relay_string(ondemand::value& value, std::size_t depth) {
     std::string_view text;
-    const bool is_plain = view_plain(value.raw_json_token().data() + 1, text);
-    if ((is_plain ? value.get_raw_json_string().error() : value.get_string().get(text)) != simdjson::SUCCESS)
-      return false;
+    ondemand::raw_json_string raw;
+    if (value.get_raw_json_string().get(raw) != simdjson::SUCCESS || !read_string(raw.raw(), text)) return false;
     ++events_;
     listener_.on_string(depth, text);
     return true;
@@ -104,7 +110,10 @@ class FastRelay {
     return true;
   }
 
+  const ondemand::parser& parser_;
   Listener& listener_;
+  std::vector<std::uint8_t> escaped_;
+  std::vector<std::uint8_t> decoded_;
   std::uint64_t events_ = 0;
 };
 
@@ -119,7 +128,7 @@ FastProgress stream_fast(const Bytes& text, Listener& listener) {
   if (parser.iterate(view, view.size() + simdjson::SIMDJSON_PADDING).get(document) != simdjson::SUCCESS ||
       document.get_value().get(root) != simdjson::SUCCESS)
     return {};
-  FastRelay relay(listener);
+  FastRelay relay(parser, listener);
   const bool is_complete = relay.relay(root, 0) && document.current_location().error() == simdjson::OUT_OF_BOUNDS;
   return {relay.events(), is_complete};
 }
