@@ -75,9 +75,13 @@ class File {
 
   // Fills every buffer whole, in any order. A slow source can fetch the ranges together.
   virtual void read_ranges(std::span<const ReadRequest> requests) const = 0;
-  // A range for a parser. It is a copy, unless the source can map it.
-  [[nodiscard]] virtual Bytes map(std::uint64_t offset, std::uint64_t count) const;
-  // Throws if a mapped range has read as zeros, because the file could no longer supply it.
+  // A padded range for a parser that reads all of it. It is a copy, unless the source can map it.
+  [[nodiscard]] virtual Bytes map(std::uint64_t offset, std::uint64_t count) const { return copy(offset, count); }
+  // The same for a parser that may skip most of it.
+  [[nodiscard]] virtual Bytes map_to_skim(std::uint64_t offset, std::uint64_t count) const {
+    return map(offset, count);
+  }
+  // Throws if the file has changed or failed under a mapping, which may then have read as zeros.
   virtual void require_mappings_whole() const {}
 
   // These four are for a source in which every read costs time and traffic.

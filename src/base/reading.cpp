@@ -56,7 +56,15 @@ Bytes File::copy(std::uint64_t offset, std::uint64_t count) const {
   return {buffer, {buffer.get(), count}, true};
 }
 
-Bytes File::map(std::uint64_t offset, std::uint64_t count) const { return copy(offset, count); }
+void parse_in_place(const File& file, const std::function<void()>& parse) {
+  try {
+    parse();
+  } catch (const FormatError&) {
+    file.require_mappings_whole();
+    throw;
+  }
+  file.require_mappings_whole();
+}
 
 std::vector<FolderEntry> Source::entries(const std::string& folder) const {
   std::vector<FolderEntry> found;

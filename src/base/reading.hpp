@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/path.hpp"
 #include "base/text.hpp"
 #include "ckpt_doctor/source.hpp"
@@ -7,6 +9,9 @@
 namespace ckpt_doctor {
 
 // Helpers for any source. Those that read throw ReadError.
+
+// Runs a parser that uses `File::map`. If the file changed meanwhile, that is thrown in place of the parser's verdict.
+void parse_in_place(const File& file, const std::function<void()>& parse);
 
 // For a caller that must not take a failed call for an absent file.
 FileStatus known_status(const Source& source, const std::string& path);

@@ -40,6 +40,12 @@ void handle_bus_errors() {
 
 }  // namespace
 
+bool replace_with_zeros(std::string_view mapped) {
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(mapped.data()) % page_size;
+  return ::mmap(const_cast<char*>(mapped.data() - lead), lead + mapped.size(), PROT_READ,
+                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED;
+}
+
 MappingWatch::MappingWatch(std::string_view mapped, FaultFlag fault) : mapped_(mapped), fault_(std::move(fault)) {
   static std::once_flag once;
   std::call_once(once, handle_bus_errors);
@@ -62,9 +68,7 @@ bool MappingWatch::absorbs_fault_at(const void* address) const {
   const std::less<const void*> before;
   if (before(address, mapped_.data()) || !before(address, mapped_.data() + mapped_.size())) return false;
   *fault_ = true;
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(mapped_.data()) % page_size;
-  return ::mmap(const_cast<char*>(mapped_.data() - lead), lead + mapped_.size(), PROT_READ,
-                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED;
+  return replace_with_zeros(mapped_);
 }
 
 }  // namespace ckpt_doctor

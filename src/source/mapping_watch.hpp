@@ -8,6 +8,9 @@ namespace ckpt_doctor {
 
 using FaultFlag = std::shared_ptr<std::atomic<bool>>;
 
+// Replaces the pages that hold this part of a mapping. Returns whether that worked.
+bool replace_with_zeros(std::string_view mapped);
+
 // While one lives, a SIGBUS in its range sets the flag, and the whole range reads as zeros from then on. Any other
 // SIGBUS goes to the handler that the process had before.
 class MappingWatch {

@@ -181,7 +181,7 @@ class Surveyor {
         return progress.advance(file.file->size());
       }
       Sha256 hash;
-      hash.add(file.file->map(0, file.tensors[0].pieces().at(0).storage->offset).view());
+      hash.add(file.file->copy(0, file.tensors[0].pieces().at(0).storage->offset).view());
       for (std::size_t place = first_slice(hashed[i]), end = first_slice(hashed[i] + 1); place < end; ++place) {
         survey_slice(place, &hash);
         progress.advance(slices_[place].end - slices_[place].begin);

@@ -227,7 +227,7 @@ void TorchFile::read_pickle_stream(const pickle::FoldRecord& fold_record) {
   const std::uint64_t first = fold_record && !range_.file->is_metered() ? limits::pickle_size.most : limits::mebibyte;
   for (std::uint64_t window = first;; window = std::min(window * 12, limits::pickle_size.most)) {
     machine_ = std::make_unique<pickle::Machine>();
-    loaded_ = {range_.file->map(range_.offset, std::min(window, range_.size))};
+    loaded_ = {range_.file->map_to_skim(range_.offset, std::min(window, range_.size))};
     Cursor cursor(loaded_[0].view(), "pickle");
     try {
       root_ = run_first_pickle(*machine_, cursor, window >= range_.size, fold_record);

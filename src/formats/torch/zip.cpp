@@ -107,7 +107,7 @@ std::string Range::peek(std::uint64_t position, std::uint64_t count) const {
 
 Bytes Range::map(std::uint64_t position, std::uint64_t count) const {
   const bool is_small = ahead && count <= read_ahead_size && position + count <= size;
-  return is_small ? Bytes(peek(position, count)) : file->map(offset + position, count);
+  return is_small ? Bytes(peek(position, count)) : file->map_to_skim(offset + position, count);
 }
 
 std::optional<std::vector<Entry>> read_directory(const Range& archive) {
