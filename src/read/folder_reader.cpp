@@ -163,7 +163,7 @@ WeightFile FolderReader::open(const std::string& name) {
 WeightFile FolderReader::read_weights(const std::string& name) {
   WeightFile file = open(name);
   if (!file.file) return file;
-  if (auto defect = defect_while([&] { read_weight_file(file); })) {
+  if (auto defect = defect_while([&] { parse_in_place(*file.file, [&] { read_weight_file(file); }); })) {
     file.tensors = {};
     file.defects = {std::move(*defect)};
   }

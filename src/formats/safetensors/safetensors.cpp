@@ -102,7 +102,7 @@ void read(WeightFile& file, std::string_view start) {
     truncated("ends inside its header, at least {} early; every tensor is lost",
               count_of(data_start - source.size(), "byte"));
   }
-  const Bytes bytes = source.copy(length_size, header_size);
+  const Bytes bytes = source.map(length_size, header_size);
   const std::string_view text = bytes.view().substr(0, bytes.view().find_last_not_of(std::string_view("\0 ", 2)) + 1);
   Header header = parse_header(bytes.first(text.size()));
   file.metadata = std::move(header.metadata);
