@@ -229,7 +229,6 @@ Index FolderReader::read_index(const std::string& name) {
   });
   if (whole.defect) index = {};
   index.json = std::move(whole);
-  release_text(index.json);
   return index;
 }
 

@@ -3,12 +3,15 @@
 #include <set>
 
 #include "base/checksum.hpp"
+#include "base/reading.hpp"
 #include "base/unicode.hpp"
 #include "formats/identify.hpp"
 #include "formats/readers.hpp"
 
 namespace ckpt_doctor {
 namespace {
+
+constexpr std::uint64_t largest_kept_text = limits::mebibyte;
 
 // For a file of the same size.
 bool has_same_content(const File& file, const JsonFile& parsed) {
@@ -21,6 +24,7 @@ bool has_same_content(const File& file, const JsonFile& parsed) {
     file.read(offset, {block.get(), wanted.size()});
     if (std::string_view(block.get(), wanted.size()) != wanted) return false;
   }
+  parsed.file->require_mappings_whole();
   return true;
 }
 
@@ -33,10 +37,9 @@ Lazy<Bytes> text_read_again(FilePtr file, std::uint32_t crc) {
   });
 }
 
-}  // namespace
-
-JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
-                   const std::function<void(JsonFile&)>& parse) {
+// Its text may be a mapping, which a save can change at any time.
+JsonFile read_in_place(const WeightFile& opened, const limits::Limit& size_limit,
+                       const std::function<void(JsonFile&)>& parse) {
   JsonFile json;
   json.name = opened.name;
   json.file = opened.file;
@@ -44,10 +47,10 @@ JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
     json.defect = opened.defects.at(0);
     return json;
   }
-  const auto failure = defect_while([&] {
+  const auto read = [&] {
     const std::uint64_t size = json.file->size();
-    // Copied, not mapped: a save may replace the file meanwhile.
-    const Bytes bytes = json.file->copy(0, size > size_limit.most ? identifying_size : size);
+    const std::uint64_t wanted = size > size_limit.most ? identifying_size : size;
+    const Bytes bytes = wanted > largest_kept_text ? json.file->map(0, wanted) : json.file->copy(0, wanted);
     json.defect = identify_stub(bytes.view().substr(0, identifying_size), size, true);
     if (json.defect) return;
     size_limit.enforce(size);
@@ -55,14 +58,23 @@ JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
     json.text = Lazy(std::move(decoded.text));
     json.wrong_encoding = std::move(decoded.encoding);
     parse(json);
-  });
-  if (failure) json.defect = failure;
+  };
+  if (auto failure = defect_while([&] { parse_in_place(*json.file, read); })) json.defect = std::move(failure);
   return json;
 }
 
-void release_text(JsonFile& file) {
-  if (file.text->view().size() > limits::mebibyte && file.wrong_encoding.empty())
-    file.text = text_read_again(file.file, crc32_of(file.text->view()));
+// Only an edit needs the text of a large file.
+JsonFile without_large_text(JsonFile json) {
+  if (json.text->view().size() > largest_kept_text && json.wrong_encoding.empty())
+    json.text = text_read_again(json.file, crc32_of(json.text->view()));
+  return json;
+}
+
+}  // namespace
+
+JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
+                   const std::function<void(JsonFile&)>& parse) {
+  return without_large_text(read_in_place(opened, size_limit, parse));
 }
 
 JsonFile TokenizerFiles::read(const WeightFile& opened) {
@@ -84,8 +96,8 @@ JsonFile TokenizerFiles::read(const WeightFile& opened) {
     known = recent_.begin();
   }
   // Under the lock, which also bounds the memory that parsing takes.
-  JsonFile json = read_json(opened, limits::json_size, parse_json_part);
-  if (json.defect || !json.wrong_encoding.empty()) return json;
+  JsonFile json = read_in_place(opened, limits::json_size, parse_json_part);
+  if (json.defect || !json.wrong_encoding.empty()) return without_large_text(std::move(json));
   const std::uint32_t crc = crc32_of(json.text->view());
   recent_.push_front(std::make_shared<const Parsed>(Parsed{std::move(json), crc, parsed_count_++}));
   kept_bytes_ += opened.file->size();

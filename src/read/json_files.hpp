@@ -10,12 +10,10 @@
 
 namespace ckpt_doctor {
 
-// Reads and decodes a file, and has it parsed. No fault is thrown.
+// Reads and decodes a file, and has it parsed. A large one is parsed in place, and its text is read again if that
+// is needed later. No fault is thrown.
 JsonFile read_json(const WeightFile& opened, const limits::Limit& size_limit,
                    const std::function<void(JsonFile&)>& parse);
-
-// Frees the text of a large file, which only an edit would need.
-void release_text(JsonFile& file);
 
 // The large tokenizer files of one run. The checkpoints of a training run hold copies of one, which is parsed once.
 class TokenizerFiles {
