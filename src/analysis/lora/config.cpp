@@ -5,6 +5,7 @@
 
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
+#include "formats/json/json_edit.hpp"
 #include "model/names.hpp"
 
 namespace ckpt_doctor::lora {
@@ -62,7 +63,8 @@ Config::Config(const Checkpoint& checkpoint)
 
 Config::Overrides Config::read_overrides(const Checkpoint& checkpoint, const char* field) {
   const bool has_keys = is_set(field) && json[field].is_object();
-  Strings keys = has_keys ? json::keys_in_order(*checkpoint.json_file(config_name(Library::peft)), field) : Strings();
+  Strings keys =
+      has_keys ? json::keys_in_order(checkpoint.json_file(config_name(Library::peft))->text->view(), field) : Strings();
   if (keys.size() > limits::adapter_patterns.most) {
     doubt_ = fmt::format("{} {}", field, limits::adapter_patterns.complaint());
     keys.clear();

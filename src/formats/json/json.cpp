@@ -7,39 +7,12 @@
 #include "formats/json/python_json.hpp"
 
 namespace ckpt_doctor::json {
-namespace {
-
-class SyntaxCheck : public Listener {
-  void on_key(std::size_t /*depth*/, std::string_view /*key*/) override {}
-  void on_string(std::size_t /*depth*/, std::string_view /*text*/) override {}
-  void on_unsigned(std::size_t /*depth*/, std::uint64_t /*number*/) override {}
-  void on_other(std::size_t /*depth*/, Other /*what*/) override {}
-  void on_open(std::size_t /*depth*/, bool /*is_object*/) override {}
-  void on_close(std::size_t /*depth*/) override {}
-};
-
-class KeyLister final : public SyntaxCheck {
- public:
-  explicit KeyLister(std::string_view member) : member_(member) {}
-  Strings keys;
-
- private:
-  void on_key(std::size_t depth, std::string_view key) override {
-    if (depth == 1 && (is_inside_ = key == member_)) keys.clear();
-    if (depth == 2 && is_inside_) keys.emplace_back(key);
-  }
-
-  std::string_view member_;
-  bool is_inside_ = false;
-};
-
-}  // namespace
 
 void parse(JsonFile& file) {
   std::optional<std::string> strict = made_strict(file.text->view());
   const Bytes text = strict ? Bytes(std::move(*strict)) : *file.text;
-  SyntaxCheck check;
-  file.syntax_error = stream(text, Dialect::strict, check);
+  Listener deaf;  // the stream is run for its limits and its wording of an error
+  file.syntax_error = stream(text, Dialect::strict, deaf);
   file.value = file.syntax_error.empty() ? std::make_shared<const Json>(Json::parse(text.view())) : nullptr;
 }
 
@@ -98,12 +71,6 @@ bool is_truthy(const Json* value) {
   if (value == nullptr) return false;
   if (value->is_string()) return !value->get_ref<const std::string&>().empty();
   return !value->empty() && *value != false && *value != 0;
-}
-
-Strings keys_in_order(const JsonFile& file, std::string_view member) {
-  KeyLister lister(member);
-  stream(*file.text, Dialect::python, lister);
-  return std::move(lister.keys);
 }
 
 std::string excerpt(const Json& value) {

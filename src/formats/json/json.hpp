@@ -27,8 +27,6 @@ Strings find_strings(const Json& root, std::string_view pointer);  // the string
 
 // Whether Python takes the value for true. An absent one is not.
 bool is_truthy(const Json* value);
-// The keys of an object at the top of a file that parses, in the file's order, which a Json does not keep.
-Strings keys_in_order(const JsonFile& file, std::string_view member);
 
 // The start of a value as JSON text, for a message.
 std::string excerpt(const Json& value);

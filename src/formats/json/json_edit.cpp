@@ -52,10 +52,10 @@ std::vector<MemberSpan> members_of(std::string_view text) {
   return members;
 }
 
-bool has_key(std::string_view text, const MemberSpan& member, std::string_view key) {
+std::string key_text(std::string_view text, const MemberSpan& member) {
   const std::string_view literal = text.substr(member.key, member.key_end - member.key);
-  if (!has(literal, "\\")) return literal.substr(1, literal.size() - 2) == key;
-  return Json::parse(made_strict(literal).value_or(std::string(literal))).get<std::string>() == key;
+  if (!has(literal, "\\")) return std::string(literal.substr(1, literal.size() - 2));
+  return Json::parse(made_strict(literal).value_or(std::string(literal))).get<std::string>();
 }
 
 std::string spliced(std::string_view text, std::size_t begin, std::size_t end, std::string_view replacement) {
@@ -67,7 +67,7 @@ std::string without_key(std::string_view text, const std::vector<MemberSpan>& me
   if (members.empty()) return std::string(text);
   Strings kept;
   for (const MemberSpan& member : members) {
-    if (!has_key(text, member, key)) kept.emplace_back(text.substr(member.lead, member.end - member.lead));
+    if (key_text(text, member) != key) kept.emplace_back(text.substr(member.lead, member.end - member.lead));
   }
   return spliced(text, members.front().lead, members.back().end, join(kept, ","));
 }
@@ -77,9 +77,17 @@ std::string without_key(std::string_view text, const std::vector<MemberSpan>& me
 std::optional<std::string_view> member_text(std::string_view text, std::string_view key) {
   std::optional<std::string_view> last;
   for (const MemberSpan& span : members_of(text)) {
-    if (has_key(text, span, key)) last = text.substr(span.value, span.end - span.value);
+    if (key_text(text, span) == key) last = text.substr(span.value, span.end - span.value);
   }
   return last;
+}
+
+Strings keys_in_order(std::string_view text, std::string_view key) {
+  const std::string_view object = trim(text).starts_with('{') ? member_text(text, key).value_or("") : "";
+  if (!object.starts_with('{')) return {};
+  Strings keys;
+  for (const MemberSpan& member : members_of(object)) keys.push_back(key_text(object, member));
+  return keys;
 }
 
 std::string with_member(std::string_view text, std::string_view pointer, const std::optional<std::string>& value) {
@@ -90,7 +98,7 @@ std::string with_member(std::string_view text, std::string_view pointer, const s
   if (is_last && !value) return without_key(text, members, key);
 
   const auto found =
-      std::find_if(members.rbegin(), members.rend(), [&](const auto& one) { return has_key(text, one, key); });
+      std::find_if(members.rbegin(), members.rend(), [&](const auto& one) { return key_text(text, one) == key; });
   const std::string_view old = found != members.rend() ? text.substr(found->value, found->end - found->value) : "";
   if (!value && !old.starts_with('{')) return std::string(text);
   const std::string fresh =

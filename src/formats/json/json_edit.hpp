@@ -1,8 +1,8 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <string_view>
+
+#include "base/text.hpp"
 
 // Changes to JSON text that leave every other byte alone. Parsing and printing again would reorder keys, reformat
 // numbers and lose bare NaN.
@@ -14,5 +14,8 @@ std::string with_member(std::string_view text, std::string_view pointer, const s
 
 // The text of a member's value in a valid JSON object.
 std::optional<std::string_view> member_text(std::string_view text, std::string_view key);
+
+// The keys of such a member in the order of the text, which a Json does not keep. None unless both are objects.
+Strings keys_in_order(std::string_view text, std::string_view key);
 
 }  // namespace ckpt_doctor::json

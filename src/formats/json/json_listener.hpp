@@ -15,12 +15,12 @@ class Listener {
 
   enum class Other { null, no, yes, number };  // `number` is negative or has a fraction or exponent
 
-  virtual void on_key(std::size_t depth, std::string_view key) = 0;
-  virtual void on_string(std::size_t depth, std::string_view text) = 0;
-  virtual void on_unsigned(std::size_t depth, std::uint64_t number) = 0;
-  virtual void on_other(std::size_t depth, Other what) = 0;
-  virtual void on_open(std::size_t depth, bool is_object) = 0;
-  virtual void on_close(std::size_t depth) = 0;
+  virtual void on_key(std::size_t /*depth*/, std::string_view /*key*/) {}
+  virtual void on_string(std::size_t /*depth*/, std::string_view /*text*/) {}
+  virtual void on_unsigned(std::size_t /*depth*/, std::uint64_t /*number*/) {}
+  virtual void on_other(std::size_t /*depth*/, Other /*what*/) {}
+  virtual void on_open(std::size_t /*depth*/, bool /*is_object*/) {}
+  virtual void on_close(std::size_t /*depth*/) {}
 };
 
 }  // namespace ckpt_doctor::json

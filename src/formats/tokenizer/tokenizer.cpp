@@ -30,8 +30,6 @@ class FlatTokenListener final : public json::Listener {
   void on_close(std::size_t depth) override {
     if (depth == 0) vocabulary_.build_index();
   }
-  void on_string(std::size_t /*depth*/, std::string_view /*text*/) override {}
-  void on_other(std::size_t /*depth*/, Other /*what*/) override {}
 
   Vocabulary& vocabulary_;
   bool are_added_;
