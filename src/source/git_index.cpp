@@ -15,25 +15,16 @@ namespace {
 
 constexpr std::uint64_t largest_pointer = 1024;
 
-std::uint64_t number_in(std::string_view text, std::string_view label) {
+std::uint64_t number_in(std::string_view text, std::string_view label, int base = 10) {
   const std::size_t start = text.find(label);
-  if (start == std::string_view::npos) return 0;
-  text.remove_prefix(start + label.size());
-  return parse_number(text.substr(0, text.find_first_not_of("0123456789"))).value_or(0);
+  std::uint64_t number = 0;
+  if (start != std::string_view::npos)
+    std::from_chars(text.data() + start + label.size(), text.data() + text.size(), number, base);
+  return number;
 }
 
 constexpr std::uint32_t intent_to_add = 1U << 29;  // `git add -N` lists a name in the index, and a commit leaves it out
 constexpr std::uint32_t skip_work_tree = 1U << 30;
-
-std::uint32_t flags_in(std::string_view status) {
-  constexpr std::string_view label = "flags: ";
-  const std::size_t start = status.find(label);
-  if (start == std::string_view::npos) return 0;
-  status.remove_prefix(start + label.size());
-  std::uint32_t flags = 0;
-  std::from_chars(status.data(), status.data() + status.size(), flags, 16);
-  return flags;
-}
 
 }  // namespace
 
@@ -89,14 +80,15 @@ void GitIndex::read_entries() {
     rest.remove_prefix(head.size() + 1);
     const std::string_view status = rest.substr(0, rest.find('\n', rest.find("size: ")) + 1);
     rest.remove_prefix(status.size());
-    if ((flags_in(status) & intent_to_add) != 0) continue;
+    const std::uint64_t flags = number_in(status, "flags: ", 16);
+    if ((flags & intent_to_add) != 0) continue;
     const auto fields = split(head.substr(0, head.find('\t')), ' ');
     const std::string_view modified = status.substr(std::min(status.find("mtime: "), status.size()));
     Entry entry;
     entry.object = fields.at(1);
     entry.is_link = fields[0] == "120000";
     entry.is_submodule = fields[0] == "160000";
-    entry.is_sparse = (flags_in(status) & skip_work_tree) != 0;
+    entry.is_sparse = (flags & skip_work_tree) != 0;
     entry.size = number_in(status, "size: ");
     const std::uint64_t nanoseconds = modified.size() > 7 ? number_in(modified.substr(7), ":") : 0;
     entry.modified_ns = static_cast<std::int64_t>(number_in(modified, "mtime: ") * 1'000'000'000 + nanoseconds);
