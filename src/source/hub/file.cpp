@@ -114,9 +114,13 @@ void HubBlob::prefetch(std::span<const ByteRange> ranges, Purpose purpose) {
   });
 }
 
-void HubBlob::read(std::span<const ReadRequest> requests, Purpose purpose) {
+void HubBlob::read(const std::string& path, std::span<const ReadRequest> requests, Purpose purpose) {
   std::vector<ByteRange> ranges;
-  for (const auto& [offset, into] : requests) ranges.push_back({offset, into.size()});
+  for (const auto& [offset, into] : requests) {
+    if (offset > size_ || into.size() > size_ - offset)
+      throw ReadError(path, "it ends before the range that is needed");
+    ranges.push_back({offset, into.size()});
+  }
   prefetch(ranges, purpose);
   for (auto [offset, into] : requests) {
     while (!into.empty()) {
@@ -125,14 +129,6 @@ void HubBlob::read(std::span<const ReadRequest> requests, Purpose purpose) {
       into = into.subspan(count);
     }
   }
-}
-
-void HubFile::read_for(HubBlob::Purpose purpose, std::span<const ReadRequest> requests) const {
-  for (const auto& [offset, into] : requests) {
-    if (offset > size() || into.size() > size() - offset)
-      throw ReadError(path(), "it ends before the range that is needed");
-  }
-  blob_->read(requests, purpose);
 }
 
 }  // namespace ckpt_doctor

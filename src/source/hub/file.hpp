@@ -32,7 +32,7 @@ class HubBlob {
       : connection_(std::move(connection)), name_(std::move(name)), link_(std::move(link)), size_(size) {}
 
   [[nodiscard]] bool is_small() const;  // it is fetched whole
-  void read(std::span<const ReadRequest> requests, Purpose purpose);
+  void read(const std::string& path, std::span<const ReadRequest> requests, Purpose purpose);
   void prefetch(std::span<const ByteRange> ranges, Purpose purpose);
 
  private:
@@ -57,10 +57,10 @@ class HubFile final : public File {
       : File(std::move(path), status), blob_(std::move(blob)), hash_(std::move(hash)) {}
 
   void read_ranges(std::span<const ReadRequest> requests) const override {
-    read_for(HubBlob::Purpose::structure, requests);
+    blob_->read(path(), requests, HubBlob::Purpose::structure);
   }
   void read_values(std::span<const ReadRequest> requests) const override {
-    read_for(HubBlob::Purpose::values, requests);
+    blob_->read(path(), requests, HubBlob::Purpose::values);
   }
   void prefetch(std::span<const ByteRange> ranges) const override {
     blob_->prefetch(ranges, HubBlob::Purpose::structure);
@@ -69,8 +69,6 @@ class HubFile final : public File {
   [[nodiscard]] std::string_view content_hash() const override { return hash_; }
 
  private:
-  void read_for(HubBlob::Purpose purpose, std::span<const ReadRequest> requests) const;
-
   std::shared_ptr<HubBlob> blob_;
   std::string hash_;
 };
