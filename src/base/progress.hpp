@@ -9,12 +9,10 @@
 namespace ckpt_doctor {
 
 // Tells the runtime how far one long step is.
-class Progress {
+class Progress : boost::noncopyable {
  public:
   Progress(std::string step, std::uint64_t total_bytes) : step_(std::move(step)), total_(total_bytes) {}
   ~Progress() { advance(total_); }
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
 
   // From any thread.
   void advance(std::uint64_t bytes) {

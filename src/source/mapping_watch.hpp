@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <boost/core/noncopyable.hpp>
 #include <memory>
 #include <string_view>
 
@@ -13,12 +14,10 @@ bool replace_with_zeros(std::string_view mapped);
 
 // While one lives, a SIGBUS in its range sets the flag, and the whole range reads as zeros from then on. Any other
 // SIGBUS goes to the handler that the process had before.
-class MappingWatch {
+class MappingWatch : boost::noncopyable {
  public:
   MappingWatch(std::string_view mapped, FaultFlag fault);
   ~MappingWatch();
-  MappingWatch(const MappingWatch&) = delete;
-  MappingWatch& operator=(const MappingWatch&) = delete;
 
   // False when too many mappings are watched already. This one must then not be read.
   [[nodiscard]] bool is_watched() const { return is_watched_; }

@@ -1,16 +1,15 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <string>
 
 namespace ckpt_doctor {
 
 // A folder under the system's temporary one that goes, with its content, when this does.
-class TemporaryFolder {
+class TemporaryFolder : boost::noncopyable {
  public:
   TemporaryFolder();
   ~TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
 
   [[nodiscard]] const std::string& path() const { return path_; }
 

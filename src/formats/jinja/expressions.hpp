@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <span>
 
 #include "formats/jinja/jinja.hpp"
@@ -27,11 +28,9 @@ class ExpressionReader {
   void filter();  // after its bar
 
   // Counts towards the limit of nesting while it lives.
-  class Level {
+  class Level : boost::noncopyable {
    public:
     explicit Level(ExpressionReader& reader);
-    Level(const Level&) = delete;
-    Level& operator=(const Level&) = delete;
     ~Level() { --reader_.depth_; }
 
    private:

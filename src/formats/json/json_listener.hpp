@@ -1,16 +1,14 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <cstdint>
 #include <string_view>
 
 namespace ckpt_doctor::json {
 
 // Receives a document piece by piece. `depth` counts the containers around the piece.
-class Listener {
+class Listener : boost::noncopyable {
  public:
-  Listener() = default;
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
   virtual ~Listener() = default;
 
   enum class Other { null, no, yes, number };  // `number` is negative or has a fraction or exponent
