@@ -220,7 +220,8 @@ void SpareThreads::add(std::size_t more) {
 }
 
 void parallel_for(Work kind, std::size_t count, const std::function<void(std::size_t)>& work, SpareThreads* spare) {
-  Loop(kind, count, std::cref(work), spare).run();
+  const auto call = [&](std::size_t index) { work(index); };
+  Loop(kind, count, call, spare).run();
 }
 
 bool Turn::wait() const { return loop.wait_for_turn(index); }
