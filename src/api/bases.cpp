@@ -48,7 +48,7 @@ Bases::Bases(const std::string& named) {
     fail("--base {}", error.what());
   }
   const FileType type = named_->source->status(named_->path).type;
-  if (type != FileType::folder && !(type == FileType::regular && is_gguf_name(named_->path)))
+  if (type != FileType::folder && !(type == FileType::regular && is_self_contained_name(named_->path)))
     fail("--base {}: it is neither a folder nor a GGUF file", named_->path);
   if (const Base& base = scanned(*named_->source, named_->path); !base.checkpoint)
     fail("--base {}; run ckpt-doctor check on it", base.obstacle);

@@ -22,7 +22,7 @@ const WeightSet* whole_set_in(const Checkpoint& sent, Library library, const std
 
 // The uploaded weights that would be loaded in place of a file.
 const WeightSet* successor_of(const Checkpoint& sent, const std::string& name) {
-  if (is_gguf_name(name)) {
+  if (is_self_contained_name(name)) {
     const auto found = std::find_if(sent.self_contained.begin(), sent.self_contained.end(), [&](const WeightSet& set) {
       return set.is_intact() && unsplit_name(set.name()) == unsplit_name(name);
     });

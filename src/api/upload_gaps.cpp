@@ -26,7 +26,8 @@ struct PlacedFile {
   }
 
   [[nodiscard]] bool is_weights() const {
-    const bool is_container = name.ends_with(".safetensors") || is_gguf_name(name) || name_tables().unread_format(name);
+    const bool is_container =
+        name.ends_with(".safetensors") || is_self_contained_name(name) || name_tables().unread_format(name);
     return parse_weight_name(name) || (is_container && !name_tables().is_training_state(name));
   }
   [[nodiscard]] bool holds_values() const { return is_weights() && !name.ends_with(".json"); }

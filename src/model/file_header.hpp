@@ -20,6 +20,7 @@ class FileHeader {
   FileHeader& operator=(const FileHeader&) = delete;
   virtual ~FileHeader() = default;
 
+  [[nodiscard]] virtual std::string_view format_name() const = 0;
   [[nodiscard]] virtual std::vector<HeaderKey> listed_keys() const = 0;
   // A shape in the order in which the format's tools print it.
   [[nodiscard]] virtual Shape listed(const Shape& shape) const = 0;

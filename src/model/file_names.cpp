@@ -27,11 +27,11 @@ FileTable read_file_table() {
     const auto& row = all.at("libraries").at(id);
     table.libraries.push_back({id, row.at("name"), row.at("config"), row.at("config_keys").get<Strings>(), {}});
   }
-  for (const char* id : {"safetensors", "pickle", "gguf"}) {
-    const auto& row = all.at("formats").at(id);
+  for (const auto& row : all.at("formats")) {
     table.formats.push_back({row.at("extension"), row.at("names").get<Strings>()});
     for (LibraryInfo& library : table.libraries)
-      library.stems.push_back(all.at("libraries").at(library.id).at("stems").value(id, ""));
+      library.stems.push_back(
+          all.at("libraries").at(library.id).at("stems").value(row.at("id").get<std::string>(), ""));
   }
   constexpr std::array parts{"config",     "quantization", "pipeline", "tokenizer", "chat_template",
                              "generation", "processor",    "code",     "card"};

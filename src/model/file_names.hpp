@@ -17,7 +17,8 @@ enum class Library { transformers, peft, diffusers, mistral, none };
 inline constexpr std::array all_libraries{Library::transformers, Library::peft, Library::diffusers, Library::mistral,
                                           Library::none};
 
-// Of weight files, in the order in which loaders prefer them.
+// Of weight files, in the order of files.json and in which loaders prefer them. Those after `pickle` are
+// self-contained.
 enum class Format { safetensors, pickle, gguf };
 
 // What a file beside the weights is for.
@@ -51,7 +52,7 @@ inline constexpr const char* preprocessor_config_name = "preprocessor_config.jso
 
 // The format that a file's name promises, if any.
 std::optional<Format> format_of_name(std::string_view name);
-inline bool is_gguf_name(std::string_view name) { return format_of_name(name) == Format::gguf; }
+inline bool is_self_contained_name(std::string_view name) { return format_of_name(name) > Format::pickle; }
 // The extension by which loaders choose that format's parser.
 const std::string& extension_of(Format format);
 

@@ -70,7 +70,7 @@ struct PickleFacts {
   StoragePtr own_bytes;  // data.pkl itself, for its CRC
 };
 
-enum class Container { unknown, safetensors, torch_zip, torch_legacy, bare_pickle, gguf };
+enum class Container { unknown, safetensors, torch_zip, torch_legacy, bare_pickle };
 
 using Metadata = std::map<std::string, std::string>;
 

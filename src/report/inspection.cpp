@@ -11,9 +11,9 @@
 namespace ckpt_doctor {
 namespace {
 
-std::string_view format_name(Container format) {
-  constexpr std::array names{"unknown", "safetensors", "torch zip", "legacy torch", "pickle", "GGUF"};
-  return names.at(static_cast<std::size_t>(format));
+std::string_view format_name(const WeightFile& file) {
+  constexpr std::array names{"unknown", "safetensors", "torch zip", "legacy torch", "pickle"};
+  return file.header ? file.header->format_name() : names.at(static_cast<std::size_t>(file.container));
 }
 
 std::string layout_name(const WeightSet& set) {
@@ -117,7 +117,7 @@ void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines)
         file.file && (set.files.size() <= 8 || &file == &set.files.front() || &file == &set.files.back());
     if (is_listed)
       lines.push_back(
-          fmt::format("    file: {} ({}, {})", file.name, format_name(file.container), human_size(file.file->size())));
+          fmt::format("    file: {} ({}, {})", file.name, format_name(file), human_size(file.file->size())));
     if (!is_listed && set.files.size() > 8 && &file == &set.files[1]) lines.emplace_back("    ...");
     for (const std::string& problem : problems) lines.push_back(fmt::format("    problem: {} {}", file.name, problem));
   }
@@ -142,7 +142,7 @@ JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
   JsonOutput tensors = JsonOutput::array();
   for (const WeightFile& file : set.files) {
     files.push_back({{"name", file.name},
-                     {"format", format_name(file.container)},
+                     {"format", format_name(file)},
                      {"bytes", file.file ? file.file->size() : 0},
                      {"metadata", file.metadata ? JsonOutput(*file.metadata) : JsonOutput()},
                      {"problems", problems_of(set, file)}});

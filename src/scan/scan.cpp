@@ -88,7 +88,7 @@ void note_exported_subfolders(Checkpoint& checkpoint, FolderReader& reader) {
     Strings names = reader.try_to_list(name).value_or(Strings());
     if (!names.empty()) names.insert(names.begin(), name);
     for (const std::string& file : names) {
-      checkpoint.folder.edit().has_gguf_below = checkpoint.folder->has_gguf_below || is_gguf_name(file);
+      checkpoint.folder.edit().has_gguf_below = checkpoint.folder->has_gguf_below || is_self_contained_name(file);
       const auto format = name_tables().unread_format(file);
       if (format && !file.ends_with(".npz")) checkpoint.folder.edit().unread_files.try_emplace(name + "/", *format);
     }
@@ -229,7 +229,7 @@ bool suggests_checkpoint(std::string_view name) {
   const NameTables& names = name_tables();
   return !is_mac_companion(name) &&
          (parse_weight_name(name) || name.ends_with(".safetensors") || names.pickle_files.match(name) ||
-          names.is_training_state(name) || names.unread_format(name) || is_gguf_name(name) ||
+          names.is_training_state(name) || names.unread_format(name) || is_self_contained_name(name) ||
           name.starts_with("global_step") ||
           is_one_of(name, {config_name(), config_name(Library::peft), pipeline_index_name, module_list_name,
                            router_config_name, "model.bin", ".cache"}));

@@ -101,8 +101,8 @@ class StagedSource final : public WorkTree {
     const std::string own = resolved_path(folder);
     for (const std::string& path : deleted_) {
       const std::string_view name = base_name(path);
-      const bool is_model = name.ends_with(".safetensors") || is_gguf_name(name) || name_tables().unread_format(name) ||
-                            (is_weight_file_name(name) && has(name, "model"));
+      const bool is_model = name.ends_with(".safetensors") || is_self_contained_name(name) ||
+                            name_tables().unread_format(name) || (is_weight_file_name(name) && has(name, "model"));
       if (parent_of(path) == own && is_model && !name_tables().is_training_state(name))
         facts.removed_weights.emplace_back(name);
     }

@@ -29,8 +29,8 @@ constexpr std::uint32_t skip_work_tree = 1U << 30;
 }  // namespace
 
 bool is_weight_file_name(std::string_view name) {
-  return name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".distcp") || is_gguf_name(name) ||
-         name_tables().pickle_files.match(name) || name_tables().unread_format(name);
+  return name.ends_with(".safetensors") || name.ends_with(".bin") || name.ends_with(".distcp") ||
+         is_self_contained_name(name) || name_tables().pickle_files.match(name) || name_tables().unread_format(name);
 }
 
 bool GitIndex::Entry::is_as_staged(const FileStatus& status) const {

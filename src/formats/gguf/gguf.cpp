@@ -239,7 +239,7 @@ Defect what_stands_in(std::string_view start, std::uint64_t size) {
 void read(WeightFile& file) {
   const std::string start = file.file->peek(0, identifying_size);
   if (!start.starts_with(signature)) return file.defects.push_back(what_stands_in(start, file.file->size()));
-  file.container = Container::gguf;
+
   const auto header = std::make_shared<GgufHeader>();
   file.header = header;
   try {

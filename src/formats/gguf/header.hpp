@@ -53,6 +53,7 @@ struct GgufHeader : FileHeader {
   [[nodiscard]] std::optional<std::string> text(std::string_view key) const;
   [[nodiscard]] std::string architecture() const { return text("general.architecture").value_or(""); }
 
+  [[nodiscard]] std::string_view format_name() const override { return "GGUF"; }
   [[nodiscard]] std::vector<HeaderKey> listed_keys() const override;
   [[nodiscard]] Shape listed(const Shape& shape) const override { return {shape.rbegin(), shape.rend()}; }
   // A number is stored as u32, and a list of numbers as i32.
