@@ -15,13 +15,30 @@ Fix setting_id(const Model& model, const std::string& key, std::uint64_t id) {
           {edit::SetKey{model.own_files->name(), key, std::to_string(id)}}};
 }
 
-// The token with which the template ends the assistant's turn, if there is just one and it is spelled like such a one.
-std::optional<std::uint64_t> end_of_answers(const Model& model) {
+Markers markers_of(const Model& model) {
   const std::vector<TemplateCopy> copies = model.templates();
   const TemplateCopy* used = default_template(copies);
-  std::vector<std::uint64_t> ends = answer_ends(model.tokenizer(), used != nullptr ? used->text : "");
-  std::erase_if(ends, [&](std::uint64_t id) { return !is_turn_end(model.tokenizer().text_of(id).value_or("")); });
-  return ends.size() == 1 && !model.splits(ends[0]) ? std::optional(ends[0]) : std::nullopt;
+  return markers_in(used != nullptr ? used->text : "");
+}
+
+// A template is not rendered, so it proves where an answer ends only if one token closes every message. Where there
+// are several, one may end a thought or a tool call.
+std::optional<std::uint64_t> proven_end(const Model& model, const Markers& markers) {
+  if (markers.closing.size() != 1 || markers.after_answer != markers.closing || !is_turn_end(markers.closing[0]))
+    return std::nullopt;
+  const auto id = model.tokenizer().id_of(markers.closing[0]);
+  return id && !model.splits(*id) ? id : std::nullopt;
+}
+
+// A stop token that the template prints, or else an end of turn after the assistant's words, or else any stop token.
+std::optional<std::uint64_t> likely_eos(const Model& model, const Stops& stops, const Markers& markers) {
+  std::optional<std::uint64_t> id = stops.spelled.empty() ? std::nullopt : std::optional(stops.spelled[0]);
+  for (const std::string& marker : markers.all) {
+    const auto printed = model.tokenizer().id_of(marker);
+    if (printed && contains(stops.spelled, *printed)) return printed;
+    if (printed && is_turn_end(marker) && contains(markers.after_answer, marker)) id = printed;
+  }
+  return id;
 }
 
 }  // namespace
@@ -32,14 +49,15 @@ std::optional<Fix> restoring_id(const Context& context, const Model& model, cons
   if (const auto eos = tokenizer.special_id("eos_token"); eos && wrong.role == "pad_token")
     return setting_id(model, wrong.key, *eos);
   const std::optional<Stops> stops = wrong.role == "eos_token" ? model.stops() : std::nullopt;
-  const auto shown = stops ? end_of_answers(model) : std::nullopt;
+  const Markers markers = markers_of(model);
+  const auto shown = stops ? proven_end(model, markers) : std::nullopt;
   if (stops && shown && !stops->is_eos_in_prompts) return setting_id(model, wrong.key, *shown);
 
   const SpecialToken* beside = models_of(context)[0]->tokenizer().special(wrong.role);
   auto id = beside != nullptr && !beside->file.empty() ? tokenizer.id_of(beside->text) : std::nullopt;
   const bool is_from_beside = id.has_value();
   if (!id) id = shown;
-  if (!id && stops) id = stops->spelled.empty() ? std::nullopt : std::optional(stops->spelled[0]);
+  if (!id && stops) id = likely_eos(model, *stops, markers);
   if (!id) return std::nullopt;
   Fix fix = setting_id(model, wrong.key, *id);
   fix.assume(is_from_beside ? fmt::format("{} beside it belongs to the same model", beside->file)
@@ -48,9 +66,14 @@ std::optional<Fix> restoring_id(const Context& context, const Model& model, cons
 }
 
 std::optional<Fix> also_stopping_on(const Model& model, const Stops& stops, std::uint64_t id) {
-  if (stops.spare_key.empty()) return std::nullopt;
+  const Markers markers = markers_of(model);
+  // If a message already ends in a stop token, this one may only end a part of it.
+  const auto is_stop = [&](const std::string& marker) {
+    return marker == "eos_token" || contains(stops.ids, model.tokenizer().id_of(marker).value_or(UINT64_MAX));
+  };
+  if (stops.spare_key.empty() || std::ranges::any_of(markers.closing, is_stop)) return std::nullopt;
   Fix fix = setting_id(model, stops.spare_key, id);
-  if (end_of_answers(model) != id)
+  if (proven_end(model, markers) != id)
     fix.assume(fmt::format("the model writes {} only at the end of an answer", token_label(model.tokenizer(), id)));
   return fix;
 }

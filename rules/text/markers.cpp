@@ -53,20 +53,27 @@ Markers markers_in(const jinja::Template& parsed) {
   Speaker speaker;
   bool follows_content = false;
   bool follows_answer = false;
+  bool is_closing = false;
   for (const jinja::Lexeme& lexeme : parsed.lexemes) {
     speaker.read(lexeme);
+    // A variable named `content` is not printed where it is assigned.
+    const bool is_assigned = lexeme.is("=") && (&lexeme - 1)->value.ends_with("content");
+    if (is_assigned || lexeme.is("elif") || lexeme.is("else") || lexeme.is("for") || lexeme.is("endfor"))
+      is_closing = false;
     follows_answer = follows_answer && speaker.may_be_assistant();
     if (lexeme.is("eos_token")) {
+      if (is_closing) add_once(markers.closing, lexeme.value);
       markers.ends_with_eos = std::exchange(follows_content, false) || markers.ends_with_eos;
       if (std::exchange(follows_answer, false)) add_once(markers.after_answer, lexeme.value);
     }
     if (lexeme.kind != Kind::text && lexeme.value.ends_with("content")) {
-      follows_content = true;
+      follows_content = is_closing = true;
       follows_answer = speaker.may_be_assistant();
     }
     if (lexeme.kind != Kind::text && lexeme.kind != Kind::string) continue;
     for (const std::string_view marker : bracketed_in(lexeme.value)) {
       add_once(markers.all, marker);
+      if (is_closing) add_once(markers.closing, marker);
       if (std::exchange(follows_content, false)) add_once(markers.after_content, marker);
       // Markers for thoughts and tool calls may come before the end.
       if (follows_answer) add_once(markers.after_answer, marker);

@@ -12,6 +12,7 @@ struct Markers {
   Strings after_content;       // those that are printed next after a message's content
   bool ends_with_eos = false;  // eos_token is printed there too
   Strings after_answer;        // those, and "eos_token", from the assistant's words to the end of its turn
+  Strings closing;             // those, and "eos_token", from any content to the end of its branch or loop
 };
 
 Markers markers_in(const jinja::Template& parsed);

@@ -139,6 +139,10 @@ void check_turn_end(const Context& context, const Model& model, Stops stops, Fin
   // A folder may be a base model to train on. A self-contained file is made to be run, and its template is used.
   const bool is_for_chat = model.own_files != nullptr;
   auto end = turn_end_outside(stops.ids, tokenizer, used->text);
+  // Each role may have an end of its own.
+  for (const std::uint64_t id : end&& is_for_chat ? answer_ends(tokenizer, used->text) : Ids()) {
+    if (is_turn_end(tokenizer.text_of(id).value_or("")) && !contains(stops.ids, id)) end = tokenizer.text_of(id);
+  }
   if (!end && is_for_chat) end = token_after_content(stops.ids, tokenizer, used->text);
   if (!end) return is_for_chat ? void() : check_converted_eos(context, used->text, findings);
   const std::uint64_t id = tokenizer.id_of(*end).value_or(0);

@@ -76,6 +76,8 @@ std::optional<Stops> GgufModel::stops() const {
   }
   Strings spellings = model_table().at("stop_spellings");
   if (header.text("tokenizer.ggml.pre") == "flint") spellings.insert(spellings.end(), {"<|user|>", "<|observation|>"});
+  // In the format of gpt-oss, this one ends only a part of an answer.
+  if (tokenizer_.id_of("<|return|>") && tokenizer_.id_of("<|call|>")) std::erase(spellings, "<|end|>");
   for (const std::string& text : spellings) {
     if (const auto id = tokenizer_.id_of(text)) found.spelled.push_back(*id);
   }

@@ -102,6 +102,22 @@ TEST_F(GgufRepair, ABrokenTemplateIsReplacedOnlyByOneThatFitsTheTokens) {
   expect_as_built();
 }
 
+TEST_F(GgufRepair, ATokenThatMayEndOnlyAThoughtIsNeverASafeStop) {
+  file.set("tokenizer.chat_template",
+           "{% for m in messages %}{{ m.reasoning_content }}<|eot_token|>{{ m.content }}<|eot_token|>{{ eos_token }}{% "
+           "endfor %}");
+  write();
+  expect_refusal();
+  file.keys.erase("tokenizer.ggml.eos_token_id");
+  for (const std::string body : {"{{ m.content }}<|eot_token|><|im_start|>",
+                                 "{% if m.role == 'assistant' %}{{ m.content }}<|im_start|>{% elif m.role == 'tool' "
+                                 "%}{{ m.content }}<|eot_token|>{% endif %}"}) {
+    file.set("tokenizer.chat_template", "{% for m in messages %}" + body + "{% endfor %}");
+    write();
+    expect_refusal({});
+  }
+}
+
 TEST_F(GgufRepair, ASplitModelIsRepairedAndCopiedOnlyAsAWhole) {
   end_turns_with_unknown_token();
   GgufFile second{.tensors = std::exchange(file.tensors, {})};
