@@ -40,7 +40,9 @@ void compare_keys(const GgufModel& model, const Json& keys, FindingList& finding
       Finding& finding =
           findings.add(Severity::error, model.name(), "{} is {}, and must be {}", key, value->type_name(), wanted);
       const auto number = value->is_array || value->type == GgufScalar::boolean ? std::nullopt : value->number();
-      if (wanted == "u32" && number && number <= UINT32_MAX)
+      // As u32, an id past the tokens would be replaced silently, where llama.cpp now refuses the file.
+      const bool is_id = key.ends_with("_token_id") && model.header.tokens;
+      if (wanted == "u32" && number && number < (is_id ? model.header.tokens->size() : UINT32_MAX))
         finding.fix = Fix{"store the same number as u32", {edit::SetKey{model.name(), key, std::to_string(*number)}}};
     }
   }

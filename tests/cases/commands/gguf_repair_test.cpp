@@ -118,6 +118,12 @@ TEST_F(GgufRepair, ATokenThatMayEndOnlyAThoughtIsNeverASafeStop) {
   }
 }
 
+TEST_F(GgufRepair, AnIdPastTheTokensIsNotRetypedIntoOneThatLoads) {
+  file.keys["tokenizer.ggml.bos_token_id"] = raw_bytes<int>({5, 99});  // i32
+  write();
+  expect_refusal();
+}
+
 TEST_F(GgufRepair, ASplitModelIsRepairedAndCopiedOnlyAsAWhole) {
   end_turns_with_unknown_token();
   GgufFile second{.tensors = std::exchange(file.tensors, {})};
