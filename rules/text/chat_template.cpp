@@ -73,10 +73,7 @@ class TemplateCheck {
   void check_uses(const jinja::Template& parsed) {
     const jinja::Use* worst = nullptr;
     for (const jinja::Use& use : parsed.uses) {
-      const bool is_known =
-          use.kind != jinja::Use::Kind::other_template &&
-          is_listed(Release::v5_27, use.kind == jinja::Use::Kind::filter ? "filters" : "tests", use.name);
-      if (!is_known && (worst == nullptr || (worst->is_deferred && !use.is_deferred))) worst = &use;
+      if (!is_available(use) && (worst == nullptr || (worst->is_deferred && !use.is_deferred))) worst = &use;
     }
     if (worst == nullptr) return;
     const std::string name = worst->name.substr(0, 40);

@@ -86,6 +86,7 @@ std::optional<Fix> taking_template(const Context& context, const Model& model, c
     if (!copy.is_read || copy.name != broken.name || !is_utf8(copy.text) || !has(copy.text, "{")) continue;
     jinja::Template parsed;
     if (defect_while([&] { parsed = jinja::parse(copy.text); }) || parsed.error ||
+        !std::ranges::all_of(parsed.uses, is_available) ||
         std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw) ||
         !std::ranges::all_of(markers_in(parsed).all, is_own_token))
       continue;

@@ -132,6 +132,11 @@ std::vector<std::uint64_t> answer_ends(const Tokenizer& tokenizer, std::string_v
   return ids;
 }
 
+bool is_available(const jinja::Use& use) {
+  return use.kind != jinja::Use::Kind::other_template &&
+         is_listed(Release::v5_27, use.kind == jinja::Use::Kind::filter ? "filters" : "tests", use.name);
+}
+
 bool is_turn_end(std::string_view token) { return name_tables().turn_ends.match(lower_case(token)); }
 
 }  // namespace ckpt_doctor::rules

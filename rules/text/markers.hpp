@@ -18,6 +18,9 @@ struct Markers {
 Markers markers_in(const jinja::Template& parsed);
 Markers markers_in(std::string_view source);  // none for one past the parser's limits
 
+// Whether transformers has the filter or test. No template can reach another.
+bool is_available(const jinja::Use& use);
+
 bool is_turn_end(std::string_view token);
 
 // The token with which a template ends a turn, unless it prints one of the stops there.

@@ -93,8 +93,10 @@ TEST_F(GgufRepair, ABrokenTemplateIsReplacedOnlyByOneThatFitsTheTokens) {
   file.set("tokenizer.chat_template", "{% if %}");
   write();
   expect_refusal();
-  put("chat_template.jinja", "{{ messages[0].content }}<|eot_id|>");
-  expect_refusal();
+  for (const char* unfit : {"{{ messages[0].content }}<|eot_id|>", "{{ messages[0].content | nosuch }}"}) {
+    put("chat_template.jinja", unfit);
+    expect_refusal();
+  }
   const std::string fitting = "<|im_start|>é\n{{ messages[0].content }}<|im_end|>";
   put("chat_template.jinja", fitting);
   expect_only_unsafe_repair();
