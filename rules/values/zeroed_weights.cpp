@@ -26,7 +26,9 @@ struct Stretch {
     if (tensor.shape().size() < 2 || !(info(tensor.dtype).is_float || tensor.blocks() != nullptr) ||
         name_tables().may_hold_infinity.match(tensor.name) || name_tables().sine_tables.match(tensor.name))
       return;
-    const bool may_be_zero = name_tables().may_be_zero.match(tensor.name);
+    // GGUF names the gate of an MLP as others name a router.
+    const bool may_be_zero =
+        name_tables().may_be_zero.match(tensor.name) && !matches_glob("blk.#.ffn_gate.weight", tensor.name);
     if (run.size() == tensor.byte_size()) {
       whole_matrices += may_be_zero ? 0 : 1;
       return;
@@ -74,8 +76,8 @@ std::vector<Stretch> find_damage(const WeightFile& file, const FileSurvey& surve
 void check_adapter(const WeightFile& file, Findings& findings) {
   Strings zero;
   for (const Tensor& tensor : file.tensors) {
-    if (!has(tensor.name, ".lora_B.") && !has(tensor.name, ".lora_embedding_A") && !tensor.name.ends_with(".lora_b"))
-      continue;
+    const bool is_of_gguf = tensor.name.ends_with(tensor.name.starts_with("token_embd.") ? ".lora_a" : ".lora_b");
+    if (!has(tensor.name, ".lora_B.") && !has(tensor.name, ".lora_embedding_A") && !is_of_gguf) continue;
     if (!holds_only_zeros(tensor)) return;
     zero.emplace_back(tensor.name);
   }

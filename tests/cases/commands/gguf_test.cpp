@@ -187,6 +187,18 @@ TEST_F(Gguf, AHoleIsDamageAndRowsOfZerosInAnEmbeddingAreNot) {
   EXPECT_EQ(judged({"--deep"}), "healthy");
 }
 
+TEST_F(Gguf, ZerosAreJudgedByItsOwnNames) {
+  for (const char* part : {"blk.1.ffn_down.weight", "blk.1.ffn_gate.weight"})
+    file.tensor(part).bytes = std::string(256, '\0');
+  file.tensor("blk.1.attn_v.weight").bytes = std::string(256, '\0');
+  EXPECT_EQ(judged({"--deep"}), "damaged error[zeroed-weights]");
+  file = {.tensors = {{"token_embd.weight.lora_a", {1, 6}, 0, std::string(24, '\0')},
+                      {"token_embd.weight.lora_b", {1, 32}}}};
+  file.set("general.type", "adapter");
+  file.set("adapter.type", "lora");
+  EXPECT_EQ(judged({"--deep"}), "healthy warning[zeroed-weights]");
+}
+
 TEST_F(Gguf, ALoraAndAProjectorAreComparedWithTheModel) {
   GgufFile lora{.tensors = {{"blk.0.attn_q.weight.lora_a", {32, 1}}, {"blk.0.attn_q.weight.lora_b", {1, 2}}}};
   lora.set("general.architecture", "llama");
