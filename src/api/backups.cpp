@@ -17,11 +17,17 @@ namespace {
 
 bool has_backups(const std::string& folder) { return link_status_of(join_path(folder, backup_path)).exists(); }
 
-std::string reason_to_keep(const std::string& folder) {
+std::string reason_to_keep(const std::string& folder, const std::vector<KeptFile>& kept) {
   Checkpoint checkpoint = scan_checkpoint(local_disk(), folder);
   checkpoint.folder.edit()
       .backups = {};  // so that a folder saved again after an interrupted repair is judged as it is now
-  if (checkpoint.sets.empty() && checkpoint.folder->components.empty()) return "it has no weights";
+  // A GGUF file is no stand-in for the originals of other weights.
+  const auto lives_on_by_itself = [](const KeptFile& file) {
+    return is_self_contained_name(file.path) && !file.is_only_copy;
+  };
+  if (checkpoint.sets.empty() && checkpoint.folder->components.empty() &&
+      !std::ranges::all_of(kept, lives_on_by_itself))
+    return "it has no weights";
   const CheckpointReport report =
       diagnose(std::move(checkpoint), settings_for(local_disk(), folder, {}).settings, all_rules()).report;
   for (const ReportedFinding& finding : report.findings) {
@@ -60,7 +66,7 @@ std::optional<Undone> undo(const std::string& folder, const Runtime& runtime) {
 Backups backups_of(const std::string& folder, const Runtime& runtime) {
   const RuntimeScope scope(runtime);
   Backups backups{kept_files(BackupFolder(local_disk(), folder))};
-  if (!backups.files.empty()) backups.reason_to_keep = reason_to_keep(folder);
+  if (!backups.files.empty()) backups.reason_to_keep = reason_to_keep(folder, backups.files);
   return backups;
 }
 

@@ -126,6 +126,18 @@ TEST_F(GgufRepair, AnIdPastTheTokensIsNotRetypedIntoOneThatLoads) {
   expect_refusal();
 }
 
+TEST_F(GgufRepair, CleanDeletesTheOriginalOnlyWhileTheRepairedFileIsThere) {
+  end_turns_with_unknown_token();
+  write();
+  expect_repair();
+  const std::string repaired = read_whole_file(in_model("model.gguf"));
+  put("model.gguf", repaired.substr(0, 500));
+  EXPECT_NE(run_tool({"clean", model, "--yes"}).status, 0);
+  put("model.gguf", repaired);
+  EXPECT_EQ(run_tool({"clean", model, "--yes"}).status, 0);
+  EXPECT_EQ(snapshot(model).size(), 1U);
+}
+
 TEST_F(GgufRepair, ASplitModelIsRepairedAndCopiedOnlyAsAWhole) {
   end_turns_with_unknown_token();
   GgufFile second{.tensors = std::exchange(file.tensors, {})};
