@@ -3,7 +3,6 @@
 #include "analysis/loaders/name_tables.hpp"
 #include "base/checksum.hpp"
 #include "base/path.hpp"
-#include "base/reading.hpp"
 #include "model/weight_file.hpp"
 #include "rules/registry.hpp"
 #include "source/hub/cache.hpp"

@@ -8,7 +8,6 @@
 #include "analysis/loaders/loaders.hpp"
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"
-#include "model/names.hpp"
 #include "rules/registry.hpp"
 
 namespace ckpt_doctor {
@@ -124,7 +123,8 @@ UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& 
       note_unobeyed(flags, "--target " + loader.id, checkpoint,
                     fmt::format("it is not known what {} does with this kind of checkpoint", loader.name));
   }
-  if (!options.base.empty() && checkpoint.sets.empty() && std::ranges::none_of(checkpoint.self_contained, may_be_companion))
+  if (!options.base.empty() && checkpoint.sets.empty() &&
+      std::ranges::none_of(checkpoint.self_contained, may_be_companion))
     note_unobeyed(flags, "--base", checkpoint, "weights in its format are not compared with a base");
   return flags;
 }

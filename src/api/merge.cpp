@@ -19,7 +19,6 @@
 #include "formats/json/json.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
-#include "source/local_disk.hpp"
 #include "write/copy_layout.hpp"
 #include "write/output_folder.hpp"
 #include "write/session.hpp"

@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "base/known_names.hpp"
-#include "base/path.hpp"
 #include "base/wording.hpp"
 #include "cli/commands.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <functional>
 #include <string>
 #include <string_view>

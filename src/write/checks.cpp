@@ -4,7 +4,6 @@
 
 #include "base/reading.hpp"
 #include "base/wording.hpp"
-#include "scan/backup_folder.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
 #include "write/journal.hpp"

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
 #include "base/checksum.hpp"
 #include "formats/json/json.hpp"

@@ -3,7 +3,6 @@
 #include "base/checksum.hpp"
 #include "base/executor.hpp"
 #include "base/path.hpp"
-#include "base/reading.hpp"
 #include "base/text.hpp"
 #include "source/hub/address.hpp"
 #include "source/local_disk.hpp"

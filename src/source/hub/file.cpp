@@ -3,7 +3,6 @@
 #include "base/error.hpp"
 #include "base/executor.hpp"
 #include "base/limits.hpp"
-#include "base/wording.hpp"
 
 namespace ckpt_doctor {
 namespace {
