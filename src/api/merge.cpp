@@ -179,7 +179,7 @@ class Merger {
   bool check_planned(const Draft& model) {
     const Settings settings = model_settings();
     CheckpointReport report{{options_.output, options_.output}};
-    for (auto& [stage, finding] : run_pass(Context(model, settings), all_rules(), Allowed::none).findings) {
+    for (Finding& finding : run_pass(Context(model, settings), all_rules(), Allowed::none).findings) {
       finding.fix.reset();  // there is nothing to repair yet
       if (stands_in_the_way(finding)) report.findings.push_back(as_reported(finding));
     }

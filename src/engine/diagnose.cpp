@@ -18,12 +18,12 @@ class History {
   // A later word on the same rule and file replaces the earlier, unless that one's fix was applied.
   void add(const Pass& pass) {
     std::set<std::pair<std::string_view, std::string_view>> subjects;
-    for (const auto& [stage, finding] : pass.findings) subjects.emplace(finding.rule, finding.file);
+    for (const Finding& finding : pass.findings) subjects.emplace(finding.rule, finding.file);
     std::erase_if(records_, [&](const Record& old) {
       return !old.was_applied && subjects.contains({old.finding.rule, old.finding.file});
     });
     for (Record& record : records_) record.stands = false;
-    for (const auto& [stage, finding] : pass.findings) records_.push_back({as_reported(finding), stage});
+    for (const StagedFinding& finding : pass.findings) records_.push_back({as_reported(finding), finding.stage});
   }
 
   // `place` is the finding's among those of the last pass.
@@ -102,8 +102,7 @@ class Engine {
     history_.resolve_vanished(has_plan);
 
     // What a guess would achieve is worked out too, so that its consequences are not reported as faults of their own.
-    const auto has_guess = [](const StagedFinding& one) { return is_applicable(one.finding, Allowed::all); };
-    const bool guesses = std::any_of(pass_.findings.begin(), pass_.findings.end(), has_guess);
+    const bool guesses = pass_.offers_fix(Allowed::all);
     if (guesses) {
       if (has_plan) diagnosis.repaired = draft_;
       fix_until_settled(Allowed::all);
@@ -131,7 +130,7 @@ class Engine {
   bool apply_first_fixes(Allowed allowed) {
     std::string_view rule;
     for (std::size_t place = 0; place < pass_.findings.size(); ++place) {
-      const Finding& finding = pass_.findings[place].finding;
+      const Finding& finding = pass_.findings[place];
       if (!finding.fix || !is_applicable(finding, allowed) || (!rule.empty() && rule != finding.rule)) continue;
       rule = finding.rule;
       const std::size_t known = draft_.pending.removed.size();

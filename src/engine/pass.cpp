@@ -23,7 +23,7 @@ void add_to_pass(const Context& context, Stage stage, Finding finding, Pass& pas
     finding.fix->assume(fmt::format("{}, which saved this folder, still loads it afterwards", owner->name));
   if (stage == Stage::text) finding.blocks_repair = false;
   if (context.settings.reports(finding.rule) && !is_about_ignored_tensors(finding, context.settings)) {
-    pass.findings.push_back({stage, std::move(finding)});
+    pass.findings.push_back({std::move(finding), stage});
   } else if (finding.blocks_repair && stage <= Stage::layout) {
     pass.ignored_blockers.push_back(std::move(finding));
   }
@@ -50,9 +50,7 @@ std::optional<DataFault> run_rule(const Context& context, const Rule& rule, cons
 
 // Why a stage's rules cannot run; empty when they can.
 std::string obstacle_to(Stage stage, const Pass& pass) {
-  const auto hides_others = [](const StagedFinding& one) { return one.finding.hides_others; };
-  if (std::any_of(pass.findings.begin(), pass.findings.end(), hides_others) ||
-      (stage == Stage::model && pass.is_blocked()))
+  if (std::ranges::any_of(pass.findings, &Finding::hides_others) || (stage == Stage::model && pass.is_blocked()))
     return "skipped while weights are lost, unreadable or ambiguous";
   return "";
 }
@@ -82,9 +80,8 @@ void run_stage(const Context& context, const std::vector<Rule>& rules, Stage sta
     Finding finding = finding_of(*fault, context.checkpoint.folder->path, rules);
     add_gap(rule, finding.file + " could not be read", pass);
     if (stage == Stage::values) obstacle = pass.gaps.back().why;  // each rule would read up to the same fault
-    std::erase_if(pass.findings, [&](const StagedFinding& old) {
-      return old.finding.rule == finding.rule && old.finding.file == finding.file;
-    });
+    std::erase_if(pass.findings,
+                  [&](const Finding& old) { return old.rule == finding.rule && old.file == finding.file; });
     add_to_pass(context, stage, std::move(finding), pass);
   }
 }
@@ -97,18 +94,20 @@ bool is_applicable(const Finding& finding, Allowed allowed) {
 }
 
 bool Pass::is_blocked() const {
-  return !ignored_blockers.empty() || std::any_of(findings.begin(), findings.end(),
-                                                  [](const StagedFinding& one) { return one.finding.blocks_repair; });
+  return !ignored_blockers.empty() || std::ranges::any_of(findings, &Finding::blocks_repair);
+}
+
+bool Pass::offers_fix(Allowed allowed) const {
+  return std::ranges::any_of(findings, [&](const Finding& finding) { return is_applicable(finding, allowed); });
 }
 
 Pass run_pass(const Context& context, const std::vector<Rule>& rules, Allowed allowed) {
   Pass pass;
-  const auto any = [&](auto test) { return std::any_of(pass.findings.begin(), pass.findings.end(), test); };
   for (const Stage stage : {Stage::files, Stage::layout, Stage::tensors, Stage::model, Stage::text, Stage::values}) {
     run_stage(context, rules, stage, pass);
-    if (any([](const StagedFinding& one) { return one.finding.hides_others; }))
-      std::erase_if(pass.findings, [](const StagedFinding& one) { return !one.finding.hides_others; });
-    if (any([&](const StagedFinding& one) { return is_applicable(one.finding, allowed); })) break;
+    if (std::ranges::any_of(pass.findings, &Finding::hides_others))
+      std::erase_if(pass.findings, std::not_fn(&Finding::hides_others));
+    if (pass.offers_fix(allowed)) break;
   }
   if (rests_on_samples(context)) pass.gaps.push_back({Aspect::layout, OverBudget().what()});
   return pass;

@@ -9,9 +9,8 @@ enum class Allowed { none, safe, all };
 
 bool is_applicable(const Finding& finding, Allowed allowed);
 
-struct StagedFinding {
+struct StagedFinding : Finding {
   Stage stage = Stage::files;
-  Finding finding;
 };
 
 // What the rules say of one state of a checkpoint.
@@ -21,6 +20,7 @@ struct Pass {
   std::vector<Unchecked> gaps;
 
   [[nodiscard]] bool is_blocked() const;
+  [[nodiscard]] bool offers_fix(Allowed allowed) const;
 };
 
 // Runs the stages in order, and stops after the first that offers a fix which may be applied.

@@ -66,7 +66,7 @@ Prediction predict(const Draft& draft, Settings settings) {
   settings.ignore.clear();
   Prediction prediction{std::move(settings)};
   const Context context(draft, prediction.settings);
-  for (const auto& [stage, finding] : run_pass(context, all_rules(), Allowed::none).findings) {
+  for (const Finding& finding : run_pass(context, all_rules(), Allowed::none).findings) {
     if (finding.severity != Severity::error) continue;
     for (const Prediction::Subject& subject : subjects_of(finding, draft.checkpoint))
       ++prediction.error_counts[subject];
@@ -81,7 +81,7 @@ void require_match(const Prediction& prediction, Checkpoint written) {
   written.folder.edit().backups = {};  // this very repair is unfinished
   const Context context(written, prediction.settings);
   auto unmatched = prediction.error_counts;
-  for (const auto& [stage, finding] : run_pass(context, all_rules(), Allowed::none).findings) {
+  for (const Finding& finding : run_pass(context, all_rules(), Allowed::none).findings) {
     // The writer verifies the values, and a sample of the new files may reach tensors that were strided before.
     // A file that cannot be read shows at that stage too, under a rule of another.
     if (finding.severity != Severity::error || rule_named(finding.rule).stage == Stage::values) continue;

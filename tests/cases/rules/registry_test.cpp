@@ -37,7 +37,7 @@ class RuleCensus : public FolderTest {
  protected:
   void take(const Draft& draft, Settings settings = {}) {
     settings.deep = true;
-    for (const auto& [stage, finding] : run_pass(Context(draft, settings), all_rules(), Allowed::none).findings) {
+    for (const Finding& finding : run_pass(Context(draft, settings), all_rules(), Allowed::none).findings) {
       reporting.insert(finding.rule);
       if (finding.fix) fixing.insert(finding.rule);
     }
