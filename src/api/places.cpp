@@ -55,9 +55,7 @@ Place place_of(const Source& source, const std::string& given) {
 }
 
 std::vector<Place> places_of(const Subject& subject) {
-  std::vector<Place> places;
-  for (const std::string& given : subject.paths) places.push_back(place_of(*subject.source, given));
-  return places;
+  return transformed(subject.paths, [&](const std::string& given) { return place_of(*subject.source, given); });
 }
 
 void refuse_address(const std::string& given, std::string_view needs, std::string_view command,

@@ -97,8 +97,7 @@ void Repairer::add_to_copy(Draft repaired, const Settings& settings, CheckpointR
 
 void Repairer::finish_copy(const std::string& root, const Strings& excluded, std::span<CheckpointReport> reports) {
   if (copied_.empty()) fail("{} only holds checkpoints; name one of them, or add --recursive", root);
-  std::vector<CheckpointReport*> copied;
-  for (const std::size_t place : copied_) copied.push_back(&reports[place]);
+  const auto copied = transformed(copied_, [&](std::size_t place) { return &reports[place]; });
   CheckpointReport& first = *copied[0];
   const auto write = [&] {
     Copy copy = lay_out_copy(folder_of(local_disk(), root), std::move(models_), excluded);

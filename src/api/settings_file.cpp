@@ -25,8 +25,7 @@ void require_rules(const Strings& names) {
 }
 
 void require_targets(const Strings& names) {
-  Strings known;
-  for (const Loader& loader : all_loaders()) known.push_back(loader.id);
+  const Strings known = transformed(all_loaders(), &Loader::id);
   for (const std::string& name : names) require_known("target", name, known);
 }
 

@@ -70,9 +70,8 @@ std::string inspect(const Subject& subject, Notation notation, const Runtime& ru
 
 Diff diff(const Subject& subject, Notation notation, const Runtime& runtime) {
   const RuntimeScope scope(runtime);
-  Strings paths;
   for (const std::string& given : subject.paths) refuse_address(given, "diff", "diff", " OTHER");
-  for (const Place& place : places_of(subject)) paths.push_back(place.path);
+  const Strings paths = transformed(places_of(subject), &Place::path);
   if (paths.size() != 2) fail("diff takes 2 paths");
   const WeightSet left = readable_set(*subject.source, paths[0]);
   const WeightSet right = readable_set(*subject.source, paths[1]);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -11,6 +12,14 @@
 namespace ckpt_doctor {
 
 using Strings = std::vector<std::string>;
+
+// What `convert`, a function or a member, gives for each item.
+template <typename Range, typename Convert>
+auto transformed(const Range& items, Convert convert) {
+  std::vector<std::decay_t<decltype(std::invoke(convert, *items.begin()))>> results;
+  for (const auto& item : items) results.push_back(std::invoke(convert, item));
+  return results;
+}
 
 inline bool has(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 

@@ -105,8 +105,7 @@ po::variables_map read_flags(const po::options_description& flags, const Strings
     std::erase_if(given, [](const auto& flag) { return flag.second.defaulted(); });
     operands = po::collect_unrecognized(parsed.options, po::include_positional);
   } catch (const po::unknown_option& error) {
-    Strings known;
-    for (const auto& flag : flags.options()) known.push_back("--" + flag->long_name());
+    const Strings known = transformed(flags.options(), [](const auto& flag) { return "--" + flag->long_name(); });
     require_known("option", error.get_option_name().substr(0, error.get_option_name().find('=')), known);
     fail("{}", error.what());
   } catch (const po::error& error) {

@@ -44,8 +44,7 @@ Strings readers_of(const Checkpoint& checkpoint, const WeightSet& set) {
 }
 
 Strings problems_of(const WeightSet& set, const WeightFile& file) {
-  Strings problems;
-  for (const Defect& defect : file.defects) problems.push_back(defect.message);
+  Strings problems = transformed(file.defects, &Defect::message);
   for (const OpaqueEntry& entry : file.opaque().first(std::min<std::size_t>(file.opaque().size(), 10))) {
     problems.push_back(entry.name.empty() ? "is " + entry.what : fmt::format("holds {} as {}", entry.name, entry.what));
   }
@@ -64,10 +63,9 @@ struct Described {
 };
 
 std::vector<Described> described_in(const WeightFile& file) {
-  std::vector<Described> all;
-  for (const Tensor& tensor : file.tensors)
-    all.push_back({&tensor, tensor.type_name(), file.header ? file.header->listed(tensor.shape()) : tensor.shape()});
-  return all;
+  return transformed(file.tensors, [&](const Tensor& tensor) {
+    return Described{&tensor, tensor.type_name(), file.header ? file.header->listed(tensor.shape()) : tensor.shape()};
+  });
 }
 
 void add_keys(const FileHeader& header, Strings& lines) {
@@ -75,21 +73,15 @@ void add_keys(const FileHeader& header, Strings& lines) {
     lines.push_back(fmt::format("    key: {} ({}): {}", key.name, key.type, key.excerpt));
 }
 
-JsonOutput keys_as_json(const FileHeader& header) {
-  JsonOutput keys = JsonOutput::array();
-  for (const HeaderKey& key : header.listed_keys())
-    keys.push_back({{"name", key.name}, {"type", key.type}, {"length", key.length}, {"value", key.excerpt}});
-  return keys;
+JsonOutput key_as_json(const HeaderKey& key) {
+  return {{"name", key.name}, {"type", key.type}, {"length", key.length}, {"value", key.excerpt}};
 }
 
 void add_tensor_table(std::vector<Described> described, Strings& lines) {
   std::ranges::sort(described, natural_less, [](const Described& one) { return std::string_view(one.tensor->name); });
-  std::vector<const Tensor*> tensors;
-  Strings labels;
-  for (const auto& [tensor, dtype, shape] : described) {
-    tensors.push_back(tensor);
-    labels.push_back(fmt::format("{} {}", dtype, shape_text(shape)));
-  }
+  const std::vector<const Tensor*> tensors = transformed(described, &Described::tensor);
+  const Strings labels = transformed(
+      described, [](const Described& one) { return fmt::format("{} {}", one.dtype, shape_text(one.shape)); });
   const std::vector<NameGroup> groups = fold_names(names_of(tensors), labels);
   std::size_t width = 0;
   for (const NameGroup& group : groups) width = std::max(width, std::min<std::size_t>(group.text.size(), 80));
@@ -128,8 +120,7 @@ void add_set(const Checkpoint& checkpoint, const WeightSet& set, Strings& lines)
     owners.push_back(owner);
   }
   for (const NameGroup& group : fold_names(aliases)) {
-    Strings own;
-    for (const std::size_t member : group.members) own.push_back(owners[member]);
+    const Strings own = transformed(group.members, [&](std::size_t member) { return owners[member]; });
     lines.push_back(fmt::format("    alias: {} is {}", group.text, summarize_names(own)));
   }
   if (!set.files.empty() && set.files[0].header) add_keys(*set.files[0].header, lines);
@@ -146,7 +137,7 @@ JsonOutput set_as_json(const Checkpoint& checkpoint, const WeightSet& set) {
                      {"bytes", file.file ? file.file->size() : 0},
                      {"metadata", file.metadata ? JsonOutput(*file.metadata) : JsonOutput()},
                      {"problems", problems_of(set, file)}});
-    if (file.header) files.back()["keys"] = keys_as_json(*file.header);
+    if (file.header) files.back()["keys"] = transformed(file.header->listed_keys(), key_as_json);
     for (const Described& described : described_in(file)) {
       const Tensor& tensor = *described.tensor;
       const auto alias = aliases.find(tensor.name.str());
@@ -182,8 +173,7 @@ std::string inspection_as_text(const std::vector<Checkpoint>& checkpoints) {
     for (const auto& [name, format] : checkpoint.folder->unread_files)
       lines.push_back(fmt::format("  not read: {} ({})", name, format));
   }
-  for (std::string& line : lines) line = printable(line);
-  return join(lines, "\n") + "\n";
+  return join(transformed(lines, printable), "\n") + "\n";
 }
 
 std::string inspection_as_json(const std::vector<Checkpoint>& checkpoints) {

@@ -46,10 +46,7 @@ Strings rules_behind(std::string_view log) {
   }
   std::stable_sort(matches.begin(), matches.end(),
                    [](const auto& left, const auto& right) { return left.first > right.first; });
-  Strings found;
-  found.reserve(matches.size());
-  for (const auto& [length, rule] : matches) found.emplace_back(rule->name);
-  return found;
+  return transformed(matches, [](const auto& match) { return std::string(match.second->name); });
 }
 
 }  // namespace ckpt_doctor

@@ -30,14 +30,12 @@ JsonOutput checkpoint_as_json(const CheckpointReport& checkpoint) {
     plan = {{"write", changes.written}, {"remove", changes.removed}, {"bytes", *changes.needed_space}};
   JsonOutput left_behind = JsonOutput::array();
   for (const auto& [file, names] : changes.left_behind) left_behind.push_back({{"file", file}, {"names", names}});
-  JsonOutput checked = JsonOutput::array();
-  for (const Aspect aspect : checkpoint.coverage.checked) checked.push_back(name_of(aspect));
   JsonOutput unchecked = JsonOutput::array();
   for (const auto& [what, why] : checkpoint.coverage.unchecked)
     unchecked.push_back({{"what", name_of(what)}, {"why", why}});
   return {{"path", checkpoint.location.path},
           {"verdict", name_of(checkpoint.verdict())},
-          {"checked", checked},
+          {"checked", transformed(checkpoint.coverage.checked, [](Aspect aspect) { return name_of(aspect); })},
           {"unchecked", unchecked},
           {"base", text_or_null(checkpoint.base)},
           {"written", changes.needed_space ? Strings() : changes.written},
@@ -83,8 +81,7 @@ std::string whole_message(const Commands& commands, const ReportedFinding& findi
     lines.push_back(fmt::format("unsafe fix: {}; assumes {}", finding.fix->summary, assumption_of(*finding.fix)));
   if (!finding.help.empty()) lines.push_back("help: " + finding.help);
   for (std::string& command : choice_commands(commands, finding)) lines.push_back(std::move(command));
-  for (std::string& line : lines) line = printable(line);
-  return join(lines, "\n");
+  return join(transformed(lines, printable), "\n");
 }
 
 std::string location_of(const Commands& commands, const ReportedFinding& finding) {

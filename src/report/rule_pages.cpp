@@ -6,8 +6,7 @@ namespace ckpt_doctor {
 namespace {
 
 std::vector<const Rule*> by_name() {
-  std::vector<const Rule*> sorted;
-  for (const Rule& rule : all_rules()) sorted.push_back(&rule);
+  std::vector<const Rule*> sorted = transformed(all_rules(), [](const Rule& rule) { return &rule; });
   std::sort(sorted.begin(), sorted.end(), [](const Rule* left, const Rule* right) { return left->name < right->name; });
   return sorted;
 }
@@ -30,9 +29,7 @@ std::string wrapped(std::string_view text, std::string_view indent) {
 }
 
 std::string shown_message(std::string_view message) {
-  Strings parts;
-  for (const std::string_view part : split(message, '*')) parts.emplace_back(trim(part));
-  return join(parts, " ... ");
+  return join(transformed(split(message, '*'), [](std::string_view part) { return std::string(trim(part)); }), " ... ");
 }
 
 std::string as_roff(std::string_view text) {

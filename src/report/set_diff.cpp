@@ -55,8 +55,7 @@ SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
     return natural_less(one.pair.first->name, other.pair.first->name);
   });
   for (Strings* names : {&only_left_, &only_right_}) std::sort(names->begin(), names->end(), natural_less);
-  std::vector<TensorPair> changed;
-  for (const Change& change : changes_) changed.push_back(change.pair);
+  const std::vector<TensorPair> changed = transformed(changes_, &Change::pair);
   is_only_rounded_ =
       !changed.empty() && only_left_.empty() && only_right_.empty() && are_equal_but_for_rounding(changed);
 }
@@ -76,12 +75,9 @@ std::string SetDiff::as_text(const std::string& left_name, const std::string& ri
     lines.push_back(fmt::format("{}: only in {}", group.text, left_name));
   for (const NameGroup& group : fold_names(only_right_))
     lines.push_back(fmt::format("{}: only in {}", group.text, right_name));
-  Strings names;
-  Strings labels;
-  for (const Change& change : changes_) {
-    names.emplace_back(change.pair.first->name);
-    labels.push_back(change_label(change.pair));
-  }
+  const std::vector<TensorPair> pairs = transformed(changes_, &Change::pair);
+  const Strings names = names_of(transformed(pairs, &TensorPair::first));
+  const Strings labels = transformed(pairs, change_label);
   for (const NameGroup& group : fold_names(names, labels)) {
     Difference total;
     std::uint64_t elements = 0;
@@ -100,8 +96,7 @@ std::string SetDiff::as_text(const std::string& left_name, const std::string& ri
     lines.push_back(group.text + ": " + join(parts, ", "));
   }
   lines.push_back(verdict());
-  for (std::string& line : lines) line = printable(line);
-  return join(lines, "\n") + "\n";
+  return join(transformed(lines, printable), "\n") + "\n";
 }
 
 std::string SetDiff::as_json() const {

@@ -125,10 +125,7 @@ std::vector<LeftBehind> find_left_behind(const Draft& repaired) {
       if (file.rewrite && file.pickle) add(file.name, file.pickle->siblings);
     }
   }
-  std::vector<LeftBehind> found;
-  found.reserve(by_file.size());
-  for (auto& [file, names] : by_file) found.push_back({file, std::move(names)});
-  return found;
+  return transformed(by_file, [](const auto& entry) { return LeftBehind{entry.first, entry.second}; });
 }
 
 }  // namespace ckpt_doctor

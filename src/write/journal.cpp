@@ -56,16 +56,9 @@ std::vector<RecordedFile> read_files(const Document& list) {
   return files;
 }
 
-Document write_names(Strings names) {
-  for (std::string& name : names) name = escape_name(name);
-  return names;
-}
+Document write_names(const Strings& names) { return transformed(names, escape_name); }
 
-Strings read_names(const Document& list) {
-  Strings names;
-  for (const Document& item : list) names.push_back(unescape_name(item));
-  return names;
-}
+Strings read_names(const Document& list) { return transformed(list, unescape_name); }
 
 void require_allowed_moves(const Journal& journal) {
   std::set<std::string_view> untouched;

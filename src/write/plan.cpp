@@ -185,9 +185,7 @@ std::uint64_t Plan::size() const {
 }
 
 Changes Plan::changes() const {
-  Strings written;
-  for (const Output& output : outputs) written.push_back(output.name);
-  Changes all = net_changes(std::move(written), removed);
+  Changes all = net_changes(transformed(outputs, &Output::name), removed);
   all.left_behind = left_behind;
   return all;
 }

@@ -13,11 +13,8 @@ namespace ckpt_doctor {
 namespace {
 
 Changes changes_of(const RepairFolder& repair, const Journal& journal) {
-  Strings written;
-  Strings removed;
-  for (const RecordedFile& file : journal.written) written.push_back(file.name);
-  for (const RecordedFile& file : journal.removed) removed.push_back(file.name);
-  Changes changes = net_changes(std::move(written), std::move(removed));
+  Changes changes =
+      net_changes(transformed(journal.written, &RecordedFile::name), transformed(journal.removed, &RecordedFile::name));
   if (!journal.removed.empty()) changes.originals = repair.originals();
   return changes;
 }
