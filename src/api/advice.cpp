@@ -21,8 +21,7 @@ bool is_usable(const CheckpointReport& report) {
   const auto doubts_values = [](const ReportedFinding& finding) {
     return finding.severity != Severity::note && rule_named(finding.rule).stage == Stage::values;
   };
-  return report.verdict() < Verdict::needs_choice &&
-         std::none_of(report.findings.begin(), report.findings.end(), doubts_values);
+  return report.verdict() < Verdict::needs_choice && std::ranges::none_of(report.findings, doubts_values);
 }
 
 std::string newest_usable_child(const Source& source, const std::string& parent, const Settings& settings,
@@ -32,8 +31,7 @@ std::string newest_usable_child(const Source& source, const std::string& parent,
   for (auto name = names.rbegin(); name != names.rend(); ++name) {
     std::string path = path_below(parent, *name);
     if (!is_numbered_checkpoint(*name) || source.link_status(path).type != FileType::folder) continue;
-    const auto known = std::find_if(reports.begin(), reports.end(),
-                                    [&](const CheckpointReport& one) { return one.location.path == path; });
+    const auto known = std::ranges::find(reports, path, [](const CheckpointReport& one) { return one.location.path; });
     if (known != reports.end() && !is_usable(*known)) continue;
     Checkpoint child = scan_checkpoint(source, path);
     if (!child.expects_weights() || child.sets.empty()) continue;
@@ -44,8 +42,8 @@ std::string newest_usable_child(const Source& source, const std::string& parent,
 
 void add_gap(Coverage& coverage, Unchecked gap) {
   std::erase(coverage.checked, gap.what);
-  const auto place = std::find_if(coverage.unchecked.begin(), coverage.unchecked.end(),
-                                  [&](const Unchecked& one) { return one.what >= gap.what; });
+  const auto place =
+      std::ranges::find_if(coverage.unchecked, [&](const Unchecked& one) { return one.what >= gap.what; });
   if (place == coverage.unchecked.end() || place->what != gap.what) coverage.unchecked.insert(place, std::move(gap));
 }
 
@@ -54,8 +52,8 @@ void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport
   Strings unread;
   for (Component& component : pipeline.components) {
     const std::string path = path_below(pipeline.location.folder, component.name);
-    const auto part = std::find_if(later.begin(), later.end(),
-                                   [&](const CheckpointReport& one) { return one.location.path == path; });
+    const auto part =
+        std::ranges::find_if(later, [&](const CheckpointReport& one) { return one.location.path == path; });
     if (part == later.end()) {
       if (!component.is_only_config) unread.push_back(component.name);
       continue;

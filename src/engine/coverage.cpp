@@ -9,19 +9,17 @@ namespace {
 
 std::vector<Aspect> aspects_of(const Context& context) {
   const Checkpoint& checkpoint = context.checkpoint;
-  const auto any_set = [&](auto test) { return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), test); };
+  const auto any_set = [&](auto test) { return std::ranges::any_of(checkpoint.sets, test); };
   const auto is_adapter = [](const WeightSet& set) { return set.library == Library::peft; };
   const auto is_quantized = [](const WeightSet& set) {
-    const auto tensors = set.tensors();
-    return std::any_of(tensors.begin(), tensors.end(),
-                       [](const Tensor* tensor) { return architecture::is_quantized(tensor->name, tensor->dtype); });
+    return std::ranges::any_of(
+        set.tensors(), [](const Tensor* tensor) { return architecture::is_quantized(tensor->name, tensor->dtype); });
   };
   const auto may_be_weights = [](const WeightFile& file) {
     return !has(file.name, "/") && !name_tables().is_training_state(file.name);
   };
   const bool has_other_weights =
-      !checkpoint.folder->unread_files.empty() ||
-      std::any_of(checkpoint.folder->other_pickles.begin(), checkpoint.folder->other_pickles.end(), may_be_weights);
+      !checkpoint.folder->unread_files.empty() || std::ranges::any_of(checkpoint.folder->other_pickles, may_be_weights);
   const bool has_only_other_weights = checkpoint.sets.empty() && has_other_weights;
 
   const std::pair<Aspect, bool> candidates[] = {
@@ -53,7 +51,7 @@ Coverage coverage_of(const Context& context, const std::vector<Rule>& rules, con
   Coverage coverage;
   for (const Aspect aspect : aspects_of(context)) {
     // The earliest gap is the deepest: a file that is not read is not read under --deep either.
-    const auto gap = std::find_if(gaps.begin(), gaps.end(), [&](const Unchecked& one) { return one.what == aspect; });
+    const auto gap = std::ranges::find(gaps, aspect, &Unchecked::what);
     if (gap != gaps.end()) {
       coverage.unchecked.push_back(*gap);
     } else if (std::none_of(rules.begin(), rules.end(), [&](const Rule& rule) {

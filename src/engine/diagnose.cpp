@@ -56,8 +56,7 @@ class History {
       return std::pair(-static_cast<int>(record.finding.severity),
                        2 * static_cast<int>(record.stage) + (is_symptom ? 3 : 0));
     };
-    std::stable_sort(records_.begin(), records_.end(),
-                     [&](const Record& left, const Record& right) { return rank(left) < rank(right); });
+    std::ranges::stable_sort(records_, {}, rank);
     std::vector<ReportedFinding> findings;
     for (Record& record : records_) findings.push_back(std::move(record.finding));
     return findings;

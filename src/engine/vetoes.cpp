@@ -9,10 +9,8 @@ namespace {
 // Whether an edit moves or writes weight files of the set.
 bool changes_weights_of(const Edit& edit, const WeightSet& set) {
   if (std::holds_alternative<edit::RebuildIndex>(edit)) return false;
-  if (const auto* rewrite = std::get_if<edit::Rewrite>(&edit)) {
-    return std::any_of(set.files.begin(), set.files.end(),
-                       [&](const WeightFile& file) { return file.name == rewrite->file; });
-  }
+  if (const auto* rewrite = std::get_if<edit::Rewrite>(&edit))
+    return std::ranges::count(set.files, rewrite->file, &WeightFile::name) > 0;
   return set_named_by(edit) == set.id;
 }
 

@@ -59,8 +59,7 @@ std::string Commands::fix() const {
   if (options.unsafe_fixes) command += " --unsafe-fixes";
   if (checkpoint.advice.needs_output) command += " --output DIR";
   // While a choice is open, the commands that are suggested bring their own --keep.
-  if (checkpoint.advice.holds_kept_file &&
-      std::none_of(checkpoint.findings.begin(), checkpoint.findings.end(), needs_choice))
+  if (checkpoint.advice.holds_kept_file && std::ranges::none_of(checkpoint.findings, needs_choice))
     command += " --keep " + shell_path(options.keep);
   return command;
 }

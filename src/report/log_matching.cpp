@@ -44,8 +44,7 @@ Strings rules_behind(std::string_view log) {
     }
     if (longest > 0) matches.emplace_back(longest, &rule);
   }
-  std::stable_sort(matches.begin(), matches.end(),
-                   [](const auto& left, const auto& right) { return left.first > right.first; });
+  std::ranges::stable_sort(matches, std::greater(), [](const auto& match) { return match.first; });
   return transformed(matches, [](const auto& match) { return std::string(match.second->name); });
 }
 

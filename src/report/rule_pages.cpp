@@ -7,7 +7,7 @@ namespace {
 
 std::vector<const Rule*> by_name() {
   std::vector<const Rule*> sorted = transformed(all_rules(), [](const Rule& rule) { return &rule; });
-  std::sort(sorted.begin(), sorted.end(), [](const Rule* left, const Rule* right) { return left->name < right->name; });
+  std::ranges::sort(sorted, {}, &Rule::name);
   return sorted;
 }
 

@@ -51,9 +51,7 @@ SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
       ++equal_count_;
     }
   }
-  std::sort(changes_.begin(), changes_.end(), [](const Change& one, const Change& other) {
-    return natural_less(one.pair.first->name, other.pair.first->name);
-  });
+  std::ranges::sort(changes_, natural_less, [](const Change& one) { return std::string_view(one.pair.first->name); });
   for (Strings* names : {&only_left_, &only_right_}) std::sort(names->begin(), names->end(), natural_less);
   const std::vector<TensorPair> changed = transformed(changes_, &Change::pair);
   is_only_rounded_ =

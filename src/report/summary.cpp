@@ -134,9 +134,7 @@ std::string totals_sentence(const Report& report) {
   const auto counts_as_gap = [&](const Unchecked& gap) { return gap.what != Aspect::values || report.options.deep; };
   for (const CheckpointReport& checkpoint : report.checkpoints) {
     ++counts[checkpoint.verdict()];
-    partly += std::any_of(checkpoint.coverage.unchecked.begin(), checkpoint.coverage.unchecked.end(), counts_as_gap)
-                  ? 1U
-                  : 0U;
+    if (std::ranges::any_of(checkpoint.coverage.unchecked, counts_as_gap)) ++partly;
   }
   Strings parts;
   for (const auto& [verdict, count] : counts)

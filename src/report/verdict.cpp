@@ -25,8 +25,7 @@ Verdict gravest_of(const std::vector<ReportedFinding>& findings) {
 Verdict CheckpointReport::own_verdict() const {
   const Verdict open = std::max(gravest_of(findings), gravest_of(ignored_blockers));
   const bool has_changed = !changes.needed_space && !(changes.written.empty() && changes.removed.empty());
-  const bool has_fixed =
-      std::any_of(findings.begin(), findings.end(), [](const auto& finding) { return finding.is_fixed(); });
+  const bool has_fixed = std::ranges::any_of(findings, &ReportedFinding::is_fixed);
   return open == Verdict::healthy && (has_fixed || (has_changed && changes.destination.empty())) ? Verdict::repaired
                                                                                                  : open;
 }
@@ -45,9 +44,7 @@ bool Report::has_open(Severity severity) const {
   const auto is_open = [&](const ReportedFinding& finding) {
     return finding.severity >= severity && !finding.is_fixed();
   };
-  return std::any_of(checkpoints.begin(), checkpoints.end(), [&](const CheckpointReport& checkpoint) {
-    return std::any_of(checkpoint.findings.begin(), checkpoint.findings.end(), is_open);
-  });
+  return std::ranges::any_of(checkpoints, [&](const auto& one) { return std::ranges::any_of(one.findings, is_open); });
 }
 
 std::string_view name_of(Severity severity) {

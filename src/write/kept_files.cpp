@@ -21,8 +21,7 @@ bool is_result_intact(const BackupFolder& backups, const Journal& journal, std::
         keeper != later.end() ? keeper->original(file.name) : join_path(backups.folder(), file.name);
     return file.crc ? is_as_written(path, file) : file.looks_like(status_of(path));
   };
-  return std::all_of(journal.written.begin(), journal.written.end(), is_intact) &&
-         std::all_of(journal.untouched.begin(), journal.untouched.end(), is_intact);
+  return std::ranges::all_of(journal.written, is_intact) && std::ranges::all_of(journal.untouched, is_intact);
 }
 
 // The paths of the originals whose values live on. Any other may be the only copy.

@@ -121,7 +121,7 @@ class Mover {
   }
 
   [[nodiscard]] static bool names(const std::vector<RecordedFile>& files, const std::string& name) {
-    return std::any_of(files.begin(), files.end(), [&](const RecordedFile& file) { return file.name == name; });
+    return std::ranges::find(files, name, &RecordedFile::name) != files.end();
   }
 
   [[nodiscard]] bool is_original_in_place(const std::string& name) const {
@@ -161,8 +161,7 @@ class Mover {
              status_of(parent_of(in_folder(file))).is_same_file(status_of(parent_of(target)));
     };
     if (std::any_of(journal_.removed.begin(), journal_.removed.end(), is_target)) return;  // that returns too
-    const auto recorded = std::find_if(journal_.link_targets.begin(), journal_.link_targets.end(),
-                                       [&](const RecordedFile& file) { return file.name == returning.name; });
+    const auto recorded = std::ranges::find(journal_.link_targets, returning.name, &RecordedFile::name);
     const FileStatus status = status_of(target);
     if (recorded == journal_.link_targets.end() ? !status.exists() : recorded->size > 0 && differs(*recorded, status))
       refuse_to_lose(target);

@@ -59,11 +59,8 @@ class Planner {
       }
     }
     plan_.removed.assign(removed_.begin(), removed_.end());
-    std::stable_sort(plan_.removed.begin(), plan_.removed.end(),
-                     [](const auto& left, const auto& right) { return leaving_rank(left) < leaving_rank(right); });
-    std::stable_sort(plan_.outputs.begin(), plan_.outputs.end(), [](const auto& left, const auto& right) {
-      return arriving_rank(left.name) < arriving_rank(right.name);
-    });
+    std::ranges::stable_sort(plan_.removed, {}, leaving_rank);
+    std::ranges::stable_sort(plan_.outputs, {}, [](const Output& output) { return arriving_rank(output.name); });
     plan_.folder = checkpoint_.folder->path;
     plan_.sources = {checkpoint_.folder};
     plan_.only_copies = pending_.only_copies;
