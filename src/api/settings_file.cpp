@@ -96,7 +96,6 @@ Strings describe_narrowing(const PathSettings& read, const Options& options) {
 }  // namespace
 
 bool PathSettings::excludes(const std::string& resolved_path) const {
-  if (excluded.empty()) return false;
   const std::string_view relative =
       std::string_view(resolved_path).substr(std::min(resolved_path.size(), with_slash(root).size()));
   return std::any_of(excluded.begin(), excluded.end(), [&](std::string_view pattern) {

@@ -13,8 +13,7 @@ namespace {
 
 // Enters a path in its folder, and that in the one above.
 void enter_path(std::map<std::string, Strings>& folders, std::string_view path) {
-  const std::size_t slash = path.rfind('/');
-  const std::string above(slash == std::string_view::npos ? "" : path.substr(0, slash));
+  const std::string above = folder_in(path);
   if (!folders.contains(above)) enter_path(folders, above);
   folders[above].emplace_back(base_name(path));
 }
