@@ -10,7 +10,6 @@ namespace ckpt_doctor {
 
 std::vector<std::string> rule_names();
 std::string rule_list();
-bool is_rule(const std::string& name);
 std::string rule_page(const std::string& name, bool lists_messages = true);
 
 // The manual's rule reference: docs/reference/rules.md and man/ckpt-doctor-rules.7.

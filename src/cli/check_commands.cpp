@@ -7,12 +7,6 @@
 namespace ckpt_doctor {
 namespace {
 
-Subject subject_of(const Invocation& invocation) {
-  Subject subject{.staged = invocation.staged};
-  if (!invocation.operands.empty()) subject.paths = invocation.operands;
-  return subject;
-}
-
 Notation notation_of(const Invocation& invocation) {
   return invocation.format == "json" ? Notation::json : Notation::text;
 }
@@ -25,8 +19,7 @@ bool has_colour(const Environment& environment) {
 }  // namespace
 
 ExitStatus run_check(const Invocation& invocation, Environment& environment) {
-  const Report report =
-      (invocation.fix ? repair : check)(subject_of(invocation), invocation.options, environment.runtime);
+  const Report report = (invocation.fix ? repair : check)(invocation.subject, invocation.options, environment.runtime);
   if (invocation.format == "text") environment.out << text_report(report, has_colour(environment));
   if (invocation.format == "json")
     environment.out << json_report(report, invocation.with_text ? text_report(report) : "");
@@ -48,12 +41,12 @@ ExitStatus run_merge(const Invocation& invocation, Environment& environment) {
 }
 
 ExitStatus run_inspect(const Invocation& invocation, Environment& environment) {
-  environment.out << inspect(subject_of(invocation), notation_of(invocation), environment.runtime);
+  environment.out << inspect(invocation.subject, notation_of(invocation), environment.runtime);
   return no_error_remains;
 }
 
 ExitStatus run_diff(const Invocation& invocation, Environment& environment) {
-  const Diff result = diff(subject_of(invocation), notation_of(invocation), environment.runtime);
+  const Diff result = diff(invocation.subject, notation_of(invocation), environment.runtime);
   environment.out << result.description;
   return result.is_equal ? no_error_remains : error_remains;
 }

@@ -37,7 +37,7 @@ Explanation explain(std::string text, Environment& environment) {
   if (is_log) text = read_log(environment.in);
   const Strings names = rules_behind(text);
   // One word that is no loader's message is a rule's name, or a typo of one.
-  if (!is_log && (is_rule(text) || (names.empty() && text.find_first_of(" \n") == std::string::npos)))
+  if (!is_log && (contains(rule_names(), text) || (names.empty() && text.find_first_of(" \n") == std::string::npos)))
     return {{text}, rule_page(text)};
   if (names.empty())
     return {{}, "No rule lists a message in that text. To examine the folder itself, run: ckpt-doctor check PATH\n"};

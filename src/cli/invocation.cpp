@@ -79,7 +79,7 @@ po::options_description describe_flags(Invocation& into) {
   add("select", list(options.select), "report only these rules");
   add("ignore", list(options.ignore), "do not report these rules");
   add("strict", on(into.strict), "warnings fail too");
-  add("staged", on(into.staged), "judge what git is about to commit");
+  add("staged", on(into.subject.staged), "judge what git is about to commit");
   add("jobs", po::value<std::string>()->value_name("N"), "threads; also CKPT_DOCTOR_JOBS");
   add("format", one(into.format, "FORMAT"), "text, json, sarif or github; with explain, also markdown or man");
   add("with-text", on(into.with_text), "with --format json: add the text report as the field `text`");
@@ -172,6 +172,7 @@ Invocation parse_invocation(const Strings& arguments) {
   }
   const po::variables_map given = read_flags(flags, arguments, invocation.operands);
   take_command(invocation);
+  if (!invocation.operands.empty()) invocation.subject.paths = invocation.operands;
   if (invocation.wants_help || invocation.wants_version) return invocation;
   if (given.count("jobs") > 0) invocation.jobs = parse_jobs("--jobs", given["jobs"].as<std::string>());
   check_combination(invocation, given);

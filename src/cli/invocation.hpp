@@ -11,10 +11,10 @@ namespace ckpt_doctor {
 struct Invocation {
   std::string command = "check";
   Strings operands;
+  Subject subject;  // the operands as paths
   Options options;
   bool fix = false;
   bool strict = false;
-  bool staged = false;
   bool yes = false;
   bool with_text = false;
   bool wants_help = false;

@@ -48,8 +48,6 @@ std::string as_roff(std::string_view text) {
 
 }  // namespace
 
-bool is_rule(const std::string& name) { return contains(rule_names(), name); }
-
 std::string rule_page(const std::string& name, bool lists_messages) {
   const Rule& rule = rule_named(name);
   std::string page = fmt::format("{}: {}\n\n{}\nCause, and how to avoid it\n{}", rule.name, rule.summary,
