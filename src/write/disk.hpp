@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -20,11 +21,8 @@ class CannotMove : public Error {
 };
 
 // A new file, which is written from its start to its end.
-class OutputFile {
+class OutputFile : boost::noncopyable {
  public:
-  OutputFile() = default;
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
   virtual ~OutputFile() = default;
 
   virtual void write(std::uint64_t offset, std::span<const char> bytes) = 0;
@@ -41,11 +39,8 @@ class OutputFile {
 
 // Every change that the tool makes to a disk goes through here, so that tests can fail, kill or drop any of them.
 // Failures throw Error.
-class Disk {
+class Disk : boost::noncopyable {
  public:
-  Disk() = default;
-  Disk(const Disk&) = delete;
-  Disk& operator=(const Disk&) = delete;
   virtual ~Disk() = default;
 
   // Never opens a file that exists. It gets the access as far as this user may give it.

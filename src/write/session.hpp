@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,13 +13,11 @@ namespace ckpt_doctor {
 
 // The exclusive right to change a checkpoint. While it lives, Ctrl-C waits for a safe point; when it ends, however
 // that happens, the folder has its old modification time again, because Trainer deletes checkpoints by it.
-class Session {
+class Session : boost::noncopyable {
  public:
   // Throws Error if another repair is at work, or if the folder must not be changed.
   Session(Disk& target, const std::string& folder);
   ~Session();
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
 
   Disk& disk;
   const BackupFolder backups;
