@@ -18,13 +18,18 @@ std::string escaped_for_glob(std::string_view name) {
   return pattern;
 }
 
-// Where the number of a shard begins in its path, and its length.
-std::optional<std::pair<std::size_t, std::size_t>> shard_number_in(const std::string& path) {
-  const auto parsed = parse_weight_name(base_name(path));
-  if (!parsed || parsed->shard_count < 2) return std::nullopt;
-  const std::size_t end = path.rfind("-of-");
-  const std::size_t start = path.rfind('-', end - 1) + 1;
-  return std::pair(start, end - start);
+// The names with each series of shards as one pattern. `wildcard` stands for a number of that many digits.
+Strings folded_shards(Strings names, std::string (*wildcard)(std::size_t digits)) {
+  Strings patterns;
+  for (std::string& name : names) {
+    if (const auto parsed = parse_weight_name(base_name(name)); parsed && parsed->shard_count >= 2) {
+      const std::size_t end = name.rfind("-of-");
+      const std::size_t start = name.rfind('-', end - 1) + 1;
+      name.replace(start, end - start, wildcard(end - start));
+    }
+    if (!contains(patterns, name)) patterns.push_back(std::move(name));
+  }
+  return patterns;
 }
 
 std::string after_any_download(const Advice& advice, const std::string& command) {
@@ -75,9 +80,8 @@ Strings Commands::compare(const ReportedFinding& finding) const {
 }
 
 Strings Commands::choose(const ReportedFinding& finding) const {
-  Strings commands = finding.is_fixed() || !needs_choice(finding) ? Strings() : finding.choices;
-  for (std::string& command : commands) command = fix() + " --keep " + shell_path(command);
-  return commands;
+  if (finding.is_fixed() || !needs_choice(finding)) return {};
+  return transformed(finding.choices, [&](const std::string& file) { return fix() + " --keep " + shell_path(file); });
 }
 
 // What is safe to delete depends on the repository: its .gitignore may hold back the files that replace the old ones.
@@ -96,14 +100,9 @@ Strings upload_commands(const std::string& repository, const std::string& folder
   if (deleted.empty()) return {};
   // hf takes a folder with these characters for a glob.
   const bool is_plain = folder.find_first_of("*?[") == std::string::npos;
-  Strings patterns;
-  for (const std::string& name : deleted) {
-    // hf's `*` also matches slashes, and would reach into other folders.
-    std::string pattern = escaped_for_glob(name);
-    if (const auto number = shard_number_in(pattern))
-      pattern.replace(number->first, number->second, number->second, '?');
-    if (!contains(patterns, pattern)) patterns.push_back(std::move(pattern));
-  }
+  // hf's `*` also matches slashes, and would reach into other folders.
+  const Strings patterns = folded_shards(transformed(deleted, escaped_for_glob),
+                                         [](std::size_t digits) { return std::string(digits, '?'); });
 
   const auto upload_with = [&](const std::string& deletion) {
     const std::string upload = fmt::format("hf upload {} {} {}{}{}", repository, is_plain ? shell_path(folder) : ".",
@@ -122,12 +121,7 @@ std::string assumption_of(const ReportedFix& fix) {
 }
 
 Strings folded_files(const Strings& names) {
-  Strings patterns;
-  for (std::string name : names) {
-    if (const auto number = shard_number_in(name)) name.replace(number->first, number->second, "*");
-    if (!contains(patterns, name)) patterns.push_back(name);
-  }
-  return patterns;
+  return folded_shards(names, [](std::size_t /*digits*/) { return std::string("*"); });
 }
 
 }  // namespace ckpt_doctor
