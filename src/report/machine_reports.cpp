@@ -84,10 +84,15 @@ std::string whole_message(const Commands& commands, const ReportedFinding& findi
   return join(transformed(lines, printable), "\n");
 }
 
-std::string location_of(const Commands& commands, const ReportedFinding& finding) {
-  std::string path = join_path(commands.checkpoint.location.folder, finding.file == "." ? "" : finding.file);
-  while (path.starts_with("./")) path.erase(0, 2);
-  return path;
+// Calls `annotate` with each finding that is not fixed, the path of its file, and its whole message.
+void for_open_findings(const Report& report, const auto& annotate) {
+  for (const CheckpointReport& checkpoint : report.checkpoints) {
+    for (const ReportedFinding& finding : checkpoint.findings) {
+      std::string path = join_path(checkpoint.location.folder, finding.file == "." ? "" : finding.file);
+      while (path.starts_with("./")) path.erase(0, 2);
+      if (!finding.is_fixed()) annotate(finding, path, whole_message({report.options, checkpoint}, finding));
+    }
+  }
 }
 
 std::string uri_of(const std::string& path) {
@@ -153,19 +158,14 @@ std::string sarif_report(const Report& report) {
                            {"help", {{"text", trim(fmt::format("{} {}", rule.cause, rule.repair))}}}});
   }
   JsonOutput results = JsonOutput::array();
-  for (const CheckpointReport& checkpoint : report.checkpoints) {
-    const Commands commands{report.options, checkpoint};
-    for (const ReportedFinding& finding : checkpoint.findings) {
-      if (finding.is_fixed()) continue;
-      // GitHub's code scanning wants a region, even for a binary file.
-      const JsonOutput place{{"artifactLocation", {{"uri", uri_of(location_of(commands, finding))}}},
-                             {"region", {{"startLine", 1}}}};
-      results.push_back({{"ruleId", finding.rule},
-                         {"level", name_of(finding.severity)},
-                         {"message", {{"text", whole_message(commands, finding)}}},
-                         {"locations", JsonOutput::array({{{"physicalLocation", place}}})}});
-    }
-  }
+  for_open_findings(report, [&](const Problem& finding, const std::string& path, const std::string& message) {
+    // GitHub's code scanning wants a region, even for a binary file.
+    const JsonOutput place{{"artifactLocation", {{"uri", uri_of(path)}}}, {"region", {{"startLine", 1}}}};
+    results.push_back({{"ruleId", finding.rule},
+                       {"level", name_of(finding.severity)},
+                       {"message", {{"text", message}}},
+                       {"locations", JsonOutput::array({{{"physicalLocation", place}}})}});
+  });
   const JsonOutput driver{{"name", "ckpt-doctor"}, {"version", CKPT_DOCTOR_VERSION}, {"rules", descriptors}};
   JsonOutput notices = JsonOutput::array();
   for (const std::string& sentence : skipped_in(report))
@@ -183,16 +183,12 @@ std::string github_report(const Report& report) {
   const auto is_special_in_text = [](char letter) { return letter == '%' || letter == '\n' || letter == '\r'; };
   const auto is_special_in_property = [](char letter) { return letter == '%' || letter == ':' || letter == ','; };
   std::string text;
-  for (const CheckpointReport& checkpoint : report.checkpoints) {
-    const Commands commands{report.options, checkpoint};
-    for (const ReportedFinding& finding : checkpoint.findings) {
-      if (finding.is_fixed()) continue;
-      text += fmt::format("::{} file={},title={}::{}\n",
-                          finding.severity == Severity::note ? "notice" : name_of(finding.severity),
-                          percent_encoded(printable(location_of(commands, finding)), is_special_in_property),
-                          finding.rule, percent_encoded(whole_message(commands, finding), is_special_in_text));
-    }
-  }
+  for_open_findings(report, [&](const Problem& finding, const std::string& path, const std::string& message) {
+    text += fmt::format("::{} file={},title={}::{}\n",
+                        finding.severity == Severity::note ? "notice" : name_of(finding.severity),
+                        percent_encoded(printable(path), is_special_in_property), finding.rule,
+                        percent_encoded(message, is_special_in_text));
+  });
   for (const std::string& sentence : skipped_in(report))
     text += fmt::format("::notice title=skipped::{}\n", percent_encoded(sentence, is_special_in_text));
   return text;
