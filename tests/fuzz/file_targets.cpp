@@ -45,11 +45,12 @@ void exercise(const WeightFile& file) {
   if (!file.is_intact()) return;
   for (const Tensor& tensor : file.tensors) read_both_ends(tensor);
   const std::string header = safetensors::format_header(file.tensors, file.metadata.value_or(Metadata()));
-  const std::vector<Tensor> again = safetensors::parse_header(Bytes(header.substr(8))).tensors;
+  const auto again = safetensors::parse_header(Bytes(header.substr(8)), nullptr).entries;
   const auto is_alike = [](const Tensor& left, const Tensor& right) {
     return left.name == right.name && left.shape() == right.shape() && left.dtype == right.dtype;
   };
-  require(std::ranges::equal(file.tensors, again, is_alike), "a written header reads back", header);
+  require(std::ranges::equal(file.tensors, again, is_alike, {}, &safetensors::Entry::tensor),
+          "a written header reads back", header);
 }
 
 void edit_members(std::string_view text) {

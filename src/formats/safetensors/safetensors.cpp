@@ -5,46 +5,43 @@
 #include <tuple>
 
 #include "base/cursor.hpp"
+#include "base/name_index.hpp"
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
-#include "model/names.hpp"
 
 namespace ckpt_doctor::safetensors {
 namespace {
 
 constexpr std::uint64_t length_size = sizeof(std::uint64_t);
 
-void keep_last_of_each_name(WeightFile& file) {
-  const TensorLookup lookup(pointers_to(file.tensors));
-  if (lookup.repeated_names().empty()) return;
-  std::vector<Tensor> kept;
-  for (const Tensor& tensor : file.tensors) {
-    if (lookup.find(tensor.name) == &tensor) kept.push_back(tensor);
+void keep_last_of_each_name(std::vector<Entry>& entries) {
+  const auto name_at = [&](std::size_t place) -> std::string_view { return entries[place].tensor.name; };
+  bool has_repeats = false;
+  const NameIndex index(entries.size(), name_at, [&](std::size_t /*place*/) { has_repeats = true; });
+  if (!has_repeats) return;
+  std::vector<Entry> kept;
+  for (std::size_t place = 0; place < entries.size(); ++place) {
+    if (index.find(name_at(place), name_at) == place) kept.push_back(entries[place]);
   }
-  file.tensors = TensorTable(std::move(kept));
+  entries = std::move(kept);
 }
 
 // Checks that the tensors tile the data without a gap, and returns the data's size.
-std::uint64_t check_coverage(std::vector<Tensor>& tensors) {
-  const auto by_range = [](const Tensor& left, const Tensor& right) {
-    return std::tie(left.pieces()[0].start, left.pieces()[0].count) <
-           std::tie(right.pieces()[0].start, right.pieces()[0].count);
-  };
-  if (!std::is_sorted(tensors.begin(), tensors.end(), by_range))
-    std::stable_sort(tensors.begin(), tensors.end(), by_range);
+std::uint64_t check_coverage(std::vector<Entry>& entries) {
+  const auto range_of = [](const Entry& entry) { return std::pair(entry.tensor.base, entry.size); };
+  if (!std::ranges::is_sorted(entries, {}, range_of)) std::ranges::stable_sort(entries, {}, range_of);
   std::uint64_t end = 0;
-  for (const Tensor& tensor : tensors) {
-    const Piece& range = tensor.pieces()[0];
-    if (range.start < end) malformed("stores {} in bytes that belong to another tensor", tensor.name);
-    if (range.start > end) malformed("has a hole of {} before {}", count_of(range.start - end, "byte"), tensor.name);
+  for (const auto& [tensor, byte_size] : entries) {
+    if (tensor.base < end) malformed("stores {} in bytes that belong to another tensor", tensor.name);
+    if (tensor.base > end) malformed("has a hole of {} before {}", count_of(tensor.base - end, "byte"), tensor.name);
     std::uint64_t elements = 1;
     for (const std::uint64_t size : tensor.shape()) elements = checked_product(elements, size);
     const std::uint64_t bits = checked_product(elements, info(tensor.dtype).bits);
-    if (bits % 8 != 0 || bits / 8 != range.count) {
+    if (bits % 8 != 0 || bits / 8 != byte_size) {
       malformed("gives {} a byte range that does not fit {} {}", tensor.name, info(tensor.dtype).name,
                 shape_text(tensor.shape()));
     }
-    end = checked_sum(end, range.count);
+    end = checked_sum(end, byte_size);
   }
   return end;
 }
@@ -52,7 +49,7 @@ std::uint64_t check_coverage(std::vector<Tensor>& tensors) {
 Defect truncation(const std::vector<Tensor>& tensors, std::uint64_t present, std::uint64_t needed) {
   Defect defect{Defect::Kind::truncated, ""};
   for (const Tensor& tensor : tensors) {
-    if (tensor.pieces()[0].start + tensor.pieces()[0].count > present) defect.tensors.emplace_back(tensor.name);
+    if (tensor.base + tensor.byte_size() > present) defect.tensors.emplace_back(tensor.name);
   }
   defect.message = fmt::format("ends {} early, which cuts off {} of its {}", count_of(needed - present, "byte"),
                                with_commas(defect.tensors.size()), count_of(tensors.size(), "tensor"));
@@ -104,26 +101,24 @@ void read(WeightFile& file, std::string_view start) {
   }
   const Bytes bytes = source.map(length_size, header_size);
   const std::string_view text = bytes.view().substr(0, bytes.view().find_last_not_of(std::string_view("\0 ", 2)) + 1);
-  Header header = parse_header(bytes.first(text.size()));
+  const auto data = std::make_shared<Storage>(Storage{file.file, data_start});
+  Header header = parse_header(bytes.first(text.size()), data);
   file.metadata = std::move(header.metadata);
-  header.tensors.shrink_to_fit();
-  file.tensors = TensorTable(std::move(header.tensors));
-  keep_last_of_each_name(file);
+  keep_last_of_each_name(header.entries);
+  const std::uint64_t needed = check_coverage(header.entries);
+  std::vector<Tensor> tensors;
+  tensors.reserve(header.entries.size());
+  for (Entry& entry : header.entries) tensors.push_back(std::move(entry.tensor));
+  file.tensors = TensorTable(std::move(tensors));
 
-  const std::uint64_t needed = check_coverage(file.tensors.edit());
   const std::uint64_t present = source.size() - data_start;
+  data->size = std::min(present, needed);
   if (bytes.view().find('\0', text.size()) != std::string_view::npos) {
     file.defects.push_back(
         {Defect::Kind::malformed, "pads its header with NUL bytes, where only spaces may stand", {}, true});
   }
   if (present < needed) file.defects.push_back(truncation(file.tensors, present, needed));
   if (present > needed) file.defects.push_back(surplus(source, data_start, present - needed));
-
-  const auto data = std::make_shared<const Storage>(Storage{file.file, data_start, std::min(present, needed), {}, {}});
-  for (Tensor& tensor : file.tensors.edit()) {
-    tensor.form.edit().pieces[0].storage = data;
-    tensor.form.edit().pieces[0].count /= unit_size(tensor.dtype);
-  }
 }
 
 void sort_for_writing(std::vector<Tensor>& tensors) {

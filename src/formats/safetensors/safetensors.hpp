@@ -12,13 +12,20 @@ namespace ckpt_doctor::safetensors {
 
 inline constexpr std::uint64_t largest_header = 100'000'000;  // the reference reader's limit
 
+// A tensor as a header states it. Nothing has checked yet that its size fits its shape.
+struct Entry {
+  Tensor tensor;
+  std::uint64_t size = 0;  // in bytes, from the tensor's base
+};
+
 struct Header {
-  std::vector<Tensor> tensors;  // each with one piece that has `offset` and `count` in bytes, and no storage yet
+  std::vector<Entry> entries;
   std::optional<Metadata> metadata;
 };
 
-// Parses a header's JSON, accepting the spellings that the reference reader does. Throws FormatError.
-Header parse_header(const Bytes& text);
+// Parses a header's JSON, accepting the spellings that the reference reader does. The tensors will lie in `data`.
+// Throws FormatError.
+Header parse_header(const Bytes& text, StoragePtr data);
 
 // Whether a file that begins with these bytes is meant to be safetensors.
 bool looks_like(std::string_view start);

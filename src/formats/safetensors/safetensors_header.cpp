@@ -1,4 +1,5 @@
 #include <array>
+#include <map>
 
 #include "base/limits.hpp"
 #include "formats/json/json_stream.hpp"
@@ -12,8 +13,8 @@ namespace {
 class HeaderListener final : public json::Listener {
  public:
   // An entry takes at least 50 bytes, and what is reserved but not used is never touched.
-  explicit HeaderListener(std::size_t size) {
-    header_.tensors.reserve(std::min<std::size_t>(size / 50, limits::tensor_count.most));
+  HeaderListener(std::size_t size, StoragePtr data) : data_(std::move(data)) {
+    header_.entries.reserve(std::min<std::size_t>(size / 50, limits::tensor_count.most));
   }
 
   Header take() { return std::move(header_); }
@@ -80,15 +81,31 @@ class HeaderListener final : public json::Listener {
     if (!dtype_) reject("has no dtype");
     if (!is_seen_[1]) reject("has no shape");
     if (offset_count_ != 2) reject("does not have two data_offsets");
-    limits::tensor_count.enforce(header_.tensors.size() + 1);
-    Tensor& tensor = header_.tensors.emplace_back(make_tensor(Name(name_), *dtype_, shape_));
+    limits::tensor_count.enforce(header_.entries.size() + 1);
     // A reversed range wraps around here, and is refused once the entry is known not to be overridden.
-    tensor.form.edit().pieces.push_back({nullptr, offsets_[0], 0, offsets_[1] - offsets_[0], nullptr});
+    header_.entries.push_back({{.name = std::move(name_),
+                                .dtype = *dtype_,
+                                .stored_dtype = *dtype_,
+                                .form = form_for(*dtype_),
+                                .base = offsets_[0]},
+                               offsets_[1] - offsets_[0]});
+  }
+
+  Shared<TensorForm> form_for(DType dtype) {
+    constexpr std::size_t most_remembered = 256;
+    auto& forms = forms_[dtype];
+    if (forms.size() > most_remembered) forms.clear();
+    const auto [form, is_new] = forms.try_emplace(shape_);
+    if (is_new) {
+      const std::uint64_t units = product(shape_) * info(dtype).bits / 8 / unit_size(dtype);
+      form->second = Shared(TensorForm{shape_, {Piece{.storage = data_, .count = units}}});
+    }
+    return form->second;
   }
 
   void begin_member(std::string_view key) {
     limits::name_size.enforce(key.size());
-    name_ = key;
+    name_ = names_.add(key);
     in_metadata_ = key == "__metadata__";
     if (in_metadata_ && std::exchange(has_seen_metadata_, true)) malformed("has __metadata__ twice in its header");
     dtype_.reset();
@@ -123,12 +140,15 @@ class HeaderListener final : public json::Listener {
 
   [[noreturn]] void reject(std::string_view cause) const { malformed("has a header entry, {}, that {}", name_, cause); }
 
+  StoragePtr data_;
+  NamePool names_;
+  std::map<DType, std::map<Shape, Shared<TensorForm>>> forms_;
   Header header_;
   bool in_metadata_ = false;
   bool has_seen_metadata_ = false;
   std::string metadata_key_;
 
-  std::string name_;
+  Name name_;
   bool is_positional_ = false;
   std::size_t position_ = 0;
   Field field_ = Field::unknown;
@@ -141,8 +161,8 @@ class HeaderListener final : public json::Listener {
 
 }  // namespace
 
-Header parse_header(const Bytes& text) {
-  HeaderListener listener(text.view().size());
+Header parse_header(const Bytes& text, StoragePtr data) {
+  HeaderListener listener(text.view().size(), std::move(data));
   const std::string error = json::stream(text, json::Dialect::strict, listener);
   if (!error.empty()) malformed("has a header that is not valid JSON: {}", error);
   return listener.take();
