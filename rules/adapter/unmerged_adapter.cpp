@@ -26,7 +26,7 @@ Halves take_apart(const Context& context, const WeightSet& model) {
   std::vector<const Tensor*> trained;
   Strings trained_names;
   edit::Drop drop{model.id, {}};
-  edit::Rename rename{model.id, {}};
+  NewNames::Pairs renamed;
   std::set<std::string> taken;
   for (const Tensor* tensor : context.tensors(model).all()) {
     const std::string saved = saved_adapter_name(tensor->name);
@@ -40,13 +40,13 @@ Halves take_apart(const Context& context, const WeightSet& model) {
       trained.push_back(tensor);
       trained_names.push_back(saved);
     } else {
-      if (plain != tensor->name) rename.names[tensor->name.str()] = plain;
+      if (plain != tensor->name) renamed.emplace_back(tensor->name, plain);
       halves.own.emplace_back(*tensor).name = plain;
       halves.base.push_back(&halves.own.back());
     }
   }
   halves.adapter = lora::read_adapter(trained, trained_names);
-  halves.edits = {std::move(drop), std::move(rename)};
+  halves.edits = {std::move(drop), edit::Rename{model.id, NewNames(std::move(renamed))}};
   return halves;
 }
 

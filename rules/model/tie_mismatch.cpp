@@ -90,7 +90,8 @@ void report_lone_alias(const Context& context, const WeightSet& model, const arc
                                   "the tie is stored as {}, where loaders want {}", tie.alias, tie.source);
   finding.tensors = {tie.alias};
   finding.details.emplace_back("transformers 4 leaves both without values.");
-  finding.fix = renaming(context, model, "rename it", {edit::Rename{model.id, {{tie.alias, tie.source}}}});
+  finding.fix =
+      renaming(context, model, "rename it", {edit::Rename{model.id, NewNames({{Name(tie.alias), Name(tie.source)}})}});
 }
 
 void report_difference(const Context& context, const WeightSet& model, const architecture::Tie& tie,

@@ -56,19 +56,17 @@ class Editor {
 
   void operator()(const edit::Rename& change) {
     WeightSet& set = set_with(change.set);
-    const auto rename = [&](auto& name) {
-      const auto found = change.names.find(std::string(name));
-      if (found != change.names.end()) name = found->second;
-      return found != change.names.end();
-    };
     for (WeightFile& file : set.files) {
-      for (Tensor& tensor : file.tensors.edit()) {
-        if (rename(tensor.name)) mark_rewritten(file);
+      for (std::size_t row = 0; row < file.tensors.size(); ++row) {
+        const Name* name = change.names.find(file.tensors[row].name);
+        if (name == nullptr) continue;
+        file.tensors.edit()[row].name = *name;
+        mark_rewritten(file);
       }
     }
     if (set.index) {
       for (IndexEntry& entry : set.index->entries) {
-        if (std::string name(entry.tensor); rename(name)) entry.tensor = set.index->keep(name);
+        if (const Name* name = change.names.find(entry.tensor)) entry.tensor = set.index->keep(*name);
       }
       set.index->json.rewrite = true;
     }

@@ -39,13 +39,12 @@ std::string name_taken_twice(const Fix& fix, const WeightSet& set) {
         joins_files || std::holds_alternative<edit::Consolidate>(edit) || std::holds_alternative<edit::Adopt>(edit);
   }
   if (rename == nullptr && !joins_files) return "";
-  std::unordered_set<std::string_view> taken;
+  std::vector<std::string_view> taken;
   for (const Tensor* tensor : set.tensors()) {
-    const bool is_renamed = rename != nullptr && rename->names.contains(tensor->name.str());
-    const std::string_view name = is_renamed ? rename->names.at(tensor->name.str()) : std::string_view(tensor->name);
-    if (!dropped.contains(tensor->name) && !taken.insert(name).second) return std::string(name);
+    const Name* renamed = rename != nullptr ? rename->names.find(tensor->name) : nullptr;
+    if (!dropped.contains(tensor->name)) taken.push_back(renamed != nullptr ? *renamed : tensor->name);
   }
-  return "";
+  return std::string(first_repeated(taken).value_or(""));
 }
 
 // The parts of a split model are one model, so the first is not written while another is lost.

@@ -3,12 +3,11 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <variant>
 
 #include "base/text.hpp"
 #include "model/dtype.hpp"
-#include "model/tensor.hpp"
+#include "model/names.hpp"
 #include "model/weight_set.hpp"
 
 // A fix is a list of these. They change the model in memory; the planner later derives the files to write.
@@ -37,7 +36,7 @@ struct Convert {
 // Renames tensors in the shards and the index together.
 struct Rename {
   int set;
-  std::unordered_map<std::string, std::string> names;
+  NewNames names;
 };
 
 struct Drop {

@@ -149,6 +149,22 @@ Strings shapes_of(const std::vector<const Tensor*>& tensors) {
   return shapes;
 }
 
+std::optional<std::string_view> first_repeated(const std::vector<std::string_view>& names) {
+  std::optional<std::string_view> repeated;
+  const auto note = [&](std::size_t place) { repeated = repeated.value_or(names[place]); };
+  const NameIndex index(
+      names.size(), [&](std::size_t place) { return names[place]; }, note);
+  return repeated;
+}
+
+NewNames::NewNames(Pairs old_and_new)
+    : pairs_(std::move(old_and_new)), index_(NameIndex(pairs_->size(), name_at(), [](std::size_t /*place*/) {})) {}
+
+const Name* NewNames::find(std::string_view old) const {
+  const auto place = index_->find(old, name_at());
+  return place ? &(*pairs_)[*place].second : nullptr;
+}
+
 TensorLookup::TensorLookup(std::vector<const Tensor*> tensors) : tensors_(std::move(tensors)) {
   index_ = NameIndex(tensors_.size(), name_at(),
                      [this](std::size_t place) { repeated_.emplace_back(tensors_[place]->name); });

@@ -44,6 +44,26 @@ std::string summarize_names(const Strings& names, const Strings& labels = {});
 Strings names_of(const std::vector<const Tensor*>& tensors);
 Strings shapes_of(const std::vector<const Tensor*>& tensors);
 
+// The first name that an earlier one equals.
+std::optional<std::string_view> first_repeated(const std::vector<std::string_view>& names);
+
+// What tensors are to be called, by what they are called now. Copies share the names.
+class NewNames {
+ public:
+  using Pairs = std::vector<std::pair<Name, Name>>;
+  explicit NewNames(Pairs old_and_new);
+
+  [[nodiscard]] const Name* find(std::string_view old) const;  // null for a name that stays
+
+ private:
+  [[nodiscard]] auto name_at() const {
+    return [this](std::size_t place) { return std::string_view((*pairs_)[place].first); };
+  }
+
+  Shared<Pairs> pairs_;
+  Shared<NameIndex> index_;
+};
+
 // Finds tensors by name.
 class TensorLookup {
  public:

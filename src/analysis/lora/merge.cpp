@@ -248,7 +248,7 @@ class MergePlanner {
         changes_class || std::ranges::any_of(results_, [](const auto& entry) { return !entry.first->stored; });
     if (renames && base_.is_part_of_base)
       refuse("it adds tensors to {}, which is only a part of the base", base_.class_name);
-    edit::Rename rename{set_, {}};
+    NewNames::Pairs renamed;
     edit::Replace replace{set_, {}};
     std::set<const Tensor*> taken;
     for (const Parameter& parameter : base_.parameters.all) {
@@ -259,7 +259,7 @@ class MergePlanner {
         continue;
       }
       const std::string name = renames || stored == nullptr ? parameter.name_on_disk : stored->name.str();
-      if (stored != nullptr && name != stored->name) rename.names[stored->name.str()] = name;
+      if (stored != nullptr && name != stored->name) renamed.emplace_back(stored->name, name);
       if (result != results_.end()) {
         replace.tensors.emplace_back(result->second.tensor).name = name;
       } else if (stored != nullptr && dtype_for(stored) != stored->dtype) {
@@ -282,7 +282,7 @@ class MergePlanner {
     }
     if (dtype_) config_edits_.set_dtype(*dtype_);
     if (!drop.names.empty()) merge_.edits.emplace_back(std::move(drop));
-    if (!rename.names.empty()) merge_.edits.emplace_back(std::move(rename));
+    if (!renamed.empty()) merge_.edits.emplace_back(edit::Rename{set_, NewNames(std::move(renamed))});
     merge_.edits.emplace_back(std::move(replace));
   }
 

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 #include <set>
-#include <unordered_set>
 
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/audits.hpp"
@@ -140,14 +139,16 @@ std::optional<Fix> rewriting(const Context& context, const WeightSet& set, std::
 
 std::optional<edit::Rename> rename_to(const Context& context, const WeightSet& set, const Strings& names) {
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
-  edit::Rename rename{set.id, {}};
-  std::unordered_set<std::string_view> taken;
+  NamePool pool;
+  NewNames::Pairs changes;
+  std::vector<std::string_view> taken{"__metadata__"};
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (names[i].empty()) continue;
-    if (!taken.insert(names[i]).second || names[i] == "__metadata__") return std::nullopt;
-    if (names[i] != tensors[i]->name) rename.names[tensors[i]->name.str()] = names[i];
+    taken.emplace_back(names[i]);
+    if (names[i] != tensors[i]->name) changes.emplace_back(tensors[i]->name, pool.add(names[i]));
   }
-  return rename;
+  if (first_repeated(taken)) return std::nullopt;
+  return edit::Rename{set.id, NewNames(std::move(changes))};
 }
 
 }  // namespace ckpt_doctor::rules
