@@ -17,7 +17,7 @@ bool check_repeats(const Context& context, const WeightSet& set, const Index& in
   if (lookup.repeated_names().empty()) return false;
   const std::unordered_set<std::string_view> repeated(lookup.repeated_names().begin(), lookup.repeated_names().end());
   std::map<std::string_view, std::string_view> listed_homes;
-  for (const IndexEntry& entry : index.entries) {
+  for (const IndexEntry& entry : *index.entries) {
     if (repeated.contains(entry.tensor)) listed_homes[entry.tensor] = index.shards[entry.shard];
   }
   std::map<std::string_view, std::vector<std::pair<const WeightFile*, const Tensor*>>> copies;
@@ -60,19 +60,25 @@ struct Discrepancy {
   Strings tensors;
 };
 
-std::vector<Discrepancy> compare(const Context& context, const WeightSet& set, const Index& index) {
+std::vector<Discrepancy> compare_entries(const Context& context, const WeightSet& set, const Index& index) {
+  if (set.is_listed_by(index)) return {};
   const TensorLookup& lookup = context.tensors(set);
-  std::map<std::string_view, const WeightFile*> files_by_name;
-  for (const WeightFile& file : set.files) files_by_name[file.name] = &file;
-  std::vector<const WeightFile*> shards;
-  for (const std::string& name : index.shards) shards.push_back(files_by_name[name]);
+  using Places = std::pair<std::size_t, std::size_t>;  // in the lookup, from the first to the end
+  std::map<std::string_view, Places> places_by_file;
+  std::size_t count = 0;
+  for (const WeightFile& file : set.files) {
+    places_by_file[file.name] = {count, count + file.tensors.size()};
+    count += file.tensors.size();
+  }
+  std::vector<Places> shards;
+  for (const std::string& name : index.shards) shards.push_back(places_by_file[name]);
 
   Discrepancy absent{"index-lists-absent-tensor", "lists tensors that no shard holds:", {}};
   Discrepancy misplaced{"index-names-wrong-shard", "names the wrong shard for", {}};
   Discrepancy omitted{"index-omits-tensor", "omits", {}};
   std::vector<bool> is_listed(lookup.all().size());
   std::size_t next = 0;
-  for (const IndexEntry& entry : index.entries) {
+  for (const IndexEntry& entry : *index.entries) {
     const auto place = lookup.place_of(entry.tensor, next);
     if (!place) {
       absent.tensors.emplace_back(entry.tensor);
@@ -80,17 +86,17 @@ std::vector<Discrepancy> compare(const Context& context, const WeightSet& set, c
     }
     is_listed[*place] = true;
     next = *place + 1;
-    const Tensor* tensor = lookup.all()[*place];
-    const WeightFile* shard = shards[entry.shard];
-    const std::less<const Tensor*> before;
-    if (shard == nullptr || before(tensor, std::to_address(shard->tensors.begin())) ||
-        !before(tensor, std::to_address(shard->tensors.begin()) + shard->tensors.size()))
-      misplaced.tensors.emplace_back(entry.tensor);
+    const auto [first, end] = shards[entry.shard];
+    if (*place < first || *place >= end) misplaced.tensors.emplace_back(entry.tensor);
   }
   for (std::size_t place = 0; place < is_listed.size(); ++place) {
     if (!is_listed[place]) omitted.tensors.emplace_back(lookup.all()[place]->name);
   }
-  std::vector<Discrepancy> found{omitted, misplaced, absent};
+  return {omitted, misplaced, absent};
+}
+
+std::vector<Discrepancy> compare(const Context& context, const WeightSet& set, const Index& index) {
+  std::vector<Discrepancy> found = compare_entries(context, set, index);
   std::erase_if(found, [](const Discrepancy& one) { return one.tensors.empty(); });
   if (!index.has_metadata) found.push_back({"index-without-metadata", "has no metadata object", {}});
   if (index.has_dtype_metadata && !context.checkpoint.config().contains("dtype") &&

@@ -31,7 +31,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   if (set.is_configured && set.layout == Layout::single)
     finding.details.emplace_back("config.json names it in transformers_weights.");
   if (set.index) {
-    for (const IndexEntry& entry : set.index->entries) {
+    for (const IndexEntry& entry : *set.index->entries) {
       if (!context.tensors(set).contains(entry.tensor) &&
           std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
         finding.tensors.emplace_back(entry.tensor);

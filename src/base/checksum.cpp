@@ -9,7 +9,10 @@
 #include <openssl/sha.h>
 
 #include <array>
+#include <bit>
+#include <cstring>
 #include <functional>
+#include <random>
 
 namespace ckpt_doctor {
 namespace {
@@ -37,6 +40,28 @@ std::uint32_t crc32_of(const File& file) {
   std::uint32_t crc = 0;
   for_each_block(file, [&](std::string_view block) { crc = crc32_of(block, crc); });
   return crc;
+}
+
+std::uint64_t keyed_hash(std::string_view text, std::uint64_t seed) {
+  static const std::array<std::uint64_t, 3> key = [] {
+    std::random_device device;
+    std::uniform_int_distribution<std::uint64_t> draw;
+    return std::array{draw(device), draw(device), draw(device)};
+  }();
+  const auto mix = [](std::uint64_t left, std::uint64_t right) {
+    const __uint128_t product = static_cast<__uint128_t>(left ^ key[0]) * (right ^ key[1]);
+    return static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64U);
+  };
+  std::uint64_t state = mix(seed, text.size());
+  std::array<std::uint64_t, 2> words{};
+  for (; text.size() > sizeof words; text.remove_prefix(sizeof words)) {
+    std::memcpy(words.data(), text.data(), sizeof words);
+    state = mix(words[0], words[1] ^ state);
+  }
+  std::array<char, sizeof words> rest{};
+  text.copy(rest.data(), rest.size());
+  words = std::bit_cast<decltype(words)>(rest);
+  return mix(mix(words[0], words[1] ^ state), key[2]);
 }
 
 Sha256::Sha256() : state_(std::make_shared<SHA256_CTX>()) { SHA256_Init(static_cast<SHA256_CTX*>(state_.get())); }

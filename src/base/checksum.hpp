@@ -15,6 +15,10 @@ std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far = 0);
 std::uint32_t crc32_joined(std::uint32_t first, std::uint32_t second, std::uint64_t second_size);
 
 std::uint32_t crc32_of(const File& file);
+
+// A fast hash under a key that each process draws at random, so that no file can be made to collide. Never store one.
+std::uint64_t keyed_hash(std::string_view text, std::uint64_t seed = 0);
+
 class Sha256 {
  public:
   Sha256();

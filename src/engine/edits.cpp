@@ -19,6 +19,19 @@ void convert(WeightSet& set) {
   for (WeightFile& file : set.files) mark_rewritten(file);
 }
 
+// Lays a change over the entries of a set's index, to be made if they are ever read. The files have had the same
+// change, so an index that listed them before still does.
+void change_index(WeightSet& set, bool was_listed, std::function<void(IndexEntries&)> change) {
+  if (!set.index) return;
+  set.index->entries = Lazy<IndexEntries>([before = set.index->entries, change = std::move(change)] {
+    IndexEntries entries = *before;
+    change(entries);
+    return entries;
+  });
+  set.index->digest = was_listed ? std::optional(set.digest()) : std::nullopt;
+  set.index->json.rewrite = true;
+}
+
 class Editor {
  public:
   explicit Editor(Draft& draft) : checkpoint_(draft.checkpoint), pending_(draft.pending) {}
@@ -56,6 +69,7 @@ class Editor {
 
   void operator()(const edit::Rename& change) {
     WeightSet& set = set_with(change.set);
+    const bool was_listed = set.index && set.is_listed_by(*set.index);
     for (WeightFile& file : set.files) {
       for (std::size_t row = 0; row < file.tensors.size(); ++row) {
         const Name* name = change.names.find(file.tensors[row].name);
@@ -64,17 +78,17 @@ class Editor {
         mark_rewritten(file);
       }
     }
-    if (set.index) {
-      for (IndexEntry& entry : set.index->entries) {
-        if (const Name* name = change.names.find(entry.tensor)) entry.tensor = set.index->keep(*name);
+    change_index(set, was_listed, [names = change.names](IndexEntries& entries) {
+      for (IndexEntry& entry : entries) {
+        if (const Name* name = names.find(entry.tensor)) entry.tensor = *name;
       }
-      set.index->json.rewrite = true;
-    }
+    });
     convert(set);
   }
 
   void operator()(const edit::Drop& change) {
     WeightSet& set = set_with(change.set);
+    const bool was_listed = set.index && set.is_listed_by(*set.index);
     const std::unordered_set<std::string_view> names(change.names.begin(), change.names.end());
     for (WeightFile& file : set.files) {
       if (!change.only_from.empty() && file.name != change.only_from) continue;
@@ -86,9 +100,11 @@ class Editor {
       std::erase_if(file.tensors.edit(), is_dropped);
       mark_rewritten(file);
     }
-    if (set.index && change.only_from.empty()) {
-      std::erase_if(set.index->entries, [&](const IndexEntry& entry) { return names.contains(entry.tensor); });
-      set.index->json.rewrite = true;
+    if (change.only_from.empty()) {
+      change_index(set, was_listed, [gone = change.names](IndexEntries& entries) {
+        const std::unordered_set<std::string_view> unlisted(gone.begin(), gone.end());
+        std::erase_if(entries, [&](const IndexEntry& entry) { return unlisted.contains(entry.tensor); });
+      });
     }
     convert(set);
   }
@@ -272,25 +288,26 @@ void apply_edit(Draft& draft, const Edit& edit) { std::visit(Editor(draft), edit
 void reindex(WeightSet& set) {
   if (!set.index) set.index.emplace().json.name = format_weight_name({set.library, set.format, set.variant, true});
   Index& index = *set.index;
-  std::vector<IndexEntry> entries;
+  IndexEntries entries;
   index.shards.clear();
   for (const WeightFile& file : set.files) {
     for (const Tensor& tensor : file.tensors)
-      entries.push_back({index.keep(tensor.name), static_cast<std::uint32_t>(index.shards.size())});
+      entries.push_back({tensor.name, static_cast<std::uint32_t>(index.shards.size())});
     index.shards.push_back(file.name);
   }
   const auto by_name = [](const IndexEntry& left, const IndexEntry& right) { return left.tensor < right.tensor; };
   std::sort(entries.begin(), entries.end(), by_name);
-  if (!std::is_sorted(index.entries.begin(), index.entries.end(), by_name)) {
+  if (!std::ranges::is_sorted(*index.entries, by_name)) {
     std::unordered_map<std::string_view, std::size_t> places;
-    for (const IndexEntry& entry : index.entries) places.try_emplace(entry.tensor, places.size());
+    for (const IndexEntry& entry : *index.entries) places.try_emplace(entry.tensor, places.size());
     const auto place_of = [&](const IndexEntry& entry) {
       return places.contains(entry.tensor) ? places.at(entry.tensor) : places.size();
     };
     std::stable_sort(entries.begin(), entries.end(),
                      [&](const auto& left, const auto& right) { return place_of(left) < place_of(right); });
   }
-  index.entries = std::move(entries);
+  index.entries = Lazy(std::move(entries));
+  index.digest = set.digest();
   index.total_size = set.byte_size();
   index.has_metadata = true;
   index.has_dtype_metadata = false;

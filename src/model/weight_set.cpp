@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
-namespace ckpt_doctor {
+#include "base/checksum.hpp"
 
-std::string_view Index::keep(std::string_view name) const {
-  char* copy = static_cast<char*>(names->allocate(name.size() + 1, 1));
-  return {copy, name.copy(copy, name.size())};
-}
+namespace ckpt_doctor {
 
 const std::string& WeightSet::name() const {
   if (index && (index->json.file || index->json.defect)) return index->json.name;
@@ -38,6 +35,15 @@ std::uint64_t WeightSet::byte_size() const {
     for (const Tensor& tensor : file.tensors) total += tensor.byte_size();
   }
   return total;
+}
+
+std::uint64_t WeightSet::digest() const {
+  std::uint64_t sum = 0;
+  for (const WeightFile& file : files) {
+    const std::uint64_t seed = keyed_hash(file.name);
+    for (const Tensor& tensor : file.tensors) sum += keyed_hash(tensor.name, seed);
+  }
+  return sum;
 }
 
 Strings WeightSet::absent_files() const {

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <memory_resource>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,22 +20,23 @@ enum class Layout {
 };
 
 struct IndexEntry {
-  std::string_view tensor;  // kept by its Index
+  Name tensor;
   std::uint32_t shard = 0;  // into Index::shards
 };
+
+using IndexEntries = std::vector<IndexEntry>;
 
 struct Index {
   JsonFile json;
   Strings shards;
-  std::vector<IndexEntry> entries;
+  // An index that agrees with its shards says nothing new, and its digest shows that. So its entries are read only for
+  // a finding or a repair, which can throw ReadError.
+  Lazy<IndexEntries> entries{IndexEntries()};
+  std::optional<std::uint64_t> digest;  // of the entries, as WeightSet::digest gives it
   bool has_metadata = false;
   bool has_dtype_metadata = false;
   std::optional<std::uint64_t> total_size;
   std::string shape_error;  // valid JSON that is no index
-
-  // Copies of an index share its names.
-  std::shared_ptr<std::pmr::monotonic_buffer_resource> names = std::make_shared<std::pmr::monotonic_buffer_resource>();
-  [[nodiscard]] std::string_view keep(std::string_view name) const;
 };
 
 // Values that a save holds twice, under the name of their tensor. Only the first is consolidated.
@@ -106,6 +106,10 @@ struct WeightSet {
     return files.at(0).header ? files[0].header->listed(shape) : shape;
   }
   [[nodiscard]] std::uint64_t byte_size() const;
+  // The sum of keyed_hash(tensor's name, keyed_hash(file's name)), which no order changes.
+  [[nodiscard]] std::uint64_t digest() const;
+  // Whether the index lists each tensor in its file, and nothing else. False is not proof of the opposite.
+  [[nodiscard]] bool is_listed_by(const Index& listing) const { return listing.digest == digest(); }
   [[nodiscard]] Strings absent_files() const;
   [[nodiscard]] Strings present_files() const;  // the index included
 

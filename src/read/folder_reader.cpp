@@ -229,6 +229,7 @@ Index FolderReader::read_index(const std::string& name) {
   });
   if (whole.defect) index = {};
   index.json = std::move(whole);
+  index.entries = entries_in_text(index);
   return index;
 }
 

@@ -66,7 +66,7 @@ void rewrite_index(const Index& index) {
   Index again;
   again.json.text = Lazy(Bytes(format_shard_index(index)));
   parse_shard_index(again);
-  require(again.json.parses() && again.shape_error.empty() && again.entries.size() == index.entries.size() &&
+  require(again.json.parses() && again.shape_error.empty() && entries_in_text(again)->size() == index.entries->size() &&
               again.total_size == index.total_size.value_or(0),
           "a written index reads back", again.json.text->view());
 }
@@ -149,6 +149,7 @@ void run_json(std::string_view input) {
   if (refusal) return;
   require(config.parses() == tokenizer.parses() && config.parses() == index.json.parses(), "readers agree on syntax");
   if (config.parses() && trim(config.text->view()).starts_with('{')) edit_members(config.text->view());
+  index.entries = entries_in_text(index);
   rewrite_index(index);
 }
 

@@ -95,10 +95,11 @@ std::vector<const Tensor*> partial_tensors(const Context& context, const WeightS
 }
 
 Strings lost_from_index(const Context& context, const Index& index, const WeightSet& set) {
+  if (set.is_listed_by(index)) return {};
   const TensorLookup& stored = context.tensors(set);
   Strings lost;
   std::size_t next = 0;
-  for (const IndexEntry& entry : index.entries) {
+  for (const IndexEntry& entry : *index.entries) {
     const auto place = stored.place_of(entry.tensor, next);
     next = place.value_or(next) + 1;
     if (!place) lost.emplace_back(entry.tensor);

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/checksum.hpp"
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
 #include "formats/json/json_edit.hpp"
@@ -12,15 +13,19 @@ namespace {
 
 class IndexListener final : public json::Listener {
  public:
-  explicit IndexListener(Index& index) : index_(index) {
-    index_.shards.clear();
-    index_.entries.clear();
-    index_.entries.reserve(std::min<std::size_t>(index.json.text->view().size() / 64, limits::tensor_count.most));
+  // Without `entries`, only their digest is kept.
+  IndexListener(Index& index, IndexEntries* entries) : index_(index), entries_(entries) {
+    start_weight_map();
     index_.shape_error = "has no weight_map object";
   }
 
  private:
   enum class Section { other, weight_map, metadata };
+  struct Shard {
+    std::uint32_t number;
+    std::uint64_t hash;
+  };
+  using Shards = std::map<std::string, Shard, std::less<>>;
 
   void on_key(std::size_t depth, std::string_view key) override {
     if (depth == 2) key_ = key;
@@ -33,10 +38,11 @@ class IndexListener final : public json::Listener {
   void on_string(std::size_t depth, std::string_view text) override {
     if (depth == 2 && section_ == Section::metadata && key_ == "dtype") index_.has_dtype_metadata = true;
     if (depth != 2 || section_ != Section::weight_map) return;
-    limits::tensor_count.enforce(index_.entries.size() + 1);
+    limits::tensor_count.enforce(++count_);
     limits::name_size.enforce(std::max(key_.size(), text.size()));
-    const bool repeats_last = !index_.entries.empty() && index_.shards[index_.entries.back().shard] == text;
-    index_.entries.push_back({index_.keep(key_), repeats_last ? index_.entries.back().shard : number_of(text)});
+    if (count_ == 1 || shard_->first != text) shard_ = shard_named(text);
+    index_.digest = index_.digest.value_or(0) + keyed_hash(key_, shard_->second.hash);
+    if (entries_ != nullptr) entries_->push_back({names_.add(key_), shard_->second.number});
   }
 
   void on_unsigned(std::size_t depth, std::uint64_t number) override {
@@ -53,48 +59,69 @@ class IndexListener final : public json::Listener {
     if (depth != 1) return;
     if (!is_object) section_ = Section::other;
     if (section_ == Section::metadata) index_.has_metadata = true;
-    if (section_ == Section::weight_map) {
-      index_.shape_error.clear();
-      index_.shards.clear();
-      index_.entries.clear();
-      numbers_.clear();
-    }
+    if (section_ == Section::weight_map) start_weight_map();
   }
 
   void on_close(std::size_t /*depth*/) override {}
 
-  std::uint32_t number_of(std::string_view shard) {
-    if (const auto known = numbers_.find(shard); known != numbers_.end()) return known->second;
+  // Of several weight maps, the last counts.
+  void start_weight_map() {
+    index_.shape_error.clear();
+    index_.shards.clear();
+    index_.digest.reset();
+    if (entries_ != nullptr) entries_->clear();
+    shards_.clear();
+    count_ = 0;
+  }
+
+  Shards::iterator shard_named(std::string_view spelling) {
+    if (const auto known = shards_.find(spelling); known != shards_.end()) return known;
     limits::shard_count.enforce(index_.shards.size() + 1);
-    index_.shards.emplace_back(shard);
-    return numbers_[std::string(shard)] = static_cast<std::uint32_t>(index_.shards.size() - 1);
+    std::string_view name = spelling;
+    while (name.starts_with("./")) name.remove_prefix(2);
+    index_.shards.emplace_back(name);
+    return shards_.emplace(spelling, Shard{static_cast<std::uint32_t>(shards_.size()), keyed_hash(name)}).first;
   }
 
   Index& index_;
+  IndexEntries* entries_;
+  NamePool names_;
   Section section_ = Section::other;
   std::string key_;
-  std::map<std::string, std::uint32_t, std::less<>> numbers_;
+  std::size_t count_ = 0;
+  Shards shards_;
+  Shards::iterator shard_;  // of the last entry
 };
+
+void parse_index(Index& index, IndexEntries* entries) {
+  IndexListener listener(index, entries);
+  index.json.syntax_error = json::stream(*index.json.text, json::Dialect::python, listener);
+  if (!index.json.syntax_error.empty()) index.shape_error.clear();
+  if (index.json.syntax_error.empty() && index.shape_error.empty()) return;
+  index.shards.clear();
+  index.digest.reset();
+}
 
 }  // namespace
 
-void parse_shard_index(Index& index) {
-  IndexListener listener(index);
-  index.json.syntax_error = json::stream(*index.json.text, json::Dialect::python, listener);
-  if (!index.json.syntax_error.empty()) index.shape_error.clear();
-  if (!index.json.syntax_error.empty() || !index.shape_error.empty()) {
-    index.shards.clear();
-    index.entries.clear();
-  }
-  for (std::string& shard : index.shards) {
-    while (shard.starts_with("./")) shard.erase(0, 2);
-  }
+void parse_shard_index(Index& index) { parse_index(index, nullptr); }
+
+Lazy<IndexEntries> entries_in_text(const Index& index) {
+  if (index.shards.empty()) return Lazy(IndexEntries());
+  return Lazy<IndexEntries>([json = index.json, shards = index.shards] {
+    Index again{json};
+    IndexEntries entries;
+    parse_index(again, &entries);
+    // The first parse was of a mapping, which a save can change. The entries' numbers are places in its shards.
+    if (again.shards != shards) throw ReadError(json.file->path(), "it changed while it was being read");
+    return entries;
+  });
 }
 
 std::string format_shard_index(const Index& index) {
   std::string weight_map = "{";
-  for (const IndexEntry& entry : index.entries) {
-    weight_map += fmt::format("{}\n    {}: {}", &entry == index.entries.data() ? "" : ",", json::quote(entry.tensor),
+  for (const IndexEntry& entry : *index.entries) {
+    weight_map += fmt::format("{}\n    {}: {}", &entry == index.entries->data() ? "" : ",", json::quote(entry.tensor),
                               json::quote(index.shards[entry.shard]));
   }
   const bool keeps_old = index.json.parses() && trim(index.json.text->view()).starts_with('{');
