@@ -26,6 +26,15 @@ std::string ranges_text(const Numbers& numbers) {
   return "{" + join(ranges, ",") + "}";
 }
 
+// As split(name, '.') without the list, which would be made for each of half a million names.
+template <typename Visit>
+void for_each_segment(std::string_view name, Visit visit) {
+  for (std::size_t dot = 0; dot != std::string_view::npos; name.remove_prefix(std::min(dot + 1, name.size()))) {
+    dot = name.find('.');
+    visit(name.substr(0, dot));
+  }
+}
+
 // "model.layers.3" for a tensor of that layer; empty for one outside the layers.
 std::string_view layer_of(std::string_view name) {
   const auto segments = split(name, '.');
@@ -40,10 +49,11 @@ std::string group_text(const Strings& names, const std::vector<std::size_t>& mem
   const auto segments = split(names[members[0]], '.');
   std::vector<Numbers> numbers(segments.size());
   for (const std::size_t member : members) {
-    const auto own = split(names[member], '.');
-    for (std::size_t i = 0; i < std::min(own.size(), segments.size()); ++i) {
-      if (const auto number = parse_number(own[i])) numbers[i].insert(*number);
-    }
+    std::size_t place = 0;
+    for_each_segment(names[member], [&](std::string_view segment) {
+      if (const auto number = parse_number(segment); number && place < numbers.size()) numbers[place].insert(*number);
+      ++place;
+    });
   }
   Strings parts;
   for (std::size_t i = 0; i < segments.size(); ++i) {
@@ -61,7 +71,8 @@ std::string_view owner_of(std::string_view name) {
 
 std::string without_numbers(std::string_view name) {
   std::string pattern;
-  for (const std::string_view segment : split(name, '.')) pattern.append(parse_number(segment) ? "" : segment) += '.';
+  for_each_segment(name,
+                   [&](std::string_view segment) { pattern.append(parse_number(segment) ? "" : segment) += '.'; });
   pattern.pop_back();
   return pattern;
 }
@@ -87,11 +98,12 @@ int likelihood_of_model(std::string_view key) {
 std::vector<NameGroup> fold_names(const Strings& names, const Strings& labels) {
   std::vector<NameGroup> groups;
   std::unordered_map<std::string, std::size_t> places;
+  std::string key;
   for (std::size_t i = 0; i < names.size(); ++i) {
-    std::string key = labels.empty() ? "" : labels[i];
-    for (const std::string_view segment : split(names[i], '.'))
-      key.append(".").append(parse_number(segment) ? "#" : segment);
-    const auto [place, is_new] = places.try_emplace(std::move(key), groups.size());
+    key = labels.empty() ? std::string_view() : labels[i];
+    for_each_segment(names[i],
+                     [&](std::string_view segment) { (key += '.') += parse_number(segment) ? "#" : segment; });
+    const auto [place, is_new] = places.try_emplace(key, groups.size());
     if (is_new) groups.emplace_back();
     groups[place->second].members.push_back(i);
   }

@@ -92,8 +92,10 @@ UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
     return taken;
   };
   Strings bare;
-  for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere})
+  for (const Unwrapping how : {Unwrapping::certain, Unwrapping::leading, Unwrapping::everywhere}) {
     consider(bare = each_without_wrappers(names, how));
+    if (most > 0 && most == names.size()) return best;  // no spelling can do better
+  }
 
   std::string chosen;
   const Strings starts = audit.missing.empty() || start_doubled(bare) ? Strings() : common_starts(bare);
