@@ -37,8 +37,8 @@ Strings removed_segments(const Strings& before, const Strings& after) {
 }
 
 void check_set(const Context& context, const WeightSet& set, Findings& findings) {
-  const Strings before = names_of(context.tensors(set).all());
   const auto [after, guess] = unwrapped_names(context, set);
+  const Strings before = names_of(context.tensors(set).all());
   Strings wrapped;
   for (std::size_t i = 0; i < before.size(); ++i) {
     if (before[i] != after[i]) wrapped.push_back(before[i]);

@@ -151,6 +151,7 @@ std::string summarize_lost(const Strings& names, const TensorLookup& stored) {
 
 Strings names_of(const std::vector<const Tensor*>& tensors) {
   Strings names;
+  names.reserve(tensors.size());
   for (const Tensor* tensor : tensors) names.emplace_back(tensor->name);
   return names;
 }

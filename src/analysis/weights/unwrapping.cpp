@@ -12,6 +12,7 @@ namespace {
 
 Strings each_without_wrappers(const Strings& names, Unwrapping how) {
   Strings result;
+  result.reserve(names.size());
   for (const std::string& name : names) result.push_back(without_wrappers(name, how));
   return result;
 }
