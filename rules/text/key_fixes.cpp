@@ -30,13 +30,14 @@ std::optional<std::uint64_t> proven_end(const Model& model, const Markers& marke
   return id && !model.splits(*id) ? id : std::nullopt;
 }
 
-// A stop token that the template prints, or else an end of turn after the assistant's words, or else any stop token.
+// An end of turn at which the loader stops already, or else one after the assistant's words, or else any stop token.
 std::optional<std::uint64_t> likely_eos(const Model& model, const Stops& stops, const Markers& markers) {
   std::optional<std::uint64_t> id = stops.spelled.empty() ? std::nullopt : std::optional(stops.spelled[0]);
   for (const std::string& marker : markers.all) {
     const auto printed = model.tokenizer().id_of(marker);
-    if (printed && contains(stops.spelled, *printed)) return printed;
-    if (printed && is_turn_end(marker) && contains(markers.after_answer, marker)) id = printed;
+    if (!printed || !is_turn_end(marker)) continue;
+    if (contains(stops.spelled, *printed)) return printed;
+    if (contains(markers.after_answer, marker)) id = printed;
   }
   return id;
 }
@@ -72,6 +73,8 @@ std::optional<Fix> also_stopping_on(const Model& model, const Stops& stops, std:
     return marker == "eos_token" || contains(stops.ids, model.tokenizer().id_of(marker).value_or(UINT64_MAX));
   };
   if (stops.spare_key.empty() || std::ranges::any_of(markers.closing, is_stop)) return std::nullopt;
+  // Among several tokens that are not spelled like an end, it may be the one after the role's name.
+  if (markers.closing.size() > 1 && !is_turn_end(model.tokenizer().text_of(id).value_or(""))) return std::nullopt;
   Fix fix = setting_id(model, stops.spare_key, id);
   if (proven_end(model, markers) != id)
     fix.assume(fmt::format("the model writes {} only at the end of an answer", token_label(model.tokenizer(), id)));

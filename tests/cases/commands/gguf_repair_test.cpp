@@ -138,6 +138,23 @@ TEST_F(GgufRepair, CleanDeletesTheOriginalOnlyWhileTheRepairedFileIsThere) {
   EXPECT_EQ(snapshot(model).size(), 1U);
 }
 
+TEST_F(GgufRepair, NoStopIsGuessedAmongSeparators) {
+  file.set("tokenizer.ggml.tokens", Strings{"a", "b", "ab", "<|message_sep|>", "<|im_end|>", "<|role_sep|>"});
+  file.set("tokenizer.chat_template", "{{ m.content }}<|message_sep|>{{ n.content }}<|role_sep|>");
+  write();
+  expect_refusal();
+}
+
+TEST_F(GgufRepair, TheEosOfGptOssIsTheTokenThatEndsItsAnswers) {
+  file.set("tokenizer.ggml.tokens", Strings{"a", "b", "ab", "<|end|>", "<|call|>", "<|return|>"});
+  file.set("tokenizer.chat_template", "{{ a.content }}<|end|>{{ b.content }}<|call|>{{ c.content }}<|return|>");
+  file.set("tokenizer.ggml.eos_token_id", 99);
+  write();
+  expect_only_unsafe_repair();
+  file.set("tokenizer.ggml.eos_token_id", 5);
+  expect_as_built();
+}
+
 TEST_F(GgufRepair, ASplitModelIsRepairedAndCopiedOnlyAsAWhole) {
   end_turns_with_unknown_token();
   GgufFile second{.tensors = std::exchange(file.tensors, {})};
