@@ -51,7 +51,12 @@ std::optional<Fix> restoring_id(const Context& context, const Model& model, cons
     return setting_id(model, wrong.key, *eos);
   const std::optional<Stops> stops = wrong.role == "eos_token" ? model.stops() : std::nullopt;
   const Markers markers = markers_of(model);
-  const auto shown = stops ? proven_end(model, markers) : std::nullopt;
+  auto shown = stops ? proven_end(model, markers) : std::nullopt;
+  // As good as a proof is an end of the assistant's turn at which the loader stops anyway.
+  for (const std::string& marker : stops && !shown ? markers.after_answer : Strings()) {
+    const auto id = tokenizer.id_of(marker);
+    if (id && is_turn_end(marker) && contains(stops->spelled, *id)) shown = id;
+  }
   if (stops && shown && !stops->is_eos_in_prompts) return setting_id(model, wrong.key, *shown);
 
   const SpecialToken* beside = models_of(context)[0]->tokenizer().special(wrong.role);

@@ -71,6 +71,16 @@ TEST_F(GgufRepair, SeveralKeysOfOneFileAreSetTogether) {
   expect_as_built();
 }
 
+TEST_F(GgufRepair, AnEosAtWhichTheModelStopsAnywayIsNoGuess) {
+  file.set("tokenizer.chat_template", "{{ a.content }}<|im_end|><|im_start|>{{ b.content }}<|im_end|>");
+  const GgufFile sound = file;
+  file.set("tokenizer.ggml.eos_token_id", 99);
+  write();
+  expect_repair();
+  file = sound;
+  expect_as_built();
+}
+
 TEST_F(GgufRepair, AnEosThatGoesIntoPromptsIsAGuess) {
   file.set("tokenizer.chat_template", "{{ messages[0].content }}{{ eos_token }}");
   file.set("tokenizer.ggml.eos_token_id", 99);
