@@ -35,8 +35,6 @@ struct Piece {
   std::shared_ptr<const Box> box;
 };
 
-inline std::span<const std::uint64_t> axes_of(const Shape& shape) { return {shape.data(), shape.size()}; }
-
 struct Formula;
 
 // What tensors can have in common. A safetensors entry, a pickled view, a ZeRO partition and an FSDP chunk differ only
