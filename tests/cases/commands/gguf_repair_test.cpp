@@ -160,7 +160,7 @@ TEST_F(GgufRepair, TheEosOfGptOssIsTheTokenThatEndsItsAnswers) {
   file.set("tokenizer.chat_template", "{{ a.content }}<|end|>{{ b.content }}<|call|>{{ c.content }}<|return|>");
   file.set("tokenizer.ggml.eos_token_id", 99);
   write();
-  expect_only_unsafe_repair();
+  expect_repair();
   file.set("tokenizer.ggml.eos_token_id", 5);
   expect_as_built();
 }
