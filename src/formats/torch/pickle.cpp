@@ -117,6 +117,7 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
     case Action::stack_global: {
       const auto name = pop().string();
       const auto module = pop().string();
+      // No reader can know a name that the pickle computes while it loads.
       return push(name && module ? global(*module, *name) : global("<computed>", "name"));
     }
     case Action::extension:

@@ -103,7 +103,4 @@ class Machine {
   std::deque<Value> persistent_ids_;
 };
 
-// Stands for a global whose name the pickle computes while it loads, so that no reader can know it.
-inline constexpr std::string_view computed_global = "<computed>.name";
-
 }  // namespace ckpt_doctor::pickle
