@@ -158,11 +158,13 @@ TEST(Pickle, ARecordThatCanStillChangeIsNotFolded) {
   const std::string rebuilt = py::fields({{"x", "K\2"}}) + "b0";
   for (const char* key : {"\0", "\x09"}) {  // in order, and after a gap
     const std::string put = "q"s + key[0];
-    const std::string get = "h"s + key[0];
-    EXPECT_EQ(with_folding(py::list({record_of("K\1") + put}) + get + rebuilt), "[m.R()+{'x':2}]");
+    const auto recalling = [&](const std::string& record, const std::string& change) {
+      return with_folding(py::list({record}) + "h" + key[0] + change);
+    };
+    EXPECT_EQ(recalling(record_of("K\1") + put, rebuilt), "[m.R()+{'x':2}]");
     const std::string record = py::instance(py::global("m", "R"), "}" + put);
-    EXPECT_EQ(with_folding(py::list({record}) + get + py::text("x") + "K\2s0"), "[m.R()+{'x':2}]");
-    EXPECT_EQ(with_folding(py::list({record_of("]" + put)}) + get + "K\2a0"), "[m.R()+{'x':[2]}]");
+    EXPECT_EQ(recalling(record, py::text("x") + "K\2s0"), "[m.R()+{'x':2}]");
+    EXPECT_EQ(recalling(record_of("]" + put), "K\2a0"), "[m.R()+{'x':[2]}]");
   }
   EXPECT_EQ(with_folding(py::list({record_of("K\1") + "2"})), "[m.R()+{'x':1},m.R()+{'x':1}]");
 }
