@@ -53,7 +53,8 @@ class Checks(Jobs):
         print(f"  {contender.name} makes {int(summary.splitlines()[-1].split()[3]):,} calls of {calls}")
 
     def headers(self) -> None:
-        for title, model in (("8B Llama", self.sparse("8B Llama", LLAMA_8B, 4)), ("160 shards", self.experts())):
+        models = {"8B Llama": self.sparse("8B Llama", LLAMA_8B, 4), "160 shards": self.experts()}
+        for title, model in (models | {"810 shards": self.experts(324)}).items():
             race(f"Check: {title}", [self.checker("ckpt-doctor", model), self.peer("Python", "check", model)], 11)
 
     def tokenizer(self) -> None:
