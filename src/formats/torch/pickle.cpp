@@ -78,7 +78,7 @@ void Machine::execute(const Opcode& opcode, const Operand& operand) {
     case Action::constant:
       return push(Value::of_number(opcode.kind, opcode.number));
     case Action::integer:
-      return push(Value::of_number(Kind::integer, operand.number));
+      return push(Value::of_number(opcode.kind == Kind::real ? Kind::real : Kind::integer, operand.number));
     case Action::decimal_integer:
       return push_integer(decode_decimal(operand.text), operand.text);
     case Action::long_integer:

@@ -48,7 +48,7 @@ constexpr auto all_opcodes = std::to_array<Opcode>({
     {'t', "TUPLE", Argument::none, Action::tuple, Kind::tuple, to_mark},
     {')', "EMPTY_TUPLE", Argument::none, Action::tuple, Kind::tuple, 0},
     {'u', "SETITEMS", Argument::none, Action::extend, Kind::dict, to_mark},
-    {'G', "BINFLOAT", Argument::u64, Action::constant, Kind::real},
+    {'G', "BINFLOAT", Argument::u64, Action::integer, Kind::real},
     {0x80, "PROTO", Argument::u8, Action::protocol},
     {0x81, "NEWOBJ", Argument::none, Action::reduce},
     {0x82, "EXT1", Argument::u8, Action::extension},

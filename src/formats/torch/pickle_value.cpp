@@ -1,5 +1,8 @@
 #include "formats/torch/pickle_value.hpp"
 
+#include <bit>
+#include <boost/endian/conversion.hpp>
+
 #include "base/limits.hpp"
 
 namespace ckpt_doctor::pickle {
@@ -44,6 +47,11 @@ std::optional<std::size_t> Value::row_in(std::uint32_t table) const {
 
 std::optional<std::int64_t> Value::integer() const {
   return kind_ == Kind::integer || kind_ == Kind::boolean ? std::optional(payload_.number) : std::nullopt;
+}
+
+std::optional<double> Value::real() const {
+  if (kind_ != Kind::real) return std::nullopt;
+  return std::bit_cast<double>(boost::endian::endian_reverse(payload_.number));  // it is pickled big-endian
 }
 
 std::optional<std::string_view> Value::string() const {

@@ -48,6 +48,7 @@ class Value {
   [[nodiscard]] bool is_none() const { return kind_ == Kind::none; }
 
   [[nodiscard]] std::optional<std::int64_t> integer() const;  // booleans too
+  [[nodiscard]] std::optional<double> real() const;           // 0 in protocol 0, which torch does not write
   [[nodiscard]] std::optional<std::string_view> string() const;
   [[nodiscard]] std::string_view raw_text() const;     // of a string, bytes or big integer
   [[nodiscard]] std::string_view global_name() const;  // "module.name"
