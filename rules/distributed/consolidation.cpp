@@ -54,7 +54,8 @@ Strings uncast_tensors(const Context& context, const WeightSet& distributed, std
 // On the Hub nothing is repaired, so the fix may be offered before the replicas are downloaded.
 std::string disagreement_in(const Context& context, const Distribution& distribution) {
   try {
-    return disagreement_of(distribution.replicas);
+    return context.settings.deep ? disagreement_of(distribution.replicas)
+                                 : quick_disagreement_of(distribution.replicas);
   } catch (const OverBudget&) {
     context.cache().rests_on_samples = true;
     return "";

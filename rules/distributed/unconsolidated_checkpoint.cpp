@@ -33,6 +33,7 @@ Rule rule() {
           "files stay as they are, so training can resume.",
       .messages = {"no file named*found in directory", "use zero_to_fp32.py to recover weights"},
       .check = check,
+      .reports = ThrownFault{DataFault::Kind::unequal_replicas, "check that all its files are from one save"},
   };
 }
 

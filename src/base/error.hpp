@@ -30,7 +30,7 @@ class FormatError : public std::runtime_error {
 // Damage that shows only when values are read. It is reported as a finding, not as a failure of the tool.
 class DataFault : public std::runtime_error {
  public:
-  enum class Kind { unreadable, broken_compression, wrong_checksum, overflow };
+  enum class Kind { unreadable, broken_compression, wrong_checksum, overflow, unequal_replicas };
 
   DataFault(Kind kind, std::string path, const std::string& message)
       : std::runtime_error(message), kind_(kind), path_(std::move(path)) {}

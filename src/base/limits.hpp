@@ -61,6 +61,8 @@ inline constexpr std::uint64_t free_growth = 256 * mebibyte;  // the allowance o
 inline constexpr Limit rank_count{100'000, "ranks"};
 inline constexpr Limit aliased_pieces{2'000'000, "pieces of tied tensors in a ZeRO checkpoint"};
 inline constexpr Limit chunk_pairs{20'000'000, "pairs of a tensor's chunks that share rows"};
+inline constexpr Limit tensor_pieces{20'000'000, "pieces of tensors in the rank files of one save"};
+inline constexpr Limit trainer_settings{100'000, "values in a trainer's saved arguments"};
 inline constexpr Limit folder_depth{64, "levels of folders"};
 inline constexpr Limit unrelated_files{2000, "unrelated files in a folder"};
 inline constexpr Limit unrelated_files_alike{200, "unrelated files with one extension"};

@@ -6,8 +6,17 @@
 
 namespace ckpt_doctor {
 
+// The name of the file with a tensor's first piece, for a message. Megatron's ranks differ only in their folder.
+std::string file_of(const Tensor& tensor);
+
 // Says which two files disagree about a tensor; "" when all replicas are equal but for rounding. Reads them whole, or
 // throws OverBudget.
 std::string disagreement_of(const std::vector<Replica>& replicas);
+
+// The same at a bounded cost: where there is much to compare, it goes by samples.
+std::string quick_disagreement_of(const std::vector<Replica>& replicas);
+
+// Compares in full what that has only sampled. Throws DataFault.
+void require_agreement(const std::vector<Replica>& replicas);
 
 }  // namespace ckpt_doctor

@@ -9,6 +9,7 @@
 #include "model/names.hpp"
 #include "values/compare.hpp"
 #include "values/reader.hpp"
+#include "values/replicas.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -113,6 +114,7 @@ std::vector<LeftBehind> find_left_behind(const Draft& repaired) {
 
   for (const WeightSet& set : repaired.checkpoint.sets) {
     if (set.distribution && set.layout != Layout::distributed) {
+      require_agreement(set.distribution->replicas);
       Strings names = set.distribution->left_behind;
       const TensorLookup written(set.tensors());
       // The fix may have taken frozen embeddings after all.

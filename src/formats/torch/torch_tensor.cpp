@@ -138,11 +138,6 @@ Tensor dense_tensor(TorchFile& file, Value value) {
   return tensor;
 }
 
-bool is_plain_view(const Tensor& tensor) {
-  return tensor.dtype == tensor.stored_dtype && info(tensor.dtype).bits >= 8 && !tensor.is_negated &&
-         !tensor.is_conjugated && tensor.pieces().size() == 1 && !tensor.pieces()[0].storage->is_big_endian;
-}
-
 std::string tensor_name_of(Value key) {
   const auto name = key.string();
   limits::name_size.enforce(name.value_or("").size());

@@ -16,9 +16,6 @@ std::variant<Tensor, OpaqueEntry> rebuild_tensor(TorchFile& file, pickle::Value 
 // The same where only a dense tensor will do.
 Tensor dense_tensor(TorchFile& file, pickle::Value value);
 
-// Whether a tensor's values are its stored ones, so that its piece can become part of another tensor.
-bool is_plain_view(const Tensor& tensor);
-
 // These two throw FormatError for what is no valid name, and for a size that overflows.
 std::string tensor_name_of(pickle::Value key);
 std::uint64_t checked_byte_size(const Shape& shape, DType dtype);

@@ -3,6 +3,8 @@
 #include "base/limits.hpp"
 #include "base/wording.hpp"
 #include "formats/torch/torch_tensor.hpp"
+#include "model/views.hpp"
+#include "values/replicas.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -25,7 +27,8 @@ void require_exact_coverage(const std::string& name, const Shape& shape, const s
     for (auto later = std::next(chunk); later != sorted.end(); ++later) {
       if (!shape.empty() && later->origin[0] >= chunk->origin[0] + chunk->values.shape()[0]) break;
       limits::chunk_pairs.enforce(++comparisons);
-      if (chunks_overlap(*chunk, *later)) malformed("two chunks of {} overlap", name);
+      if (chunks_overlap(*chunk, *later))
+        malformed("two chunks of {} overlap, in {} and {}", name, file_of(chunk->values), file_of(later->values));
     }
   }
   if (covered != product(shape))
@@ -40,10 +43,7 @@ Tensor join_chunks(const std::string& name, const Shape& shape, DType dtype, std
   if (info(dtype).bits < 8) malformed("{} has a dtype narrower than a byte", name);
   std::erase_if(chunks, [](const Chunk& chunk) { return chunk.values.element_count() == 0; });
   for (const Chunk& chunk : chunks) {
-    bool fits = chunk.origin.size() == shape.size() && chunk.values.shape().size() == shape.size();
-    for (std::size_t axis = 0; fits && axis < shape.size(); ++axis)
-      fits = checked_sum(chunk.origin[axis], chunk.values.shape()[axis]) <= shape[axis];
-    if (!fits || chunk.values.dtype != dtype || !is_plain_view(chunk.values))
+    if (chunk.origin.size() != shape.size() || chunk.values.dtype != dtype || !is_plain_view(chunk.values))
       malformed("a chunk of {} does not fit its shape or dtype", name);
   }
   std::stable_sort(chunks.begin(), chunks.end(),
@@ -56,15 +56,11 @@ Tensor join_chunks(const std::string& name, const Shape& shape, DType dtype, std
       replicas.emplace_back(chunks[i - 1].values, chunks[i].values).first.name = name;
   }
   chunks.erase(std::unique(chunks.begin(), chunks.end(), is_replica), chunks.end());
-  require_exact_coverage(name, shape, chunks);
 
   Tensor tensor = make_tensor(Name(name), dtype, shape);
-  for (const Chunk& chunk : chunks) {
-    const Piece& own = chunk.values.pieces().at(0);
-    const Shape strides = own.box ? own.box->strides : contiguous_strides(chunk.values.shape());
-    tensor.form.edit().pieces.push_back(
-        make_piece(own.storage, chunk.values.offset_of(own), {chunk.origin, chunk.values.shape(), strides}, shape));
-  }
+  tensor.form.edit().pieces.reserve(chunks.size());
+  for (const Chunk& chunk : chunks) place(chunk.values, chunk.origin, tensor);
+  require_exact_coverage(name, shape, chunks);
   return tensor;
 }
 

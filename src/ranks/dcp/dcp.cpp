@@ -4,6 +4,7 @@
 #include "base/limits.hpp"
 #include "formats/identify.hpp"
 #include "formats/torch/torch_tensor.hpp"
+#include "model/views.hpp"
 #include "ranks/dcp/chunks.hpp"
 #include "ranks/dcp/metadata.hpp"
 #include "ranks/dcp/rank_safetensors.hpp"
@@ -155,7 +156,9 @@ class DcpAssembler {
     }
     if (values.shape() != *stored.extent)
       malformed("holds a chunk of {} of another shape than .metadata says", tensor.key);
-    return values.dtype == tensor.dtype && is_plain_view(values) ? values.detached_piece(0) : Piece();
+    return values.dtype == tensor.dtype && is_plain_view(values) && values.pieces().size() == 1
+               ? values.detached_piece(0)
+               : Piece();
   }
 
   static void note_globals(const TorchFile& torch, WeightFile& file) {

@@ -5,6 +5,7 @@
 
 #include "base/limits.hpp"
 #include "formats/torch/torch_tensor.hpp"
+#include "model/views.hpp"
 #include "ranks/zero/options.hpp"
 #include "values/reader.hpp"
 
