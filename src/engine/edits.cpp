@@ -155,6 +155,26 @@ class Editor {
     checkpoint_.json_files.insert_or_assign(change.file, Lazy(std::move(file)));
   }
 
+  void operator()(const edit::Borrow& change) {
+    Folder& folder = checkpoint_.folder.edit();
+    for (const std::string& name : change.files) {
+      pending_.borrowed[name] = change.lender->folder;
+      if (!contains(folder.entries, name)) folder.entries.push_back(name);
+      if (const RawFile* file = change.lender->raw_file(name)) {
+        pending_.created[name] = file->bytes.view();
+        folder.raw_files.emplace(name, Lazy(*file));
+      } else {
+        checkpoint_.json_files.insert_or_assign(name, change.lender->json_files.at(name));
+        change_json(name, [](JsonFile& /*file*/) {});
+      }
+    }
+  }
+
+  void operator()(const edit::PutSet& change) {
+    std::erase_if(checkpoint_.sets, [&](const WeightSet& set) { return set.id == change.set; });
+    checkpoint_.sets.emplace_back(*change.content).id = change.set;
+  }
+
   void operator()(const edit::RebuildIndex& change) {
     if (change.stale_set) {
       set_with(change.set).index = set_with(*change.stale_set).index;

@@ -10,7 +10,8 @@ struct PendingChanges {
   Strings only_copies;                      // those of them whose values the model does not hold
   std::vector<WeightFile> removed_tensors;  // by the file that held them
   std::map<std::string, std::string> created;
-  Strings taken_along;  // files beside a lone one that go into the output folder with it
+  std::map<std::string, Shared<Folder>> borrowed;  // files that are among the entries, and still lie in these folders
+  Strings taken_along;                             // files beside a lone one that go into the output folder with it
 };
 
 // A checkpoint that is edited in memory, and not yet written.

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/text.hpp"
+#include "model/checkpoint.hpp"
 #include "model/dtype.hpp"
 #include "model/names.hpp"
 #include "model/weight_set.hpp"
@@ -87,6 +88,18 @@ struct CreateFile {
   std::string text;
 };
 
+// Copies configs, tokenizer files, templates or code from another folder. This one has none of those names.
+struct Borrow {
+  std::shared_ptr<const Checkpoint> lender;
+  Strings files;
+};
+
+// Puts a set in the place of the one with its id, or adds it.
+struct PutSet {
+  int set;
+  Shared<WeightSet> content;
+};
+
 // Has files that lie beside a lone weight file copied to the output folder with it.
 struct TakeAlong {
   Strings files;
@@ -111,9 +124,10 @@ struct SetKey {
 
 namespace ckpt_doctor {
 
-using Edit = std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop,
-                          edit::Put, edit::Replace, edit::CreateFile, edit::RebuildIndex, edit::Consolidate,
-                          edit::Adopt, edit::DeclarePytorch, edit::TakeAlong, edit::SetJson, edit::SetKey>;
+using Edit =
+    std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop, edit::Put,
+                 edit::Replace, edit::CreateFile, edit::RebuildIndex, edit::Consolidate, edit::Adopt,
+                 edit::DeclarePytorch, edit::TakeAlong, edit::SetJson, edit::SetKey, edit::Borrow, edit::PutSet>;
 
 // The set that an edit changes; nothing for an edit that names a file.
 inline std::optional<int> set_named_by(const Edit& edit) {

@@ -52,6 +52,8 @@ struct OtherLibrary {
   bool is_for_component = false;    // the folder is one part of a model
 };
 
+struct Checkpoint;
+
 // What the scan found in a folder, besides the parts that edits can change.
 struct Folder {
   std::string path;
@@ -80,6 +82,9 @@ struct Folder {
   std::map<std::string, ComponentFolder> component_folders;  // of those that are there and can be listed
   bool is_component = false;  // of a pipeline in the folder above, which holds its tokenizer and processor
   std::optional<OtherLibrary> owner;
+  // The config and tokenizer that belong to the rank files, where the trainer keeps them in another folder.
+  std::shared_ptr<const Checkpoint> companion;
+  std::optional<Lazy<JsonFile>> params;  // Meta's and Mistral's params.json
 };
 
 }  // namespace ckpt_doctor

@@ -50,11 +50,20 @@ struct FrozenEmbeddings {
   bool has_peft_left_them_out = false;  // of the adapter's file that the run saved
 };
 
+// How a trainer's names and layouts differ from those that transformers saves.
+struct Dialect {
+  std::string name;                       // in rules/data/name_maps.json; empty if no map is needed
+  bool is_as_in_memory = false;           // transformers would rename some tensors, and split fused experts
+  std::shared_ptr<const Json> arguments;  // the trainer's own settings; null if it saved none
+  std::string arguments_file;
+};
+
 // What a distributed set was assembled from, or why it could not be.
 struct Distribution {
-  std::string kind;    // "DeepSpeed ZeRO-3"
-  std::string folder;  // relative to the checkpoint; empty for the checkpoint itself
-  std::string tag;     // DeepSpeed's name for the step
+  std::string kind;                // "DeepSpeed ZeRO-3"
+  std::string folder;              // relative to the checkpoint; empty for the checkpoint itself
+  std::string tag;                 // the trainer's name for the step
+  std::string tracker = "latest";  // the file that names it
   Strings other_tags;
   std::uint64_t rank_count = 0;
   bool is_deepspeed = false;
@@ -73,6 +82,11 @@ struct Distribution {
   std::optional<DType> training_dtype;
   std::vector<Replica> replicas;
   FrozenEmbeddings frozen_embeddings;
+  Dialect dialect;
+  std::string adapter_config;  // the text of one that the trainer does not write
+  std::string exported_to;     // a subfolder in which the trainer has also put weights that load
+  std::string own_library;     // which loads `own_files` as they are
+  Strings own_files;
 };
 
 // The header entry in which a consolidation records the DeepSpeed tag that it was made from.

@@ -12,13 +12,6 @@
 namespace ckpt_doctor {
 namespace {
 
-[[noreturn]] void refuse_link(const std::string& path) {
-  fail(
-      "{} is a link to {}, which lies outside the folder and may be private. If it belongs to the model, replace the "
-      "link by a copy",
-      path, resolved_path(path));
-}
-
 class CopyLayout {
  public:
   explicit CopyLayout(const std::string& root) : copy_{{root}} {}

@@ -105,6 +105,10 @@ ModelFiles model_files_of(const Draft& draft) {
     files.others.push_back(config_name(Library::mistral));
   for (const WeightSet& set : checkpoint.sets) {
     if (is_for_a_library(set) || !has_weights || holds_parameters(set)) add(set);
+    // Another library's own files are the model until it has been converted.
+    if (set.distribution)
+      std::ranges::copy(set.distribution->own_files,
+                        std::back_inserter(set.is_converted ? files.training_state : files.others));
   }
   if (has_weights || !checkpoint.all_sets().empty()) return files;
   for (const WeightFile& file : checkpoint.folder->other_pickles) {
@@ -135,6 +139,13 @@ bool is_part_folder_name(std::string_view name) { return files_of_folder(name) !
 bool is_export_folder_name(std::string_view name) { return is_listed_as("export_folders", name); }
 
 bool is_name_for_credentials(std::string_view name) { return is_listed_as("credentials", name); }
+
+void refuse_link(const std::string& path) {
+  fail(
+      "{} is a link to {}, which lies outside the folder and may be private. If it belongs to the model, replace the "
+      "link by a copy",
+      path, resolved_path(path));
+}
 
 bool may_follow_link(const std::string& path, FileRole role) {
   const std::string target = resolved_path(path);

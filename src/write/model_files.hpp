@@ -46,5 +46,6 @@ bool is_name_for_credentials(std::string_view name);
 
 // Whether a file that links lead out of the root may be copied. A planted link must not publish a secret.
 bool may_follow_link(const std::string& path, FileRole role);
+[[noreturn]] void refuse_link(const std::string& path);
 
 }  // namespace ckpt_doctor

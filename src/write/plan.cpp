@@ -10,6 +10,7 @@
 #include "source/local_disk.hpp"
 #include "values/crc_check.hpp"
 #include "write/accounting.hpp"
+#include "write/model_files.hpp"
 #include "write/writer.hpp"
 
 namespace ckpt_doctor {
@@ -63,6 +64,7 @@ class Planner {
     std::ranges::stable_sort(plan_.outputs, {}, [](const Output& output) { return arriving_rank(output.name); });
     plan_.folder = checkpoint_.folder->path;
     plan_.sources = {checkpoint_.folder};
+    for (const auto& [name, lender] : pending_.borrowed) note_borrowed(name, *lender);
     plan_.only_copies = pending_.only_copies;
     for (const LeftBehind& left : plan_.left_behind) {
       if (!contains(plan_.only_copies, left.file)) plan_.only_copies.push_back(left.file);
@@ -79,6 +81,14 @@ class Planner {
       if (status.type == FileType::regular) return access_of(join_path(checkpoint_.folder->path, name));
     }
     return std::nullopt;
+  }
+
+  void note_borrowed(const std::string& name, const Folder& lender) {
+    std::erase(plan_.sources[0].edit().entries, name);
+    const std::string path = join_path(lender.path, name);
+    if (link_status_of(path).type == FileType::link && !relative_path(lender.resolved_path, resolved_path(path)) &&
+        !may_follow_link(path, FileRole::setting))
+      refuse_link(path);
   }
 
   void add_set(WeightSet& set) {
