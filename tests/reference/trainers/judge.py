@@ -6,8 +6,9 @@ Each case is a folder in OUT:
     want/               the config and the tensors that must result, unless the save must be refused
     base/               the base of an adapter, or a folder for --base
     logits.safetensors  `input_ids`, and the `logits` of the trainer's live model
-    case.json           about, written_with, outcome (repaired, unsafe or refused), args, the logits' tolerance,
-                        and perhaps `path`, the folder of model/ to repair
+    case.json           about, written_with, outcome (sound, repaired, unsafe or refused), args and the logits'
+                        tolerance. It may add `path`, the folder of model/ to repair, and `unexpected`, the wanted
+                        tensors that transformers has no place for.
 """
 
 import argparse
@@ -72,7 +73,7 @@ def compare_tensors(folder, want):
         raise Failure(f"{len(wrong)} tensors differ: {wrong[0]} is {got.get(wrong[0])}, not {wanted.get(wrong[0])}")
 
 
-def compare_logits(folder, case, tolerance):
+def compare_logits(folder, case, facts):
     import safetensors.torch
     import torch
     import transformers
@@ -85,6 +86,7 @@ def compare_logits(folder, case, tolerance):
     wanted = names if adapter else read_json(case / "want/config.json").get("architectures", names)
     require(names and names == wanted, f"the config names the class {names}, not {wanted}")
     model, keys = getattr(transformers, names[0]).from_pretrained(whole, dtype=torch.float32, output_loading_info=True)
+    keys["unexpected_keys"] = set(keys["unexpected_keys"]) - set(facts.get("unexpected", []))
     require(not any(keys.values()), f"from_pretrained reports {keys}")
     if adapter:
         import peft
@@ -95,7 +97,7 @@ def compare_logits(folder, case, tolerance):
         logits = model.eval()(input_ids=live["input_ids"]).logits
     require(logits.shape == live["logits"].shape, f"the logits have the shape {list(logits.shape)}")
     distance = (logits - live["logits"]).abs().max().item()
-    require(distance <= tolerance, f"the logits are {distance:.2g} from the live model's")
+    require(distance <= facts["tolerance"], f"the logits are {distance:.2g} from the live model's")
 
 
 class Trial:
@@ -134,9 +136,14 @@ class Trial:
                 left.pop(rule, None)
         require(not left, f"a check of the result finds {left}")
         if load:
-            compare_logits(folder, self.case, self.facts["tolerance"])
+            compare_logits(folder, self.case, self.facts)
 
     def judge(self, load):
+        if self.facts["outcome"] == "sound":
+            self.check(self.path, "--fix", statuses=(0,))
+            self.require_unchanged("--fix on a sound save")
+            self.require_result(self.path, load)
+            return
         require(self.check(self.path, statuses=(1,)), "a plain check reports no error")
         self.require_unchanged("a plain check")
         fix = ["--fix", *self.args]
