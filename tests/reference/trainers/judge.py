@@ -13,6 +13,7 @@ Each case is a folder in OUT:
 
 import argparse
 import hashlib
+import itertools
 import json
 import shutil
 import struct
@@ -73,6 +74,12 @@ def compare_tensors(folder, want):
         raise Failure(f"{len(wrong)} tensors differ: {wrong[0]} is {got.get(wrong[0])}, not {wanted.get(wrong[0])}")
 
 
+def classes_of(folder):
+    config = read_json(folder / "config.json")
+    # transformers 4.57 moves the names of some classes into the text config.
+    return config.get("architectures") or config.get("text_config", {}).get("architectures")
+
+
 def compare_logits(folder, case, facts):
     import safetensors.torch
     import torch
@@ -82,8 +89,8 @@ def compare_logits(folder, case, facts):
     transformers.logging.disable_progress_bar()
     adapter = is_adapter(case / "want")
     whole = case / "base" if adapter else folder
-    names = read_json(whole / "config.json").get("architectures")
-    wanted = names if adapter else read_json(case / "want/config.json").get("architectures", names)
+    names = classes_of(whole)
+    wanted = names if adapter else classes_of(case / "want") or names
     require(names and names == wanted, f"the config names the class {names}, not {wanted}")
     model, keys = getattr(transformers, names[0]).from_pretrained(whole, dtype=torch.float32, output_loading_info=True)
     keys["unexpected_keys"] = set(keys["unexpected_keys"]) - set(facts.get("unexpected", []))
@@ -111,6 +118,8 @@ class Trial:
         # An argument may name a folder of the case.
         folders = {prefix + one.name: one for one in case.iterdir() for prefix in ("", "../")}
         self.args = [folders.get(arg, arg) for arg in self.facts["args"]]
+        # Some saves are at fault only for a target, so every check names it.
+        self.targets = [f"{flag}={value}" for flag, value in itertools.pairwise(self.args) if flag == "--target"]
 
     def run(self, *args):
         return subprocess.run([self.binary, *args], capture_output=True, text=True, timeout=300)
@@ -129,10 +138,10 @@ class Trial:
     def require_result(self, folder, load):
         want, severities = self.case / "want", ("error", "warning")
         compare_tensors(folder, want)
-        left = self.check(folder, statuses=(0,), severities=severities)
+        left = self.check(folder, *self.targets, statuses=(0,), severities=severities)
         if left:
             # A warning that the wanted model also gets says nothing of the repair.
-            for rule in self.check(want, severities=severities):
+            for rule in self.check(want, *self.targets, severities=severities):
                 left.pop(rule, None)
         require(not left, f"a check of the result finds {left}")
         if load:
@@ -144,7 +153,7 @@ class Trial:
             self.require_unchanged("--fix on a sound save")
             self.require_result(self.path, load)
             return
-        require(self.check(self.path, statuses=(1,)), "a plain check reports no error")
+        require(self.check(self.path, *self.targets, statuses=(1,)), "a plain check reports no error")
         self.require_unchanged("a plain check")
         fix = ["--fix", *self.args]
         if self.facts["outcome"] != "repaired":
