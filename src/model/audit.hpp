@@ -24,6 +24,7 @@ struct Missing {
   std::string name;  // spelled as it would stand on disk
   Shape shape;       // empty also when the table does not know it
   Absence absence = Absence::damage;
+  bool is_bare = false;  // spelled without the base model's prefix, which no stored name has
 };
 
 struct Misshapen {
@@ -64,7 +65,8 @@ struct Audit {
   std::string undecided;      // non-empty: why the table cannot judge; the lists are then empty
   bool is_oversized = false;  // undecided, because the config describes more tensors than any checkpoint holds
   std::string class_name;
-  std::vector<Missing> missing;  // an active tie with either name stored is not missing
+  std::vector<Missing> missing;         // an active tie with either name stored is not missing
+  std::vector<Missing> missing_wholes;  // fused tensors that could be stored in place of some of those
   std::vector<Misshapen> misshapen;
   std::vector<Unexpected> unexpected;
   std::vector<Tie> ties;                // every tie the class can make, active or not, stored or not
@@ -74,6 +76,8 @@ struct Audit {
   bool has_packed_weights = false;      // some weight is stored in a quantized form
   bool relies_on_tied_layers = false;   // some layer has its tensors from another, only while tie_word_embeddings holds
   std::optional<BareBody> bare_body;
+  std::string lost_prefix;   // the base model's, if nothing of the body was found with it or without it
+  std::string extra_prefix;  // the same, if most names have it once more than the class has
 
   // The unexpected tensors that no loader skips on purpose.
   [[nodiscard]] std::size_t unexpected_count() const {

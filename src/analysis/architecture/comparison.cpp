@@ -105,6 +105,8 @@ class Comparison : public NeedsVisitor {
     audit_.relies_on_tied_layers = needs.flag_ties_layers && lacks_repeated_optional_;
     sort_out_the_rest(needs);
     if (!is_version_5(release_)) note_bare_body();
+    if (lacks_prefix_ && bare_modules_.empty()) audit_.lost_prefix = prefix_;
+    if (2 * with_extra_prefix_ > audit_.matched) audit_.extra_prefix = prefix_;
     if (audit_.has_packed_weights) excuse_repacked_blocks();
     if (audit_.unexpected_count() > 0 && !audit_.missing.empty()) {
       if (needs.has_swapped_model) throw Undecidable("the names of an unusual nested model were not verified");
@@ -184,8 +186,12 @@ class Comparison : public NeedsVisitor {
 
   void add_missing(const NeededTensor& needed) {
     if (!dispensable_) dispensable_.emplace(release_, class_name_, config_);
+    const bool is_bare = lacks_prefix_ && needed.names.front().starts_with(prefix_);
     audit_.missing.push_back({spell(needed.names), known_shape(needed.shape).value_or(Shape()),
-                              dispensable_->absence_of(needed.names.back())});
+                              dispensable_->absence_of(needed.names.back()), is_bare});
+    if (needed.whole.empty() || needed.whole.back() == last_whole_) return;
+    last_whole_ = needed.whole.back();
+    audit_.missing_wholes.push_back({spell(needed.whole), {}, Absence::damage, is_bare});
   }
 
   // Several tensors in memory may be cut from one on disk.
@@ -307,6 +313,7 @@ class Comparison : public NeedsVisitor {
   bool is_quantized_ = declares_quantization(config_);
   bool is_mlx_ = declares_mlx_quantization(config_);
   std::string prefix_;
+  std::string last_whole_;
   bool lacks_prefix_ = false;
   bool may_lack_prefix_ = false;
   bool may_have_extra_prefix_ = false;
