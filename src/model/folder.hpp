@@ -54,6 +54,16 @@ struct OtherLibrary {
 
 struct Checkpoint;
 
+// Numbered files under names that no library looks for, each with other tensors.
+struct ShardSeries {
+  std::vector<WeightFile> files;
+  bool has_gap = false;
+
+  [[nodiscard]] bool holds_file(std::string_view path) const {
+    return std::ranges::count(files, path.substr(path.rfind('/') + 1), &WeightFile::name) > 0;
+  }
+};
+
 // What the scan found in a folder, besides the parts that edits can change.
 struct Folder {
   std::string path;
@@ -75,6 +85,7 @@ struct Folder {
 
   std::map<std::string, Lazy<RawFile>, std::less<>> raw_files;
   TrainingState training;
+  std::vector<ShardSeries> shard_series;
   std::vector<WeightFile> other_pickles;  // training state and the like: judged for safety, never changed
   bool has_gguf_below = false;            // in a subfolder, which is a checkpoint of its own
   Strings components;                     // the subfolders that a pipeline names

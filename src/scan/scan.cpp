@@ -16,6 +16,7 @@
 #include "scan/backup_folder.hpp"
 #include "scan/components.hpp"
 #include "scan/lone_file.hpp"
+#include "scan/numbered_shards.hpp"
 #include "scan/owners.hpp"
 #include "scan/self_contained.hpp"
 #include "scan/weight_sets.hpp"
@@ -183,6 +184,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     note_components(checkpoint, reader);
     found.is_component = !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(found.resolved_path));
     note_owner(checkpoint, reader);
+    note_numbered_shards(checkpoint, reader);
     note_exported_subfolders(checkpoint, reader);
     note_training_state(checkpoint);
     read_trainer_state(source, found);
