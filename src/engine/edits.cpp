@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "engine/sharding.hpp"
 #include "formats/json/json.hpp"
 #include "formats/json/json_edit.hpp"
 #include "formats/readers.hpp"
@@ -30,6 +31,15 @@ void change_index(WeightSet& set, bool was_listed, std::function<void(IndexEntri
   });
   set.index->digest = was_listed ? std::optional(set.digest()) : std::nullopt;
   set.index->json.rewrite = true;
+}
+
+WeightFile unwritten_file(std::string name, TensorTable tensors, Metadata metadata = {}) {
+  WeightFile file{.name = std::move(name),
+                  .container = Container::safetensors,
+                  .tensors = std::move(tensors),
+                  .metadata = std::move(metadata)};
+  mark_rewritten(file);
+  return file;
 }
 
 class Editor {
@@ -219,6 +229,47 @@ class Editor {
     set.is_converted = true;
     if (change.library == Library::peft) join_shards(set);
     for (WeightFile& file : set.files) mark_rewritten(file);
+  }
+
+  void operator()(const edit::Gather& change) {
+    std::erase_if(checkpoint_.sets, [&](const WeightSet& set) {
+      return std::ranges::count(change.files, set.name(), &WeightFile::name) > 0;
+    });
+    WeightSet& set = checkpoint_.sets.emplace_back(WeightSet{.id = change.set, .library = change.library});
+    for (const WeightFile& file : change.files) {
+      if (file.pickle) pending_.read_pickles.push_back(file);
+      set.files.push_back(file.pickle ? unwritten_file(file.name, file.tensors) : file);
+      set.is_converted = set.is_converted || change.renames || file.pickle;
+    }
+    if (set.is_converted) std::ranges::for_each(set.files, mark_rewritten);
+    reindex(set);
+  }
+
+  void operator()(const edit::Reshard& change) {
+    WeightSet& set = set_with(change.set);
+    if (set.is_configured) {
+      set.variant.clear();
+      (*this)(edit::SetJson{config_name(), "/transformers_weights", std::nullopt});
+    }
+    Metadata metadata;
+    for (const WeightFile& file : set.files) {
+      if (file.metadata) metadata.insert(file.metadata->begin(), file.metadata->end());
+      if (file.pickle) pending_.read_pickles.push_back(file);
+      if (file.file) pending_.removed.push_back(file.name);
+    }
+    std::vector<std::vector<Tensor>> shards = deal_into_shards(set.tensors(), metadata, change.largest_file);
+    WeightName name{set.library, Format::safetensors, set.variant};
+    name.shard_count = shards.size() > 1 ? shards.size() : 0;
+    set.files.clear();
+    for (std::vector<Tensor>& tensors : shards) {
+      ++name.shard;
+      set.files.push_back(unwritten_file(format_weight_name(name), TensorTable(std::move(tensors)), metadata));
+    }
+    set.is_converted = true;
+    if (shards.size() > 1) return reindex(set);
+    if (set.index && set.index->json.file) pending_.removed.push_back(set.index->json.name);
+    set.index.reset();
+    set.layout = Layout::single;
   }
 
   void operator()(const edit::SetKey& change) {

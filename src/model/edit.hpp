@@ -77,6 +77,20 @@ struct Adopt {
   Library library;
 };
 
+// Makes a new set of numbered files. Pickles are written again as safetensors, and stay where they are.
+struct Gather {
+  int set;
+  Library library;
+  std::vector<WeightFile> files;
+  bool renames = false;  // safetensors files get the usual names too, and not only an index
+};
+
+// Deals a set's tensors out to as many safetensors files as it takes to keep each within a size.
+struct Reshard {
+  int set;
+  std::uint64_t largest_file;
+};
+
 // Makes a safetensors header say that its tensors are laid out as in PyTorch.
 struct DeclarePytorch {
   std::string file;
@@ -124,10 +138,10 @@ struct SetKey {
 
 namespace ckpt_doctor {
 
-using Edit =
-    std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop, edit::Put,
-                 edit::Replace, edit::CreateFile, edit::RebuildIndex, edit::Consolidate, edit::Adopt,
-                 edit::DeclarePytorch, edit::TakeAlong, edit::SetJson, edit::SetKey, edit::Borrow, edit::PutSet>;
+using Edit = std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop,
+                          edit::Put, edit::Replace, edit::CreateFile, edit::RebuildIndex, edit::Consolidate,
+                          edit::Adopt, edit::Gather, edit::Reshard, edit::DeclarePytorch, edit::TakeAlong,
+                          edit::SetJson, edit::SetKey, edit::Borrow, edit::PutSet>;
 
 // The set that an edit changes; nothing for an edit that names a file.
 inline std::optional<int> set_named_by(const Edit& edit) {

@@ -127,6 +127,9 @@ std::vector<LeftBehind> find_left_behind(const Draft& repaired) {
       if (file.rewrite && file.pickle) add(file.name, file.pickle->siblings);
     }
   }
+  for (const WeightFile& file : repaired.pending.read_pickles) {
+    if (file.pickle) add(file.name, file.pickle->siblings);
+  }
   return transformed(by_file, [](const auto& entry) { return LeftBehind{entry.first, entry.second}; });
 }
 

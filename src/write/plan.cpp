@@ -47,6 +47,9 @@ class Planner {
     for (WeightSet& set : checkpoint_.sets) {
       if (set.layout != Layout::distributed) add_set(set);
     }
+    for (const WeightFile& file : pending_.read_pickles) {
+      if (file.pickle && file.pickle->own_bytes) plan_.sources_with_crc.push_back(file.pickle->own_bytes);
+    }
     for (const WeightSet& set : checkpoint_.self_contained) add_self_contained(set);
     for (const auto& [name, file] : checkpoint_.json_files) {
       if (file->rewrite) add_json(*file, std::string(file->text->view()));
