@@ -5,6 +5,7 @@
 #include "analysis/weights/rewriting.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "analysis/weights/ties.hpp"
+#include "analysis/weights/unwrapping.hpp"
 #include "engine/rule.hpp"
 #include "values/compare.hpp"
 
@@ -146,7 +147,7 @@ void check_doubled(const Context& context, const WeightSet& set, Findings& findi
   }
   // `model.model.` is real in some architectures, and wrapper-prefix deals with it where the table can tell.
   const Audit& audit = audit_of(context, set);
-  if (attribute == "model" || 4 * wrapped.size() < 3 * tensors.size()) return;
+  if (attribute == "model" || has_spare_prefix(context, set) || 4 * wrapped.size() < 3 * tensors.size()) return;
   const bool is_shown = audit_renamed(context, set, names).matched > audit.matched ||
                         (!is_decided(audit) && architecture_wants(context, set, names));
   // Stable Diffusion's safety checker has a CLIP tower as `vision_model`, which has a `vision_model` of its own.

@@ -4,6 +4,7 @@
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/weights/rewriting.hpp"
 #include "analysis/weights/soundness.hpp"
+#include "analysis/weights/ties.hpp"
 #include "analysis/weights/unwrapping.hpp"
 #include "engine/rule.hpp"
 #include "rules/adapter/unmerged.hpp"
@@ -49,7 +50,9 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   Finding& finding = findings.add(severity, set.name(), "{}: a training wrapper left {} in {}", describe(set), segments,
                                   count_of(wrapped.size(), "name"));
   finding.list_tensors(std::move(wrapped),
-                       "Loaders do not find them, and leave those weights at their initial values.");
+                       has_spare_prefix(context, set)
+                           ? "Not every loader finds them."
+                           : "Loaders do not find them, and leave those weights at their initial values.");
   const auto rename = rename_to(context, set, after);
   if (std::ranges::any_of(before, [](const auto& name) { return is_lora_tensor(name) || has(name, ".base_layer."); })) {
     finding.details.emplace_back(
@@ -60,7 +63,10 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
     finding.details.emplace_back("Without it, two tensors would have the same name.");
     finding.help = "load the wrapped model, and save the unwrapped one";
   } else {
-    finding.fix = renaming(context, set, "take " + segments + " out of the names", {*rename});
+    std::vector<Edit> edits{*rename};
+    // Under the prefix, a consolidation could not tell the tied names.
+    if (set.distribution) edits.emplace_back(edit::Drop{set.id, droppable_aliases(context, set, after)});
+    finding.fix = renaming(context, set, "take " + segments + " out of the names", std::move(edits));
     if (finding.fix && !guess.empty()) finding.fix->assume(guess);
   }
 }
@@ -72,7 +78,7 @@ void check(const Context& context, const WeightSet& set, Findings& findings) {
   const Audit& audit = audit_of(context, set, deciding_version(context, set));
   const bool is_suspect =
       is_decided(audit)
-          ? !audit.unexpected.empty()
+          ? !audit.unexpected.empty() || has_spare_prefix(context, set)
           : std::ranges::any_of(tensors, [](const Tensor* tensor) { return may_be_wrapped(tensor->name); });
   const bool is_lone_adapter = set.library == Library::none && std::ranges::any_of(tensors, [](const Tensor* tensor) {
                                  return has(tensor->name, "lora");

@@ -77,12 +77,22 @@ Version deciding_version(const Context& context, const WeightSet& set) {
   return is_decided(audit_of(context, set)) ? writer_version(context) : other_version(context);
 }
 
+bool has_spare_prefix(const Context& context, const WeightSet& set) {
+  const bool is_rebuilt = set.distribution || (set.is_converted && !context.checkpoint.folder->lone_file.empty());
+  return is_rebuilt && !audit_of(context, set, deciding_version(context, set)).extra_prefix.empty();
+}
+
 UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set) {
   const Strings names = names_of(context.tensors(set).all());
   const Version version = deciding_version(context, set);
   const Audit& audit = audit_of(context, set, version);
   if (!is_decided(audit) || (version != writer_version(context) && audit.matched > 0))
     return guess_unwrapped(context, set, names);
+
+  if (has_spare_prefix(context, set)) {
+    Strings inner = without_start(names, std::string(first_segment(audit.extra_prefix)));
+    if (audit_renamed(context, set, inner, version).matched >= audit.matched) return {std::move(inner)};
+  }
 
   UnwrappedNames best{names};
   std::size_t most = audit.matched;

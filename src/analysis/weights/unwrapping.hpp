@@ -13,6 +13,10 @@ struct UnwrappedNames {
 // The spelling of which the architecture takes the most; the least changed one of those that do equally well.
 UnwrappedNames unwrapped_names(const Context& context, const WeightSet& set);
 
+// Whether weights that are taken out of a trainer's save start like `model.model.`. transformers 5 puts up with that
+// and other loaders do not, so it goes while the weights are written anyway.
+bool has_spare_prefix(const Context& context, const WeightSet& set);
+
 // Whether a set has every tensor of its architecture in the right shape, as it is or under those names.
 bool fits_once_unwrapped(const Context& context, const WeightSet& set);
 
