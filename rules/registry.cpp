@@ -44,6 +44,7 @@
   RULE(oversized_storage)         \
   RULE(pickle_weights)            \
   RULE(missing_format_metadata)   \
+  RULE(misnamed_tensors)          \
   RULE(quantization_mismatch)     \
   RULE(adapter_mismatch)          \
   RULE(base_mismatch)             \

@@ -66,12 +66,13 @@ void note_unobeyed(UnobeyedFlags& flags, const std::string& flag, const Checkpoi
 
 // --keep, unless an earlier repair has obeyed it.
 UnobeyedFlags unobeyed_keep(const Checkpoint& checkpoint, const Settings& settings) {
-  const auto holds_it = [&](const WeightSet& set) { return set.holds_file(settings.keep); };
+  const auto holds_it = [&](const auto& files) { return files.holds_file(settings.keep); };
   const auto name = parse_weight_name(base_name(settings.keep));
   const auto rivals = name ? checkpoint.candidates(name->library) : std::vector<const WeightSet*>();
   const bool was_converted = name && name->format == Format::pickle && rivals.size() == 1 && !rivals[0]->is_pickle();
   UnobeyedFlags flags;
-  if (!settings.keep.empty() && std::ranges::none_of(checkpoint.sets, holds_it) && !was_converted)
+  if (!settings.keep.empty() && std::ranges::none_of(checkpoint.sets, holds_it) &&
+      std::ranges::none_of(checkpoint.folder->shard_series, holds_it) && !was_converted)
     note_unobeyed(flags, "--keep " + settings.keep, checkpoint, "it names no weight file there");
   return flags;
 }

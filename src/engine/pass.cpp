@@ -1,5 +1,7 @@
 #include "engine/pass.hpp"
 
+#include <unordered_set>
+
 #include "analysis/context/comparisons.hpp"
 #include "engine/vetoes.hpp"
 
@@ -86,6 +88,19 @@ void run_stage(const Context& context, const std::vector<Rule>& rules, Stage sta
   }
 }
 
+// One fault is reported once.
+void drop_explained(Stage stage, Pass& pass) {
+  Strings names;
+  for (const StagedFinding& finding : pass.findings) std::ranges::copy(finding.explained, std::back_inserter(names));
+  if (names.empty()) return;
+  const std::unordered_set<std::string_view> explained(names.begin(), names.end());
+  const auto is_explained = [&](const std::string& tensor) { return explained.contains(tensor); };
+  std::erase_if(pass.findings, [&](const StagedFinding& finding) {
+    return finding.stage == stage && finding.explained.empty() && !finding.tensors.empty() &&
+           std::ranges::all_of(finding.tensors, is_explained);
+  });
+}
+
 }  // namespace
 
 bool is_applicable(const Finding& finding, Allowed allowed) {
@@ -105,6 +120,7 @@ Pass run_pass(const Context& context, const std::vector<Rule>& rules, Allowed al
   Pass pass;
   for (const Stage stage : {Stage::files, Stage::layout, Stage::tensors, Stage::model, Stage::text, Stage::values}) {
     run_stage(context, rules, stage, pass);
+    drop_explained(stage, pass);
     if (std::ranges::any_of(pass.findings, &Finding::hides_others))
       std::erase_if(pass.findings, std::not_fn(&Finding::hides_others));
     if (pass.offers_fix(allowed)) break;

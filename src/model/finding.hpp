@@ -31,6 +31,7 @@ struct Fix {
 struct Finding : Problem {
   std::optional<Fix> fix;
   bool hides_others = false;  // whatever else the folder shows follows from this
+  Strings explained;          // a finding of the same stage about none but these tensors follows from this
 
   // Names the tensors at fault, and adds their summary to the details, followed by the `effect` if there is one.
   void list_tensors(Strings names, const Strings& labels, std::string_view effect = "");
