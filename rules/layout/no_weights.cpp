@@ -1,4 +1,5 @@
 #include "analysis/loaders/sentence_modules.hpp"
+#include "analysis/weights/gathering.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
@@ -35,6 +36,10 @@ void check(const Context& context, Findings& findings) {
   }
   check_absence(checkpoint, findings);
   check_file_names(context, findings);
+  // The later rule that gathers numbered files must get its turn. Its fix takes these findings away.
+  if (!findings.found.empty() && checkpoint.folder->absent_components.empty() && !gatherings_of(context).empty()) {
+    for (Finding& finding : findings.found) finding.blocks_repair = false;
+  }
   for (const WeightSet* set : context.primary_sets()) {
     // A pipeline says this for all of its components at once.
     if (!set->variant.empty() && !set->is_configured && !checkpoint.folder->is_component &&

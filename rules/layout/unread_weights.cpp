@@ -5,7 +5,6 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
-#include "analysis/weights/gathering.hpp"
 #include "analysis/weights/rewriting.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "analysis/weights/unwrapping.hpp"
@@ -83,8 +82,6 @@ void check_own_library(const Context& context, Findings& findings) {
   Finding& finding = findings.add(is_doubtful ? Severity::warning : Severity::error, config_name(library),
                                   "{} finds no weights: it does not look for {}", info(library).name, listing(files));
   if (files.size() == 1 && checkpoint.sets.size() == 1) finding.fix = adoption(context, checkpoint.sets[0], library);
-  // The rule on misnamed tensors says more, and its fix takes this finding away.
-  finding.blocks_repair = finding.blocks_repair && gatherings_of(context).empty();
   if (!checkpoint.sets.empty() || !checkpoint.folder->shard_series.empty()) return;
   finding.help =
       files.size() == 1

@@ -27,9 +27,7 @@ void check_whole_model(const Context& context, const WeightSet& lone, Findings& 
                    "{} holds only a part of the {} that config.json describes", lone.name(), audit.class_name);
   for (const architecture::Missing& missing : audit.missing) finding.tensors.push_back(missing.name);
   finding.details = {"It lacks " + summarize_lost(finding.tensors, as_model.tensors(model->sets[0]))};
-  if (!is_extra)
-    finding.help =
-        "if it is one of several shards, load them all into one state dict, and save that with save_pretrained";
+  if (!is_extra) finding.help = "if it is one of several numbered shards, name their folder, and --fix gathers them";
 }
 
 bool check_against_config_beside(const Context& context, const WeightSet& lone, Findings& findings) {

@@ -2,6 +2,7 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "analysis/weights/misnaming.hpp"
 #include "analysis/weights/rewriting.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "analysis/weights/ties.hpp"
@@ -37,6 +38,17 @@ Strings removed_segments(const Strings& before, const Strings& after) {
   return {segments.begin(), segments.end()};
 }
 
+// Whether a start that was taken for a wrapper's is a part of the model, or stands in place of one.
+bool is_rather_misnamed(const Context& context, const WeightSet& set, const Strings& before, const Strings& after) {
+  const auto loses_only_wrappers = [](const std::string& name, const std::string& unwrapped) {
+    return name == unwrapped || may_be_wrapped(name);
+  };
+  if (std::ranges::equal(before, after, loses_only_wrappers) || has_spare_prefix(context, set)) return false;
+  const auto misnaming = find_misnaming(context, set, writer_version(context));
+  if (!misnaming || !misnaming->is_whole || !misnaming->ambiguity.empty() || misnaming->names == after) return false;
+  return misnaming->guesses.empty() || !is_complete(audit_renamed(context, set, after));
+}
+
 void check_set(const Context& context, const WeightSet& set, Findings& findings) {
   const auto [after, guess] = unwrapped_names(context, set);
   const Strings before = names_of(context.tensors(set).all());
@@ -44,7 +56,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   for (std::size_t i = 0; i < before.size(); ++i) {
     if (before[i] != after[i]) wrapped.push_back(before[i]);
   }
-  if (wrapped.empty()) return;
+  if (wrapped.empty() || is_rather_misnamed(context, set, before, after)) return;
   const std::string segments = listing(removed_segments(before, after));
   const Severity severity = set.library == Library::none ? Severity::warning : Severity::error;
   Finding& finding = findings.add(severity, set.name(), "{}: a training wrapper left {} in {}", describe(set), segments,

@@ -47,6 +47,13 @@ std::string module_pattern(std::string_view name) {
   return pattern;
 }
 
+// "3.down_proj" for a tensor of that module in layer 3, wherever in the layer it is.
+std::string numbered_leaf(std::string_view name) {
+  std::string key(owner_of(owner_of(name)));
+  std::erase_if(key, [](unsigned char letter) { return std::isdigit(letter) == 0; });
+  return key.append(".").append(last_segment(owner_of(name)));
+}
+
 class Comparison : public NeedsVisitor {
  public:
   Comparison(const nlohmann::json& config, StoredTensors& tensors, Release release, std::string_view class_name)
@@ -186,7 +193,7 @@ class Comparison : public NeedsVisitor {
 
   void add_missing(const NeededTensor& needed) {
     if (!dispensable_) dispensable_.emplace(release_, class_name_, config_);
-    const bool is_bare = lacks_prefix_ && needed.names.front().starts_with(prefix_);
+    const bool is_bare = lacks_prefix_ && tensors_.likeliest(needed.names).starts_with(prefix_);
     audit_.missing.push_back({spell(needed.names), known_shape(needed.shape).value_or(Shape()),
                               dispensable_->absence_of(needed.names.back()), is_bare});
     if (needed.whole.empty() || needed.whole.back() == last_whole_) return;
@@ -283,19 +290,20 @@ class Comparison : public NeedsVisitor {
   }
 
   // Quantizers may split fused experts or fuse projections. Packed tensors of modules that the model does not have,
-  // in a block that lacks others, are taken for that.
+  // in a block that lacks others, are taken for that, unless they look like a missing module under another name.
   void excuse_repacked_blocks() {
     std::set<std::string> missing_modules;
     NameSet incomplete;
     for (const Missing& missing : audit_.missing) {
-      missing_modules.insert(module_pattern(missing.name));
+      missing_modules.insert({module_pattern(missing.name), numbered_leaf(missing.name)});
       incomplete.insert(block_of(missing.name));
     }
     NameSet repacked;
     for (const Unexpected& stranger : audit_.unexpected) {
       const StoredTensor tensor = tensors_[stranger.stored];
       if (!tensor.is_plain_float && incomplete.contains(block_of(tensor.name)) &&
-          !missing_modules.contains(module_pattern(tensor.name))) {
+          !missing_modules.contains(module_pattern(tensor.name)) &&
+          !missing_modules.contains(numbered_leaf(tensor.name))) {
         repacked.insert(block_of(tensor.name));
       }
     }

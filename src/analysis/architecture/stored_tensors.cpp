@@ -61,7 +61,6 @@ void StoredTensors::add_aliases(Aliases aliases) {
   alias_index_ = NameIndex(
       aliases_.size(), [this](std::size_t place) { return std::string_view(aliases_[place].first); },
       [](std::size_t /*place*/) {});
-  sorted_.clear();
 }
 
 std::optional<std::size_t> StoredTensors::find(std::string_view wanted) const {
@@ -122,7 +121,6 @@ const std::string& StoredTensors::likeliest(std::span<const std::string> spellin
   if (spellings.size() == 1) return spellings.front();
   if (sorted_.empty()) {
     for (std::size_t place = 0; place < size(); ++place) sorted_.push_back(name(place));
-    for (const auto& [alias, tensor] : aliases_) sorted_.emplace_back(alias);
     std::sort(sorted_.begin(), sorted_.end());
   }
   // The spelling that leaves the fewest segments unexplained, so that a short name need not share any.

@@ -59,7 +59,7 @@ class MisnamingSearch {
   void list_both_sides() {
     for (const architecture::Unexpected& extra : audit_.unexpected) {
       const Tensor& tensor = *tensors_[extra.stored];
-      if (extra.skipped_by_loader || is_lora_tensor(tensor.name)) continue;
+      if (is_lora_tensor(tensor.name)) continue;
       places_.push_back(extra.stored);
       // quantization-mismatch judges the shape of a packed weight, once that has its name.
       const bool is_packed = architecture::is_quantized(tensor.name, tensor.dtype);
@@ -177,7 +177,10 @@ class MisnamingSearch {
       return std::ranges::any_of(result_.names,
                                  [&](const std::string& name) { return first_segment(name) == segment; });
     };
-    if (!pattern.inserted.empty()) {
+    // A body under any one name is the body.
+    const bool is_base_prefix = join(pattern.inserted, ".") + "." == audit_.lost_prefix &&
+                                pattern.stored.starts_with(join(pattern.dropped, ".") + ".");
+    if (!pattern.inserted.empty() && !is_base_prefix) {
       guess(fmt::format("{} is only another name for {}", dropped, quoted_segments(pattern.inserted)));
     } else if (std::ranges::any_of(pattern.dropped, is_second_model)) {
       guess(fmt::format("the weights wanted are those under {}", dropped));
@@ -195,6 +198,7 @@ class MisnamingSearch {
     for (const architecture::Missing& missing : audit_.missing) {
       if (!still_missing.contains(missing.name)) result_.supplied.push_back(missing.name);
     }
+    result_.is_whole = lost_names(after).empty();
     result_.patterns = describe_patterns(patterns_);
     std::map<Strings, std::size_t> counts;
     for (const NamePattern& pattern : patterns_) counts[pattern.dropped] += pattern.pairs.size();
@@ -230,7 +234,7 @@ class MisnamingSearch {
 
 std::optional<Misnaming> find_misnaming(const Context& context, const WeightSet& set, Version version) {
   const Audit& audit = audit_of(context, set, version);
-  if (audit.missing.empty() || audit.unexpected_count() == 0) return std::nullopt;
+  if (audit.missing.empty() || audit.unexpected.empty()) return std::nullopt;
   return MisnamingSearch(context, set, version).run();
 }
 

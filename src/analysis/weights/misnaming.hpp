@@ -6,9 +6,10 @@ namespace ckpt_doctor::rules {
 
 // Tensors that a class misses, and that are stored under other names.
 struct Misnaming {
-  Strings names;     // for all the set's tensors, in their order
-  Strings stored;    // those that change
-  Strings supplied;  // what the class then no longer misses
+  Strings names;          // for all the set's tensors, in their order
+  Strings stored;         // those that change
+  Strings supplied;       // what the class then no longer misses
+  bool is_whole = false;  // it then misses nothing
   Strings patterns;
   Strings guesses;
   std::string ambiguity;  // a sentence, if another mapping fits as well

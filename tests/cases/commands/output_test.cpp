@@ -186,7 +186,7 @@ TEST_F(Output, AShardIsKnownByItsNumberedNeighbour) {
   std::filesystem::remove_all(output);
   put_llama_config();
   EXPECT_THAT(run_tool(arguments).out, HasSubstr("holds only a part"));
-  EXPECT_THAT(run_tool({model}).out, HasSubstr("If they are shards"));
+  EXPECT_THAT(run_tool({model}).out, HasSubstr("the weights are in 2 numbered files"));
 
   for (const char* step : {"part_1.pt", "part_2.pt"}) put(step, torch_file_of(llama()));
   std::filesystem::remove(in_model("config.json"));
