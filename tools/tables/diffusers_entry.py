@@ -96,4 +96,6 @@ def _loading_rows(name: str, lines: list[Line], encoder: Encoder) -> list[str]:
     if any(re.search(r"attentions\.[^.]+\.to_q\.", line.name) for line in lines):
         renames = [row(rf"\.{old}\.(weight|bias)$", "", f".{new}.${{1}}") for old, new in _OLD_ATTENTION_NAMES.items()]
         rows.append(row("renames", encoder.share(renames)))
+    if kept := getattr(diffusers, name)._keep_in_fp32_modules:
+        rows.append(row("float32", *sorted([kept] if isinstance(kept, str) else kept)))
     return rows

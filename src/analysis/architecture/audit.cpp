@@ -222,6 +222,24 @@ std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_
   return globs;
 }
 
+std::vector<bool> kept_in_float32(std::string_view class_name, const std::vector<std::string>& names,
+                                  bool is_for_float16) {
+  std::vector<std::string> globs = float32_globs(class_name, is_for_float16);
+  // diffusers compares whole segments.
+  for (const Row& row : find_record(Release::diffusers, "class", class_name).value_or(Record())) {
+    for (std::size_t cell = 1; row[0] == "float32" && cell < row.size(); ++cell)
+      globs.push_back(fmt::format("*.{}.*", row[cell]));
+  }
+  std::vector<bool> is_kept(names.size());
+  if (globs.empty()) return is_kept;
+  const std::vector<std::string> loaded = names_as_loaded(names, Release::v5_27, class_name);
+  for (std::size_t at = 0; at < names.size(); ++at) {
+    const std::string dotted = "." + loaded[at] + ".";
+    is_kept[at] = std::ranges::any_of(globs, [&](const std::string& glob) { return matches_glob(glob, dotted); });
+  }
+  return is_kept;
+}
+
 std::optional<bool> ties_by_default(std::string_view model_type) {
   std::optional<bool> agreed;
   for (const Release release : {Release::v5_27, Release::v4_57}) {

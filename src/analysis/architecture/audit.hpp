@@ -40,6 +40,10 @@ std::vector<std::string> classes_of(std::string_view model_type);
 // Globs of the names that transformers keeps in float32 when it loads the class in bfloat16, or in float16.
 std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_float16);
 
+// For each of the names on disk, whether transformers or diffusers keeps that tensor of the class in float32.
+std::vector<bool> kept_in_float32(std::string_view class_name, const std::vector<std::string>& names,
+                                  bool is_for_float16);
+
 // The default of tie_word_embeddings for a model type; nullopt when unknown or when the versions disagree.
 std::optional<bool> ties_by_default(std::string_view model_type);
 

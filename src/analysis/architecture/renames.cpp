@@ -23,17 +23,27 @@ std::string renamed_by(const std::vector<LoadRename>& renames, std::string name)
   return name;
 }
 
-}  // namespace
-
-std::optional<StoredTensors> with_load_renames(const StoredTensors& stored, Release release,
-                                               std::string_view class_name,
-                                               const std::function<bool(std::size_t)>& is_candidate) {
+std::vector<LoadRename> renames_of(Release release, std::string_view class_name) {
   std::vector<LoadRename> renames;
   for (const Row& row : find_record(release, "class", class_name).value_or(Record())) {
     if (row[0] != "renames") continue;
     for (const Row& rename : shared_record(row[1]))
       renames.push_back({Regex(rename[0]), split(rename[1], '|'), rename[2]});
   }
+  return renames;
+}
+
+}  // namespace
+
+Strings names_as_loaded(const Strings& names, Release release, std::string_view class_name) {
+  const std::vector<LoadRename> renames = renames_of(release, class_name);
+  return transformed(names, [&](const std::string& name) { return renamed_by(renames, name); });
+}
+
+std::optional<StoredTensors> with_load_renames(const StoredTensors& stored, Release release,
+                                               std::string_view class_name,
+                                               const std::function<bool(std::size_t)>& is_candidate) {
+  const std::vector<LoadRename> renames = renames_of(release, class_name);
   StoredTensors::Aliases aliases;
   for (std::size_t place = 0; place < stored.size() && !renames.empty(); ++place) {
     if (!is_candidate(place)) continue;
