@@ -13,10 +13,10 @@ Rule rule() {
   return {
       .name = "cast-overflow",
       .stage = Stage::values,
-      .summary = "A value is too large for the dtype that a consolidation would write.",
+      .summary = "A value is too large for the dtype that a cast or a consolidation would write.",
       .explanation =
-          "float16 ends at 65,504, and a larger master weight would become infinite. This shows when the values "
-          "are read: during the repair, which then changes nothing, or under `--deep`.",
+          "float16 ends at 65,504, and a larger weight would become infinite. This shows when the values "
+          "are read: during the repair, which then writes nothing, or for rank files under `--deep`.",
       .cause =
           "The config or `--dtype` asks for float16 for a model that was trained with a wider range. Pass "
           "`--dtype bfloat16` or `--dtype float32`.",

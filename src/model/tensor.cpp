@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/cursor.hpp"
 
@@ -25,6 +26,14 @@ std::vector<const Tensor*> pointers_to(const std::vector<Tensor>& tensors) {
   pointers.reserve(tensors.size());
   for (const Tensor& tensor : tensors) pointers.push_back(&tensor);
   return pointers;
+}
+
+DType main_dtype_of(const std::vector<const Tensor*>& tensors) {
+  std::map<DType, std::uint64_t> counts{{DType::f32, 0}};
+  for (const Tensor* tensor : tensors) {
+    if (can_cast(tensor->dtype)) counts[tensor->dtype] += tensor->element_count();
+  }
+  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 std::uint64_t product(const Shape& shape) {

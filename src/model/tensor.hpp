@@ -114,6 +114,9 @@ Tensor make_tensor(Name name, DType dtype, Shape shape);
 
 std::vector<const Tensor*> pointers_to(const std::vector<Tensor>& tensors);
 
+// Of the dtypes that can be cast, that of most of the values.
+DType main_dtype_of(const std::vector<const Tensor*>& tensors);
+
 // The product of a shape that was checked when it was read.
 std::uint64_t product(const Shape& shape);
 Shape contiguous_strides(const Shape& shape);

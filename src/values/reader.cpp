@@ -94,14 +94,17 @@ void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> int
 }
 
 void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from, std::span<char> to) {
-  if (cast_floats(from_dtype, from, tensor.dtype, to)) return;
+  if (!cast_floats(from_dtype, from, tensor.dtype, to)) refuse_overflow(tensor, tensor.dtype);
+}
+
+void refuse_overflow(const Tensor& tensor, DType too_narrow) {
   std::string path;
   for_each_storage(tensor, [&](const StoragePtr& storage) {
     if (path.empty()) path = storage->file->path();
   });
   throw DataFault(
       DataFault::Kind::overflow, path,
-      fmt::format("holds a value of {} that is too large for {}", tensor.name, info(tensor.dtype).torch_name));
+      fmt::format("holds a value of {} that is too large for {}", tensor.name, info(too_narrow).torch_name));
 }
 
 std::uint64_t reading_step(const Tensor& tensor) {

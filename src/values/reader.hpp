@@ -18,6 +18,8 @@ void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> int
 // Casts values that stand for those of a tensor to its dtype. Throws DataFault when one overflows.
 void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from, std::span<char> to);
 
+[[noreturn]] void refuse_overflow(const Tensor& tensor, DType too_narrow);
+
 inline std::span<char> bytes_of(std::span<float> floats) {
   return {reinterpret_cast<char*>(floats.data()), floats.size_bytes()};
 }

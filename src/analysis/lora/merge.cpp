@@ -47,15 +47,6 @@ Tensor padded_to(const Tensor& buffer, std::uint64_t count) {
   return padded;
 }
 
-// That of most of the values.
-DType main_dtype_of(const std::vector<const Tensor*>& tensors) {
-  std::map<DType, std::uint64_t> counts{{DType::f32, 0}};
-  for (const Tensor* tensor : tensors) {
-    if (can_cast(tensor->dtype)) counts[tensor->dtype] += tensor->element_count();
-  }
-  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
-}
-
 class MergePlanner {
  public:
   MergePlanner(const Fit& fit, const Config& config, const Json& base_config, int set, std::optional<DType> dtype)
