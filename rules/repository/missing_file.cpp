@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/context/language_model.hpp"
+#include "analysis/weights/completion.hpp"
 #include "rules/pipeline/checks.hpp"
 #include "rules/repository/checks.hpp"
 
@@ -79,10 +80,19 @@ void check_module_list(const Checkpoint& checkpoint, Findings& findings) {
   finding.help = "copy it from the model that was trained; only it says whether the embeddings were normalized";
 }
 
+// Returns whether the base fills a gap. What it leaves open is reported once that is done.
+bool check_against_base(const Context& context, Findings& findings) {
+  auto completion = completion_of(context);
+  if (!completion || !completion->obstacle.empty()) return false;
+  findings.add(Severity::warning, completion->first_file, "the save has no {}", listing(completion->parts, 5)).fix =
+      std::move(completion->fix);
+  return true;
+}
+
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   const bool has_model = primary_set(checkpoint, Library::transformers) != nullptr;
-  if (!checkpoint.folder->lone_file.empty()) return;
+  if (check_against_base(context, findings) || !checkpoint.folder->lone_file.empty()) return;
   check_training_state(context, findings);
   check_module_list(checkpoint, findings);
   if (primary_set(checkpoint, Library::diffusers) != nullptr && !checkpoint.has_config(Library::diffusers)) {
@@ -118,6 +128,10 @@ Rule rule() {
       .cause =
           "Only the model was saved, or the tokenizer in place of the processor, or the files were copied by a list of "
           "names. Call `save_pretrained` on the tokenizer or processor too.",
+      .repair =
+          "With `--output` and `--base`, the copy takes the config, tokenizer, processor, template and generation "
+          "settings that it lacks from the base, if they fit the weights. Taking the tokenizer is unsafe if the "
+          "embedding has more rows than the base's.",
       .messages = {"does not appear to have a file named configuration_",
                    "does not appear to have a file named modeling_",
                    "does not appear to have a file named tokenization_",

@@ -39,9 +39,11 @@ struct Settings {
   Base base;
   bool keep_tied = false;
   std::optional<DType> dtype;
+  std::optional<std::uint64_t> max_shard_size;
   bool deep = false;
   bool unsafe_fixes = false;
   bool writes_elsewhere = false;  // --output: the folder itself stays as it is
+  bool is_copied = false;         // to that output, unlike a nested checkpoint that is only checked
 
   [[nodiscard]] bool reports(std::string_view rule) const {
     return (select.empty() || contains(select, rule)) && !contains(ignore, rule);

@@ -66,6 +66,10 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
     if (!checkpoint.sets.empty() && checkpoint.sets[0].is_intact())
       take({checkpoint}, {.keep = checkpoint.sets[0].name()});
   }
+  const auto lender = std::make_shared<const Checkpoint>(
+      scan_checkpoint(local_disk(), fixture_path("text/chat-model-saved-by-4/model")));
+  take({scan_checkpoint(local_disk(), fixture_path("healthy/sharded/model"))},
+       {.base = {.checkpoint = lender, .is_named = true}, .is_copied = true});
   Checkpoint staged = scan_checkpoint(local_disk(), fixture_path("healthy/sharded/model"));
   staged.folder.edit().staged = StagedFacts{{}, {"model-00001-of-00002.safetensors"}};
   take({staged});
