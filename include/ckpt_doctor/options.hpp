@@ -37,6 +37,7 @@ struct Options {
 
   // For `repair` only.
   std::string output;
+  std::string max_shard_size;  // such as "5GB"; for `merge` too
   bool recursive = false;
   bool dry_run = false;
 };

@@ -40,7 +40,7 @@ std::string repository_of_snapshot(const std::string& folder) {
 
 }  // namespace
 
-Bases::Bases(const std::string& named) {
+Bases::Bases(const std::string& named, bool lends) : lends_(lends) {
   if (named.empty()) return;
   try {
     named_ = place_of(local_disk(), named);
@@ -70,7 +70,9 @@ const Base& Bases::scanned(const Source& source, const std::string& folder) {
   } else if (!weights->is_intact()) {
     entry->second.obstacle = folder + " has weights that cannot be read whole";
   }
-  if (entry->second.obstacle.empty() || (named_ && folder == named_->path && !checkpoint->self_contained.empty()))
+  const bool is_of_use =
+      !checkpoint->self_contained.empty() || (lends_ && checkpoint->describes(Library::transformers));
+  if (entry->second.obstacle.empty() || (named_ && folder == named_->path && is_of_use))
     entry->second.checkpoint = std::move(checkpoint);
   return entry->second;
 }

@@ -14,7 +14,8 @@ namespace ckpt_doctor {
 class Bases {
  public:
   // `named` is what --base says. Throws Error unless that is empty, or a model whose weights can be read.
-  explicit Bases(const std::string& named);
+  // One that only `lends` its other files to a copy need not have weights.
+  explicit Bases(const std::string& named, bool lends = false);
 
   // A checkpoint that is not on the local disk cannot point to a folder there.
   Base base_of(const Checkpoint& checkpoint, bool is_local);
@@ -24,6 +25,7 @@ class Bases {
   const Base& scanned(const Source& source, const std::string& folder);
 
   std::optional<Place> named_;
+  bool lends_;
   std::mutex mutex_;
   std::map<std::string, Base> known_;  // by folder
 };

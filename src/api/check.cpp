@@ -9,7 +9,7 @@ namespace {
 
 Report run_on(const Subject& subject, RunKind kind, const Options& options, const Runtime& runtime) {
   const RuntimeScope scope(runtime);
-  Bases bases(options.base);
+  Bases bases(options.base, !options.output.empty());
   if (!options.upload_to.empty()) return check_upload(subject.paths.at(0), options, bases);
   return run_over(places_of(subject), kind, options, bases);
 }
@@ -18,6 +18,7 @@ Report run_on(const Subject& subject, RunKind kind, const Options& options, cons
 
 Report check(const Subject& subject, const Options& options, const Runtime& runtime) {
   if (!options.output.empty()) fail("only a repair writes to an output folder");
+  if (!options.max_shard_size.empty()) fail("only a repair or a merge writes shards");
   if (subject.staged && (subject.source != &local_disk() || std::ranges::any_of(subject.paths, is_address)))
     fail("only a work tree on the local disk has staged files");
   if (!options.upload_to.empty()) {

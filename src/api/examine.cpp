@@ -6,6 +6,7 @@
 
 #include "analysis/architecture/audit.hpp"
 #include "analysis/loaders/loaders.hpp"
+#include "api/release.hpp"
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"
 #include "rules/registry.hpp"
@@ -57,7 +58,8 @@ bool lacks_unknown_head(const Checkpoint& result) {
 }
 
 bool has_weights(const Checkpoint& checkpoint) {
-  return !checkpoint.all_sets().empty() || !checkpoint.folder->unread_files.empty();
+  return !checkpoint.all_sets().empty() || !checkpoint.folder->unread_files.empty() ||
+         !checkpoint.folder->shard_series.empty();
 }
 
 void note_unobeyed(UnobeyedFlags& flags, const std::string& flag, const Checkpoint& checkpoint, std::string_view why) {
@@ -80,8 +82,9 @@ UnobeyedFlags unobeyed_keep(const Checkpoint& checkpoint, const Settings& settin
 // --dtype and --keep-tied, judged by the model as the repair would leave it.
 UnobeyedFlags unobeyed_in_result(const Checkpoint& result, const Settings& settings) {
   UnobeyedFlags flags;
-  if (settings.dtype && !has_dtype(result, *settings.dtype))
-    note_unobeyed(flags, "--dtype", result, "only a merge and weights that are rebuilt from rank files are cast");
+  if (settings.dtype && !settings.is_copied && !has_dtype(result, *settings.dtype))
+    note_unobeyed(flags, "--dtype", result,
+                  "weights are cast only with --fix --output DIR, or when they are rebuilt from rank files");
   if (settings.keep_tied && lacks_unknown_head(result))
     note_unobeyed(flags, "--keep-tied", result, "its class is not known, and so neither is the name of its tied head");
   return flags;
@@ -115,6 +118,22 @@ Diagnosis diagnose_with_remarks(Checkpoint checkpoint, const Settings& settings)
   return diagnosis;
 }
 
+// A folder may hold just a pickle that no loader looks for, which a copy takes as it is.
+Diagnosis examine_without_weights(Checkpoint checkpoint, const Settings& settings, Request request) {
+  const std::string flag = settings.dtype            ? "--dtype"
+                           : settings.max_shard_size ? "--max-shard-size"
+                           : settings.base.is_named  ? "--base"
+                                                     : "";
+  const bool is_in_vain = !flag.empty() && settings.is_copied && request == Request::repair &&
+                          checkpoint.folder->components.empty() && !checkpoint.folder->is_component;
+  Diagnosis diagnosis = diagnose_with_remarks(std::move(checkpoint), settings);
+  if (is_in_vain && !diagnosis.report.is_blocked)
+    throw RefusedFlag(
+        fmt::format("{} does not apply to {}: no loader finds weights there; if a file holds them, name that file",
+                    flag, diagnosis.report.location.path));
+  return diagnosis;
+}
+
 }  // namespace
 
 UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& options) {
@@ -124,7 +143,7 @@ UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& 
       note_unobeyed(flags, "--target " + loader.id, checkpoint,
                     fmt::format("it is not known what {} does with this kind of checkpoint", loader.name));
   }
-  if (!options.base.empty() && checkpoint.sets.empty() &&
+  if (!options.base.empty() && checkpoint.sets.empty() && checkpoint.folder->shard_series.empty() &&
       std::ranges::none_of(checkpoint.self_contained, may_be_companion))
     note_unobeyed(flags, "--base", checkpoint, "weights in its format are not compared with a base");
   return flags;
@@ -146,7 +165,7 @@ Strings FlagTally::refusals() const {
 
 Diagnosis examine(Checkpoint checkpoint, const Settings& settings, const Options& options, Request request,
                   FlagTally& tally) {
-  if (!has_weights(checkpoint)) return diagnose_with_remarks(std::move(checkpoint), settings);
+  if (!has_weights(checkpoint)) return examine_without_weights(std::move(checkpoint), settings, request);
   const auto refuse_if = [](bool is_needed, const UnobeyedFlags& flags) {
     if (is_needed && !flags.empty()) throw RefusedFlag(flags.begin()->second);
   };
@@ -155,8 +174,17 @@ Diagnosis examine(Checkpoint checkpoint, const Settings& settings, const Options
   refuse_if(request != Request::none && is_whole, flags);
   UnobeyedFlags keep = unobeyed_keep(checkpoint, settings);
   UnobeyedFlags in_result = unobeyed_in_result(checkpoint, settings);
+  if (settings.is_copied) treat_as_folder(checkpoint, settings);
+  const bool is_shaped = settings.is_copied || (settings.max_shard_size && !settings.writes_elsewhere);
+  const Checkpoint original = is_shaped ? checkpoint : Checkpoint();
   Diagnosis diagnosis = diagnose_with_remarks(std::move(checkpoint), settings);
   if (diagnosis.repaired) in_result = unobeyed_in_result(diagnosis.repaired->checkpoint, settings);
+  refuse_if(true, unfitting_base(original, diagnosis, settings));
+  if (is_shaped && !diagnosis.report.is_blocked) {
+    Draft draft = diagnosis.repaired ? *diagnosis.repaired : Draft{original};
+    in_result.merge(shape_release(draft, settings, diagnosis.report.remarks));
+    if (diagnosis.repaired || settings.is_copied) diagnosis.repaired = std::move(draft);
+  }
   // While the repair is blocked there is no result, and the report has more to say than a refusal.
   if (!diagnosis.report.is_blocked) {
     refuse_if(request == Request::repair && is_whole, keep);

@@ -68,6 +68,8 @@ class Merger {
     MergedFolder folder = merged_folder(base, adapter_);
     const lora::Merge merge = updates_for(folder.draft.checkpoint);
     for (const Edit& edit : merge.edits) apply_edit(folder.draft, edit);
+    if (const auto largest = settings_.max_shard_size)
+      apply_edit(folder.draft, edit::Reshard{folder.draft.checkpoint.sets[0].id, *largest});
     merged_.surviving_share = lora::surviving_share_of(merge);
     judge_rounding(merge);
     if (!check_planned(folder.draft)) return std::move(*this).result();

@@ -27,8 +27,8 @@ namespace {
 bool is_in_cache(const CheckpointReport& report) { return is_cache_snapshot(report.location.folder); }
 
 bool has_flag_to_obey(const Options& options) {
-  return !options.dtype.empty() || !options.keep.empty() || options.keep_tied || !options.base.empty() ||
-         options.targets;
+  return !options.dtype.empty() || !options.max_shard_size.empty() || !options.keep.empty() || options.keep_tied ||
+         !options.base.empty() || options.targets;
 }
 
 // A place that was named, and what the walk below it has met.
@@ -192,6 +192,7 @@ class Run {
                 : repairs_ ? Request::repair
                            : Request::check,
                 folder.lone_file, folder.backups.has_unfinished_repair && !options().dry_run && !makes_copy()};
+    visit.own.settings.is_copied = may_write && makes_copy();
     if (verifies_blobs(walk.place)) blobs_.before_rules(checkpoint);
     // A copy is written even if there is nothing to repair.
     std::optional<Draft> unrepaired = may_write && makes_copy() ? std::optional(Draft{checkpoint}) : std::nullopt;

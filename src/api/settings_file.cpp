@@ -133,6 +133,11 @@ PathSettings settings_for(const Source& source, const std::string& path, const O
   read.skipped = describe_narrowing(read, options);
   if (!options.dtype.empty()) require_known("dtype", options.dtype, {"float32", "bfloat16", "float16"});
   settings.dtype = dtype_of_torch_name(options.dtype);
+  if (!options.max_shard_size.empty()) {
+    settings.max_shard_size = parse_size(options.max_shard_size);
+    if (settings.max_shard_size.value_or(0) == 0)
+      fail("--max-shard-size takes a size such as 5GB, 500MB or 2GiB, not '{}'", options.max_shard_size);
+  }
   settings.keep = options.keep;
   settings.keep_tied = options.keep_tied;
   settings.deep = options.deep;

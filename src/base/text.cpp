@@ -72,6 +72,26 @@ std::optional<std::uint64_t> parse_number(std::string_view digits) {
   return number;
 }
 
+std::optional<std::uint64_t> parse_size(std::string_view text) {
+  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
+  const std::string unit = lower_case(trim(text.substr(number.size())));
+  const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const std::string_view ending = std::string_view(unit).substr(power > 0 ? 1 : 0);
+  const auto parts = split(number, '.');
+  const auto whole = parse_number(parts[0]);
+  const auto fraction = parts.size() == 2 ? parse_number(parts[1]) : std::nullopt;
+  const bool has_fraction = parts.size() > 1;
+  if (!whole || (has_fraction && (!fraction || power == 0 || parts[1].size() > 6)) ||
+      !(is_one_of(ending, {"", "b"}) || (ending == "ib" && power > 0)))
+    return std::nullopt;
+  std::uint64_t scale = 1;
+  for (std::size_t step = 0; step < power; ++step) scale *= ending == "ib" ? 1024U : 1000U;
+  if (*whole >= UINT64_MAX / scale) return std::nullopt;
+  std::uint64_t rest = fraction.value_or(0) * scale;
+  for (std::size_t digit = 0; has_fraction && digit < parts[1].size(); ++digit) rest /= 10;
+  return *whole * scale + rest;
+}
+
 std::string percent_encoded(std::string_view text, bool (*is_special)(char)) {
   std::string encoded;
   for (const char letter : text)

@@ -50,6 +50,9 @@ std::string_view take_line(std::string_view& text);
 // The value of a text that holds nothing but decimal digits.
 std::optional<std::uint64_t> parse_number(std::string_view digits);
 
+// The bytes in "5GB", "1.5 GiB" or "4096".
+std::optional<std::uint64_t> parse_size(std::string_view text);
+
 // Writes the bytes that `is_special` picks as %XX.
 std::string percent_encoded(std::string_view text, bool (*is_special)(char));
 

@@ -30,7 +30,7 @@ const std::map<std::string, CommandShape>& command_shapes() {
        {run_merge,
         1,
         1,
-        {"base", "output", "dtype", "target", "ignore", "jobs", "format", "with-text"},
+        {"base", "output", "dtype", "max-shard-size", "target", "ignore", "jobs", "format", "with-text"},
         {"text", "json"}}},
       {"undo", {run_undo, 1, 1, {"recursive"}, {"text"}}},
       {"clean", {run_clean, 1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
@@ -68,9 +68,11 @@ po::options_description describe_flags(Invocation& into) {
   add("recursive", on(options.recursive), "with --fix, undo or clean: also nested checkpoints");
   add("dry-run", on(options.dry_run), "with --fix: show the plan and the space it needs; write nothing");
   add("output", one(options.output, "DIR"), "with --fix or merge: write the result there, and leave PATH alone");
-  add("dtype", one(options.dtype, "TYPE"),
-      "for a merge, or floats rebuilt from rank files: float32, bfloat16 or float16");
-  add("base", one(options.base, "DIR"), "the model to compare an adapter or a merged model with, or to merge into");
+  add("dtype", one(options.dtype, "TYPE"), "with --output, or for rank files: cast to float32, bfloat16 or float16");
+  add("max-shard-size", one(options.max_shard_size, "SIZE"),
+      "with --output, or for rank files: the largest weight file, such as 5GB");
+  add("base", one(options.base, "DIR"),
+      "the model that PATH was trained from: to compare with, to merge into, or to complete --output from");
   add("upload-to", one(options.upload_to, "ADDRESS"), "judge hf://OWNER/NAME as an upload of PATH would leave it");
   add("deep", on(options.deep), "also read every value");
   add("target", list(options.targets),
@@ -143,9 +145,11 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
   if (given.count("upload-to") > 0 && invocation.options.upload_to.empty()) fail("--upload-to takes an address");
   if (given.count("keep") > 0 && invocation.options.keep.empty()) fail("--keep takes a file");
   if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
+  if (given.count("max-shard-size") > 0 && invocation.options.max_shard_size.empty())
+    fail("--max-shard-size takes a size");
   if (invocation.with_text && invocation.format != "json") fail("--with-text goes with --format json");
   if (invocation.command != "check") return;
-  for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output"}) {
+  for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output", "max-shard-size"}) {
     if (given.count(flag) > 0 && !invocation.fix) fail("--{} goes with --fix", flag);
   }
   if (given.count("output") > 0 && invocation.options.output.empty()) fail("--output takes a folder");

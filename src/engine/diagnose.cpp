@@ -97,6 +97,7 @@ class Engine {
     report.components = components_of(*draft_.checkpoint.folder);
     const bool has_changed = fix_until_settled(context_.settings.unsafe_fixes ? Allowed::all : Allowed::safe);
     report.is_blocked = pass_.is_blocked();
+    diagnosis.borrowed = draft_.pending.borrowed;
     const bool has_plan = has_changed && !report.is_blocked;
     history_.resolve_vanished(has_plan);
 

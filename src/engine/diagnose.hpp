@@ -11,6 +11,7 @@ struct Diagnosis {
   CheckpointReport report;  // its findings and coverage, without advice or changes
   // The model with every allowed fix applied. Nothing when there is none, or while a finding blocks the repair.
   std::optional<Draft> repaired;
+  decltype(PendingChanges::borrowed) borrowed;  // by the allowed fixes, even if a finding blocks them
 };
 
 // Runs the rules, applies their fixes in memory, and runs them again until nothing changes. So a fault that another

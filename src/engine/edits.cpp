@@ -226,6 +226,7 @@ class Editor {
   void operator()(const edit::Adopt& change) {
     WeightSet& set = set_with(change.set);
     set.library = change.library;
+    if (change.drops_variant) set.variant.clear();
     set.is_converted = true;
     if (change.library == Library::peft) join_shards(set);
     for (WeightFile& file : set.files) mark_rewritten(file);
@@ -238,6 +239,7 @@ class Editor {
     WeightSet& set = checkpoint_.sets.emplace_back(WeightSet{.id = change.set, .library = change.library});
     for (const WeightFile& file : change.files) {
       if (file.pickle) pending_.read_pickles.push_back(file);
+      if (!file.pickle) std::erase(checkpoint_.folder.edit().training.names, file.name);
       set.files.push_back(file.pickle ? unwritten_file(file.name, file.tensors) : file);
       set.is_converted = set.is_converted || change.renames || file.pickle;
     }

@@ -75,6 +75,7 @@ struct Consolidate {
 struct Adopt {
   int set;
   Library library;
+  bool drops_variant = false;
 };
 
 // Makes a new set of numbered files. Pickles are written again as safetensors, and stay where they are.

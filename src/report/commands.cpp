@@ -59,6 +59,7 @@ std::string Commands::fix() const {
   }
   if (!options.base.empty()) command += " --base " + shell_path(options.base);
   if (!options.dtype.empty()) command += " --dtype " + options.dtype;
+  if (!options.max_shard_size.empty()) command += " --max-shard-size " + shell_quote(options.max_shard_size);
   if (!options.output.empty()) command += " --output " + shell_path(options.output);
   if (options.keep_tied) command += " --keep-tied";
   if (options.unsafe_fixes) command += " --unsafe-fixes";

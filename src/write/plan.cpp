@@ -39,7 +39,10 @@ class Planner {
       : checkpoint_(draft.checkpoint), pending_(draft.pending), writes_elsewhere_(settings.writes_elsewhere) {
     plan_.left_behind = find_left_behind(draft);
     plan_.predictions = {predict(draft, settings)};
-    plan_.predictions[0].lone_file = checkpoint_.folder->lone_file;
+    // A lone file that a library has adopted becomes a folder.
+    const auto is_adopted = [](const WeightSet& set) { return set.library != Library::none && set.is_converted; };
+    if (!writes_elsewhere_ || std::ranges::none_of(checkpoint_.sets, is_adopted))
+      plan_.predictions[0].lone_file = checkpoint_.folder->lone_file;
   }
 
   Plan make() {

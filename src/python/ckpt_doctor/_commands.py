@@ -56,12 +56,13 @@ def fix(
     keep: StrPath | None = None,
     keep_tied: bool = False,
     dtype: str | None = None,
+    max_shard_size: int | str | None = None,
     jobs: int | None = None,
 ) -> Report:
     """Applies the safe repairs and keeps the originals, as `check --fix` does."""
     flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
     flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "output": output, "unsafe_fixes": unsafe_fixes}
-    flags |= {"recursive": recursive, "dry_run": dry_run, "fix": True}
+    flags |= {"recursive": recursive, "dry_run": dry_run, "max_shard_size": max_shard_size, "fix": True}
     return report_of("check", [path, *more_paths], {**flags, "jobs": jobs})
 
 
@@ -71,13 +72,14 @@ def merge(
     output: StrPath,
     base: StrPath | None = None,
     dtype: str | None = None,
+    max_shard_size: int | str | None = None,
     target: Names | None = None,
     ignore: Names | None = None,
     jobs: int | None = None,
 ) -> Report:
     """Adds a LoRA to its base. The report is not `ok` if they do not fit, and nothing is written then."""
     flags = {"output": output, "base": base, "dtype": dtype, "target": target, "ignore": ignore}
-    return report_of("merge", [adapter], {**flags, "jobs": jobs})
+    return report_of("merge", [adapter], {**flags, "max_shard_size": max_shard_size, "jobs": jobs})
 
 
 def undo(path: StrPath, *, recursive: bool = False) -> Undone:

@@ -26,6 +26,7 @@ const std::map<std::string, std::string> commands_by_flag{
     {"--jobs 1", "check clean diff fix inspect merge"},
     {"--keep x", "check fix"},
     {"--keep-tied", "check fix"},
+    {"--max-shard-size 5GB", "fix merge"},
     {"--output x", "fix merge"},
     {"--recursive", "clean fix undo"},
     {"--select no-weights", "check fix"},

@@ -23,14 +23,14 @@ _ckpt_doctor() {
     if [[ " $commands " == *" $word "* ]]; then command=$word && break; fi
   done
   case $command in
-    merge) flags="--base --output --dtype --target --ignore --jobs --format --with-text" ;;
+    merge) flags="--base --output --dtype --max-shard-size --target --ignore --jobs --format --with-text" ;;
     undo) flags="--recursive" ;;
     clean) flags="--recursive --yes --jobs" ;;
     explain) flags="--format" formats="text json markdown man" ;;
     inspect | diff) flags="--format --jobs" ;;
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
-        --base --upload-to --ignore --strict --staged --jobs --format --with-text --version"
+        --max-shard-size --base --upload-to --ignore --strict --staged --jobs --format --with-text --version"
       formats="text json sarif github"
       ;;
   esac
@@ -38,6 +38,7 @@ _ckpt_doctor() {
   case $previous in
     --format) _ckpt_doctor_offer "$current" "$formats" ;;
     --dtype) _ckpt_doctor_offer "$current" "float32 bfloat16 float16" ;;
+    --max-shard-size) _ckpt_doctor_offer "$current" "500MB 2GB 5GB 50GB" ;;
     --target) _ckpt_doctor_offer "$current" "$loaders" ;;
     --select | --ignore) _ckpt_doctor_offer "$current" "$(_ckpt_doctor_rules)" ;;
     --jobs | --upload-to) ;;

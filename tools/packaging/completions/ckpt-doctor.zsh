@@ -7,9 +7,10 @@ local -a specs rules
 local -a loaders=(transformers4.39 transformers4 transformers5 peft diffusers vllm llama.cpp mergekit mergekit-lazy)
 local jobs_flag='--jobs=[threads]:count:' recursive='--recursive[also nested checkpoints]'
 local -a shared=(
-  '--base=[the model to compare with, or to merge into]:folder:_files -/'
+  '--base=[the model to compare with, to merge into, or to complete a copy from]:folder:_files -/'
   '--output=[write the result there]:folder:_files -/'
-  '--dtype=[for a merge, or floats rebuilt from rank files]:dtype:(float32 bfloat16 float16)'
+  '--dtype=[cast the weights that are written]:dtype:(float32 bfloat16 float16)'
+  '--max-shard-size=[the largest weight file to write]:size:(500MB 2GB 5GB 50GB)'
   "*--target=[more loaders that must work]:loader:_sequence compadd - $loaders"
   '*--ignore=[do not report these rules]:rule:->rules'
   '--with-text[add the text report to the JSON one]'
