@@ -102,6 +102,13 @@ class Package(unittest.TestCase):
         self.assertIn("undid the last repair", str(ckpt_doctor.undo("model")))
         self.assertFalse(ckpt_doctor.check("model").ok)
 
+    def test_a_release_takes_a_size_as_text_or_in_bytes(self):
+        for output, size in (("text", "2KB"), ("bytes", 2000)):
+            self.assertTrue(ckpt_doctor.fix("model", output=output, dtype="float32", max_shard_size=size).ok)
+        names = [sorted(path.name for path in Path(output).glob("*-of-*")) for output in ("text", "bytes")]
+        self.assertEqual(names[0], names[1])
+        self.assertGreater(len(names[0]), 1)
+
     def test_merge(self):
         report = ckpt_doctor.merge(
             FIXTURES / "healthy/adapter/model", base=FIXTURES / "healthy/sharded/model", output="new"
