@@ -5,6 +5,7 @@ The cases depend on the verl that is installed. No Ray worker runs, and the mesh
 
 import copy
 import importlib.metadata
+import json
 import shutil
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -237,6 +238,10 @@ def write(folder, case):
             torch.save({"_num_yielded": step}, run / f"global_step_{step}/data.pt")
         (run / "latest_checkpointed_iteration.txt").write_text("2")
         facts = {"path": "global_step_2/actor"}
+    if case.family == "qwen2_5_vl":
+        # verl saves the model's processor, which cannot be built without torchvision.
+        processor = {"processor_class": "Qwen2_5_VLProcessor", "image_processor_type": "Qwen2VLImageProcessor"}
+        (run / "huggingface/preprocessor_config.json").write_text(json.dumps(processor | {"patch_size": 2}))
     if not case.lora:
         shutil.rmtree(base)
     write_facts(folder, f"FSDP{case.fsdp} on {ranks} ranks. {case.about}", versions("verl"), tolerance, **facts)
