@@ -22,6 +22,7 @@ QuantizedModules::QuantizedModules(const std::vector<const Tensor*>& tensors) {
         (has(tensor->name, ".weight.") && is_quantizer_state(tensor->name)))
       modules_.insert(module_holding(tensor->name));
   }
+  modules_.erase("");  // the model itself is no quantized module
 }
 
 std::optional<std::string_view> QuantizedModules::module_of(std::string_view name) const {
