@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::string_view number_letters = "ijkl";  // a name with more numbers is not mapped
 constexpr std::size_t most_segments = 24;
+constexpr std::size_t steps_for_a_pair = 8;  // of families; a step is the look-up of one tensor
 
 using Words = std::vector<std::string_view>;
 using Vocabulary = std::unordered_set<std::string_view>;
@@ -132,7 +133,7 @@ class PatternSearch {
       std::ranges::sort(near);
       near.erase(std::unique(near.begin(), near.end()), near.end());
       for (const Family* target : near) {
-        if (++steps_ > most_steps_) return {};
+        if ((steps_ += steps_for_a_pair) > most_steps_) return {};
         consider(source, *target);
       }
     }
@@ -244,7 +245,7 @@ class PatternSearch {
   std::vector<Family> targets_;
   std::map<std::tuple<bool, std::size_t, std::size_t>, std::vector<NamePattern>> by_cost_;
   std::size_t steps_ = 0;
-  std::size_t most_steps_ = 200'000 + 16 * stored_.size();
+  std::size_t most_steps_ = 800'000 + 16 * stored_.size();
 };
 
 // With `*` for the segments that end both, or else for the leaf, so that the patterns of a layer's tensors read alike.
