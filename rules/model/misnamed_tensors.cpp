@@ -111,7 +111,8 @@ Rule rule() {
           "files get an index, and numbered pickles are written as safetensors shards beside them. Choose among the "
           "saves of several steps with `--keep`.",
       .messages = {"were not used when initializing*were not initialized from the model checkpoint",
-                   "Missing key(s) in state_dict*Unexpected key(s) in state_dict", "| UNEXPECTED*| MISSING"},
+                   "Missing key(s) in state_dict*Unexpected key(s) in state_dict", "| UNEXPECTED*| MISSING",
+                   "no file named*found in directory"},
       .check = both(check_shards, on_primary_sets(check_names)),
   };
 }
