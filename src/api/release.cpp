@@ -41,6 +41,7 @@ class Release {
       const bool is_dealt = settings_.max_shard_size && reshard(id);
       if (settings_.is_copied && (is_cast || is_dealt)) leave_out_alternatives(id);
     }
+    if (has_flags && settings_.is_copied) name_untouched(ids);
     return std::move(refusals_);
   }
 
@@ -155,6 +156,14 @@ class Release {
     if (!names.empty()) remarks_.push_back("Other forms of the weights are not copied: " + listing(names) + ".");
   }
 
+  void name_untouched(const std::vector<int>& shaped) {
+    Strings names;
+    for (const WeightSet* set : checkpoint_.all_sets()) {
+      if (!contains(shaped, set->id) && !set->distribution) names.push_back(set->name());
+    }
+    if (!names.empty()) remarks_.push_back("Neither cast nor sharded: " + listing(names) + ".");
+  }
+
   Draft& draft_;
   const Checkpoint& checkpoint_;
   const Settings& settings_;
@@ -173,7 +182,7 @@ std::string misfit_of_base(const Checkpoint& original, const Diagnosis& diagnosi
   const bool has_its_tokenizer = was_taken([](const std::string& name) { return is_file_of(Part::tokenizer, name); });
   for (const ReportedFinding& finding : diagnosis.report.findings) {
     const Rule& rule = rule_named(finding.rule);
-    if (finding.severity != Severity::error || finding.is_curable || rule.stage != Stage::model) continue;
+    if (finding.severity != Severity::error || finding.is_curable || rule.stage > Stage::model) continue;
     const Aspect aspect = aspect_of(rule);
     if (aspect == Aspect::tokenizer ? has_its_tokenizer
                                     : has_its_config && aspect != Aspect::base && finding.blocks_repair)

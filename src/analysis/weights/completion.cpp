@@ -31,7 +31,7 @@ std::vector<const Tensor*> bare_weights(const Context& context) {
 std::optional<Completion> config_completion(const Context& context) {
   const Base& base = context.settings.base;
   const std::vector<const Tensor*> tensors = bare_weights(context);
-  if (tensors.empty()) return std::nullopt;
+  if (tensors.empty() || !std::ranges::all_of(context.checkpoint.sets, &WeightSet::is_intact)) return std::nullopt;
   Completion completion{{"config"}, config_name()};
   std::vector<Edit>& edits = completion.fix.edits;
   edits.emplace_back(borrowing(context.checkpoint, base.checkpoint, {Part::config}));

@@ -117,6 +117,19 @@ TEST_F(ReleaseTest, TheClassKeepsSomeTensorsInFloat32) {
     EXPECT_EQ(array.dtype, has(name, ".wo.") ? DType::f32 : DType::f16) << name;
 }
 
+TEST_F(ReleaseTest, OnlyFloatsOfSixteenBitsOrMoreAreCast) {
+  start_from("pickle/every-dtype");
+  expect_release({"--dtype", "float32"});
+  const StateDict found = load_saved(copy);
+  for (const auto& [name, array] : load_saved(fixture_path("pickle/every-dtype/want"))) {
+    if (is_plain_float(array.dtype)) {
+      EXPECT_EQ(found.at(name).dtype, DType::f32) << name;
+    } else {
+      EXPECT_EQ(found.at(name), array) << name;
+    }
+  }
+}
+
 TEST_F(ReleaseTest, OtherFormsOfTheWeightsDoNotKeepTheOldDtype) {
   start_from("healthy/sharded");
   put("pytorch_model.bin", torch_file_of(llama()));
@@ -188,7 +201,8 @@ TEST_F(Completing, WhatTheSaveHasStays) {
 TEST_F(Completing, AConfigThatDoesNotFitIsRefused) {
   const std::string config = text_in(base, "config.json");
   for (const char* change :
-       {R"({"num_hidden_layers": 0})", R"({"num_hidden_layers": 9})", R"({"intermediate_size": 99})"}) {
+       {R"({"num_hidden_layers": 0})", R"({"num_hidden_layers": 9})", R"({"intermediate_size": 99})",
+        R"({"hidden_size": 64, "intermediate_size": 512, "vocab_size": 4096})"}) {
     nlohmann::json changed = nlohmann::json::parse(config);
     changed.update(nlohmann::json::parse(change));
     put_file(base + "/config.json", changed.dump());
