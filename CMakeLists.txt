@@ -90,7 +90,9 @@ add_lighter_library(ckpt_doctor_scan OBJECT -O1)
 target_compile_definitions(ckpt_doctor_scan PRIVATE
                            CKPT_DOCTOR_LIBCURL="$<IF:$<PLATFORM_ID:Darwin>,libcurl.4.dylib,libcurl.so.4>")
 add_group(ckpt_doctor_scan source src/source)
-add_group(ckpt_doctor_scan scan src/analysis/loaders src/read src/ranks src/scan)
+add_group(ckpt_doctor_scan scan src/analysis/loaders src/read src/scan)
+add_group(ckpt_doctor_scan ranks src/ranks)
+add_group(ckpt_doctor_scan conversion src/analysis/conversion)
 add_group(ckpt_doctor_scan lora src/analysis/lora)
 
 add_library(ckpt_doctor STATIC ${EMBEDDED_TABLES_SOURCE})

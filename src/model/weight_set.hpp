@@ -53,7 +53,6 @@ struct FrozenEmbeddings {
 // How a trainer's names and layouts differ from those that transformers saves.
 struct Dialect {
   std::string name;                       // in rules/data/name_maps.json; empty if no map is needed
-  bool is_as_in_memory = false;           // transformers would rename some tensors, and split fused experts
   std::shared_ptr<const Json> arguments;  // the trainer's own settings; null if it saved none
   std::string arguments_file;
 };
