@@ -4,38 +4,27 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/conversion/conversion.hpp"
+#include "analysis/conversion/native.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "base/executor.hpp"
+#include "formats/json/json.hpp"
 #include "ranks/dcp/rank_safetensors.hpp"
+#include "ranks/layouts.hpp"
 #include "ranks/peft_run.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-bool any_matches(const Strings& names, std::string_view pattern) {
-  return std::any_of(names.begin(), names.end(), [&](const std::string& name) { return matches_glob(pattern, name); });
-}
-
 bool holds_zero_files(const Strings& names) { return any_matches(names, "*mp_rank_#_*_states.pt"); }
 bool holds_dcp_files(const Strings& names) { return any_matches(names, "__#_#.distcp"); }
-
-// A run that keeps most weights in 16 bits has a reason for those that it keeps in 32.
-void note_float32_minority(Assembly& assembly) {
-  const auto is_narrow = [](const Tensor& tensor) { return tensor.dtype == DType::bf16 || tensor.dtype == DType::f16; };
-  if (assembly.distribution.training_dtype || std::none_of(assembly.tensors.begin(), assembly.tensors.end(), is_narrow))
-    return;
-  for (const Tensor& tensor : assembly.tensors) {
-    if (tensor.dtype == DType::f32) assembly.distribution.kept_in_float32.emplace_back(tensor.name);
-  }
-}
 
 class DistributedScan {
  public:
   DistributedScan(FolderReader& reader, Checkpoint& checkpoint) : reader_(reader), checkpoint_(checkpoint) {}
 
   void run() {
-    read_latest();
     scan_zero();
     scan_dcp();
     scan_rank_safetensors();
@@ -48,15 +37,17 @@ class DistributedScan {
   }
 
  private:
-  void read_latest() {
-    if (!contains(checkpoint_.folder->entries, "latest") || reader_.type_of("latest") == FileType::folder) return;
-    const WeightFile latest = reader_.open("latest");
+  // The step that a tracker file names; "" if there is none.
+  std::string read_tracker(const std::string& name) {
+    if (!contains(checkpoint_.folder->entries, name) || reader_.type_of(name) == FileType::folder) return "";
+    const WeightFile tracker = reader_.open(name);
+    std::string step;
     const auto defect =
-        latest.file ? defect_while([&] { reader_.folder().training.latest_tag = trim(latest.file->peek(0, 256)); })
-                    : latest.defects.at(0);
-    // A special file or a loop of links under that name is not DeepSpeed's.
-    const FileStatus& status = checkpoint_.folder->listing.at("latest");
-    if (defect && status.type != FileType::special && status.error != ELOOP) reader_.note_defect("latest", *defect);
+        tracker.file ? defect_while([&] { step = trim(tracker.file->peek(0, 256)); }) : tracker.defects.at(0);
+    // A special file or a loop of links under that name is no trainer's.
+    const FileStatus& status = checkpoint_.folder->listing.at(name);
+    if (defect && status.type != FileType::special && status.error != ELOOP) reader_.note_defect(name, *defect);
+    return step;
   }
 
   // A folder without `latest` or a config only happens to contain others, which are then checkpoints of their own.
@@ -75,23 +66,44 @@ class DistributedScan {
   }
 
   void scan_zero() {
-    if (holds_zero_files(checkpoint_.folder->entries)) return add(assemble_zero(reader_, ""));
-    Strings tags = find_tags();
-    const std::string& latest = checkpoint_.folder->training.latest_tag;
+    std::string tracker = "latest";
+    std::string& latest = reader_.folder().training.latest_tag = read_tracker(tracker);
+    // ds_to_universal.py leaves the save that it converts, which users then delete.
+    if (const std::string universal = read_tracker("latest_universal");
+        !universal.empty() && !contains(checkpoint_.folder->entries, latest)) {
+      tracker = "latest_universal";
+      latest = universal;
+    }
+    if (holds_zero_files(checkpoint_.folder->entries)) {
+      if (contains(checkpoint_.folder->entries, "zero")) claim("zero");
+      return add(assemble_zero(reader_, ""));
+    }
+    const Strings tags = find_tags();
     if (tags.empty() && !latest.starts_with("global_step") && latest != "pytorch_model") return;
+    Distribution absent{.kind = "DeepSpeed ZeRO"};
+    absent.is_deepspeed = true;
+    add_latest_of(tags, tracker, absent, assemble_zero);
+  }
+
+  // Of a run's steps, one is the model. `absent` describes it if the tracker names none of them.
+  void add_latest_of(Strings tags, const std::string& tracker, const Distribution& absent,
+                     Assembly (*assemble)(FolderReader&, const std::string&)) {
+    const std::string& latest = checkpoint_.folder->training.latest_tag;
     const std::string chosen = latest.empty() ? tags.back() : latest;
-    Assembly assembly;
+    Assembly assembly{absent};
     if (contains(tags, chosen)) {
-      assembly = assemble_zero(reader_, chosen);
+      assembly = assemble(reader_, chosen);
     } else {
-      assembly.distribution.kind = "DeepSpeed ZeRO";
-      assembly.distribution.is_deepspeed = true;
       assembly.distribution.missing_files = {chosen + "/"};
       assembly.distribution.is_folder_absent = true;
     }
-    for (const std::string& tag : tags) claim(tag, tag != chosen);
+    for (const std::string& tag : tags) {
+      claim(tag);
+      if (tag != chosen) add_unread_pickles(reader_, tag, assembly);
+    }
     std::erase(tags, chosen);
     assembly.distribution.tag = chosen;
+    assembly.distribution.tracker = tracker;
     assembly.distribution.is_tag_guessed = latest.empty() && !tags.empty();
     assembly.distribution.other_tags = tags;
     add(std::move(assembly));
@@ -99,12 +111,23 @@ class DistributedScan {
 
   void scan_dcp() {
     const auto is_dcp = [](const Strings& names) { return holds_dcp_files(names) || contains(names, ".metadata"); };
-    if (holds_dcp_files(checkpoint_.folder->entries)) add(assemble_dcp(reader_, ""));
+    const auto assemble = [&](const std::string& subfolder) {
+      StoredObjects objects;
+      Assembly assembly = assemble_dcp(reader_, subfolder, objects);
+
+      if (subfolder.empty() && contains(checkpoint_.folder->entries, "meta.pt")) {
+        assembly.distribution.kind = "Lightning";
+        claim("meta.pt");
+      }
+      return assembly;
+    };
+    if (holds_dcp_files(checkpoint_.folder->entries)) add(assemble(""));
     for (const std::string& name : checkpoint_.folder->entries) {
       if (!name_tables().is_training_state(name) || !is_dcp(reader_.list(name))) continue;
-      const bool is_model = name == "pytorch_model_fsdp_0";
-      if (is_model) add(assemble_dcp(reader_, name));
-      claim(name, !is_model);
+      Assembly assembly = name == "pytorch_model_fsdp_0" ? assemble(name) : Assembly();
+      add_unread_pickles(reader_, name, assembly);
+      add(std::move(assembly));
+      claim(name);
     }
   }
 
@@ -123,40 +146,33 @@ class DistributedScan {
     if (!files.empty()) add(assemble_rank_safetensors(files));
   }
 
-  // Counts a subfolder as this checkpoint's training state. Pickles in it that nothing else reads are still judged.
-  void claim(const std::string& subfolder, bool reads_pickles) {
-    reader_.folder().training.names.push_back(subfolder);
-    reader_.folder().training.optimizer_names.push_back(subfolder);
-    if (!reads_pickles) return;
-    Strings names = reader_.list(subfolder);
-    std::erase_if(
-        names, [](const std::string& name) { return !name_tables().pickle_files.match(name) && name != ".metadata"; });
-    for (std::string& name : names) name = join_path(subfolder, name);
-    for (WeightFile& file : reader_.read_other_pickles(names))
-      reader_.folder().other_pickles.push_back(std::move(file));
+  // Counts a file or a subfolder as this checkpoint's training state.
+  void claim(const std::string& name) {
+    reader_.folder().training.names.push_back(name);
+    reader_.folder().training.optimizer_names.push_back(name);
   }
 
   void add(Assembly assembly) {
     for (WeightFile& file : assembly.pickles) reader_.folder().other_pickles.push_back(std::move(file));
     const Distribution& distribution = assembly.distribution;
-    const auto has_failed = [&] { return !distribution.refusal.empty() || !distribution.missing_files.empty(); };
-    if (assembly.tensors.empty() && !has_failed()) return;
+    if (assembly.tensors.empty() && !assembly.has_failed()) return;
 
     WeightSet set;
     set.layout = Layout::distributed;
     set.library = checkpoint_.describes(Library::diffusers) ? Library::diffusers : Library::transformers;
-    note_float32_minority(assembly);
-    if (is_peft_run(assembly, checkpoint_)) {
+    if (!distribution.training_dtype)
+      assembly.distribution.kept_in_float32 = conversion::float32_minority_of(assembly.tensors);
+    if (distribution.dialect.name.empty() && is_peft_run(assembly, checkpoint_)) {
       set.library = Library::peft;
       keep_adapter(assembly, checkpoint_);
     }
     WeightFile& whole = set.files.emplace_back();
     whole.name = distribution.folder.empty() ? distribution.tag : distribution.folder;
     if (whole.name.empty()) whole.name = ".";
-    if (!has_failed()) whole.tensors = TensorTable(std::move(assembly.tensors));
+    if (!assembly.has_failed()) whole.tensors = TensorTable(std::move(assembly.tensors));
     whole.metadata.emplace();
     if (!distribution.tag.empty()) (*whole.metadata)[std::string(tag_metadata_key)] = distribution.tag;
-    set.distribution = distribution;
+    set.distribution = std::move(assembly.distribution);
     checkpoint_.sets.push_back(std::move(set));
   }
 
@@ -166,11 +182,9 @@ class DistributedScan {
 
 }  // namespace
 
-void refuse_flat_parameters(Distribution& distribution) {
-  distribution.refusal = "it holds FSDP1 flat parameters, which have lost the original names and shapes";
-  distribution.advice =
-      "load it into the same FSDP model on the same number of ranks, then save with StateDictType.FULL_STATE_DICT or "
-      "SHARDED_STATE_DICT";
+bool suggests_rank_folder(std::string_view name) {
+  return matches_glob("iter_#", name) || matches_glob("mp_rank_#*", name) ||
+         is_one_of(name, {"release", "weights", "dist_ckpt"});
 }
 
 void scan_distributed(FolderReader& reader, Checkpoint& checkpoint) { DistributedScan(reader, checkpoint).run(); }

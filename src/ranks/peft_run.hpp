@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "ranks/distributed.hpp"
+#include "ranks/assembly.hpp"
 
 // The rank files of a PEFT run hold either the adapter as PEFT would save it, or the whole wrapped model.
 namespace ckpt_doctor {

@@ -8,7 +8,7 @@
 #include "ranks/dcp/chunks.hpp"
 #include "ranks/dcp/metadata.hpp"
 #include "ranks/dcp/rank_safetensors.hpp"
-#include "ranks/distributed.hpp"
+#include "ranks/layouts.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -27,7 +27,7 @@ class DcpAssembler {
     assembly_.distribution.folder = subfolder_;
   }
 
-  Assembly assemble() {
+  Assembly assemble(StoredObjects& objects) {
     Distribution& distribution = assembly_.distribution;
     const auto defect = defect_while([&] {
       read_manifest();
@@ -43,6 +43,8 @@ class DcpAssembler {
     for (RankData& rank : ranks_) {
       if (rank.file.pickle) assembly_.pickles.push_back(std::move(rank.file));
     }
+    objects = std::move(manifest_.objects);
+    for (auto& [key, object] : objects) object.file = join_path(subfolder_, object.file);
     return std::move(assembly_);
   }
 
@@ -179,8 +181,15 @@ class DcpAssembler {
 
 }  // namespace
 
-Assembly assemble_dcp(FolderReader& reader, const std::string& subfolder) {
-  return DcpAssembler(reader, subfolder).assemble();
+Assembly assemble_dcp(FolderReader& reader, const std::string& subfolder, StoredObjects& objects) {
+  return DcpAssembler(reader, subfolder).assemble(objects);
+}
+
+void refuse_flat_parameters(Distribution& distribution) {
+  distribution.refusal = "it holds FSDP1 flat parameters, which have lost the original names and shapes";
+  distribution.advice =
+      "load it into the same FSDP model on the same number of ranks, then save with StateDictType.FULL_STATE_DICT or "
+      "SHARDED_STATE_DICT";
 }
 
 }  // namespace ckpt_doctor

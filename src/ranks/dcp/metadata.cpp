@@ -44,7 +44,9 @@ std::map<std::string, Dictionary> dictionaries_outside_optimizer(Value metadata)
       tensor.name = last;
       parent = tensor.key.substr(0, tensor.key.size() - last.size());
     }
-    if (!is_optimizer_path(path.empty() ? first_segment(tensor.key) : parent))
+    // Megatron records no paths, and numbers its optimizers if it has several.
+    const bool is_chained = matches_glob("chained_#.*", tensor.key);
+    if (!is_chained && !is_optimizer_path(path.empty() ? first_segment(tensor.key) : parent))
       dictionaries[std::string(owner_of(parent))].emplace_back(std::move(tensor), entry);
   }
   return dictionaries;
@@ -104,6 +106,7 @@ class ManifestReader {
     for (const auto& [described, place] : attribute(metadata, "storage_data").pairs()) {
       const auto [key, origin] = index_of(described);
       if (origin != nullptr) places_by_key_[key].emplace_back(origin, place);
+      if (origin == nullptr && !is_optimizer_path(key) && !has(key, "_extra_state")) add_object(key, place_of(place));
     }
     for (auto& [tensor, entry] : find_model(metadata, manifest_)) {
       read_tensor(entry, tensor);
@@ -182,6 +185,14 @@ class ManifestReader {
       tensor.chunks.push_back(chunk);
     }
     places_by_key_.erase(tensor.key);
+  }
+
+  void add_object(std::string_view key, const PlaceRecord& place) {
+    constexpr std::size_t most_objects = 10'000;
+    if (place.offset >= 0 && place.size >= 0 && place.path.string() && manifest_.objects.size() < most_objects &&
+        !key.starts_with("rng_state"))
+      manifest_.objects[std::string(key)] = {tensor_name_of(place.path), static_cast<std::uint64_t>(place.offset),
+                                             static_cast<std::uint64_t>(place.size)};
   }
 
   void locate(const PlaceRecord& place, StoredChunk& chunk) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/weight_file.hpp"
+#include "ranks/layouts.hpp"
 
 // The .metadata pickle of a PyTorch distributed checkpoint.
 namespace ckpt_doctor::dcp {
@@ -33,6 +33,7 @@ struct Manifest {
   std::string dictionary;             // the key under which they were saved; empty at the top
   Strings rival_dictionaries;         // others that could be a model
   Strings other_keys;                 // of the tensors in all other dictionaries but the optimizer's
+  StoredObjects objects;              // apart from the many of optimizers and layers
   // Most chunks share theirs with others.
   std::unique_ptr<std::set<Shape>> shapes = std::make_unique<std::set<Shape>>();
 };

@@ -5,7 +5,7 @@
 
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
-#include "ranks/distributed.hpp"
+#include "ranks/layouts.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -1,4 +1,5 @@
-#include <array>
+#include "ranks/zero/group.hpp"
+
 #include <set>
 #include <unordered_map>
 
@@ -6,120 +7,61 @@
 #include "base/executor.hpp"
 #include "base/limits.hpp"
 #include "base/wording.hpp"
-#include "ranks/distributed.hpp"
 #include "ranks/peft_run.hpp"
 #include "ranks/zero/partitions.hpp"
 
-namespace ckpt_doctor {
+namespace ckpt_doctor::zero {
 namespace {
 
-struct UnmergeableLayout {
-  std::string_view kind;
-  std::string_view file_pattern;
-  std::string_view advice;
-};
-
-constexpr std::array<UnmergeableLayout, 5> unmergeable_layouts{{
-    {"expert", "*expert_#_*",
-     "load it in DeepSpeed with the same expert parallelism and save the gathered model, or use DeepSpeed's "
-     "ds_to_universal.py"},
-    {"expert", "expp_rank_*", ""},
-    {"pipeline", "layer_#-*model_states.pt",
-     "use DeepSpeed's ds_to_universal.py, or the converter of the framework that built the pipeline"},
-    {"tensor", "", "use DeepSpeed's ds_to_universal.py, or the converter of the framework that split the model"},
-    {"NVMe", "offloaded_tensors",
-     "load it in DeepSpeed with the same offload settings and call engine.save_16bit_model()"},
-}};
-
-// The number after "zero_pp_rank_", which despite its name is the data-parallel rank.
-std::optional<std::uint64_t> number_after(std::string_view name, std::string_view label) {
-  const std::size_t start = name.find(label);
-  if (start == std::string_view::npos) return std::nullopt;
-  name.remove_prefix(start + label.size());
-  return parse_number(name.substr(0, name.find('_')));
-}
-
-template <typename Files>
-void require_one_step(const Files& by_rank) {
-  for (const auto& [rank, one] : by_rank) {
-    const auto& first = by_rank.begin()->second;
-    if (one.step && first.step && one.step != first.step)
-      malformed("{} is from step {}, and {} from step {}", one.file.name, *one.step, first.file.name, *first.step);
-  }
-}
-
-class ZeroAssembler {
+class GroupAssembler {
  public:
-  ZeroAssembler(FolderReader& reader, std::string subfolder) : reader_(reader), subfolder_(std::move(subfolder)) {
+  GroupAssembler(FolderReader& reader, std::string subfolder, std::uint64_t tensor_rank, Masters masters)
+      : reader_(reader), subfolder_(std::move(subfolder)), tensor_rank_(tensor_rank), masters_(masters) {
     distribution().kind = "DeepSpeed ZeRO";
     distribution().is_deepspeed = true;
     distribution().folder = subfolder_;
   }
 
-  Assembly assemble() {
-    read_files();
+  RankGroup assemble(const Strings& names) {
+    read_files(names);
     if (distribution().refusal.empty()) find_missing_files();
-    if (distribution().refusal.empty() && distribution().missing_files.empty()) {
-      if (const auto defect = defect_while([&] { join(); }))
-        refuse(defect->message, "check that all its files are from one save");
-    }
+    if (masters_ == Masters::universal && !assembly_.has_failed())
+      add_universal_masters(reader_, models_.at(0), assembly_);
+    assembly_.attempt([&] { join(); });
+    ModelFile first = models_.contains(0) ? models_.at(0) : ModelFile();
     for (auto& [rank, optimizer] : optimizers_) assembly_.pickles.push_back(std::move(optimizer.file));
     for (auto& [rank, model] : models_) assembly_.pickles.push_back(std::move(model.file));
-    return std::move(assembly_);
+    return {std::move(assembly_), std::move(first)};
   }
 
  private:
   Distribution& distribution() { return assembly_.distribution; }
+  void refuse(const std::string& reason, std::string_view advice) { assembly_.refuse(reason, advice); }
 
-  void refuse(const std::string& reason, std::string_view advice) {
-    if (!distribution().refusal.empty()) return;
-    distribution().refusal = reason;
-    distribution().advice = advice;
-  }
-
-  void refuse_layout(std::string_view kind) {
-    for (const UnmergeableLayout& layout : unmergeable_layouts) {
-      if (layout.kind != kind) continue;
-      return refuse(kind == "NVMe" ? "its master weights were offloaded to NVMe"
-                                   : fmt::format("it was saved with {} parallelism", kind),
-                    layout.advice);
-    }
-  }
-
-  void read_files() {
-    const Strings names = reader_.list(subfolder_);
-    for (const UnmergeableLayout& layout : unmergeable_layouts) {
-      if (std::any_of(names.begin(), names.end(),
-                      [&](const auto& name) { return matches_glob(layout.file_pattern, name); }))
-        refuse_layout(layout.kind);
-    }
+  void read_files(const Strings& names) {
     std::vector<std::function<void()>> jobs;
-    Strings others;
+    const std::string optimizer_glob = "*" + optimizer_file_name("#");
     for (const std::string& name : names) {
       const std::string path = join_path(subfolder_, name);
+      // Despite its name, this is the data-parallel rank.
       const std::uint64_t rank = number_after(name, "zero_pp_rank_").value_or(0);
-      if (number_after(name, "mp_rank_").value_or(0) > 0) refuse_layout("tensor");
-      if (matches_glob("*zero_pp_rank_#_mp_rank_00_optim_states.pt", name) && !name.starts_with("._")) {
+      if (masters_ == Masters::partitions && matches_glob(optimizer_glob, name) && !name.starts_with("._")) {
         if (optimizers_.contains(rank))
           refuse(fmt::format("rank {} has two optimizer files", rank), "move the files of the other save away");
         if (!optimizers_.contains(rank))
-          jobs.emplace_back(
-              [this, path, &into = optimizers_[rank]] { into = zero::read_optimizer_file(reader_, path); });
+          jobs.emplace_back([this, path, &into = optimizers_[rank]] { into = read_optimizer_file(reader_, path); });
         optimizer_prefix_ = name.substr(0, name.find("zero_pp_rank_"));
       } else if (rank == 0 && !models_.contains(0) && is_one_of(name, {model_file_name(1, 0), model_file_name(3, 0)})) {
-        models_[0] = zero::read_model_file(reader_, path, nullptr);
+        models_[0] = read_model_file(reader_, path, nullptr);
       } else if (rank > 0 && name == model_file_name(3, rank)) {
         jobs.emplace_back(
-            [this, path, &into = models_[rank]] { into = zero::read_model_file(reader_, path, &wanted_frozen_); });
-      } else if (!subfolder_.empty() && name.ends_with(".pt") && !name.starts_with("._")) {
-        others.push_back(path);
+            [this, path, &into = models_[rank]] { into = read_model_file(reader_, path, &wanted_frozen_); });
       }
     }
     if (models_.contains(0)) note_first_model_file(models_[0]);
     parallel_for(Work::waiting, jobs.size(), [&](std::size_t job) { jobs[job](); });
-    assembly_.pickles = reader_.read_other_pickles(others);
-    for (const auto& [rank, optimizer] : optimizers_) require_intact(optimizer.file);
-    for (const auto& [rank, model] : models_) require_intact(model.file);
+    for (const auto& [rank, optimizer] : optimizers_) assembly_.require_intact(optimizer.file);
+    for (const auto& [rank, model] : models_) assembly_.require_intact(model.file);
     for (const auto& [rank, optimizer] : optimizers_) {
       if (!optimizer.unknown_option.empty())
         refuse(fmt::format("it records {}, which is not known and may change where its values lie",
@@ -128,15 +70,14 @@ class ZeroAssembler {
     }
   }
 
-  void note_first_model_file(zero::ModelFile& model) {
-    if (!model.parallelism.empty()) refuse_layout(model.parallelism);
+  void note_first_model_file(ModelFile& model) {
     for (const auto& group : model.groups) {
-      for (const zero::NamedShape& parameter : group) assembly_.trainable.push_back(parameter.name);
+      for (const NamedShape& parameter : group) assembly_.trainable.push_back(parameter.name);
     }
     // A PEFT run yields its adapter, so of its frozen base, which may be quantized, only embeddings and biases are
     // located.
     const bool is_peft = std::any_of(assembly_.trainable.begin(), assembly_.trainable.end(), is_adapter_parameter);
-    std::vector<zero::Partition> fragments;
+    std::vector<Partition> fragments;
     for (std::size_t i = 0; i < model.frozen_fragments.size(); ++i) {
       const std::string& name = model.frozen[i].name;
       if (is_peft && !is_embedding_or_head(name) && !name.ends_with(".bias")) continue;
@@ -148,7 +89,7 @@ class ZeroAssembler {
   }
 
   // `module` has each tensor's dtype in training, even where stage 3 has emptied it.
-  void note_dtypes(const zero::ModelFile& model) {
+  void note_dtypes(const ModelFile& model) {
     std::set<DType> dtypes;
     const std::set<std::string_view> buffers(model.buffers.begin(), model.buffers.end());
     for (const Tensor& tensor : model.module) {
@@ -162,15 +103,13 @@ class ZeroAssembler {
     }
   }
 
-  void require_intact(const WeightFile& file) {
-    if (file.defects.empty() || !distribution().refusal.empty()) return;
-    refuse(fmt::format("{} {}", file.name, file.defects[0].message),
-           "copy that file again from the node that wrote it");
-    distribution().broken_file = file.name;
+  [[nodiscard]] std::string model_file_name(std::int64_t stage, std::uint64_t rank) const {
+    return fmt::format("{}mp_rank_{:02}_model_states.pt", stage == 3 ? fmt::format("zero_pp_rank_{}_", rank) : "",
+                       tensor_rank_);
   }
 
-  static std::string model_file_name(std::int64_t stage, std::uint64_t rank) {
-    return fmt::format("{}mp_rank_00_model_states.pt", stage == 3 ? fmt::format("zero_pp_rank_{}_", rank) : "");
+  [[nodiscard]] std::string optimizer_file_name(std::string_view rank) const {
+    return fmt::format("zero_pp_rank_{}_mp_rank_{:02}_optim_states.pt", rank, tensor_rank_);
   }
 
   void find_missing_files() {
@@ -179,16 +118,16 @@ class ZeroAssembler {
       stage_ = models_.size() > 1 || (models_.contains(0) && has(models_[0].file.name, "zero_pp_rank")) ? 3 : 0;
       if (stage_ == 0 && models_.contains(0)) {
         // Before stage 3, `module` is the whole model at its training precision.
-        distribution().lacks_masters = !models_[0].groups.empty();
+        distribution().lacks_masters = masters_ == Masters::partitions && !models_[0].groups.empty();
         return;
       }
       count = models_.empty() ? 1 : models_.rbegin()->first + 1;
     } else {
-      const zero::OptimizerFile& first = optimizers_.begin()->second;
+      const OptimizerFile& first = optimizers_.begin()->second;
       stage_ = first.stage;
       count = first.partition_counts.empty() ? 0 : first.partition_counts[0];
       if (std::set(first.partition_counts.begin(), first.partition_counts.end()).size() > 1)
-        return refuse_layout("expert");
+        return refuse("its groups are spread over different numbers of ranks", "use DeepSpeed's ds_to_universal.py");
       for (const auto& [rank, optimizer] : optimizers_) {
         if (rank < count && optimizer.stage == stage_ && optimizer.partition_counts == first.partition_counts) continue;
         return refuse(fmt::format("{} disagrees with the others about the number of ranks", optimizer.file.name),
@@ -200,9 +139,8 @@ class ZeroAssembler {
     distribution().rank_count = count;
     for (std::uint64_t rank = 0; rank < count; ++rank) {
       Strings& missing = distribution().missing_files;
-      if (!optimizers_.contains(rank))
-        missing.push_back(join_path(
-            subfolder_, fmt::format("{}zero_pp_rank_{}_mp_rank_00_optim_states.pt", optimizer_prefix_, rank)));
+      if (masters_ == Masters::partitions && !optimizers_.contains(rank))
+        missing.push_back(join_path(subfolder_, optimizer_prefix_ + optimizer_file_name(std::to_string(rank))));
       if ((stage_ == 3 || rank == 0) && !models_.contains(rank))
         missing.push_back(join_path(subfolder_, model_file_name(stage_, rank)));
     }
@@ -211,34 +149,35 @@ class ZeroAssembler {
   void join() {
     require_one_step(optimizers_);
     require_one_step(models_);
-    zero::ModelFile& model = models_.at(0);
-    zero::Ranks ranks;
-    for (auto& [rank, optimizer] : optimizers_) ranks.push_back(std::move(optimizer.masters));
+    ModelFile& model = models_.at(0);
+    Ranks ranks;
+    for (auto& [rank, optimizer] : optimizers_) ranks.push_back(optimizer.masters);
     if (!ranks.empty()) {
-      const auto is_empty = [](const zero::Partition& part) { return part.run.count == 0; };
-      if (std::all_of(ranks[0].begin(), ranks[0].end(), is_empty)) return refuse_layout("NVMe");
+      const auto is_empty = [](const Partition& part) { return part.run.count == 0; };
+      if (std::all_of(ranks[0].begin(), ranks[0].end(), is_empty)) return refuse_nvme(assembly_);
       if (model.groups.empty()) malformed("its model file has no param_shapes");
-      const zero::Paddings& paddings = optimizers_.at(0).paddings;
+      const Paddings& paddings = optimizers_.at(0).paddings;
       for (const auto& [rank, optimizer] : optimizers_) {
         if (optimizer.paddings != paddings || (stage_ == 3 && !paddings.empty()))
           malformed("{} has param_alignment_paddings that do not fit this save", optimizer.file.name);
       }
-      assembly_.tensors =
-          stage_ == 3 ? zero::join_parameters(model.groups, ranks) : zero::join_groups(model.groups, paddings, ranks);
-      if (stage_ != 3) distribution().replicas = zero::samples_to_compare(assembly_.tensors, model.module);
+      assembly_.tensors = stage_ != 3                   ? join_groups(model.groups, paddings, ranks)
+                          : model.expert_layers.empty() ? join_parameters(model.groups, ranks)
+                                                        : join_partitioned_experts(optimizers_, models_);
     }
+    if (stage_ != 3) distribution().replicas = samples_to_compare(assembly_.tensors, model.module);
     for (std::size_t i = 0; i < wanted_frozen_.size() && stage_ == 3; ++i) {
-      zero::Ranks fragments;
-      for (std::uint64_t rank = 0; rank < ranks.size(); ++rank)
+      Ranks fragments;
+      for (std::uint64_t rank = 0; rank < distribution().rank_count; ++rank)
         fragments.push_back({models_.at(rank).frozen_fragments.at(i)});
-      assembly_.tensors.push_back(zero::join_parameters({{wanted_frozen_[i]}}, fragments).at(0));
+      assembly_.tensors.push_back(join_parameters({{wanted_frozen_[i]}}, fragments).at(0));
     }
     refuse_quantized_fragments(model);
     add_ties_and_rest(model);
   }
 
   // With zero_quantized_nontrainable_weights, older versions save a frozen weight's int8 codes without their scales.
-  void refuse_quantized_fragments(const zero::ModelFile& model) {
+  void refuse_quantized_fragments(const ModelFile& model) {
     std::set<std::string_view> codes;
     for (const Tensor& tensor : assembly_.tensors) {
       if (!info(tensor.dtype).is_float) codes.insert(tensor.name);
@@ -251,7 +190,7 @@ class ZeroAssembler {
   }
 
   // What the optimizer does not hold comes from `module`: buffers, and in stages 1 and 2 the frozen parameters.
-  void add_ties_and_rest(zero::ModelFile& model) {
+  void add_ties_and_rest(ModelFile& model) {
     std::unordered_map<std::string, std::size_t> places;
     for (const Tensor& tensor : assembly_.tensors) {
       if (!places.try_emplace(tensor.name.str(), places.size()).second) malformed("it lists {} twice", tensor.name);
@@ -298,10 +237,12 @@ class ZeroAssembler {
 
   FolderReader& reader_;
   std::string subfolder_;
+  std::uint64_t tensor_rank_;
+  Masters masters_;
   Assembly assembly_;
-  std::map<std::uint64_t, zero::OptimizerFile> optimizers_;
-  std::map<std::uint64_t, zero::ModelFile> models_;
-  std::vector<zero::NamedShape> wanted_frozen_;
+  std::map<std::uint64_t, OptimizerFile> optimizers_;
+  std::map<std::uint64_t, ModelFile> models_;
+  std::vector<NamedShape> wanted_frozen_;
   std::string optimizer_prefix_;
   std::int64_t stage_ = 0;
   std::uint64_t aliased_pieces_ = 0;
@@ -309,8 +250,14 @@ class ZeroAssembler {
 
 }  // namespace
 
-Assembly assemble_zero(FolderReader& reader, const std::string& subfolder) {
-  return ZeroAssembler(reader, subfolder).assemble();
+RankGroup assemble_group(FolderReader& reader, const std::string& subfolder, const Strings& names,
+                         std::uint64_t tensor_rank, Masters masters) {
+  return GroupAssembler(reader, subfolder, tensor_rank, masters).assemble(names);
 }
 
-}  // namespace ckpt_doctor
+void refuse_nvme(Assembly& assembly) {
+  assembly.refuse("its master weights were offloaded to NVMe",
+                  "load it in DeepSpeed with the same offload settings and call engine.save_16bit_model()");
+}
+
+}  // namespace ckpt_doctor::zero

@@ -14,19 +14,6 @@ namespace {
 
 using pickle::Value;
 
-WeightFile read_rank_file(FolderReader& reader, const std::string& name,
-                          const std::function<void(TorchFile&)>& extract) {
-  WeightFile file = reader.open(name);
-  if (!file.file) return file;
-  const auto defect = defect_while([&] {
-    TorchFile torch(file.file);
-    take_facts(torch, file);
-    if (file.defects.empty()) extract(torch);
-  });
-  if (defect) file.defects = {*defect};
-  return file;
-}
-
 Partition partition_of(TorchFile& torch, Value value) {
   const Tensor tensor = dense_tensor(torch, value);
   if (tensor.pieces().empty()) return {tensor.dtype, {}};
@@ -100,21 +87,43 @@ void read_fragments(TorchFile& torch, const std::vector<NamedShape>& frozen, Mod
   }
 }
 
+std::uint64_t count_in(Value number) {
+  return static_cast<std::uint64_t>(std::max<std::int64_t>(number.integer().value_or(0), 0));
+}
+
+std::vector<ExpertLayer> expert_layers_of(Value layers) {
+  std::vector<ExpertLayer> read;
+  std::uint64_t total = 0;
+  for (const Value& layer : bounded_items(layers)) {
+    read.push_back({count_in(layer["moe_layer_id"]), counted_name(layer["module_path"], total),
+                    count_in(layer["num_experts"]), count_in(layer["global_expert_start"])});
+    limits::tensor_count.enforce(total += std::min(read.back().expert_count, limits::tensor_count.most + 1));
+  }
+  return read;
+}
+
+// Under stage 3, only some ranks share a sub-group of experts.
+std::vector<std::vector<std::uint64_t>> expert_partners_of(Value sub_groups) {
+  std::vector<std::vector<std::uint64_t>> partners;
+  std::uint64_t total = 0;
+  for (const Value& group : bounded_items(sub_groups)) {
+    partners.emplace_back();
+    if (group["families"].item(0).string() != "autoep_expert") continue;
+    limits::tensor_count.enforce(total += group["partition_ranks"].items().size());
+    partners.back() = transformed(group["partition_ranks"].items(), count_in);
+  }
+  return partners;
+}
+
 void read_model_layout(TorchFile& torch, ModelFile& model) {
   const Value root = torch.root();
   const Value dimensions = root["checkpoint_parallel_dimensions"];
-  if (root["mp_world_size"].integer() > 1 || dimensions["tp_degree"].integer() > 1) model.parallelism = "tensor";
-  if (dimensions["pp_degree"].integer() > 1) model.parallelism = "pipeline";
-  for (const auto& [key, value] : root.pairs()) {
-    const bool is_filled = value.object() != nullptr && !value.object()->items.empty();
-    if (is_filled && has(lower_case(key.raw_text().substr(0, 80)), "autoep")) model.parallelism = "expert";
-  }
-  std::uint64_t stored = 0;
-  for (const auto& [key, value] : root["module"].pairs()) {
-    if (!is_pickled_tensor(value)) continue;
-    model.module.push_back(dense_tensor(torch, value));
-    model.module.back().name = counted_name(key, stored);
-  }
+  model.tensor_ranks = count_in(root["mp_world_size"]);
+  model.tensor_ranks = std::max(model.tensor_ranks, count_in(dimensions["tp_degree"]));
+  model.is_pipeline = dimensions["pp_degree"].integer() > 1;
+  model.is_autotp = root["ds_config"]["tensor_parallel"]["autotp_size"].integer() > 1;
+  model.tensor_map = read_tensor_map(root["universal_checkpoint_info"]["affine_map"]);
+  model.module = tensors_in(torch, root["module"]);
   std::uint64_t total = 0;
   const Value groups = root["param_shapes"];
   if (groups.is_mapping()) model.groups.push_back(named_shapes(groups, total));
@@ -139,10 +148,9 @@ OptimizerFile read_optimizer_file(FolderReader& reader, const std::string& name)
     optimizer.stage =
         stage.integer().value_or(stage.arguments().item(0).integer().value_or(flat_groups.is_none() ? 1 : 3));
     const Value counts = state["partition_count"];
-    for (const Value& count : counts.integer() ? std::span(&counts, 1) : bounded_items(counts)) {
-      optimizer.partition_counts.push_back(
-          static_cast<std::uint64_t>(std::max<std::int64_t>(count.integer().value_or(0), 0)));
-    }
+    optimizer.partition_counts =
+        transformed(counts.integer() ? std::span(&counts, 1) : bounded_items(counts), count_in);
+    optimizer.expert_partners = expert_partners_of(state["ds_zero_partition_groups"]);
     for (const Value& master :
          bounded_items(optimizer.stage == 3 ? flat_groups : state["single_partition_of_fp32_groups"])) {
       optimizer.masters.push_back(master.is_none() ? Partition{} : partition_of(torch, master));
@@ -159,6 +167,7 @@ ModelFile read_model_file(FolderReader& reader, const std::string& name, const s
   model.file.name = name;
   model.file = read_rank_file(reader, name, [&](TorchFile& torch) {
     if (frozen == nullptr) read_model_layout(torch, model);
+    model.expert_layers = expert_layers_of(torch.root()["ds_autoep_layers"]);
     model.step = torch.root()["global_steps"].integer();
     read_fragments(torch, frozen != nullptr ? *frozen : model.frozen, model);
   });

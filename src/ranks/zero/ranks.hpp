@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "read/folder_reader.hpp"
+#include "ranks/assembly.hpp"
+#include "ranks/zero/tensor_map.hpp"
 
 // What matters in each of DeepSpeed's files. Adam's moments are never located, let alone read.
 namespace ckpt_doctor::zero {
@@ -29,19 +30,32 @@ struct OptimizerFile {
   WeightFile file;
   std::int64_t stage = 0;
   std::vector<std::uint64_t> partition_counts;
-  std::vector<Partition> masters;  // one for each group or sub-group
+  std::vector<Partition> masters;                           // one for each group or sub-group
+  std::vector<std::vector<std::uint64_t>> expert_partners;  // for each, the ranks that share it, if it is of experts
   Paddings paddings;
   std::string unknown_option;
   std::optional<double> step;  // as the optimizer counts them
 };
 
+// A module whose experts AutoEP has spread over the ranks.
+struct ExpertLayer {
+  std::uint64_t id = 0;
+  std::string module;
+  std::uint64_t expert_count = 0;
+  std::uint64_t first_expert = 0;  // of this rank
+};
+
 struct ModelFile {
   WeightFile file;
-  std::string parallelism;                  // "tensor" or "pipeline", when more than data is split
+  std::vector<ExpertLayer> expert_layers;
   std::vector<Partition> frozen_fragments;  // in the order of rank 0's `frozen`
   std::optional<std::int64_t> step;
 
   // Only from rank 0.
+  std::uint64_t tensor_ranks = 0;
+  bool is_pipeline = false;
+  bool is_autotp = false;
+  TensorMap tensor_map;
   std::vector<Tensor> module;
   std::vector<std::vector<NamedShape>> groups;
   std::vector<NamedShape> frozen;

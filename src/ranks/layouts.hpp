@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ranks/assembly.hpp"
+
+// The reader of each trainer's layout. Subfolders are relative to the checkpoint, and "" is the checkpoint itself.
+namespace ckpt_doctor {
+
+Assembly assemble_zero(FolderReader& reader, const std::string& subfolder);
+
+// What a distributed checkpoint holds besides tensors, by key. Each is a torch.save of one Python object.
+struct StoredObject {
+  std::string file;  // relative to the checkpoint
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+using StoredObjects = std::map<std::string, StoredObject>;
+
+// Nothing is assembled, and no refusal given, for a folder that holds only an optimizer.
+Assembly assemble_dcp(FolderReader& reader, const std::string& subfolder, StoredObjects& objects);
+void refuse_flat_parameters(Distribution& distribution);
+
+// From the shard-0000R-model-....safetensors files of HuggingFaceStorageWriter.
+Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files);
+
+}  // namespace ckpt_doctor
