@@ -9,7 +9,9 @@
 #include "analysis/weights/rivals.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "analysis/weights/ties.hpp"
+#include "engine/edits.hpp"
 #include "formats/json/json.hpp"
+#include "rules/distributed/preparation.hpp"
 #include "values/replicas.hpp"
 
 namespace ckpt_doctor::rules {
@@ -62,6 +64,63 @@ std::string disagreement_in(const Context& context, const Distribution& distribu
   }
 }
 
+// For tensors that have the names of their library. `fix` holds the edits that gave them those.
+void complete_consolidation(const Context& context, const WeightSet& distributed, Fix fix, Finding& finding) {
+  const Distribution& distribution = distributed.distribution.value();
+  const auto ties = certain_ties(context, distributed);
+  const FrozenEmbeddings& embeddings = distribution.frozen_embeddings;
+  const auto base_rows = context.settings.base.vocab_size;
+  const bool are_resized = embeddings.rows > 0 && base_rows && base_rows != embeddings.rows;
+  Strings absent = distribution.absent_tensors;
+  if (are_resized) absent.insert(absent.end(), embeddings.absent.begin(), embeddings.absent.end());
+  std::erase_if(absent, [&](const std::string& name) { return ties.contains(name); });
+  if (!absent.empty()) {
+    finding.tensors = absent;
+    finding.details.push_back("No rank stores " + summarize_names(absent));
+    finding.help = "it was saved with exclude_frozen_parameters; take the frozen weights from the base model";
+    return;
+  }
+  for (const WeightSet* own : context.checkpoint.candidates(distributed.library)) {
+    fix.edits.emplace_back(edit::RemoveSet{own->id, placeholders(context, *own).empty()});
+    // The final save of a run can be later than its last step's rank files.
+    if (!own->is_intact() && holds_other_values(context, *own, distributed))
+      fix.assume(fmt::format("you want this step, though what is left of {} has other values", describe(*own)));
+  }
+  if (are_resized) {
+    for (const Tensor& tensor : embeddings.tensors) fix.edits.emplace_back(edit::Put{distributed.id, tensor});
+  } else if (embeddings.rows > 0 && !base_rows && !embeddings.has_peft_left_them_out &&
+             context.checkpoint.has(Part::tokenizer)) {
+    fix.assume(
+        fmt::format("the base model's embeddings have {} too, and were not resized for the tokenizer here, which "
+                    "--base DIR would show",
+                    count_of(embeddings.rows, "row")));
+  }
+  const auto dtype = consolidated_dtype(context, distribution, distributed.library);
+  fix.edits.emplace_back(edit::Drop{
+      distributed.id, droppable_aliases(context, distributed, names_of(context.tensors(distributed).all()))});
+  fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype, uncast_tensors(context, distributed, dtype)});
+  fix.summary = fmt::format("{} {} into {}{}safetensors, leaving the {} files as they are",
+                            distribution.own_files.empty() ? "consolidate" : "convert",
+                            distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
+                            dtype ? " " : "", distribution.own_files.empty() ? "rank" : "original");
+
+  if (context.settings.dtype && distributed.library == Library::transformers)
+    declare_dtype(context, *context.settings.dtype, fix);
+
+  if (distribution.lacks_masters)
+    finding.details.emplace_back(
+        "The optimizer's files are absent, so the weights have the precision of the training.");
+  for (const std::string& guess : distribution.guesses) fix.assume(guess);
+  if (distribution.is_tag_guessed)
+    fix.assume(fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag));
+  if (distribution.are_shapes_inferred && !is_decided(audit_of(context, distributed)))
+    fix.assume(fmt::format("there were no more than {}, which these files do not record",
+                           count_of(distribution.rank_count, "rank")));
+  if (const std::string refusal = refused_dtype(context, distributed); !refusal.empty())
+    fix.assume("you can load the result, though " + refusal);
+  finding.fix = std::move(fix);
+}
+
 }  // namespace
 
 const WeightSet* distributed_set(const Checkpoint& checkpoint) {
@@ -97,81 +156,34 @@ Strings missing_rank_files(const Context& context, const WeightSet& distributed)
 std::string describe_ranks(const WeightSet& distributed) {
   const Distribution& distribution = distributed.distribution.value();
   const std::string ranks = distribution.rank_count > 0 ? ", " + count_of(distribution.rank_count, "rank") : "";
-  return fmt::format("{} ({}{})", distributed.name() == "." ? "the rank files" : distributed.name(), distribution.kind,
-                     ranks);
+  const std::string unnamed = distribution.own_files.size() == 2 ? distribution.own_files[0] : "the rank files";
+  return fmt::format("{} ({}{})", distributed.name() == "." ? unnamed : distributed.name(), distribution.kind, ranks);
 }
 
 void mention_other_steps(const Distribution& distribution, Finding& finding) {
   if (!distribution.other_tags.empty())
-    finding.details.push_back(fmt::format("Other steps here: {}. To use one, write its name into `latest`.",
-                                          listing(distribution.other_tags)));
+    finding.details.push_back(fmt::format("Other steps here: {}. To use one, {}.", listing(distribution.other_tags),
+                                          distribution.is_deepspeed
+                                              ? fmt::format("write its name into `{}`", distribution.tracker)
+                                              : "check its folder"));
 }
 
 void offer_consolidation(const Context& context, const WeightSet& distributed, Finding& finding) {
   const Distribution& distribution = distributed.distribution.value();
   mention_other_steps(distribution, finding);
-  if (!distribution.refusal.empty()) {
-    finding.details.push_back(fmt::format("ckpt-doctor cannot merge it: {}.", distribution.refusal));
-    finding.help = distribution.advice;
-    return;
-  }
+  if (!distribution.refusal.empty()) return explain_refusal(distribution.refusal, distribution.advice, finding);
   if (const std::string disagreement = disagreement_in(context, distribution); !disagreement.empty()) {
     finding.details.push_back(disagreement + ", and nothing shows which is the model.");
     finding.help = "check that all its files are from one save, and that the ranks started from the same weights";
     return;
   }
-  const auto ties = certain_ties(context, distributed);
-  const FrozenEmbeddings& embeddings = distribution.frozen_embeddings;
-  const auto base_rows = context.settings.base.vocab_size;
-  const bool are_resized = embeddings.rows > 0 && base_rows && base_rows != embeddings.rows;
-  Strings absent = distribution.absent_tensors;
-  if (are_resized) absent.insert(absent.end(), embeddings.absent.begin(), embeddings.absent.end());
-  std::erase_if(absent, [&](const std::string& name) { return ties.contains(name); });
-  if (!absent.empty()) {
-    finding.tensors = absent;
-    finding.details.push_back("No rank stores " + summarize_names(absent));
-    finding.help = "it was saved with exclude_frozen_parameters; take the frozen weights from the base model";
-    return;
-  }
-  Fix fix;
-  for (const WeightSet* own : context.checkpoint.candidates(distributed.library)) {
-    fix.edits.emplace_back(edit::RemoveSet{own->id, placeholders(context, *own).empty()});
-    // The final save of a run can be later than its last step's rank files.
-    if (!own->is_intact() && holds_other_values(context, *own, distributed))
-      fix.assume(fmt::format("you want this step, though what is left of {} has other values", describe(*own)));
-  }
-  if (are_resized) {
-    for (const Tensor& tensor : embeddings.tensors) fix.edits.emplace_back(edit::Put{distributed.id, tensor});
-  } else if (embeddings.rows > 0 && !base_rows && !embeddings.has_peft_left_them_out &&
-             context.checkpoint.has(Part::tokenizer)) {
-    fix.assume(
-        fmt::format("the base model's embeddings have {} too, and were not resized for the tokenizer here, which "
-                    "--base DIR would show",
-                    count_of(embeddings.rows, "row")));
-  }
-  const auto dtype = consolidated_dtype(context, distribution, distributed.library);
-  fix.edits.emplace_back(edit::Drop{
-      distributed.id, droppable_aliases(context, distributed, names_of(context.tensors(distributed).all()))});
-  fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype, uncast_tensors(context, distributed, dtype)});
-  fix.summary = fmt::format("consolidate {} into {}{}safetensors, leaving the rank files as they are",
-                            distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
-                            dtype ? " " : "");
-
-  if (context.settings.dtype && distributed.library == Library::transformers)
-    declare_dtype(context, *context.settings.dtype, fix);
-
-  if (distribution.lacks_masters)
-    finding.details.emplace_back(
-        "The optimizer's files are absent, so the weights have the precision of the training.");
-  for (const std::string& guess : distribution.guesses) fix.assume(guess);
-  if (distribution.is_tag_guessed)
-    fix.assume(fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag));
-  if (distribution.are_shapes_inferred && !is_decided(audit_of(context, distributed)))
-    fix.assume(fmt::format("there were no more than {}, which these files do not record",
-                           count_of(distribution.rank_count, "rank")));
-  if (const std::string refusal = refused_dtype(context, distributed); !refusal.empty())
-    fix.assume("you can load the result, though " + refusal);
-  finding.fix = std::move(fix);
+  std::optional<Fix> fix = prepare_for_transformers(context, distributed, finding);
+  if (!fix) return;
+  Draft prepared{context.checkpoint, context.pending};
+  for (const Edit& edit : fix->edits) apply_edit(prepared, edit);
+  complete_consolidation(Context(prepared, context.settings),
+                         *std::ranges::find(prepared.checkpoint.sets, distributed.id, &WeightSet::id), std::move(*fix),
+                         finding);
 }
 
 }  // namespace ckpt_doctor::rules

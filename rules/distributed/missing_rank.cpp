@@ -9,11 +9,12 @@ void check(const Context& context, Findings& findings) {
   if (ranks == nullptr) return;
   const Strings missing = missing_rank_files(context, *ranks);
   if (missing.empty()) return;
-  const bool has_weights = has_own_weights(context, *ranks);
+  const bool has_weights = has_own_weights(context, *ranks) || !ranks->distribution.value().exported_to.empty();
   Finding& finding = findings.add(has_weights ? Severity::note : Severity::error, ranks->name(), "{} absent from {}",
                                   count_is(missing.size(), "file"), describe_ranks(*ranks));
   if (ranks->distribution.value().is_folder_absent) {
-    finding.message = fmt::format("`latest` names {}, and its rank files are not here", ranks->name());
+    finding.message = fmt::format("`{}` names {}, and its rank files are not here", ranks->distribution.value().tracker,
+                                  ranks->name());
   } else {
     finding.details.push_back(listing(missing, 8));
   }

@@ -13,8 +13,8 @@ void check(const Context& context, Findings& findings) {
   const auto recorded = metadata.find(std::string(tag_metadata_key));
   if (recorded == metadata.end() || recorded->second == checkpoint.folder->training.latest_tag) return;
   Finding& finding =
-      findings.add(Severity::error, own->name(), "{} was consolidated from {}, and `latest` now names {}", own->name(),
-                   recorded->second, checkpoint.folder->training.latest_tag);
+      findings.add(Severity::error, own->name(), "{} was consolidated from {}, and `{}` now names {}", own->name(),
+                   recorded->second, ranks->distribution.value().tracker, checkpoint.folder->training.latest_tag);
   if (!missing_rank_files(context, *ranks).empty()) return;
   offer_consolidation(context, *ranks, finding);
   if (finding.fix && !contains(checkpoint.folder->training.names, recorded->second))

@@ -1,15 +1,50 @@
+#include "analysis/conversion/native.hpp"
 #include "engine/rule.hpp"
 #include "rules/distributed/consolidation.hpp"
 
 namespace ckpt_doctor::rules::unconsolidated_checkpoint {
 namespace {
 
+// Whether the user has asked for weights that transformers can load.
+bool wants_conversion(const Context& context) {
+  const auto finds_nothing = [&](const Loader& loader) {
+    return contains(context.settings.targets, loader.id) && contains(loader.libraries, Library::transformers) &&
+           loader.pick(context.checkpoint) == nullptr;
+  };
+  return std::ranges::any_of(all_loaders(), finds_nothing);
+}
+
+// A save that works as it is, for another library or from a subfolder, is no fault until then.
+bool note_if_usable(const Context& context, const WeightSet& ranks, Findings& findings) {
+  const Distribution& distribution = ranks.distribution.value();
+  const bool is_exported = !distribution.exported_to.empty() && !context.settings.writes_elsewhere;
+  const bool is_native = !distribution.own_library.empty() && !context.checkpoint.describes(Library::transformers);
+  if (wants_conversion(context) || (!is_exported && !is_native)) return false;
+  const std::string why = is_exported ? fmt::format("the weights that load are in {}/", distribution.exported_to)
+                                      : fmt::format("the weights are for {}", distribution.own_library);
+  Finding& finding =
+      findings.add(Severity::note, ranks.name(), "{}, and from_pretrained cannot read {}", why, describe_ranks(ranks));
+  finding.help = fmt::format("ckpt-doctor check {} --fix --target transformers5 converts them",
+                             shell_path(context.checkpoint.path()));
+  for (const Aspect aspect : {Aspect::architecture, Aspect::values}) findings.unchecked(aspect, why);
+  return true;
+}
+
+void report(const Context& context, const WeightSet& ranks, Findings& findings) {
+  Finding& finding = findings.add(Severity::error, ranks.name(), "the weights exist only in {}", describe_ranks(ranks));
+  offer_consolidation(context, ranks, finding);
+}
+
 void check(const Context& context, Findings& findings) {
   const WeightSet* ranks = distributed_set(context.checkpoint);
-  if (ranks == nullptr || has_own_weights(context, *ranks) || !missing_rank_files(context, *ranks).empty()) return;
-  Finding& finding =
-      findings.add(Severity::error, ranks->name(), "the weights exist only in {}", describe_ranks(*ranks));
-  offer_consolidation(context, *ranks, finding);
+  if (ranks == nullptr) {
+    const auto mistral =
+        wants_conversion(context) ? conversion::convertible_mistral_set(context.checkpoint) : std::nullopt;
+    if (mistral) report(context, *mistral, findings);
+  } else if (!has_own_weights(context, *ranks) && missing_rank_files(context, *ranks).empty() &&
+             !note_if_usable(context, *ranks, findings)) {
+    report(context, *ranks, findings);
+  }
 }
 
 }  // namespace

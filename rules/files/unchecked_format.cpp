@@ -20,6 +20,14 @@ void note_other_library(const OtherLibrary& owner, Findings& findings) {
       .help = owner.help;
 }
 
+// Whether a trainer's reader has taken the file.
+bool is_of_save(const Checkpoint& checkpoint, const std::string& name) {
+  return contains(checkpoint.folder->training.names, name) ||
+         std::ranges::any_of(checkpoint.sets, [&](const WeightSet& set) {
+           return set.distribution && contains(set.distribution->own_files, name);
+         });
+}
+
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   if (checkpoint.folder->owner) note_other_library(*checkpoint.folder->owner, findings);
@@ -45,7 +53,7 @@ void check(const Context& context, Findings& findings) {
   Strings pickles;
   for (const WeightFile& file : checkpoint.folder->other_pickles) {
     if (file.defects.empty() && !has(file.name, "/") && !checkpoint.folder->unread_files.contains(file.name) &&
-        !name_tables().is_training_state(file.name))
+        !name_tables().is_training_state(file.name) && !is_of_save(checkpoint, file.name))
       pickles.push_back(file.name);
   }
   if (pickles.empty()) return;

@@ -22,7 +22,8 @@ bool has_rules_for(const Loader& loader, const Checkpoint& checkpoint) {
   };
   // Where a config promises a model, a target that finds none is an error.
   const auto is_promised = [&](Library library) {
-    return checkpoint.describes(library) || (checkpoint.folder->owner && library == Library::transformers);
+    return checkpoint.describes(library) ||
+           ((checkpoint.folder->owner || checkpoint.folder->params) && library == Library::transformers);
   };
   return std::ranges::any_of(checkpoint.sets, is_read, &WeightSet::library) ||
          std::ranges::any_of(loader.libraries, is_promised) || (loader.reads_gguf && checkpoint.has_gguf());

@@ -1,0 +1,79 @@
+#include "rules/distributed/preparation.hpp"
+
+#include "analysis/context/audits.hpp"
+#include "analysis/conversion/conversion.hpp"
+#include "analysis/weights/borrowing.hpp"
+#include "engine/edits.hpp"
+
+namespace ckpt_doctor::rules {
+namespace {
+
+// A config is taken from beside the save, or else from the base. The rest of the base is for a release to take.
+void borrow_settings(const Context& context, const WeightSet& distributed, Fix& fix) {
+  const Checkpoint& checkpoint = context.checkpoint;
+  const Distribution& distribution = distributed.distribution.value();
+  const Base& base = context.settings.base;
+  if (const auto& companion = checkpoint.folder->companion) {
+    std::vector<Part> parts{Part::tokenizer, Part::chat_template, Part::processor};
+    if (distributed.library != Library::peft)
+      parts.insert(parts.end(), {Part::config, Part::generation, Part::quantization});
+    fix.edits.emplace_back(borrowing(checkpoint, companion, parts));
+  } else if (base.is_named && base.checkpoint && !distribution.dialect.name.empty()) {
+    fix.edits.emplace_back(borrowing(checkpoint, base.checkpoint, {Part::config}));
+  }
+  if (!distribution.adapter_config.empty())
+    fix.edits.emplace_back(edit::CreateFile{config_name(Library::peft), distribution.adapter_config});
+}
+
+}  // namespace
+
+void explain_refusal(const std::string& reason, const std::string& advice, Finding& finding) {
+  finding.details.push_back(fmt::format("ckpt-doctor cannot merge it: {}.", reason));
+  finding.help = advice;
+}
+
+std::optional<Fix> prepare_for_transformers(const Context& context, const WeightSet& distributed, Finding& finding) {
+  const Dialect& dialect = distributed.distribution.value().dialect;
+  Fix fix;
+  borrow_settings(context, distributed, fix);
+  if (distributed.library != Library::transformers) return fix;
+
+  Draft configured{context.checkpoint};
+  for (const Edit& edit : fix.edits) apply_edit(configured, edit);
+  const Checkpoint& checkpoint = configured.checkpoint;
+  if (!dialect.name.empty() && checkpoint.has_config(Library::transformers) &&
+      !checkpoint.describes(Library::transformers)) {
+    explain_refusal("config.json does not describe a model of transformers",
+                    "replace it with that of the model that was trained", finding);
+    return std::nullopt;
+  }
+  const TensorTable& tensors = distributed.files.at(0).tensors;
+  conversion::Conversion converted =
+      dialect.name.empty()
+          ? conversion::as_saved(tensors, checkpoint.config(),
+                                 writer_version(Context(configured, context.settings)) == Version::transformers5)
+          : conversion::convert(dialect, tensors,
+                                checkpoint.has_config(Library::transformers) ? &checkpoint.config() : nullptr);
+  if (!converted.refusal.empty()) {
+    explain_refusal(converted.refusal, converted.advice, finding);
+    return std::nullopt;
+  }
+  // verl builds its Megatron model from the config that it saves.
+  if (dialect.name == "megatron" && !dialect.arguments && !context.checkpoint.folder->companion)
+    fix.assume("the run had Megatron's usual RoPE order and norms, which the save does not record");
+  for (const std::string& guess : converted.guesses) fix.assume(guess);
+  std::ranges::move(converted.remarks, std::back_inserter(finding.details));
+  std::ranges::move(converted.config_edits, std::back_inserter(fix.edits));
+
+  WeightSet set = distributed;
+  set.files[0].tensors = TensorTable(std::move(converted.tensors));
+  Distribution& distribution = set.distribution.value();
+  std::ranges::move(converted.left_behind, std::back_inserter(distribution.left_behind));
+  distribution.dialect = {};
+  if (!distribution.training_dtype)
+    distribution.kept_in_float32 = conversion::float32_minority_of(set.files[0].tensors);
+  fix.edits.emplace_back(edit::PutSet{distributed.id, Shared(std::move(set))});
+  return fix;
+}
+
+}  // namespace ckpt_doctor::rules
