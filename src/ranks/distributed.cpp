@@ -27,6 +27,11 @@ class DistributedScan {
   void run() {
     scan_zero();
     scan_dcp();
+    if (holds_verl_files(checkpoint_.folder->entries)) add(assemble_verl(reader_));
+    // Beside verl's actor and critic lies the state of its data loader.
+    if (contains(checkpoint_.folder->entries, "data.pt") &&
+        holds_verl_files(reader_.try_to_list("actor").value_or(Strings())))
+      claim("data.pt");
     scan_rank_safetensors();
     if (any_matches(checkpoint_.folder->entries, "pytorch_model_fsdp*_rank#.bin")) {
       Assembly flat;

@@ -22,4 +22,7 @@ void refuse_flat_parameters(Distribution& distribution);
 // From the shard-0000R-model-....safetensors files of HuggingFaceStorageWriter.
 Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files);
 
+bool holds_verl_files(const Strings& names);
+Assembly assemble_verl(FolderReader& reader);
+
 }  // namespace ckpt_doctor

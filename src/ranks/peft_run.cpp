@@ -1,6 +1,7 @@
 #include "ranks/peft_run.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "analysis/loaders/module_names.hpp"
@@ -46,7 +47,10 @@ std::string without_segments(std::string name, const std::string& segments) {
 class AdapterPicker {
  public:
   AdapterPicker(Assembly& assembly, const Checkpoint& checkpoint)
-      : assembly_(assembly), checkpoint_(checkpoint), settings_(checkpoint.adapter_config()) {
+      : assembly_(assembly),
+        checkpoint_(checkpoint),
+        written_(json::parsed(assembly.distribution.adapter_config)),
+        settings_(written_.value ? *written_.value : checkpoint.adapter_config()) {
     for (const std::string& name : assembly.trainable) trainable_.insert(without_training_wrappers(name));
     for (const Tensor& tensor : assembly.tensors) {
       if (!adapter_of(tensor.name).empty()) adapters_.emplace(adapter_of(tensor.name));
@@ -128,7 +132,8 @@ class AdapterPicker {
         are_embeddings_targets_ = true;
       if (is_embedding_or_head(tensor.name) && tensor.shape().size() == 2) rows = std::max(rows, tensor.shape()[0]);
     }
-    if (are_embeddings_targets_ || rows == 0) return;
+    // Such a trainer adapts the base as it is.
+    if (are_embeddings_targets_ || rows == 0 || written_.value) return;
     const auto are_saved = has_peft_saved_embeddings();
     are_embeddings_resized_ = are_saved == true;
     if (!are_embeddings_resized_)
@@ -201,6 +206,7 @@ class AdapterPicker {
 
   Assembly& assembly_;
   const Checkpoint& checkpoint_;
+  JsonFile written_;  // by the repair, for a trainer that saves no adapter_config.json
   const Json& settings_;
   std::set<std::string> trainable_;
   std::set<std::string, std::less<>> adapters_;

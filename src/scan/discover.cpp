@@ -20,6 +20,8 @@ std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
   }
   for (const auto& [name, defect] : checkpoint.folder->other_defects) claimed.insert(name);
   for (const WeightSet& set : checkpoint.sets) {
+    if (set.distribution && set.distribution->exported_to.empty() && checkpoint.folder->companion)
+      claimed.insert("huggingface");
     for (const WeightFile& file : set.files) {
       if (has(file.name, "/")) claimed.insert(file.name.substr(0, file.name.find('/')));
     }
@@ -161,7 +163,8 @@ void discover(const Source& source, const std::string& path, const Discovery& di
   if (source.status(path).type == FileType::folder) return walk_below(source, path, discovery);
   const std::string name(base_name(path));
   const bool is_part_of_folder = parse_weight_name(name) || name.ends_with(".json") || name.ends_with(".distcp") ||
-                                 name.ends_with("_states.pt") || is_one_of(name, {"latest", ".metadata"});
+                                 name.ends_with("_states.pt") || matches_glob("*_world_size_#_rank_#.pt", name) ||
+                                 is_one_of(name, {"latest", ".metadata"});
   Checkpoint checkpoint =
       scan_checkpoint(source, parent_of(path), is_part_of_folder ? "" : name, {.tokenizers = discovery.tokenizers});
   if (is_checkpoint(checkpoint)) discovery.examine(std::move(checkpoint), Placement::named)();

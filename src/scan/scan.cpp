@@ -14,6 +14,7 @@
 #include "model/file_names.hpp"
 #include "ranks/distributed.hpp"
 #include "scan/backup_folder.hpp"
+#include "scan/companion.hpp"
 #include "scan/components.hpp"
 #include "scan/lone_file.hpp"
 #include "scan/numbered_shards.hpp"
@@ -180,6 +181,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
     checkpoint.sets = group_into_sets(std::move(loose), checkpoint.config(), reader);
     checkpoint.self_contained = read_self_contained(files, reader);
     scan_distributed(reader, checkpoint);
+    note_companion(checkpoint, reader);
     read_other_files(files, reader, found);
     note_components(checkpoint, reader);
     found.is_component = !checkpoint.has(Part::tokenizer) && has_components(source, parent_of(found.resolved_path));
@@ -199,8 +201,9 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
   }
   distrust_failed_mappings(checkpoint);
   // A file that was read after all speaks for itself.
-  std::erase_if(found.other_defects,
-                [&](const auto& entry) { return found.listing.contains(entry.first) && entry.first != "latest"; });
+  std::erase_if(found.other_defects, [&](const auto& entry) {
+    return found.listing.contains(entry.first) && !entry.first.starts_with("latest");
+  });
   int id = 0;
   for (auto* sets : {&checkpoint.sets, &checkpoint.self_contained}) {
     for (WeightSet& set : *sets) set.id = id++;
@@ -232,9 +235,9 @@ bool suggests_checkpoint(std::string_view name) {
   return !is_mac_companion(name) &&
          (parse_weight_name(name) || name.ends_with(".safetensors") || names.pickle_files.match(name) ||
           names.is_training_state(name) || names.unread_format(name) || is_self_contained_name(name) ||
-          name.starts_with("global_step") ||
+          name.starts_with("global_step") || suggests_rank_folder(name) ||
           is_one_of(name, {config_name(), config_name(Library::peft), pipeline_index_name, module_list_name,
-                           router_config_name, "model.bin", ".cache"}));
+                           router_config_name, config_name(Library::mistral), "model.bin", ".cache"}));
 }
 
 }  // namespace ckpt_doctor
