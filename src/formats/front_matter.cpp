@@ -49,6 +49,10 @@ FrontMatter parse_front_matter(std::string_view card) {
   const auto fence = text.begin() + static_cast<std::ptrdiff_t>(text.find("---"));
   std::replace_if(
       text.begin(), fence + 3, [](char letter) { return letter != '\n'; }, ' ');
+  return parse_yaml(text);
+}
+
+FrontMatter parse_yaml(const std::string& text) {
   try {
     std::uint64_t size = 0;
     return {std::make_shared<const Json>(tree_of(YAML::Load(text), 0, size)), ""};

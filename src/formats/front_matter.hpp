@@ -16,5 +16,6 @@ struct FrontMatter {
 
 // Throws FormatError past a limit.
 FrontMatter parse_front_matter(std::string_view card);
+FrontMatter parse_yaml(const std::string& text);  // the same for a whole file of YAML
 
 }  // namespace ckpt_doctor

@@ -17,6 +17,8 @@
 namespace ckpt_doctor {
 namespace {
 
+constexpr const char* megatron_tracker = "latest_checkpointed_iteration.txt";
+
 bool holds_zero_files(const Strings& names) { return any_matches(names, "*mp_rank_#_*_states.pt"); }
 bool holds_dcp_files(const Strings& names) { return any_matches(names, "__#_#.distcp"); }
 
@@ -26,7 +28,7 @@ class DistributedScan {
 
   void run() {
     scan_zero();
-    scan_dcp();
+    if (!scan_megatron()) scan_dcp();
     if (holds_verl_files(checkpoint_.folder->entries)) add(assemble_verl(reader_));
     // Beside verl's actor and critic lies the state of its data loader.
     if (contains(checkpoint_.folder->entries, "data.pt") &&
@@ -88,6 +90,37 @@ class DistributedScan {
     Distribution absent{.kind = "DeepSpeed ZeRO"};
     absent.is_deepspeed = true;
     add_latest_of(tags, tracker, absent, assemble_zero);
+  }
+
+  // Returns whether the folder is Megatron's.
+  bool scan_megatron() {
+    const Strings& entries = checkpoint_.folder->entries;
+    if (holds_megatron_files(entries)) {
+      for (const std::string& name : entries) {
+        const bool is_state = is_one_of(name, {"common.pt", "metadata.json", "train_state.pt", "run_config.yaml"});
+        if (is_state || name.starts_with("mp_rank_")) claim(name);
+      }
+      add(assemble_megatron(reader_, ""));
+      return true;
+    }
+    const auto is_step = [&](const std::string& name) {
+      return suggests_rank_folder(name) && holds_megatron_files(reader_.try_to_list(name).value_or(Strings()));
+    };
+    // As NeMo and verl lay it out.
+    for (const std::string name : {"weights", "dist_ckpt"}) {
+      if (!contains(entries, name) || !is_step(name)) continue;
+      claim(name);
+      add(assemble_megatron(reader_, name));
+      return true;
+    }
+    // verl has the same tracker, for folders of other names. Without it, each step is a checkpoint of its own.
+    const std::string named = read_tracker(megatron_tracker);
+    const bool has_steps = any_matches(entries, "iter_#") || contains(entries, "release");
+    if (named.empty() || !has_steps) return false;
+    const auto number = parse_number(named);
+    reader_.folder().training.latest_tag = number ? fmt::format("iter_{:07}", *number) : named;
+    add_latest_of(filtered(entries, is_step), megatron_tracker, {.kind = "Megatron-Core"}, assemble_megatron);
+    return true;
   }
 
   // Of a run's steps, one is the model. `absent` describes it if the tracker names none of them.

@@ -25,4 +25,8 @@ Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files);
 bool holds_verl_files(const Strings& names);
 Assembly assemble_verl(FolderReader& reader);
 
+// Whether a folder with these entries is one step of Megatron-Core, in any format.
+bool holds_megatron_files(const Strings& names);
+Assembly assemble_megatron(FolderReader& reader, const std::string& subfolder);
+
 }  // namespace ckpt_doctor
