@@ -34,6 +34,7 @@ class DistributedScan {
     if (contains(checkpoint_.folder->entries, "data.pt") &&
         holds_verl_files(reader_.try_to_list("actor").value_or(Strings())))
       claim("data.pt");
+    scan_meta();
     scan_rank_safetensors();
     if (any_matches(checkpoint_.folder->entries, "pytorch_model_fsdp*_rank#.bin")) {
       Assembly flat;
@@ -152,7 +153,7 @@ class DistributedScan {
     const auto assemble = [&](const std::string& subfolder) {
       StoredObjects objects;
       Assembly assembly = assemble_dcp(reader_, subfolder, objects);
-
+      recognise_torchtitan(objects, checkpoint_, assembly);
       if (subfolder.empty() && contains(checkpoint_.folder->entries, "meta.pt")) {
         assembly.distribution.kind = "Lightning";
         claim("meta.pt");
@@ -167,6 +168,17 @@ class DistributedScan {
       add(std::move(assembly));
       claim(name);
     }
+  }
+
+  // Training scripts give their own settings the name params.json too.
+  void scan_meta() {
+    const Strings& entries = checkpoint_.folder->entries;
+    const std::string& name = config_name(Library::mistral);
+    if (!contains(entries, name) || (!any_matches(entries, "consolidated*") && meta_files_among(entries).empty()))
+      return;
+    const JsonFile& params = *reader_.folder().params.emplace(reader_.open_json(name));
+    if (conversion::describes_native_model(params) && !meta_files_among(entries).empty())
+      add(assemble_meta(reader_, params));
   }
 
   void scan_rank_safetensors() {

@@ -22,11 +22,18 @@ void refuse_flat_parameters(Distribution& distribution);
 // From the shard-0000R-model-....safetensors files of HuggingFaceStorageWriter.
 Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files);
 
+// Notes in the assembly of a distributed checkpoint that torchtitan saved it, if that is so.
+void recognise_torchtitan(const StoredObjects& objects, const Checkpoint& checkpoint, Assembly& assembly);
+
 bool holds_verl_files(const Strings& names);
 Assembly assemble_verl(FolderReader& reader);
 
 // Whether a folder with these entries is one step of Megatron-Core, in any format.
 bool holds_megatron_files(const Strings& names);
 Assembly assemble_megatron(FolderReader& reader, const std::string& subfolder);
+
+// The files with Meta's names for which params.json is the config.
+Strings meta_files_among(const Strings& names);
+Assembly assemble_meta(FolderReader& reader, const JsonFile& params);
 
 }  // namespace ckpt_doctor
