@@ -20,6 +20,7 @@ struct Trademark {
   Globs tensors;                              // one of which the weights hold
   Globs classes;                              // or one of which they name, if they are more than a state dict
   Globs no_pickles;                           // how those of its files begin that are only named like pickles
+  Globs siblings;                             // one of which is a key beside the weights, if any is given
   bool declares_no_format = false;            // in the header, where transformers always does
 };
 
@@ -35,6 +36,7 @@ const std::vector<Trademark>& all_trademarks() {
                       globs("/tensors"),
                       globs("/classes"),
                       globs("/no_pickles"),
+                      globs("/siblings"),
                       row.value("declares_no_format", false)});
     }
     return read;
@@ -108,6 +110,10 @@ class OwnerFinder {
 
   static bool shows(const Trademark& trademark, const WeightFile& file) {
     if (trademark.declares_no_format && file.declares_format()) return false;
+    const auto is_its_key = [&](const std::string& key) { return trademark.siblings.match(key); };
+    if (!trademark.siblings.patterns.empty() &&
+        !(file.pickle && std::ranges::any_of(file.pickle->siblings, is_its_key)))
+      return false;
     return holds_any(file, trademark.tensors) ||
            std::ranges::any_of(file.globals(), [&](const PickleUse& use) { return trademark.classes.match(use.name); });
   }
