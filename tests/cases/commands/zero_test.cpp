@@ -168,7 +168,7 @@ TEST_F(Zero, RefusesOtherParallelLayoutsAndNamesATool) {
     save_step(1, {.stage = 2, .more_model_fields = layout.fields});
     if (!layout.file.empty()) put("global_step1/" + layout.file, torch_file_of({}));
     EXPECT_THAT(check().out,
-                AllOf(HasSubstr(layout.reason), ::testing::ContainsRegex("ds_to_universal|save_16bit_model")));
+                AllOf(HasSubstr(layout.reason), ::testing::ContainsRegex("converter|gathered model|save_16bit_model")));
     expect_refusal();
   }
 }
