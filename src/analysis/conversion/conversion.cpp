@@ -40,7 +40,7 @@ std::string misfit_of(const std::vector<Tensor>& tensors, Json config) {
 }
 
 Conversion conversion_of(Mapped mapped, const RunSettings& run) {
-  Conversion result{std::move(mapped.tensors), std::move(mapped.left_behind)};
+  Conversion result{std::move(mapped.tensors), std::move(mapped.left_behind), {}, run.doubts};
   if (!mapped.lost.empty())
     result.guesses.push_back(
         fmt::format("the model can do without {}, which training changed and transformers has no place for",

@@ -55,6 +55,9 @@ class ArgumentReader {
     // A window of [n, 0] reaches n tokens back from the present one.
     if (const auto back = json::find_unsigned(arguments_, "/window_size/0")) run_.stated["sliding_window"] = *back + 1;
     read_megatron_scaling();
+    if (const Json* spec = json::find(arguments_, "/spec/0"); spec != nullptr && *spec != "local")
+      run_.doubts.push_back(
+          fmt::format("the run's own layers, from {}, compute what Megatron's do", json::excerpt(*spec)));
     read_megatron_vocabulary();
     for (const char* length : {"seq_length", "max_position_embeddings"}) {
       if (count(length) > 0) run_.assumed["max_position_embeddings"] = count(length);
@@ -86,9 +89,10 @@ class ArgumentReader {
 
   RunSettings of_mistral() && {
     read_params();
-    take("sliding_window", "sliding_window");
-    if (json::find(arguments_, "/sliding_window/0") != nullptr)
-      run_.unhandled = "sliding_window differs from layer to layer";
+    for (const std::string name : {"_sliding_window", "sliding_window"}) {
+      take(name, "sliding_window");
+      if (json::find(arguments_, "/" + name + "/0") != nullptr) run_.unhandled = name + " differs from layer to layer";
+    }
     if (const auto chosen = json::find_unsigned(arguments_, "/moe/num_experts_per_tok"))
       run_.stated["num_experts_per_tok"] = *chosen;
     if (const auto is_tied = flag("tied_embeddings")) run_.stated["tie_word_embeddings"] = *is_tied;
@@ -134,6 +138,10 @@ class ArgumentReader {
                                                                               : flag("rope_scaling");
     const Json factor = arguments_.value("scale_factor", arguments_.value("rope_scaling_factor", Json()));
     if (is_scaled == true) run_.stated["rope_scaling"] = llama3_scaling(factor.is_number() ? factor : Json(8.0));
+    // Up to 0.19, pretrain_gpt.py does not pass the factor on.
+    if (flag("use_rope_scaling") == true && factor.is_number() && factor != 8)
+      run_.doubts.push_back(fmt::format(
+          "the run obeyed its rope_scaling_factor of {}, which older versions replace by 8", factor.dump()));
     if (is_scaled == false) run_.stated["rope_scaling"] = nullptr;
   }
 

@@ -11,6 +11,7 @@ struct RunSettings {
   Json stated = Json::object();   // a config must agree with these
   Json assumed = Json::object();  // these only fill in a new one
   Strings guesses;                // what that takes for granted
+  Strings doubts;                 // what any conversion does
   std::string unhandled;          // a setting that changes the model in a way that no map follows
   std::uint64_t least_vocabulary = 0;
   std::uint64_t most_padding = 1024;  // rows that may follow the vocabulary's
