@@ -105,7 +105,9 @@ class DistributedScan {
       return true;
     }
     const auto is_step = [&](const std::string& name) {
-      return suggests_rank_folder(name) && holds_megatron_files(reader_.try_to_list(name).value_or(Strings()));
+      if (!suggests_rank_folder(name)) return false;
+      const Strings names = reader_.try_to_list(name).value_or(Strings());
+      return holds_megatron_files(names) || (name != "weights" && holds_dcp_files(names));
     };
     // As NeMo and verl lay it out.
     for (const std::string name : {"weights", "dist_ckpt"}) {
@@ -120,6 +122,15 @@ class DistributedScan {
     if (named.empty() || !has_steps) return false;
     const auto number = parse_number(named);
     reader_.folder().training.latest_tag = number ? fmt::format("iter_{:07}", *number) : named;
+    // ms-swift saves nothing else there, if it is asked only for safetensors.
+    if (const std::string& step = checkpoint_.folder->training.latest_tag;
+        contains(entries, step) && reader_.list(step) == Strings{"common.pt"}) {
+      claim(step);
+      Assembly arguments;
+      add_unread_pickles(reader_, step, arguments);
+      add(std::move(arguments));
+      return true;
+    }
     add_latest_of(filtered(entries, is_step), megatron_tracker, {.kind = "Megatron-Core"}, assemble_megatron);
     return true;
   }

@@ -56,8 +56,13 @@ void read_yaml(FolderReader& reader, const std::string& name, const char* pointe
     limits::front_matter_size.enforce(opened.file->size());
     const FrontMatter yaml = parse_yaml(opened.file->peek(0, opened.file->size()));
     if (!yaml.value) malformed("does not parse, at {}", yaml.syntax_error);
-    if (const Json* model = json::find(*yaml.value, pointer); model != nullptr && model->is_object())
-      assembly.distribution.dialect = {"megatron", std::make_shared<const Json>(with_types(*model)), name};
+    const Json* model = json::find(*yaml.value, pointer);
+    if (model == nullptr || !model->is_object()) return;
+    Json arguments = *model;
+    // Later versions keep the settings of the layers apart.
+    if (const Json* inner = json::find(*model, "/transformer"); inner != nullptr && inner->is_object())
+      arguments.update(*inner);
+    assembly.distribution.dialect = {"megatron", std::make_shared<const Json>(with_types(std::move(arguments))), name};
   });
   if (defect) assembly.refuse(name + " " + defect->message, "copy that file again");
 }

@@ -20,6 +20,10 @@ Assembly assemble_torch_dist(FolderReader& reader, const std::string& subfolder)
   }
   StoredObjects objects;
   assembly = assemble_dcp(reader, subfolder, objects);
+  // torch_dist has no nested dictionaries, and saves its arguments under another key.
+  if (objects.contains("args") || objects.contains("iteration"))
+    assembly.refuse("it is in Megatron's torch_dcp or fsdp_dtensor format",
+                    "load it in Megatron, and save it as torch_dist");
   std::erase_if(assembly.tensors, [](const Tensor& tensor) { return has(tensor.name, "_extra_state"); });
   if (!assembly.tensors.empty()) megatron::find_arguments(reader, objects, assembly);
   return assembly;
