@@ -172,13 +172,14 @@ void offer_consolidation(const Context& context, const WeightSet& distributed, F
   const Distribution& distribution = distributed.distribution.value();
   mention_other_steps(distribution, finding);
   if (!distribution.refusal.empty()) return explain_refusal(distribution.refusal, distribution.advice, finding);
+  // First, since the ranks' parts of a tensor that no map knows would pass for unequal replicas.
+  std::optional<Fix> fix = prepare_for_transformers(context, distributed, finding);
+  if (!fix) return;
   if (const std::string disagreement = disagreement_in(context, distribution); !disagreement.empty()) {
     finding.details.push_back(disagreement + ", and nothing shows which is the model.");
     finding.help = "check that all its files are from one save, and that the ranks started from the same weights";
     return;
   }
-  std::optional<Fix> fix = prepare_for_transformers(context, distributed, finding);
-  if (!fix) return;
   Draft prepared{context.checkpoint, context.pending};
   for (const Edit& edit : fix->edits) apply_edit(prepared, edit);
   complete_consolidation(Context(prepared, context.settings),

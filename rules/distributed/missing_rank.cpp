@@ -37,7 +37,9 @@ Rule rule() {
           "Each node wrote its files to its own disk, or the job ended before all ranks had saved. Gather the "
           "files of all nodes into one folder.",
       .messages = {"Expected * of '*_optim_states.pt'", "No such file or directory*.distcp",
-                   "No such file or directory*_states.pt", "no file named*found in"},
+                   "No such file or directory*_states.pt", "No such file or directory*model_world_size_",
+                   "No such file or directory*model_optim_rng.pt", "No such file or directory*consolidated.*.pth",
+                   "ZeRO file count*is not divisible", "no file named*found in"},
       .check = check,
       .shows_during_save = true,
   };

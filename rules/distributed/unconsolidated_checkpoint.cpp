@@ -53,20 +53,49 @@ Rule rule() {
   return {
       .name = "unconsolidated-checkpoint",
       .stage = Stage::layout,
-      .summary = "The weights exist only in the rank files of a DeepSpeed or FSDP run.",
+      .summary = "The weights exist only in a trainer's own files.",
       .explanation =
-          "Loaders cannot read those. The rule is silent where the folder has usable weights of its own. Tensor, "
-          "pipeline and expert parallel ZeRO saves, NVMe offload and FSDP1 flat parameters are recognised and "
-          "refused.",
+          "Loaders cannot read the rank files of DeepSpeed, FSDP, verl, Megatron-Core, torchtitan or Lightning. The "
+          "rule "
+          "is silent where the folder has usable weights of its own. Meta's and Mistral's formats work in their own "
+          "libraries, so they are a fault only for a named target that cannot load them. DeepSpeed's pipelines, NVMe "
+          "offload and FSDP1 flat parameters are recognised and refused. So is a family of models that has no tested "
+          "map, and a setting that changes the model in a way that no map follows.",
       .cause =
           "The run saved only its sharded state. For ZeRO-3 set `stage3_gather_16bit_weights_on_model_save`; for "
-          "FSDP save the final model with `FULL_STATE_DICT`.",
+          "FSDP save the final model with `FULL_STATE_DICT`; for verl add `hf_model` to `save_contents`.",
       .repair =
-          "The tensors are put together into safetensors, in shards of 5 GB, with the dtype of `--dtype`, else of "
-          "the config, else of the training. What the class or the run keeps in float32 stays so. A PEFT run yields "
-          "the adapter that PEFT would save. Choosing among several models or adapters in one save is unsafe. The rank "
-          "files stay as they are, so training can resume.",
-      .messages = {"no file named*found in directory", "use zero_to_fp32.py to recover weights"},
+          "The tensors are put together into safetensors, under the names that transformers saves, with the dtype of "
+          "`--dtype`, else of the config, else of the training. What the class or the run keeps in float32 stays so. "
+          "The "
+          "config comes from beside the save or from `--base`; writing one from the trainer's arguments is unsafe. A "
+          "PEFT "
+          "run yields the adapter that PEFT would save. Choosing among several models or adapters in one save is "
+          "unsafe. "
+          "The rank files stay as they are, so training can resume.",
+      .messages = {"no file named*found in directory",
+                   "use zero_to_fp32.py to recover weights",
+                   "is not a model state checkpoint",
+                   "zero_to_fp32 does not support",
+                   "Unable to find 'latest' file at",
+                   "can't find *_optim_states.pt files in directory",
+                   "Required universal_checkpoint_info state is missing",
+                   "while merging tp slices",
+                   "before loading ShardedTensor",
+                   "fsdp_config.json does not exist",
+                   "'DeviceMesh' object has no attribute '_layout'",
+                   "No module named 'torch.distributed._mesh_layout'",
+                   "Incomplete Hugging Face model output",
+                   "is not a distributed checkpoint",
+                   "Unknown parameter name: module.",
+                   "Unable to import Megatron",
+                   "Unable to import required Megatron modules",
+                   "Checkpoint does not specify argument",
+                   "Loader exited, exiting saver",
+                   "Could not find run_config.yaml",
+                   "No such file or directory*common.pt",
+                   "Missing key in checkpoint state_dict",
+                   "Expected * of '*_optim_states.pt'"},
       .check = check,
       .reports = ThrownFault{DataFault::Kind::unequal_replicas, "check that all its files are from one save"},
   };
