@@ -102,7 +102,8 @@ class ManifestReader {
     take_facts(torch, file);
     if (const auto& defect = torch.defect()) malformed("{}", defect->message);
     const Value metadata = torch.root();
-    if (!metadata.class_name().ends_with(".Metadata")) malformed("is not the metadata of a distributed checkpoint");
+    if (!is_one_of(last_segment(metadata.class_name()), {"Metadata", "MCoreMetadata"}))
+      malformed("is not the metadata of a distributed checkpoint");
     for (const auto& [described, place] : attribute(metadata, "storage_data").pairs()) {
       const auto [key, origin] = index_of(described);
       if (origin != nullptr) places_by_key_[key].emplace_back(origin, place);
