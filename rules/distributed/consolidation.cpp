@@ -5,6 +5,7 @@
 #include "analysis/context/audits.hpp"
 #include "analysis/context/cache.hpp"
 #include "analysis/loaders/name_tables.hpp"
+#include "analysis/weights/casting.hpp"
 #include "analysis/weights/rewriting.hpp"
 #include "analysis/weights/rivals.hpp"
 #include "analysis/weights/soundness.hpp"
@@ -18,17 +19,6 @@ namespace ckpt_doctor::rules {
 namespace {
 
 constexpr std::array dtype_pointers{"/dtype", "/torch_dtype", "/text_config/dtype", "/text_config/torch_dtype"};
-
-// transformers 5 casts the weights to the config's dtype, which would undo --dtype.
-void declare_dtype(const Context& context, DType dtype, Fix& fix) {
-  const std::string name(info(dtype).torch_name);
-  const std::size_t before = fix.edits.size();
-  for (const char* pointer : dtype_pointers) {
-    if (json::find_string(context.checkpoint.config(), pointer).value_or(name) != name)
-      fix.edits.emplace_back(edit::SetJson{config_name(), pointer, json::quote(name)});
-  }
-  if (fix.edits.size() > before) fix.summary += ", and set the dtype in config.json";
-}
 
 std::optional<DType> consolidated_dtype(const Context& context, const Distribution& distribution, Library library) {
   if (context.settings.dtype) return context.settings.dtype;
@@ -104,8 +94,12 @@ void complete_consolidation(const Context& context, const WeightSet& distributed
                             distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
                             dtype ? " " : "", distribution.own_files.empty() ? "rank" : "original");
 
-  if (context.settings.dtype && distributed.library == Library::transformers)
-    declare_dtype(context, *context.settings.dtype, fix);
+  // transformers 5 casts the weights to the config's dtype, which would undo --dtype.
+  if (context.settings.dtype && distributed.library == Library::transformers) {
+    std::vector<Edit> edits = declaring_dtype(context.checkpoint.config(), *context.settings.dtype, false);
+    if (!edits.empty()) fix.summary += ", and set the dtype in config.json";
+    std::ranges::move(edits, std::back_inserter(fix.edits));
+  }
 
   if (distribution.lacks_masters)
     finding.details.emplace_back(
