@@ -83,7 +83,7 @@ else:
         "ep2-dp2-zero3-qwen3moe": Case("qwen3_moe", 3, 4, expert=2),
         "universal-tp2-dp2-zero1": Case("qwen2", 1, 4, tensor=2, universal=True),
         "universal-tp2-zero2-tied": Case("qwen3", 2, 2, tensor=2, settings=TIED, universal=True),
-        "universal-tp2-zero1-frozen": Case("llama", 1, 2, tensor=2, frozen=FROZEN, universal=True),
+        "universal-tp2-zero1-frozen": Case("llama", 1, 2, tensor=2, frozen=FROZEN, universal=True, outcome="refused"),
         "universal-tp2-zero3": Case("llama", 3, 2, tensor=2, universal=True),
         "universal-ep2-zero1": Case("qwen3_moe", 1, 2, expert=2, universal=True),
     }

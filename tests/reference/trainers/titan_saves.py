@@ -67,6 +67,8 @@ def case(name, about, family, ranks, config=None, **others):
     settings = {"vocab_size": 68} | (rope(5e5, 8.0) if family == "llama" else rope(1e6) | {"rms_norm_eps": 1e-6})
     if family == "qwen3_moe" and not VERSION.startswith("0.2"):
         others["tolerance"] = 0.1  # Its experts compute in bfloat16.
+    if VERSION.startswith("0.2") and others.get("last", True):
+        others.setdefault("outcome", "unsafe")  # Nothing in the model alone shows that torchtitan saved it.
     name = f"titan{VERSION.replace('.', '')[:2]}-{name}"
     return Case(name, f"torchtitan. {about}.", family, ranks, settings | (config or {}), **others)
 
@@ -76,7 +78,9 @@ CASES = [
     case("llama-fsdp3", "FSDP on three ranks, uneven, with the optimizer", "llama", 3, last=False),
     case("llama-fsdp2-tp2", "FSDP over tensor ranks", "llama", 4, tp=2),
     case("llama-hsdp", "Two replicas of two shards, saved in bfloat16", "llama", 4, replicas=2, dtype=torch.bfloat16),
-    case("llama-bare", "No config says how many heads there are", "llama", 2, beside=False, outcome="refused"),
+    case(
+        "llama-bare", "No config says how many heads there are", "llama", 2, beside=False, outcome="refused", last=False
+    ),
     case("qwen3-fsdp2-tied", "A tied head, and heads wider than the model", "qwen3", 2, TIED | {"head_dim": 16}),
     case("qwen3-fsdp2-tp2", "FSDP over tensor ranks, with the optimizer", "qwen3", 4, tp=2, last=False),
     case("qwen3moe-fsdp3", "Four experts on three ranks", "qwen3_moe", 3),

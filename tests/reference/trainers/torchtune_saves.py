@@ -27,7 +27,9 @@ PARAMS |= {"norm_eps": 1e-5, "rope_theta": 500000.0}
 SCALING = {"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SCALING |= {"original_max_position_embeddings": 8192}
 LLAMA_3_2 = {"tie_word_embeddings": True, "rope_scaling": SCALING, "max_position_embeddings": 131072}
-WITH_BASE = {"args": ["--base", "base"]}
+TARGET = ["--target", "transformers5"]
+WITH_BASE = {"args": [*TARGET, "--base", "base"]}
+GUESSED = {"args": TARGET, "outcome": "unsafe"}
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Case:
 
 CASES = {
     "torchtune-hf": Case("The Hugging Face checkpointer's folder loads as it is.", facts={"outcome": "sound"}),
-    "torchtune-meta": Case("Meta's names in a .bin, beside params.json.", meta=True, facts={"outcome": "unsafe"}),
+    "torchtune-meta": Case("Meta's names in a .bin, beside params.json.", meta=True, facts=GUESSED),
     "torchtune-meta-base": Case("Meta's names in a .bin, with a config from --base.", meta=True, facts=WITH_BASE),
     "torchtune-meta-tied": Case("Llama 3.2, whose tied head is stored.", "LLAMA3_2", meta=True, facts=WITH_BASE),
 }

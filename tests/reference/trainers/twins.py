@@ -41,6 +41,7 @@ class Case:
     dtype: torch.dtype = torch.float32
     outcome: str = "repaired"
     beside: bool = True  # Whether the user has put the twin's config.json beside the save.
+    misstated: dict = field(default_factory=dict)  # Fields in which that copy is wrong.
     args: tuple = ()
     tolerance: float = 2e-4
 
@@ -124,10 +125,13 @@ def write_case(case, out, save, written_with):
         if not (distance > 10 * case.tolerance if other_model else distance <= case.tolerance):
             raise RuntimeError(f"the live logits are {distance:.2g} from the twin's")
         if case.beside:
-            shutil.copy(folder / "want/config.json", folder / "model")
+            stated = json.loads((folder / "want/config.json").read_text()) | case.misstated
+            (folder / "model/config.json").write_text(json.dumps(stated, indent=2))
         if case.outcome == "refused":
             shutil.rmtree(folder / "want")
         facts = {name: getattr(case, name) for name in ("about", "outcome", "args", "tolerance")}
+        if case.outcome == "repaired" and not case.beside:
+            facts["outcome"] = "unsafe"  # A new config is a guess.
         facts["written_with"] = f"{written_with}; torch {torch.__version__}; CPU, gloo."
         (folder / "case.json").write_text(json.dumps(facts, indent=2) + "\n")
         shutil.rmtree(out / case.name, ignore_errors=True)

@@ -78,7 +78,14 @@ CASES = {
     "fsdp2-2-critic-tied": Case(CRITIC, "llama", 2, (2,), TIED, role="critic"),
     "fsdp1-3-lora": Case("LoRA on every linear layer.", "qwen2", 1, (3,), TIED, lora=ALL_LINEAR),
     "fsdp2-2x2-lora": Case("LoRA with hybrid sharding.", "llama", 2, (2, 2), lora=ATTENTION),
-    "fsdp2-2-hf-model": Case("huggingface/ holds the weights too.", "qwen3", 2, (2,), saving=HF_MODEL),
+    "fsdp2-2-hf-model": Case(
+        "huggingface/ holds the weights too.",
+        "qwen3",
+        2,
+        (2,),
+        saving=HF_MODEL,
+        facts={"args": ["--target", "transformers5", "--dtype", "float32"]},
+    ),
     "fsdp2-2-run": Case("A run's folder, with two steps and a critic.", "qwen2", 2, (2,), whole_run=True),
 }
 if RELEASE == "06":
@@ -94,7 +101,7 @@ if RELEASE == "06":
             "A critic with TRL's value head, which transformers has no class for.",
             *("llama", 2, (2,)),
             role="value-head",
-            facts={"outcome": "unsafe", "unexpected": ["v_head.summary.bias", "v_head.summary.weight"]},
+            facts={"unexpected": ["v_head.summary.bias", "v_head.summary.weight"]},
         ),
     }
 else:
