@@ -1,8 +1,8 @@
 #include "analysis/loaders/sentence_modules.hpp"
-#include "analysis/weights/gathering.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
+#include "rules/layout/gathering.hpp"
 #include "rules/layout/unread_weights.hpp"
 
 namespace ckpt_doctor::rules::no_weights {

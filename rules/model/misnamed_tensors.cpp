@@ -1,8 +1,8 @@
-#include "analysis/weights/gathering.hpp"
 #include "analysis/weights/misnaming.hpp"
 #include "analysis/weights/rewriting.hpp"
 #include "engine/rule.hpp"
 #include "engine/versions.hpp"
+#include "rules/layout/gathering.hpp"
 
 namespace ckpt_doctor::rules::misnamed_tensors {
 namespace {

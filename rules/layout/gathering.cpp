@@ -1,4 +1,4 @@
-#include "analysis/weights/gathering.hpp"
+#include "rules/layout/gathering.hpp"
 
 #include "analysis/loaders/unpicklers.hpp"
 #include "analysis/weights/misnaming.hpp"
