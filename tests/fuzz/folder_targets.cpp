@@ -71,7 +71,11 @@ void obey_journal(std::string_view journal, Strings command) {
 
 void run_distributed(std::string_view input) {
   const Workspace workspace;
-  checked(changed_fixture(workspace, input), {"--deep"});
+  const std::string folder = changed_fixture(workspace, input);
+  checked(folder, {"--deep"});
+  // Meta's and Mistral's formats are converted only on request.
+  if (status_of(join_path(folder, "params.json")).exists())
+    testing::run_tool({"check", folder, "--target", "transformers5"});
 }
 
 void run_repair(std::string_view input) {

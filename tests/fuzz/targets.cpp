@@ -63,7 +63,11 @@ Strings headed_seeds(Patterns patterns) {
 
 Strings distributed_seeds() {
   return headed_seeds({"distributed/*.metadata", "distributed/*_00_model_states.pt", "distributed/*rank_0_*.pt",
-                       "distributed/*/latest", "distributed/*/shard-*", "distributed/*/__0_0.distcp"});
+                       "distributed/*/latest", "distributed/*/shard-*", "distributed/*/__0_0.distcp",
+                       "trainers/*.metadata", "trainers/*rank_0*.pt", "trainers/*rank_1.pt",
+                       "trainers/*_0?_model_states.pt", "trainers/*/model_optim_rng.pt", "trainers/*/common.pt",
+                       "trainers/*/__0_0.distcp", "trainers/*.pth", "trainers/*norm.weight/fp32.pt", "trainers/*.json",
+                       "trainers/*/latest*"});
 }
 
 Strings repair_seeds() {

@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import ckpt_doctor
+from ckpt_doctor._losses import losses_in
 
 FIXTURES = Path(__file__).parents[3] / "fixtures"
 PROGRAM = os.environ["CKPT_DOCTOR"]
@@ -56,6 +57,11 @@ class Package(unittest.TestCase):
         with self.assertRaisesRegex(ckpt_doctor.CheckpointError, r"error\[stray-single-file\]") as raised:
             report.raise_for_errors()
         self.assertEqual(pickle.loads(pickle.dumps(raised.exception)).report, report)
+
+    def test_the_callback_takes_no_trainers_save_for_a_loss(self):
+        saves = sorted(FIXTURES.glob("trainers/*/model"))
+        self.assertGreater(len(saves), 10)
+        self.assertEqual([one for save in saves for one in losses_in(ckpt_doctor.check(save))], [])
 
     def test_strict_counts_warnings(self):
         pickled = FIXTURES / "pickle/sharded/model"
