@@ -25,6 +25,26 @@ inline Array cut_out(const Array& whole, const Cell& cell) {
   return part;
 }
 
+// Cuts a shape into a random grid. Cuts may coincide, which leaves empty cells, as uneven sharding does.
+inline std::vector<Cell> random_grid(const Shape& shape, Dice& dice) {
+  std::vector<Cell> cells(1);
+  for (const std::uint64_t size : shape) {
+    Shape cuts{0, size};
+    for (std::uint64_t count = dice.between(0, 2); count > 0; --count) cuts.push_back(dice.between(0, size));
+    std::sort(cuts.begin(), cuts.end());
+    std::vector<Cell> finer;
+    for (const Cell& cell : cells) {
+      for (std::size_t i = 1; i < cuts.size(); ++i) {
+        Cell& part = finer.emplace_back(cell);
+        part.origin.push_back(cuts[i - 1]);
+        part.extent.push_back(cuts[i] - cuts[i - 1]);
+      }
+    }
+    cells = finer;
+  }
+  return cells;
+}
+
 // A PyTorch distributed checkpoint as accelerate saves it, under one more `model.` level.
 class DcpSave {
  public:
@@ -38,7 +58,7 @@ class DcpSave {
 
   void add(const std::string& name, const Array& array, const std::vector<Cell>& cells,
            const std::string& dictionary = "model") {
-    const std::string key = py::text(dictionary + "." + name);
+    const std::string key = py::text(dictionary.empty() ? name : dictionary + "." + name);
     Strings chunks;
     for (const Cell& cell : cells) {
       chunks.push_back(
@@ -51,14 +71,14 @@ class DcpSave {
     tensors_.emplace_back(
         key, record("TensorStorageMetadata",
                     {{"properties", properties}, {"size", py::size(array.shape)}, {"chunks", py::list(chunks)}}));
-    paths_.emplace_back(key, py::tuple({py::text(dictionary), py::text(name)}));
+    if (!dictionary.empty()) paths_.emplace_back(key, py::tuple({py::text(dictionary), py::text(name)}));
   }
 
   // Stores each later record in the pickle's memo and recalls it, which keeps it from being folded.
   void recall_records() { after_record_ = {'q', 0, '0', 'h', 0}; }
 
-  void write(const std::string& checkpoint) const {
-    const std::string folder = checkpoint + "/pytorch_model_fsdp_0/";
+  void write(const std::string& checkpoint, const std::string& subfolder = "pytorch_model_fsdp_0") const {
+    const std::string folder = with_slash(join_path(checkpoint, subfolder));
     for (std::size_t rank = 0; rank < files_.size(); ++rank) put_file(folder + file_of(rank), files_[rank]);
     const std::string metadata = record("Metadata", {{"state_dict_metadata", py::dict(tensors_)},
                                                      {"planner_data", py::dict(paths_)},

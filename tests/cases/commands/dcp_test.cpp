@@ -8,26 +8,6 @@
 namespace ckpt_doctor::testing {
 namespace {
 
-// Cuts a shape into a random grid. Cuts may coincide, which leaves empty cells, as uneven sharding does.
-std::vector<Cell> random_grid(const Shape& shape, Dice& dice) {
-  std::vector<Cell> cells(1);
-  for (const std::uint64_t size : shape) {
-    Shape cuts{0, size};
-    for (std::uint64_t count = dice.between(0, 2); count > 0; --count) cuts.push_back(dice.between(0, size));
-    std::sort(cuts.begin(), cuts.end());
-    std::vector<Cell> finer;
-    for (const Cell& cell : cells) {
-      for (std::size_t i = 1; i < cuts.size(); ++i) {
-        Cell& part = finer.emplace_back(cell);
-        part.origin.push_back(cuts[i - 1]);
-        part.extent.push_back(cuts[i] - cuts[i - 1]);
-      }
-    }
-    cells = finer;
-  }
-  return cells;
-}
-
 class Dcp : public FolderTest {
  protected:
   void SetUp() override { put("config.json", R"({"model_type": "custom_net"})"); }
