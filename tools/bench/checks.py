@@ -1,5 +1,6 @@
 """The jobs that read headers, configs and tokenizers."""
 
+import json
 import re
 import subprocess
 import sys
@@ -134,7 +135,16 @@ class Checks(Jobs):
         self.count_calls(Contender("its repair at 1024 ranks", fix, self.clear), "openat")
         self.clear()
 
+    def huge_saves(self) -> None:
+        saves = [self.checker(trainer, self.written(f"huge-{trainer}")) for trainer in ("megatron", "verl")]
+        for save in saves:
+            report = subprocess.run([*save.command, "--format", "json"], capture_output=True, check=False).stdout
+            if json.loads(report)["checkpoints"][0]["verdict"] != "repairable":
+                raise RuntimeError(f"the save of {save.name} was not understood")
+            save.status = 1
+        race("Check: 640B parameters on 512 ranks", saves, 3)
+
     def jobs(self) -> dict[str, Callable[[], None]]:
         jobs = [self.headers, self.tokenizer, self.run, self.slow_disk, self.hub, self.gguf]
-        jobs += [self.scaling, self.patterns, self.ranks]
+        jobs += [self.scaling, self.patterns, self.ranks, self.huge_saves]
         return {job.__name__.replace("_", "-"): job for job in jobs}

@@ -18,6 +18,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 from shapes import LLAMA_1B, llama, shapes_of, write_config
+from trainer_inputs import write_huge_megatron, write_huge_verl, write_megatron, write_verl
 
 RANKS = 2
 SHAPES = shapes_of(LLAMA_1B)
@@ -138,6 +139,10 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "dcp-64": lambda folder: write_many_ranks(folder, 64),
     "dcp-1024": lambda folder: write_many_ranks(folder, 1024),
     "lora": write_lora,
+    "verl": lambda folder: write_verl(folder, list(SHAPES), lambda name: values(name).bfloat16()),
+    "megatron": lambda folder: write_megatron(folder, LLAMA_1B, lambda name: values(name).bfloat16()),
+    "huge-verl": write_huge_verl,
+    "huge-megatron": write_huge_megatron,
 }
 
 

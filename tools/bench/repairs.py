@@ -1,5 +1,6 @@
 """The jobs that read or write every value."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -24,13 +25,19 @@ class Repairs(Jobs):
         # The result is copied, so that cp moves as many bytes as the repair writes.
         fix = Contender("ckpt-doctor", [self.binary, "check", model, "--fix"], undo)
         contenders = [fix, self.copier(model)]
-        race(f"Repair: {kind}", contenders, 5 if kind == "pickle" else 3)
+        race(f"Repair: {kind}", contenders, 5 if kind in ("pickle", "verl", "megatron") else 3)
         subprocess.run([sys.executable, HERE / "inputs.py", "verify", model], check=True)
         print(f"  {(model / 'model.safetensors').stat().st_size:,} bytes, equal bit for bit to what torch computes")
         undo()
         if others := peers(model):
             race(f"Peer: {kind}", others, 3)
         self.clear()
+
+    def verls_merger(self, model: Path) -> list[Contender]:
+        command: list[str | Path] = [os.environ["VERL_PYTHON"], "-m", "verl.model_merger", "merge", "--backend", "fsdp"]
+        return [
+            Contender("verl's merger", [*command, "--local_dir", model, "--target_dir", self.scratch], self.clear, 2)
+        ]
 
     def merge(self) -> None:
         base, adapter = self.written("safetensors"), self.written("lora")
@@ -59,6 +66,8 @@ class Repairs(Jobs):
             ),
             "zero2": lambda: self.repair("zero2"),
             "zero3": lambda: self.repair("zero3"),
+            "verl": lambda: self.repair("verl", self.verls_merger),
+            "megatron": lambda: self.repair("megatron"),
             "merge": self.merge,
             "deep": self.deep,
             "pickle-float32": lambda: self.repair("pickle-float32"),
