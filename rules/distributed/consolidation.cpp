@@ -46,8 +46,9 @@ Strings uncast_tensors(const Context& context, const WeightSet& distributed, std
 // On the Hub nothing is repaired, so the fix may be offered before the replicas are downloaded.
 std::string disagreement_in(const Context& context, const Distribution& distribution) {
   try {
-    return context.settings.deep ? disagreement_of(distribution.replicas)
-                                 : quick_disagreement_of(distribution.replicas);
+    const std::string unequal =
+        context.settings.deep ? disagreement_of(distribution.replicas) : quick_disagreement_of(distribution.replicas);
+    return unequal.empty() ? repetition_among(distribution.distinct_parts) : unequal;
   } catch (const OverBudget&) {
     context.cache().rests_on_samples = true;
     return "";

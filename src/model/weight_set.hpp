@@ -80,6 +80,7 @@ struct Distribution {
   bool lacks_masters = false;  // the float32 weights went with the optimizer's files
   std::optional<DType> training_dtype;
   std::vector<Replica> replicas;
+  std::vector<Tensor> distinct_parts;  // of one matrix, by tensor-parallel rank: two that are equal show a copied file
   FrozenEmbeddings frozen_embeddings;
   Dialect dialect;
   std::string adapter_config;  // the text of one that the trainer does not write

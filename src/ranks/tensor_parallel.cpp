@@ -58,6 +58,8 @@ void TensorParallelJoin::finish(const Cuts& cuts) {
     const Cut cut = row == cuts.end() || parts.size() == 1 ? Cut::none : row->second;
     for (std::size_t rank = 1; cut == Cut::none && rank < parts.size(); ++rank)
       add_replica(first, parts[rank], assembly_.distribution);
+    if (cut == Cut::columns && assembly_.distribution.distinct_parts.empty())
+      assembly_.distribution.distinct_parts = parts;
     assembly_.tensors.push_back(cut == Cut::none         ? first
                                 : cut == Cut::gated_rows ? join_gated(parts)
                                                          : concatenate(parts, cut == Cut::rows ? 0 : 1));

@@ -58,6 +58,20 @@ std::string quick_disagreement_of(const std::vector<Replica>& replicas) {
   return describe_unequal(found == differs.end() ? nullptr : chosen[static_cast<std::size_t>(found - differs.begin())]);
 }
 
+std::string repetition_among(const std::vector<Tensor>& parts) {
+  constexpr std::size_t most_neighbours = 16;
+  for (std::size_t later = 1; later < parts.size(); ++later) {
+    const Tensor& part = parts[later];
+    for (std::size_t earlier = later - std::min(later, most_neighbours); earlier < later; ++earlier) {
+      // Some runs start a projection at zero.
+      if (part.shape() == parts[earlier].shape() && !samples_differ(parts[earlier], part) && !holds_only_zeros(part))
+        return fmt::format("{} and {} hold the same values for different parts of {}", file_of(parts[earlier]),
+                           file_of(part), part.name);
+    }
+  }
+  return "";
+}
+
 void require_agreement(const std::vector<Replica>& replicas) {
   if (const Replica* unequal = are_quick_to_compare(replicas) ? nullptr : first_unequal(replicas)) {
     throw DataFault(DataFault::Kind::unequal_replicas, first_path_of(unequal->second),

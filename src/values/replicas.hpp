@@ -16,6 +16,9 @@ std::string disagreement_of(const std::vector<Replica>& replicas);
 // The same at a bounded cost: where there is much to compare, it goes by samples.
 std::string quick_disagreement_of(const std::vector<Replica>& replicas);
 
+// Says which two files hold the same values for different parts of a matrix; "" if none do. Goes by samples.
+std::string repetition_among(const std::vector<Tensor>& parts);
+
 // Compares in full what that has only sampled. Throws DataFault.
 void require_agreement(const std::vector<Replica>& replicas);
 

@@ -24,6 +24,7 @@ struct Position {
 struct RankFile {
   WeightFile file;
   std::optional<std::int64_t> step;
+  std::optional<std::int64_t> writer;  // the rank of the process, among all of the run
   std::shared_ptr<const Json> arguments;
   std::vector<std::vector<Tensor>> chunks;  // one for each virtual stage
 };
@@ -70,6 +71,7 @@ class RankFolders {
     assembly_.attempt([&] { find_positions(); });
     assembly_.attempt([&] {
       require_one_step(by_folder_);
+      require_own_places();
       join();
     });
     for (const std::string& folder : folders) add_unread_pickles(reader_, join_path(subfolder_, folder), assembly_);
@@ -86,6 +88,7 @@ class RankFolders {
         reader_, join_path(path, is_split ? "model_rng.pt" : "model_optim_rng.pt"), [&](TorchFile& torch) {
           const pickle::Value root = torch.root();
           rank.step = root["iteration"].integer();
+          rank.writer = root["args"].state()["rank"].integer();
           if (keeps_arguments) rank.arguments = arguments_in(root["args"]);
           const auto is_extra = [](std::string_view name) { return has(name, "_extra_state"); };
           if (root["model"].is_mapping()) rank.chunks.push_back(tensors_in(torch, root["model"], is_extra));
@@ -139,6 +142,23 @@ class RankFolders {
     if (!assembly_.has_failed() && ranks_.size() < by_folder_.size())
       malformed("it has {} rank folders, and {} describes a run with {}", by_folder_.size(), first.file.name,
                 ranks_.size());
+  }
+
+  // Neighbouring processes share a tensor, and later ones have the later stages and experts.
+  void require_own_places() const {
+    std::set<std::optional<std::int64_t>> writers;
+    for (const auto& [at, rank] : ranks_) writers.insert(rank->writer);
+    // A converter writes all folders from one process.
+    if (writers.size() == 1 || writers.contains(std::nullopt)) return;
+    for (const auto& [at, rank] : ranks_) {
+      const std::int64_t writer = rank->writer.value_or(0);
+      if (static_cast<std::uint64_t>(writer) % sizes_.tensor != at.tensor)
+        malformed("{} was written by rank {}, whose folder has another name", rank->file.name, writer);
+      for (const Position next : {Position{at.stage + 1, at.expert, at.tensor}, {at.stage, at.expert + 1, at.tensor}}) {
+        if (const auto later = ranks_.find(next); later != ranks_.end() && later->second->writer <= writer)
+          malformed("{} and {} are swapped, or one is a copy of the other", rank->file.name, later->second->file.name);
+      }
+    }
   }
 
   static std::uint64_t layer_count_of(const std::vector<Tensor>& chunk) {

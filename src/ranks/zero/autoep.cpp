@@ -57,8 +57,13 @@ void add_expert_files(FolderReader& reader, RankGroup& group) {
   std::vector<WeightFile> files(names.size());
   std::vector<std::vector<Tensor>> tensors(names.size());
   parallel_for(Work::waiting, names.size(), [&](std::size_t i) {
-    files[i] =
-        read_rank_file(reader, names[i], [&](TorchFile& torch) { tensors[i] = tensors_in(torch, torch.root()); });
+    files[i] = read_rank_file(reader, names[i], [&](TorchFile& torch) {
+      tensors[i] = tensors_in(torch, torch.root());
+      for (const Tensor& tensor : tensors[i]) {
+        if (parse_number(last_segment(tensor.name)) != number_after(base_name(names[i]), "_expert_"))
+          malformed("holds {}, which is another expert's", tensor.name);
+      }
+    });
   });
   for (std::size_t i = 0; i < files.size(); ++i) {
     if (files[i].defect(Defect::Kind::absent) != nullptr) {

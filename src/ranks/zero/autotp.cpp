@@ -66,8 +66,15 @@ void join_autotp(std::vector<RankGroup>& groups) {
     for (const Tensor& tensor : held[rank]) {
       const MappedTensor* entry = entry_of(model, tensor.name);
       if (entry == nullptr) unmapped.add(rank, tensor);
-      if (entry != nullptr && rank == 0)
-        whole.tensors.push_back(join_by_map(tensor, *entry, ranks, whole.distribution.replicas));
+      if (entry == nullptr || rank > 0) continue;
+      const Tensor& joined =
+          whole.tensors.emplace_back(join_by_map(tensor, *entry, ranks, whole.distribution.replicas));
+      const bool is_cut_by_columns =
+          joined.shape().size() == 2 && tensor.shape().size() == 2 && tensor.shape()[1] < joined.shape()[1];
+      if (!is_cut_by_columns || !whole.distribution.distinct_parts.empty()) continue;
+      for (const TensorLookup& other : ranks) {
+        if (const Tensor* part = other.find(tensor.name)) whole.distribution.distinct_parts.push_back(*part);
+      }
     }
   }
   // Older versions record nothing. Their cuts are known for some families, and the config has to confirm them.

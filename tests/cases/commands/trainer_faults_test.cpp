@@ -242,5 +242,38 @@ TEST_F(TrainerFaults, AnUnknownKeyOfParamsIsRefusedByName) {
   expect_refusal_with("in params.json, yarn is", {"--target", "transformers5"});
 }
 
+TEST_F(TrainerFaults, MegatronsRanksMustBeInTheirPlaces) {
+  for (const char* other : {"mp_rank_01_001", "mp_rank_00_002"}) {
+    std::filesystem::remove_all(model);
+    put("config.json", random.config.dump());
+    save_in_rank_folders(random, {.tensor = 2, .stages = 4}, dice, model);
+    std::filesystem::rename(in_model("mp_rank_00_001"), in_model("aside"));
+    std::filesystem::rename(in_model(other), in_model("mp_rank_00_001"));
+    std::filesystem::rename(in_model("aside"), in_model(other));
+    expect_refusal_with("mp_rank_00_001/model_optim_rng.pt");
+  }
+}
+
+TEST_F(TrainerFaults, ACopyOfAnotherRankIsNotJoined) {
+  save_megatron();
+  put("mp_rank_01/model_optim_rng.pt", read_whole_file(in_model("mp_rank_00/model_optim_rng.pt")));
+  expect_refusal_with("hold the same values for different parts");
+  start_afresh_from("meta-two-ranks");
+  put("consolidated.01.pth", read_whole_file(in_model("consolidated.00.pth")));
+  expect_refusal_with("consolidated.00.pth and consolidated.01.pth hold the same values",
+                      {"--target", "transformers5"});
+  for (const bool records_cuts : {false, true}) {
+    std::filesystem::remove_all(model);
+    put("config.json", random.config.dump());
+    save_with_autotp(random, 2, records_cuts, model);
+    put("mp_rank_01_model_states.pt", read_whole_file(in_model("mp_rank_00_model_states.pt")));
+    expect_refusal_with("hold the same values for different parts");
+  }
+  start_afresh_from("autoep");
+  put("global_step2/layer_1_expert_3_mp_rank_00_model_states.pt",
+      read_whole_file(in_model("global_step2/layer_1_expert_2_mp_rank_00_model_states.pt")));
+  expect_refusal_with("layer_1_expert_3_mp_rank_00_model_states.pt holds");
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing

@@ -293,8 +293,10 @@ void save_in_rank_folders(const RandomModel& model, const MegatronSizes& sizes, 
   const std::uint64_t local_experts = model.experts / sizes.experts;
   for (std::uint64_t rank = 0; rank < sizes.tensor * sizes.stages * sizes.experts; ++rank) {
     const std::uint64_t part = rank % sizes.tensor;
-    const std::uint64_t stage = rank / sizes.tensor % sizes.stages;
-    const std::uint64_t expert_rank = rank / sizes.tensor / sizes.stages;
+    const std::uint64_t expert_rank = rank / sizes.tensor % sizes.experts;
+    const std::uint64_t stage = rank / sizes.tensor / sizes.experts;
+    py::Items own_arguments = arguments;
+    own_arguments.emplace_back("rank", py::integer(rank));
     const auto table = [&](const char* name) {
       return share_of(padded(model.tensors.at(name), 4 * sizes.tensor), 0, part, sizes.tensor);
     };
@@ -302,7 +304,7 @@ void save_in_rank_folders(const RandomModel& model, const MegatronSizes& sizes, 
                                          sizes.stages > 1 ? fmt::format("_{:03}", stage) : "",
                                          sizes.experts > 1 ? fmt::format("_{:03}", expert_rank) : "");
     put_torch_file(path, [&](TorchSave& save) {
-      py::Items fields{{"args", megatron_arguments(model, arguments)}};
+      py::Items fields{{"args", megatron_arguments(model, own_arguments)}};
       for (std::uint64_t place = stage; place < sizes.stages * sizes.chunks; place += sizes.stages) {
         StateDict chunk;
         if (place == 0) chunk["embedding.word_embeddings.weight"] = table("model.embed_tokens.weight");
