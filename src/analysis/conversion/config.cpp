@@ -10,7 +10,8 @@ namespace {
 
 // transformers 5 keeps RoPE's base and scaling in one object.
 std::string rope_object_of(const Json& config) {
-  return json::is_truthy(json::find(config, "/rope_parameters")) ? "/rope_parameters" : "/rope_scaling";
+  const Json* parameters = json::find(config, "/rope_parameters");
+  return json::is_truthy(parameters) && parameters->is_object() ? "/rope_parameters" : "/rope_scaling";
 }
 
 bool is_same_setting(const Json& left, const Json& right) {
@@ -27,12 +28,27 @@ void compare_scaling(const Json& config, const Json& scaling, Comparison& compar
           "the run scaled RoPE as config.json says ({}), though its own settings show no scaling", type.substr(0, 40)));
     return;
   }
-  const Json* factor = json::find(config, rope_object_of(config) + "/factor");
   if (type != "llama3") {
     comparison.conflict = "the run scaled RoPE as Llama 3 does, and config.json does not";
-  } else if (scaling.contains("factor") && (factor == nullptr || !is_same_setting(*factor, scaling.at("factor")))) {
-    comparison.corrections.push_back(
-        {rope_object_of(config) + "/factor", scaling.at("factor"), factor != nullptr ? *factor : Json()});
+    return;
+  }
+  for (const auto& field : scaling.items()) {
+    const std::string pointer = rope_object_of(config) + "/" + field.key();
+    const Json* found = json::find(config, pointer);
+    if (field.value().is_number() && (found == nullptr || !is_same_setting(*found, field.value())))
+      comparison.corrections.push_back({pointer, field.value(), found != nullptr ? *found : Json()});
+  }
+}
+
+// A window that no sequence of the run was longer than made no difference to it.
+void compare_window(const Json& config, std::uint64_t length, Comparison& comparison) {
+  const Json& family = family_table(config.at("model_type"));
+  const Json window = config.value("sliding_window", family.value("default_window", Json()));
+  if (!window.is_number() || window >= length) return;
+  if (!family.contains("fixed") || !family.at("fixed").contains("sliding_window")) {
+    comparison.corrections.push_back({"/sliding_window", nullptr, window});
+  } else if (json::find_flag(config, "/use_sliding_window") == true) {
+    comparison.conflict = "the run had no sliding window, and config.json has use_sliding_window";
   }
 }
 
@@ -124,6 +140,11 @@ Comparison compare_with_run(const Json& config, const RunSettings& run) {
           {pointer, field.value(), found != nullptr ? std::optional(*found) : std::nullopt});
     }
   }
+  if (run.attended_length && !run.stated.contains("sliding_window"))
+    compare_window(config, *run.attended_length, comparison);
+  if (const auto activation = json::find_string(config, "/hidden_act");
+      run.has_silu && activation && !is_one_of(*activation, {"silu", "swish"}))
+    comparison.corrections.push_back({"/hidden_act", "silu", *activation});
   if (sizes.vocabulary < run.least_vocabulary)
     comparison.conflict =
         fmt::format("the run had {} tokens, and config.json has {}", run.least_vocabulary, sizes.vocabulary);

@@ -81,7 +81,8 @@ Conversion with_given_config(const Dialect& dialect, const std::vector<Tensor>& 
     result.config_edits.emplace_back(edit::SetJson{config_name(), pointer, value.dump()});
     if (found)
       result.guesses.push_back(fmt::format("{} is {}, as in {}, and not {}, as in config.json", base_name(pointer),
-                                           value.dump(), dialect.arguments_file, json::excerpt(*found)));
+                                           value.dump(), dialect.arguments ? dialect.arguments_file : dialect.name,
+                                           json::excerpt(*found)));
   }
   if (std::string misfit = misfit_of(result.tensors, config); !misfit.empty())
     return refusal(std::move(misfit), right_config);

@@ -1,10 +1,14 @@
 #include "analysis/conversion/run_settings.hpp"
 
+#include <limits>
+
 #include "analysis/conversion/name_map.hpp"
 #include "formats/json/json.hpp"
 
 namespace ckpt_doctor::conversion {
 namespace {
+
+constexpr std::uint64_t any_length = std::numeric_limits<std::uint32_t>::max();
 
 Json llama3_scaling(const Json& factor) {
   return {{"rope_type", "llama3"},
@@ -54,6 +58,12 @@ class ArgumentReader {
     }
     // A window of [n, 0] reaches n tokens back from the present one.
     if (const auto back = json::find_unsigned(arguments_, "/window_size/0")) run_.stated["sliding_window"] = *back + 1;
+    run_.attended_length = count("seq_length") > 0 ? count("seq_length") : any_length;
+    // Megatron Bridge and NeMo name the function.
+    const auto activation = json::find_string(arguments_, "/activation_func/_target_");
+    if (activation && !activation->ends_with(".silu"))
+      run_.unhandled = "activation_func is " + json::excerpt(*activation);
+    run_.has_silu = activation || flag("swiglu") == true;
     read_megatron_scaling();
     if (const Json* spec = json::find(arguments_, "/spec/0"); spec != nullptr && *spec != "local")
       run_.doubts.push_back(
@@ -79,7 +89,8 @@ class ArgumentReader {
     // params.json omits the factor. These are the sizes of Llama 3.2.
     const bool is_small =
         (count("dim") == 2048 && count("n_layers") == 16) || (count("dim") == 3072 && count("n_layers") == 28);
-    run_.stated["rope_scaling"] = {{"rope_type", "llama3"}};
+    run_.stated["rope_scaling"] = llama3_scaling(nullptr);
+    run_.stated["rope_scaling"].erase("factor");
     run_.assumed.update(
         {{"rope_scaling", llama3_scaling(is_small ? 32.0 : 8.0)}, {"max_position_embeddings", 131'072U}});
     run_.guesses.emplace_back(is_small ? "RoPE is scaled by 32, as in Llama 3.2"
@@ -129,6 +140,8 @@ class ArgumentReader {
     take("norm_eps", "rms_norm_eps");
     take("rope_theta", "rope_theta");
     run_.assumed["tie_word_embeddings"] = false;
+    run_.has_silu = true;
+    run_.attended_length = any_length;
   }
 
   // Megatron-LM, Megatron Bridge and NeMo each have their own names for Llama 3's scaling.
@@ -138,6 +151,12 @@ class ArgumentReader {
                                                                               : flag("rope_scaling");
     const Json factor = arguments_.value("scale_factor", arguments_.value("rope_scaling_factor", Json()));
     if (is_scaled == true) run_.stated["rope_scaling"] = llama3_scaling(factor.is_number() ? factor : Json(8.0));
+    for (const auto& [argument, field] : {std::pair("low_freq_factor", "low_freq_factor"),
+                                          {"high_freq_factor", "high_freq_factor"},
+                                          {"old_context_len", "original_max_position_embeddings"}}) {
+      if (const Json value = arguments_.value(argument, Json()); is_scaled == true && value.is_number())
+        run_.stated["rope_scaling"][field] = value;
+    }
     // Up to 0.19, pretrain_gpt.py does not pass the factor on.
     if (flag("use_rope_scaling") == true && factor.is_number() && factor != 8)
       run_.doubts.push_back(fmt::format(
@@ -163,7 +182,7 @@ class ArgumentReader {
 }  // namespace
 
 RunSettings run_settings_of(const Dialect& dialect) {
-  if (!dialect.arguments || !dialect.arguments->is_object()) return {};
+  if (!dialect.arguments || !dialect.arguments->is_object()) return {.has_silu = dialect.name == "torchtitan"};
   ArgumentReader reader(*dialect.arguments);
   RunSettings run = dialect.name == "megatron" ? std::move(reader).of_megatron()
                     : dialect.name == "meta"   ? std::move(reader).of_meta()

@@ -13,6 +13,8 @@ struct RunSettings {
   Strings guesses;                // what that takes for granted
   Strings doubts;                 // what any conversion does
   std::string unhandled;          // a setting that changes the model in a way that no map follows
+  bool has_silu = false;
+  std::optional<std::uint64_t> attended_length;  // how far attention reached without a window, if the run shows that
   std::uint64_t least_vocabulary = 0;
   std::uint64_t most_padding = 1024;  // rows that may follow the vocabulary's
 };

@@ -275,5 +275,38 @@ TEST_F(TrainerFaults, ACopyOfAnotherRankIsNotJoined) {
   expect_refusal_with("layer_1_expert_3_mp_rank_00_model_states.pt holds");
 }
 
+TEST_F(TrainerFaults, TheRunsActivationAndWindowReplaceTheConfigs) {
+  save_megatron({{"swiglu", "\x88"}, {"seq_length", py::integer(8192)}});
+  // Mistral has a window of 4096 unless its config says otherwise.
+  set_config(R"({"model_type": "mistral", "architectures": ["MistralForCausalLM"], "hidden_act": "gelu"})");
+  expect_refusal({});
+  expect_repair({"--unsafe-fixes"});
+  EXPECT_EQ(config().at("hidden_act"), "silu");
+  EXPECT_TRUE(config().at("sliding_window").is_null());
+}
+
+TEST_F(TrainerFaults, AWindowThatTheRunNeverReachedIsKept) {
+  save_megatron({{"seq_length", py::integer(2048)}});
+  set_config(R"({"model_type": "mistral", "architectures": ["MistralForCausalLM"], "sliding_window": 4096})");
+  expect_repair();
+  EXPECT_EQ(config().at("sliding_window"), 4096);
+}
+
+TEST_F(TrainerFaults, EachFieldOfTheRunsRopeScalingCounts) {
+  save_megatron({{"use_rope_scaling", "\x88"}});
+  set_config(
+      R"({"rope_parameters": 1, "rope_scaling": {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 2.0,
+                                  "original_max_position_embeddings": 8192}})");
+  EXPECT_THAT(check().out, HasSubstr("high_freq_factor is 4.0, as in"));
+  expect_refusal({});
+}
+
+TEST_F(TrainerFaults, AnotherActivationFunctionIsRefusedByName) {
+  save_as_torch_dist(random, dice, model);
+  std::filesystem::remove(in_model("common.pt"));
+  put("run_config.yaml", "model:\n  activation_func:\n    _target_: torch.nn.functional.gelu\n");
+  expect_refusal_with("activation_func is");
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
