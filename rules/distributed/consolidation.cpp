@@ -90,15 +90,15 @@ void complete_consolidation(const Context& context, const WeightSet& distributed
   fix.edits.emplace_back(edit::Drop{
       distributed.id, droppable_aliases(context, distributed, names_of(context.tensors(distributed).all()))});
   fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype, uncast_tensors(context, distributed, dtype)});
-  fix.summary = fmt::format("{} {} into {}{}safetensors, leaving the {} files as they are",
+  fix.summary = fmt::format("{} {} into {}{}safetensors, leaving the {} files as they are{}",
                             distribution.own_files.empty() ? "consolidate" : "convert",
                             distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
-                            dtype ? " " : "", distribution.own_files.empty() ? "rank" : "original");
+                            dtype ? " " : "", distribution.own_files.empty() ? "rank" : "original", fix.summary);
 
   // transformers 5 casts the weights to the config's dtype, which would undo --dtype.
   if (context.settings.dtype && distributed.library == Library::transformers) {
     std::vector<Edit> edits = declaring_dtype(context.checkpoint.config(), *context.settings.dtype, false);
-    if (!edits.empty()) fix.summary += ", and set the dtype in config.json";
+    if (!edits.empty()) fix.summary += "; set the dtype in config.json";
     std::ranges::move(edits, std::back_inserter(fix.edits));
   }
 

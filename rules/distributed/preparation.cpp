@@ -9,20 +9,30 @@ namespace ckpt_doctor::rules {
 namespace {
 
 // A config is taken from beside the save, or else from the base. The rest of the base is for a release to take.
-void borrow_settings(const Context& context, const WeightSet& distributed, Fix& fix) {
+// Returns whether it is the base's.
+bool borrow_settings(const Context& context, const WeightSet& distributed, Fix& fix) {
   const Checkpoint& checkpoint = context.checkpoint;
   const Distribution& distribution = distributed.distribution.value();
   const Base& base = context.settings.base;
-  if (const auto& companion = checkpoint.folder->companion) {
+  const auto& companion = checkpoint.folder->companion;
+  if (companion) {
     std::vector<Part> parts{Part::tokenizer, Part::chat_template, Part::processor};
     if (distributed.library != Library::peft)
       parts.insert(parts.end(), {Part::config, Part::generation, Part::quantization});
     fix.edits.emplace_back(borrowing(checkpoint, companion, parts));
-  } else if (base.is_named && base.checkpoint && !distribution.dialect.name.empty()) {
-    fix.edits.emplace_back(borrowing(checkpoint, base.checkpoint, {Part::config}));
   }
   if (!distribution.adapter_config.empty())
     fix.edits.emplace_back(edit::CreateFile{config_name(Library::peft), distribution.adapter_config});
+  if (distributed.library != Library::transformers || contains(checkpoint.folder->entries, config_name()) ||
+      (companion && companion->has_config(Library::transformers)) || !base.is_named || !base.checkpoint ||
+      !base.checkpoint->describes(Library::transformers))
+    return false;
+  // Without a map the config is not needed to read the save, so the weights keep their precision.
+  const DType dtype = distribution.training_dtype.value_or(main_dtype_of(distributed.tensors()));
+  std::ranges::move(borrowing_config(checkpoint, base.checkpoint,
+                                     distribution.dialect.name.empty() ? std::optional(dtype) : std::nullopt),
+                    std::back_inserter(fix.edits));
+  return true;
 }
 
 }  // namespace
@@ -35,7 +45,7 @@ void explain_refusal(const std::string& reason, const std::string& advice, Findi
 std::optional<Fix> prepare_for_transformers(const Context& context, const WeightSet& distributed, Finding& finding) {
   const Dialect& dialect = distributed.distribution.value().dialect;
   Fix fix;
-  borrow_settings(context, distributed, fix);
+  const bool has_bases_config = borrow_settings(context, distributed, fix);
   if (distributed.library != Library::transformers) return fix;
 
   Draft configured{context.checkpoint};
@@ -59,10 +69,14 @@ std::optional<Fix> prepare_for_transformers(const Context& context, const Weight
     return std::nullopt;
   }
   // verl builds its Megatron model from the config that it saves.
-  if (dialect.name == "megatron" && !dialect.arguments && !context.checkpoint.folder->companion)
+  if (dialect.name == "megatron" && !dialect.arguments && !distributed.distribution.value().is_verls)
     fix.assume("the run had Megatron's usual RoPE order and norms, which the save does not record");
   for (const std::string& guess : converted.guesses) fix.assume(guess);
-  std::ranges::move(converted.remarks, std::back_inserter(finding.details));
+  if (has_bases_config && converted.unproven_padding > 0)
+    fix.assume(fmt::format("the run added no tokens to the base's, so that the last {} hold none",
+                           count_of(converted.unproven_padding, "row")));
+  if (has_bases_config) converted.steps.insert(converted.steps.begin(), "take the base's config");
+  for (const std::string& step : converted.steps) fix.summary += "; " + step;
   std::ranges::move(converted.config_edits, std::back_inserter(fix.edits));
 
   WeightSet set = distributed;

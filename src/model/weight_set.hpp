@@ -66,6 +66,7 @@ struct Distribution {
   Strings other_tags;
   std::uint64_t rank_count = 0;
   bool is_deepspeed = false;
+  bool is_verls = false;             // which keeps the config that it trained with in huggingface/
   bool is_tag_guessed = false;       // there are several, and no `latest`
   bool are_shapes_inferred = false;  // from the parts, so a lost last rank would not show
   bool is_folder_absent = false;     // the one that `latest` names

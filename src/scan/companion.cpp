@@ -1,5 +1,7 @@
 #include "scan/companion.hpp"
 
+#include "ranks/layouts.hpp"
+
 namespace ckpt_doctor {
 namespace {
 
@@ -33,6 +35,8 @@ void note_companion(Checkpoint& checkpoint, FolderReader& reader) {
   Folder& folder = reader.folder();
   if (contains(folder.entries, verl_folder)) {
     folder.companion = scan_companion(reader.source(), join_path(folder.path, verl_folder));
+    ranks->distribution.value().is_verls =
+        ranks->distribution.value().folder == "dist_ckpt" || holds_verl_files(folder.entries);
     // With weights, that folder is a checkpoint of its own.
     const Strings names = reader.list(verl_folder);
     if (std::any_of(names.begin(), names.end(), parse_weight_name))
@@ -42,7 +46,10 @@ void note_companion(Checkpoint& checkpoint, FolderReader& reader) {
   if (ranks->distribution.value().dialect.name != "megatron" || checkpoint.has_config(Library::transformers)) return;
   const std::string_view own_name = base_name(folder.resolved_path);
   const std::string above = parent_of(folder.resolved_path);
-  if (own_name == "dist_ckpt") folder.companion = scan_companion(reader.source(), join_path(above, verl_folder));
+  if (own_name == "dist_ckpt") {
+    folder.companion = scan_companion(reader.source(), join_path(above, verl_folder));
+    ranks->distribution.value().is_verls = folder.companion != nullptr;
+  }
   if (matches_glob("iter_#", own_name) || is_one_of(own_name, {"release", "weights"}))
     folder.companion = scan_companion(reader.source(), above);
 }

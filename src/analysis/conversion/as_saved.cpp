@@ -107,8 +107,7 @@ Conversion as_saved(const std::vector<Tensor>& tensors, const Json& config, bool
     Conversion result{std::move(*saved)};
     if (critic.empty()) return result;
     result.config_edits.emplace_back(edit::SetJson{config_name(), "/architectures", Json::array({critic}).dump()});
-    result.remarks.push_back(
-        fmt::format("It has a value for each token in place of a language head, so it is a {}.", critic));
+    result.steps.push_back(fmt::format("name its class {}, since it gives a value for each token", critic));
     return result;
   }
   return {tensors};

@@ -10,8 +10,10 @@ namespace ckpt_doctor::conversion {
 namespace {
 
 constexpr std::string_view own_converter = "use the converter of the framework that saved it";
-constexpr std::string_view right_config =
+constexpr std::string_view any_config =
     "put the config.json of the model that was trained beside the save, or name that model with --base";
+constexpr std::string_view right_config =
+    "put the config.json of the model that was trained beside the save, in place of any other";
 
 Conversion refusal(std::string reason, std::string_view advice) {
   return {.refusal = std::move(reason), .advice = std::string(advice)};
@@ -46,8 +48,8 @@ Conversion conversion_of(Mapped mapped, const RunSettings& run) {
         fmt::format("the model can do without {}, which training changed and transformers has no place for",
                     summarize_names(mapped.lost)));
   if (mapped.padding_rows > 0)
-    result.remarks.push_back(fmt::format("The vocabulary is padded by {}, and the padding is cut off.",
-                                         count_of(mapped.padding_rows, "row")));
+    result.steps.push_back(fmt::format("cut {} of padding off the vocabulary", count_of(mapped.padding_rows, "row")));
+  if (run.least_vocabulary == 0) result.unproven_padding = mapped.padding_rows;
   if (mapped.padding_rows >= run.most_padding)
     result.guesses.push_back(
         fmt::format("the {} after vocab_size hold no token, though they are more than padding needs",
@@ -86,6 +88,9 @@ Conversion with_given_config(const Dialect& dialect, const std::vector<Tensor>& 
   }
   if (std::string misfit = misfit_of(result.tensors, config); !misfit.empty())
     return refusal(std::move(misfit), right_config);
+  if (dialect.name == "torchtitan")
+    result.steps.push_back(
+        fmt::format("take config.json's word that there are {}", count_of(sizes_in(config).heads, "head")));
   if (dialect.name == "torchtitan" && type == "llama" && rope_type_in(config) == "default")
     result.guesses.emplace_back("the run did not scale RoPE, though torchtitan's Llama 3 does so by default");
   return result;
@@ -125,7 +130,7 @@ Conversion convert(const Dialect& dialect, const std::vector<Tensor>& tensors, c
     return refusal(fmt::format("in {}, {}, and no tested map follows that", dialect.arguments_file, run.unhandled),
                    own_converter);
   if (config == nullptr && !dialect.arguments)
-    return refusal("it has no config, and its tensors alone do not say what model it is", right_config);
+    return refusal("it has no config, and its tensors alone do not say what model it is", any_config);
   try {
     return config != nullptr ? with_given_config(dialect, tensors, run, *config)
                              : with_new_config(dialect, tensors, run);

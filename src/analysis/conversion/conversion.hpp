@@ -10,7 +10,8 @@ struct Conversion {
   Strings left_behind;
   std::vector<Edit> config_edits;
   Strings guesses;
-  Strings remarks;  // sentences for the finding
+  Strings steps;                       // what the fix does besides: "cut 5 rows of padding off the vocabulary"
+  std::uint64_t unproven_padding = 0;  // rows that are cut off on the config's word alone
   std::string refusal;
   std::string advice;
 };

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/loaders/own_code.hpp"
+#include "analysis/weights/casting.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -43,6 +44,15 @@ edit::Borrow borrowing(const Checkpoint& checkpoint, std::shared_ptr<const Check
   }
   add_named_code(checkpoint, *lender, files);
   return {std::move(lender), std::move(files)};
+}
+
+std::vector<Edit> borrowing_config(const Checkpoint& checkpoint, const std::shared_ptr<const Checkpoint>& lender,
+                                   std::optional<DType> dtype) {
+  std::vector<Edit> edits{borrowing(checkpoint, lender, {Part::config})};
+  if (dtype) std::ranges::move(declaring_dtype(lender->config(), *dtype, false), std::back_inserter(edits));
+  if (lender->config().contains("transformers_weights"))
+    edits.emplace_back(edit::SetJson{config_name(), "/transformers_weights", std::nullopt});
+  return edits;
 }
 
 }  // namespace ckpt_doctor::rules

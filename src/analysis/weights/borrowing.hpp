@@ -9,4 +9,8 @@ namespace ckpt_doctor::rules {
 edit::Borrow borrowing(const Checkpoint& checkpoint, std::shared_ptr<const Checkpoint> lender,
                        const std::vector<Part>& parts);
 
+// Takes the lender's config for other weights. It then states `dtype`, since transformers 5 casts weights to that.
+std::vector<Edit> borrowing_config(const Checkpoint& checkpoint, const std::shared_ptr<const Checkpoint>& lender,
+                                   std::optional<DType> dtype);
+
 }  // namespace ckpt_doctor::rules

@@ -8,7 +8,6 @@
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/weights/borrowing.hpp"
-#include "analysis/weights/casting.hpp"
 #include "formats/json/json.hpp"
 
 namespace ckpt_doctor::rules {
@@ -33,13 +32,7 @@ std::optional<Completion> config_completion(const Context& context) {
   const std::vector<const Tensor*> tensors = bare_weights(context);
   if (tensors.empty() || !std::ranges::all_of(context.checkpoint.sets, &WeightSet::is_intact)) return std::nullopt;
   Completion completion{{"config"}, config_name()};
-  std::vector<Edit>& edits = completion.fix.edits;
-  edits.emplace_back(borrowing(context.checkpoint, base.checkpoint, {Part::config}));
-  // transformers 5 would round float32 weights to the dtype of the base.
-  std::ranges::move(declaring_dtype(base.checkpoint->config(), main_dtype_of(tensors), false),
-                    std::back_inserter(edits));
-  if (base.checkpoint->config().contains("transformers_weights"))
-    edits.emplace_back(edit::SetJson{config_name(), "/transformers_weights", std::nullopt});
+  completion.fix.edits = borrowing_config(context.checkpoint, base.checkpoint, main_dtype_of(tensors));
   return completion;
 }
 

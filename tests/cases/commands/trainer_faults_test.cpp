@@ -308,5 +308,32 @@ TEST_F(TrainerFaults, AnotherActivationFunctionIsRefusedByName) {
   expect_refusal_with("activation_func is");
 }
 
+TEST_F(TrainerFaults, TheBasesConfigDoesNotProveThatRowsArePadding) {
+  save_megatron();
+  std::filesystem::create_directory(workspace.path("base"));
+  std::filesystem::rename(in_model("config.json"), workspace.path("base/config.json"));
+  put_file(workspace.path("base/model.safetensors"), safetensors_of(retrained(random.tensors)));
+  EXPECT_THAT(check({"--base", workspace.path("base")}).out, HasSubstr("the run added no tokens"));
+  expect_refusal({"--base", workspace.path("base")});
+}
+
+TEST_F(TrainerFaults, TheBasesConfigDoesNotRoundASaveThatNeedsNoMap) {
+  std::filesystem::remove(in_model("config.json"));
+  save_like_verl(random.tensors, 1, 2, dice, model);
+  random.config["dtype"] = "bfloat16";
+  put_file(workspace.path("base/config.json"), random.config.dump());
+  put_file(workspace.path("base/model.safetensors"), safetensors_of(retrained(random.tensors)));
+  expect_repair({"--base", workspace.path("base")});
+  EXPECT_TRUE(load_saved(model) == random.tensors);
+  EXPECT_EQ(config().at("dtype"), "float32");
+}
+
+TEST_F(TrainerFaults, OnlyVerlsConfigStandsInForMegatronsArguments) {
+  start_afresh_from("megatron-of-nemo");
+  expect_refusal({});
+  model = in_model("weights");
+  expect_refusal({});
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
