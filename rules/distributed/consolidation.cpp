@@ -20,14 +20,21 @@ namespace {
 
 constexpr std::array dtype_pointers{"/dtype", "/torch_dtype", "/text_config/dtype", "/text_config/torch_dtype"};
 
-std::optional<DType> consolidated_dtype(const Context& context, const Distribution& distribution, Library library) {
-  if (context.settings.dtype) return context.settings.dtype;
+std::optional<DType> configured_dtype(const Json& config) {
   for (const char* pointer : dtype_pointers) {
-    const auto dtype =
-        dtype_of_torch_name(last_segment(json::find_string(context.checkpoint.config(), pointer).value_or("")));
-    if (dtype && can_cast(*dtype) && library != Library::peft) return dtype;
+    const auto dtype = dtype_of_torch_name(last_segment(json::find_string(config, pointer).value_or("")));
+    if (dtype && can_cast(*dtype)) return dtype;
   }
-  return distribution.training_dtype;
+  return std::nullopt;
+}
+
+std::optional<DType> consolidated_dtype(const Context& context, const WeightSet& distributed) {
+  if (context.settings.dtype) return context.settings.dtype;
+  const auto configured = configured_dtype(context.checkpoint.config());
+  if (!configured || distributed.library == Library::peft) return distributed.distribution.value().training_dtype;
+  // A cast from one 16-bit type to the other saves nothing, and loses range or digits.
+  const DType stored = main_dtype_of(distributed.tensors());
+  return configured != DType::f32 && (stored == DType::bf16 || stored == DType::f16) ? stored : configured;
 }
 
 // transformers keeps some tensors in float32 whatever the model's dtype, because rounding would ruin them.
@@ -86,7 +93,7 @@ void complete_consolidation(const Context& context, const WeightSet& distributed
                     "--base DIR would show",
                     count_of(embeddings.rows, "row")));
   }
-  const auto dtype = consolidated_dtype(context, distribution, distributed.library);
+  const auto dtype = consolidated_dtype(context, distributed);
   fix.edits.emplace_back(edit::Drop{
       distributed.id, droppable_aliases(context, distributed, names_of(context.tensors(distributed).all()))});
   fix.edits.emplace_back(edit::Consolidate{distributed.id, dtype, uncast_tensors(context, distributed, dtype)});
@@ -95,9 +102,11 @@ void complete_consolidation(const Context& context, const WeightSet& distributed
                             distribution.tag.empty() ? "them" : distribution.tag, dtype ? info(*dtype).torch_name : "",
                             dtype ? " " : "", distribution.own_files.empty() ? "rank" : "original", fix.summary);
 
-  // transformers 5 casts the weights to the config's dtype, which would undo --dtype.
-  if (context.settings.dtype && distributed.library == Library::transformers) {
-    std::vector<Edit> edits = declaring_dtype(context.checkpoint.config(), *context.settings.dtype, false);
+  // transformers 5 casts the weights to the config's dtype.
+  const auto configured = configured_dtype(context.checkpoint.config());
+  if (dtype && (context.settings.dtype || (configured && configured != dtype)) &&
+      distributed.library == Library::transformers) {
+    std::vector<Edit> edits = declaring_dtype(context.checkpoint.config(), *dtype, false);
     if (!edits.empty()) fix.summary += "; set the dtype in config.json";
     std::ranges::move(edits, std::back_inserter(fix.edits));
   }

@@ -335,5 +335,13 @@ TEST_F(TrainerFaults, OnlyVerlsConfigStandsInForMegatronsArguments) {
   expect_refusal({});
 }
 
+TEST_F(TrainerFaults, Bfloat16WeightsAreNotCastToTheConfigsFloat16) {
+  start_afresh_from("megatron-rank-folders");
+  set_config(R"({"dtype": "float16"})");
+  expect_repair();
+  EXPECT_TRUE(load_saved(model) == load_saved(fixture_path("trainers/megatron-rank-folders/want")));
+  EXPECT_EQ(config().at("dtype"), "bfloat16");
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
