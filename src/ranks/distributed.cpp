@@ -96,7 +96,7 @@ class DistributedScan {
   // Returns whether the folder is Megatron's.
   bool scan_megatron() {
     const Strings& entries = checkpoint_.folder->entries;
-    if (holds_megatron_files(entries)) {
+    if (holds_megatron_files(reader_, "")) {
       for (const std::string& name : entries) {
         const bool is_state = is_one_of(name, {"common.pt", "metadata.json", "train_state.pt", "run_config.yaml"});
         if (is_state || name.starts_with("mp_rank_")) claim(name);
@@ -106,8 +106,8 @@ class DistributedScan {
     }
     const auto is_step = [&](const std::string& name) {
       if (!suggests_rank_folder(name)) return false;
-      const Strings names = reader_.try_to_list(name).value_or(Strings());
-      return holds_megatron_files(names) || (name != "weights" && holds_dcp_files(names));
+      return holds_megatron_files(reader_, name) ||
+             (name != "weights" && holds_dcp_files(reader_.try_to_list(name).value_or(Strings())));
     };
     // As NeMo and verl lay it out.
     for (const std::string name : {"weights", "dist_ckpt"}) {

@@ -28,8 +28,8 @@ void recognise_torchtitan(const StoredObjects& objects, const Checkpoint& checkp
 bool holds_verl_files(const Strings& names);
 Assembly assemble_verl(FolderReader& reader);
 
-// Whether a folder with these entries is one step of Megatron-Core, in any format.
-bool holds_megatron_files(const Strings& names);
+// Whether a folder is one step of Megatron-Core, in any format.
+bool holds_megatron_files(FolderReader& reader, const std::string& subfolder);
 Assembly assemble_megatron(FolderReader& reader, const std::string& subfolder);
 
 // The files with Meta's names for which params.json is the config.

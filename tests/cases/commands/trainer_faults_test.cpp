@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "cases/commands/dcp_save.hpp"
 #include "cases/commands/trainer_saves.hpp"
 #include "support/folder_test.hpp"
 
@@ -341,6 +342,22 @@ TEST_F(TrainerFaults, Bfloat16WeightsAreNotCastToTheConfigsFloat16) {
   expect_repair();
   EXPECT_TRUE(load_saved(model) == load_saved(fixture_path("trainers/megatron-rank-folders/want")));
   EXPECT_EQ(config().at("dtype"), "bfloat16");
+}
+
+TEST_F(TrainerFaults, MegatronsFileNamesDoNotMakeASaveMegatrons) {
+  DcpSave save(2);
+  for (const auto& [name, array] : random.tensors) save.add(name, array, random_grid(array.shape, dice), "");
+  save.write(model, "");
+  put("metadata.json", R"({"epoch": 3})");
+  put("common.pt", TorchSave().archive(py::fields({{"epoch", py::integer(3)}})));
+  expect_repair();
+  EXPECT_TRUE(load_saved(model) == random.tensors);
+}
+
+TEST_F(TrainerFaults, OtherTrainersRankFoldersLackNothing) {
+  put("model.safetensors", safetensors_of(random.tensors));
+  put("mp_rank_00/model_weights.ckpt", torch_file_of(random.tensors));
+  EXPECT_THAT(check().rules(), Not(Contains("missing-rank")));
 }
 
 }  // namespace
