@@ -116,7 +116,9 @@ void complete_consolidation(const Context& context, const WeightSet& distributed
         "The optimizer's files are absent, so the weights have the precision of the training.");
   for (const std::string& guess : distribution.guesses) fix.assume(guess);
   if (distribution.is_tag_guessed)
-    fix.assume(fmt::format("{} is the step that you want, as there is no `latest`", distribution.tag));
+    fix.assume(
+        fmt::format("{} is the step that you want, as {}", distribution.tag,
+                    distribution.tracker.empty() ? "it is the last" : "there is no `" + distribution.tracker + "`"));
   if (distribution.are_shapes_inferred && !is_decided(audit_of(context, distributed)))
     fix.assume(fmt::format("there were no more than {}, which these files do not record",
                            count_of(distribution.rank_count, "rank")));

@@ -29,6 +29,7 @@ class DistributedScan {
   void run() {
     scan_zero();
     if (!scan_megatron()) scan_dcp();
+    if (awaits_weights()) scan_torchtitans_steps();
     if (holds_verl_files(checkpoint_.folder->entries)) add(assemble_verl(reader_));
     // Beside verl's actor and critic lies the state of its data loader.
     if (contains(checkpoint_.folder->entries, "data.pt") &&
@@ -93,6 +94,25 @@ class DistributedScan {
     add_latest_of(tags, tracker, absent, assemble_zero);
   }
 
+  [[nodiscard]] bool awaits_weights() const {
+    return checkpoint_.sets.empty() && checkpoint_.describes(Library::transformers);
+  }
+
+  // torchtitan has no tracker, and its user adds the config.
+  void scan_torchtitans_steps() {
+    const Strings steps = filtered(checkpoint_.folder->entries, [&](const std::string& name) {
+      return matches_glob("step-#", name) && holds_dcp_files(reader_.list(name));
+    });
+    if (steps.empty()) return;
+    add_latest_of(steps, "", {}, [&](FolderReader& reader, const std::string& step) {
+      StoredObjects objects;
+      Assembly assembly = assemble_dcp(reader, step, objects);
+      recognise_torchtitan(objects, checkpoint_, assembly);
+      add_unread_pickles(reader, step, assembly);
+      return assembly;
+    });
+  }
+
   // Returns whether the folder is Megatron's.
   bool scan_megatron() {
     const Strings& entries = checkpoint_.folder->entries;
@@ -116,15 +136,16 @@ class DistributedScan {
       add(assemble_megatron(reader_, name));
       return true;
     }
-    // verl has the same tracker, for folders of other names. Without it, each step is a checkpoint of its own.
+    // verl has the same tracker, for folders of other names. Without it or a config, each step is a checkpoint of its
+    // own.
     const std::string named = read_tracker(megatron_tracker);
     const bool has_steps = any_matches(entries, "iter_#") || contains(entries, "release");
-    if (named.empty() || !has_steps) return false;
+    if (!has_steps || (named.empty() && !(awaits_weights() && std::ranges::any_of(entries, is_step)))) return false;
     const auto number = parse_number(named);
     reader_.folder().training.latest_tag = number ? fmt::format("iter_{:07}", *number) : named;
     // ms-swift saves nothing else there, if it is asked only for safetensors.
     if (const std::string& step = checkpoint_.folder->training.latest_tag;
-        contains(entries, step) && reader_.list(step) == Strings{"common.pt"}) {
+        !step.empty() && contains(entries, step) && reader_.list(step) == Strings{"common.pt"}) {
       claim(step);
       Assembly arguments;
       add_unread_pickles(reader_, step, arguments);
@@ -137,7 +158,7 @@ class DistributedScan {
 
   // Of a run's steps, one is the model. `absent` describes it if the tracker names none of them.
   void add_latest_of(Strings tags, const std::string& tracker, const Distribution& absent,
-                     Assembly (*assemble)(FolderReader&, const std::string&)) {
+                     const std::function<Assembly(FolderReader&, const std::string&)>& assemble) {
     const std::string& latest = checkpoint_.folder->training.latest_tag;
     const std::string chosen = latest.empty() ? tags.back() : latest;
     Assembly assembly{absent};

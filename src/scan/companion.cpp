@@ -43,14 +43,15 @@ void note_companion(Checkpoint& checkpoint, FolderReader& reader) {
       ranks->distribution.value().exported_to = verl_folder;
     return;
   }
-  if (ranks->distribution.value().dialect.name != "megatron" || checkpoint.has_config(Library::transformers)) return;
+  if (ranks->distribution.value().dialect.name.empty() || checkpoint.has_config(Library::transformers)) return;
   const std::string_view own_name = base_name(folder.resolved_path);
   const std::string above = parent_of(folder.resolved_path);
   if (own_name == "dist_ckpt") {
     folder.companion = scan_companion(reader.source(), join_path(above, verl_folder));
     ranks->distribution.value().is_verls = folder.companion != nullptr;
   }
-  if (matches_glob("iter_#", own_name) || is_one_of(own_name, {"release", "weights"}))
+  if (matches_glob("iter_#", own_name) || matches_glob("step-#", own_name) ||
+      is_one_of(own_name, {"release", "weights"}))
     folder.companion = scan_companion(reader.source(), above);
 }
 

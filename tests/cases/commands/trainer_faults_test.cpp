@@ -360,5 +360,21 @@ TEST_F(TrainerFaults, OtherTrainersRankFoldersLackNothing) {
   EXPECT_THAT(check().rules(), Not(Contains("missing-rank")));
 }
 
+TEST_F(TrainerFaults, AConfigAboveStepsWithoutATrackerTakesTheLastAsAGuess) {
+  for (const std::string stem : {"iter_000000", "step-"}) {
+    std::filesystem::remove_all(model);
+    const RandomModel qwen("qwen3", 2, 2, dice);
+    put("config.json", qwen.config.dump());
+    for (const char* step : {"1", "2"})
+      (stem == "step-" ? save_like_torchtitan : save_as_torch_dist)(qwen, dice, in_model(stem + step));
+    EXPECT_THAT(check().out, HasSubstr(stem + "2 is the step that you want"));
+    expect_refusal({});
+    const std::string output = workspace.path(stem);
+    EXPECT_EQ(run_tool({"check", in_model(stem + "1"), "--fix", "--output", output}).status, 0);
+    expect_repair({"--unsafe-fixes"});
+    EXPECT_TRUE(load_saved(model) == qwen.tensors && load_saved(output) == qwen.tensors);
+  }
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
