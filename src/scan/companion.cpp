@@ -1,15 +1,16 @@
 #include "scan/companion.hpp"
 
+#include "analysis/loaders/loaders.hpp"
 #include "ranks/layouts.hpp"
+#include "scan/scan.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
 constexpr const char* verl_folder = "huggingface";
 
-// Only the files beside the weights are read. Null if there is no config.
-std::shared_ptr<const Checkpoint> scan_companion(const Source& source, const std::string& path) {
-  if (!source.status(join_path(path, config_name())).exists()) return nullptr;
+// Only the files that lie beside weights are read.
+std::shared_ptr<const Checkpoint> read_settings_in(const Source& source, const std::string& path) {
   auto companion = std::make_shared<Checkpoint>();
   Folder& folder = companion->folder.edit();
   folder.path = path;
@@ -26,6 +27,22 @@ std::shared_ptr<const Checkpoint> scan_companion(const Source& source, const std
   return companion;
 }
 
+void note_verls_folder(Distribution& distribution, FolderReader& reader) {
+  Folder& folder = reader.folder();
+  const std::string path = join_path(folder.path, verl_folder);
+  distribution.is_verls = distribution.folder == "dist_ckpt" || holds_verl_files(folder.entries);
+  if (reader.type_of(verl_folder) == FileType::folder) folder.companion = read_settings_in(reader.source(), path);
+  const Strings names = reader.list(verl_folder);
+  if (std::none_of(names.begin(), names.end(), parse_weight_name)) return;
+  const Checkpoint exported = distribution.is_verls ? scan_checkpoint(reader.source(), path) : Checkpoint();
+  const WeightSet* weights = primary_set(exported, Library::transformers);
+  if (weights != nullptr && weights->is_intact() && !weights->tensors().empty()) distribution.exported_to = verl_folder;
+}
+
+std::shared_ptr<const Checkpoint> scan_companion(const Source& source, const std::string& path) {
+  return source.status(join_path(path, config_name())).exists() ? read_settings_in(source, path) : nullptr;
+}
+
 }  // namespace
 
 void note_companion(Checkpoint& checkpoint, FolderReader& reader) {
@@ -33,16 +50,7 @@ void note_companion(Checkpoint& checkpoint, FolderReader& reader) {
       std::ranges::find_if(checkpoint.sets, [](const WeightSet& set) { return set.distribution.has_value(); });
   if (ranks == checkpoint.sets.end()) return;
   Folder& folder = reader.folder();
-  if (contains(folder.entries, verl_folder)) {
-    folder.companion = scan_companion(reader.source(), join_path(folder.path, verl_folder));
-    ranks->distribution.value().is_verls =
-        ranks->distribution.value().folder == "dist_ckpt" || holds_verl_files(folder.entries);
-    // With weights, that folder is a checkpoint of its own.
-    const Strings names = reader.list(verl_folder);
-    if (std::any_of(names.begin(), names.end(), parse_weight_name))
-      ranks->distribution.value().exported_to = verl_folder;
-    return;
-  }
+  if (contains(folder.entries, verl_folder)) return note_verls_folder(ranks->distribution.value(), reader);
   if (ranks->distribution.value().dialect.name.empty() || checkpoint.has_config(Library::transformers)) return;
   const std::string_view own_name = base_name(folder.resolved_path);
   const std::string above = parent_of(folder.resolved_path);

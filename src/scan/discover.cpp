@@ -19,9 +19,12 @@ std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
     if (status.type != FileType::folder) claimed.insert(name);
   }
   for (const auto& [name, defect] : checkpoint.folder->other_defects) claimed.insert(name);
+  // With weights, verl's folder of settings is a checkpoint of its own.
+  if (const auto& companion = checkpoint.folder->companion;
+      companion &&
+      std::none_of(companion->folder->entries.begin(), companion->folder->entries.end(), parse_weight_name))
+    claimed.insert("huggingface");
   for (const WeightSet& set : checkpoint.sets) {
-    if (set.distribution && set.distribution->exported_to.empty() && checkpoint.folder->companion)
-      claimed.insert("huggingface");
     for (const WeightFile& file : set.files) {
       if (has(file.name, "/")) claimed.insert(file.name.substr(0, file.name.find('/')));
     }

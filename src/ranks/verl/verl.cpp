@@ -50,10 +50,12 @@ class VerlAssembler {
 
   void find_ranks() {
     std::set<std::uint64_t> sizes;
+    const bool has_model_files = any_matches(reader_.folder().entries, verl_model_glob);
     for (const std::string& name : reader_.folder().entries) {
       if (!matches_glob("*_world_size_#_rank_#.pt", name)) continue;
       present_.insert(name);
-      if (matches_glob(verl_model_glob, name)) sizes.insert(number_after(name, "world_size_").value_or(0));
+      if (matches_glob(verl_model_glob, name) || !has_model_files)
+        sizes.insert(number_after(name, "world_size_").value_or(0));
     }
     if (sizes.size() > 1)
       return assembly_.refuse(fmt::format("it has files of both {} and {} ranks", *sizes.begin(), *sizes.rbegin()),
@@ -159,7 +161,9 @@ class VerlAssembler {
 
 }  // namespace
 
-bool holds_verl_files(const Strings& names) { return any_matches(names, verl_model_glob); }
+bool holds_verl_files(const Strings& names) {
+  return any_matches(names, verl_model_glob) || any_matches(names, "optim_world_size_#_rank_#.pt");
+}
 
 Assembly assemble_verl(FolderReader& reader) { return VerlAssembler(reader).assemble(); }
 

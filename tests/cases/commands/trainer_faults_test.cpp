@@ -376,5 +376,24 @@ TEST_F(TrainerFaults, AConfigAboveStepsWithoutATrackerTakesTheLastAsAGuess) {
   }
 }
 
+TEST_F(TrainerFaults, ABrokenExportDoesNotExcuseVerlsRanks) {
+  start_afresh_from("verl-hybrid");
+  put("huggingface/model.safetensors", safetensors_of(random.tensors).substr(0, 100));
+  EXPECT_THAT(outline(), AllOf(HasSubstr("error[unconsolidated-checkpoint]"), HasSubstr("error[truncated-file]")));
+}
+
+TEST_F(TrainerFaults, VerlsOptimizerAloneIsNoModel) {
+  std::filesystem::remove(in_model("config.json"));
+  put("optim_world_size_2_rank_0.pt", torch_file_of({}));
+  EXPECT_THAT(outline(), HasSubstr("error[missing-rank]"));
+}
+
+TEST_F(TrainerFaults, VerlsTokenizerComesAlongWithAConfigFromElsewhere) {
+  start_afresh_from("verl-hybrid");
+  std::filesystem::rename(in_model("huggingface/config.json"), in_model("config.json"));
+  expect_repair();
+  EXPECT_TRUE(status_of(in_model("tokenizer.json")).exists());
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
