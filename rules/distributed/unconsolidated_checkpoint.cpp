@@ -35,7 +35,15 @@ void report(const Context& context, const WeightSet& ranks, Findings& findings) 
   offer_consolidation(context, ranks, finding);
 }
 
+void report_part(const Checkpoint& checkpoint, Findings& findings) {
+  Finding& finding =
+      findings.add(Severity::error, checkpoint.folder->lone_file.empty() ? "." : checkpoint.folder->lone_file,
+                   "this is only a part of the trainer's save in the folder above");
+  finding.help = "ckpt-doctor check " + shell_path(parent_of(checkpoint.folder->resolved_path));
+}
+
 void check(const Context& context, Findings& findings) {
+  if (context.checkpoint.folder->is_part_of_save) return report_part(context.checkpoint, findings);
   const WeightSet* ranks = distributed_set(context.checkpoint);
   if (ranks == nullptr) {
     const auto mistral =

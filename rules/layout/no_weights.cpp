@@ -18,7 +18,7 @@ void check_staged_removal(const Checkpoint& checkpoint, Findings& findings) {
 
 void check_absence(const Checkpoint& checkpoint, Findings& findings) {
   if (!weight_files_in(checkpoint).empty() || !checkpoint.folder->unread_files.empty() || checkpoint.has_gguf() ||
-      only_joins_components(checkpoint))
+      only_joins_components(checkpoint) || checkpoint.folder->is_part_of_save)
     return;
   if (checkpoint.folder->staged) return check_staged_removal(checkpoint, findings);
   if (!checkpoint.expects_weights()) return;

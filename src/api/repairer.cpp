@@ -101,6 +101,8 @@ void Repairer::finish_copy(const std::string& root, const Strings& excluded, std
   CheckpointReport& first = *copied[0];
   const auto write = [&] {
     Copy copy = lay_out_copy(folder_of(local_disk(), root), std::move(models_), excluded);
+    if (copy.plan.outputs.empty())
+      fail("{} has no model of its own to copy; name a checkpoint in it, or add --recursive", root);
     for (const SourceEntry& entry : copy.uncopied) first.changes.not_copied.push_back(entry.name);
     if (!copy.excluded.empty())
       first.remarks.push_back("Excluded folders are not copied: " + listing(copy.excluded) + ".");

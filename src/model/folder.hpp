@@ -95,6 +95,7 @@ struct Folder {
   std::optional<OtherLibrary> owner;
   // The config and tokenizer that belong to the rank files, where the trainer keeps them in another folder.
   std::shared_ptr<const Checkpoint> companion;
+  bool is_part_of_save = false;          // in the folder above: one of Megatron's ranks, or verl's settings
   std::optional<Lazy<JsonFile>> params;  // Meta's and Mistral's params.json
 };
 

@@ -63,4 +63,13 @@ void note_companion(Checkpoint& checkpoint, FolderReader& reader) {
     folder.companion = scan_companion(reader.source(), above);
 }
 
+bool is_part_of_save(const Checkpoint& checkpoint, const Source& source) {
+  const Folder& folder = *checkpoint.folder;
+  const std::string_view own_name = base_name(folder.resolved_path);
+  if (matches_glob("mp_rank_#*", own_name)) return any_matches(folder.entries, "model*_rng.pt");
+  if (own_name != verl_folder || !checkpoint.all_sets().empty()) return false;
+  const Strings above = FolderReader(source, parent_of(folder.resolved_path)).try_to_list("").value_or(Strings());
+  return holds_verl_files(above) || contains(above, "dist_ckpt");
+}
+
 }  // namespace ckpt_doctor

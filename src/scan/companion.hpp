@@ -8,4 +8,7 @@ namespace ckpt_doctor {
 // the user of Megatron or torchtitan above the folder of a step.
 void note_companion(Checkpoint& checkpoint, FolderReader& reader);
 
+// Whether a folder is one of Megatron's ranks, or holds only the settings of verl's.
+bool is_part_of_save(const Checkpoint& checkpoint, const Source& source);
+
 }  // namespace ckpt_doctor

@@ -199,6 +199,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
   } else {
     read_lone_weights(reader, checkpoint);
   }
+  found.is_part_of_save = is_part_of_save(checkpoint, source);
   distrust_failed_mappings(checkpoint);
   // A file that was read after all speaks for itself.
   std::erase_if(found.other_defects, [&](const auto& entry) {

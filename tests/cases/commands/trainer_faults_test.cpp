@@ -395,5 +395,27 @@ TEST_F(TrainerFaults, VerlsTokenizerComesAlongWithAConfigFromElsewhere) {
   EXPECT_TRUE(status_of(in_model("tokenizer.json")).exists());
 }
 
+TEST_F(TrainerFaults, APartOfASaveLeadsToTheWhole) {
+  for (const auto& [fixture, part] :
+       py::Items{{"verl-hybrid", "huggingface"},
+                 {"megatron-rank-folders", "iter_0000002/mp_rank_00_001"},
+                 {"megatron-rank-folders", "iter_0000002/mp_rank_00_001/model_optim_rng.pt"}}) {
+    start_afresh_from(fixture);
+    const Result result =
+        run_tool({"check", in_model(part), "--fix", "--unsafe-fixes", "--output", workspace.path("out")});
+    EXPECT_EQ(result.status, 1);
+    EXPECT_THAT(result.out, HasSubstr("only a part of the trainer's save"));
+    EXPECT_FALSE(status_of(workspace.path("out")).exists());
+  }
+}
+
+TEST_F(TrainerFaults, VerlsStepFolderGivesNoEmptyCopy) {
+  std::filesystem::remove(in_model("config.json"));
+  put("data.pt", TorchSave().archive(py::fields({})));
+  save_like_verl(random.tensors, 1, 2, dice, in_model("actor"));
+  EXPECT_EQ(check({"--fix", "--output", workspace.path("out")}).status, could_not_work);
+  EXPECT_FALSE(status_of(workspace.path("out")).exists());
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
