@@ -6,26 +6,35 @@ namespace ckpt_doctor::rules::unconsolidated_checkpoint {
 namespace {
 
 // Whether the user has asked for weights that transformers can load.
-bool wants_conversion(const Context& context) {
+bool wants_conversion(const Context& context, const WeightSet& ranks) {
+  const Settings& settings = context.settings;
   const auto finds_nothing = [&](const Loader& loader) {
-    return contains(context.settings.targets, loader.id) && contains(loader.libraries, Library::transformers) &&
+    return contains(settings.targets, loader.id) && contains(loader.libraries, Library::transformers) &&
            loader.pick(context.checkpoint) == nullptr;
   };
-  return std::ranges::any_of(all_loaders(), finds_nothing);
+  // Mistral's safetensors can be cast as they are, and Meta's pickles cannot.
+  const bool is_reshaped = (settings.dtype || settings.max_shard_size) && &ranks == distributed_set(context.checkpoint);
+  return std::ranges::any_of(all_loaders(), finds_nothing) ||
+         (settings.is_copied && (settings.base.is_named || is_reshaped));
 }
 
 // A save that works as it is, for another library or from a subfolder, is no fault until then.
 bool note_if_usable(const Context& context, const WeightSet& ranks, Findings& findings) {
   const Distribution& distribution = ranks.distribution.value();
   const bool is_exported = !distribution.exported_to.empty() && !context.settings.writes_elsewhere;
-  const bool is_native = !distribution.own_library.empty() && !context.checkpoint.describes(Library::transformers);
-  if (wants_conversion(context) || (!is_exported && !is_native)) return false;
+  const bool is_read = &ranks != distributed_set(context.checkpoint);  // as the set of another library
+  const bool is_native =
+      !distribution.own_library.empty() && (is_read || !context.checkpoint.describes(Library::transformers));
+  if (wants_conversion(context, ranks) || (!is_exported && !is_native)) return false;
   const std::string why = is_exported ? fmt::format("the weights that load are in {}/", distribution.exported_to)
                                       : fmt::format("the weights are for {}", distribution.own_library);
   Finding& finding =
       findings.add(Severity::note, ranks.name(), "{}, and from_pretrained cannot read {}", why, describe_ranks(ranks));
-  finding.help = fmt::format("ckpt-doctor check {} --fix --target transformers5 converts them",
-                             shell_path(context.checkpoint.path()));
+  offer_consolidation(context, ranks, finding);
+  if (const auto fix = std::exchange(finding.fix, std::nullopt))
+    finding.help = fmt::format("ckpt-doctor check {} --fix{} --target transformers5 converts them",
+                               shell_path(context.checkpoint.path()), fix->is_safe() ? "" : " --unsafe-fixes");
+  if (is_read) return true;
   for (const Aspect aspect : {Aspect::architecture, Aspect::values}) findings.unchecked(aspect, why);
   return true;
 }
@@ -46,9 +55,8 @@ void check(const Context& context, Findings& findings) {
   if (context.checkpoint.folder->is_part_of_save) return report_part(context.checkpoint, findings);
   const WeightSet* ranks = distributed_set(context.checkpoint);
   if (ranks == nullptr) {
-    const auto mistral =
-        wants_conversion(context) ? conversion::convertible_mistral_set(context.checkpoint) : std::nullopt;
-    if (mistral) report(context, *mistral, findings);
+    const auto mistral = conversion::convertible_mistral_set(context.checkpoint);
+    if (mistral && !note_if_usable(context, *mistral, findings)) report(context, *mistral, findings);
   } else if (!has_own_weights(context, *ranks) && missing_rank_files(context, *ranks).empty() &&
              !note_if_usable(context, *ranks, findings)) {
     report(context, *ranks, findings);

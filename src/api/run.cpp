@@ -192,6 +192,9 @@ class Run {
                 : repairs_ ? Request::repair
                            : Request::check,
                 folder.lone_file, folder.backups.has_unfinished_repair && !options().dry_run && !makes_copy()};
+    // Meta publishes its own format in a subfolder of the model that a target loads.
+    if (!is_own && folder.params && walk.source().status(join_path(parent_of(folder.path), config_name())).exists())
+      visit.own.settings.targets.clear();
     visit.own.settings.is_copied = may_write && makes_copy();
     if (verifies_blobs(walk.place)) blobs_.before_rules(checkpoint);
     // A copy is written even if there is nothing to repair.

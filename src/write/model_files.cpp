@@ -103,12 +103,13 @@ ModelFiles model_files_of(const Draft& draft) {
   const auto is_consolidated = [](const std::string& name) { return name.starts_with("consolidated"); };
   if (std::ranges::any_of(checkpoint.folder->entries, is_consolidated))
     files.others.push_back(config_name(Library::mistral));
+  const bool has_converted = !checkpoint.candidates(Library::transformers).empty();
   for (const WeightSet& set : checkpoint.sets) {
     if (is_for_a_library(set) || !has_weights || holds_parameters(set)) add(set);
-    // Another library's own files are the model until it has been converted.
+    // Another library's own files are the model until it has been converted, by this repair or an earlier one.
     if (set.distribution)
       std::ranges::copy(set.distribution->own_files,
-                        std::back_inserter(set.is_converted ? files.training_state : files.others));
+                        std::back_inserter(set.is_converted || has_converted ? files.training_state : files.others));
   }
   if (has_weights || !checkpoint.all_sets().empty()) return files;
   for (const WeightFile& file : checkpoint.folder->other_pickles) {

@@ -417,5 +417,28 @@ TEST_F(TrainerFaults, VerlsStepFolderGivesNoEmptyCopy) {
   EXPECT_FALSE(status_of(workspace.path("out")).exists());
 }
 
+TEST_F(TrainerFaults, MetasFormatBelowAModelIsNoFaultForATarget) {
+  put("model.safetensors", safetensors_of(random.tensors));
+  save_like_meta(random, 1, true, in_model("original"));
+  EXPECT_EQ(check({"--target", "transformers5"}).status, 0);
+  EXPECT_EQ(run_tool({"check", in_model("original"), "--target", "transformers5"}).status, 1);
+}
+
+TEST_F(TrainerFaults, AReleaseOfMetasFormatHoldsOnlyTheConvertedModel) {
+  start_afresh_from("meta-two-ranks");
+  expect_repair({"--unsafe-fixes", "--dtype", "float32", "--output", workspace.path("cast")});
+  expect_repair({"--unsafe-fixes", "--target", "transformers5"});
+  EXPECT_EQ(check({"--fix", "--output", workspace.path("copy")}).status, 0);
+  for (const char* output : {"cast", "copy"})
+    EXPECT_THAT(list_folder(workspace.path(output)), ElementsAre("config.json", "model.safetensors"));
+}
+
+TEST_F(TrainerFaults, TheNoteOnMistralsFormatGivesTheCommandOrTheObstacle) {
+  start_afresh_from("mixtral-consolidated");
+  EXPECT_THAT(check().out, HasSubstr("--fix --unsafe-fixes --target transformers5 converts them"));
+  set_members("params.json", R"({"yarn": {"factor": 16}})");
+  EXPECT_THAT(check().out, AllOf(HasSubstr("in params.json, yarn is"), Not(HasSubstr("converts them"))));
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
