@@ -30,7 +30,7 @@ std::shared_ptr<const Checkpoint> read_settings_in(const Source& source, const s
 void note_verls_folder(Distribution& distribution, FolderReader& reader) {
   Folder& folder = reader.folder();
   const std::string path = join_path(folder.path, verl_folder);
-  distribution.is_verls = distribution.folder == "dist_ckpt" || holds_verl_files(folder.entries);
+  if (distribution.folder == "dist_ckpt") distribution.is_verls = true;
   if (reader.type_of(verl_folder) == FileType::folder) folder.companion = read_settings_in(reader.source(), path);
   const Strings names = reader.list(verl_folder);
   if (std::none_of(names.begin(), names.end(), parse_weight_name)) return;

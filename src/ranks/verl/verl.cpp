@@ -18,7 +18,10 @@ constexpr std::string_view verl_model_glob = "model_world_size_#_rank_#.pt";
 
 class VerlAssembler {
  public:
-  explicit VerlAssembler(FolderReader& reader) : reader_(reader) { assembly_.distribution.kind = "verl FSDP"; }
+  explicit VerlAssembler(FolderReader& reader) : reader_(reader) {
+    assembly_.distribution.kind = "verl FSDP";
+    assembly_.distribution.is_verls = true;
+  }
 
   Assembly assemble() {
     find_ranks();

@@ -440,5 +440,20 @@ TEST_F(TrainerFaults, TheNoteOnMistralsFormatGivesTheCommandOrTheObstacle) {
   EXPECT_THAT(check().out, AllOf(HasSubstr("in params.json, yarn is"), Not(HasSubstr("converts them"))));
 }
 
+TEST_F(TrainerFaults, TheBasesWeightsBesideTheRanksDoNotPassForTheModel) {
+  for (const bool is_verl : {false, true}) {
+    std::filesystem::remove_all(model);
+    put("config.json", random.config.dump());
+    is_verl ? save_like_verl(random.tensors, 1, 2, dice, model) : save_megatron();
+    put("model.safetensors", safetensors_of(random.tensors));
+    EXPECT_EQ(check({"--strict"}).status, 0);
+    put("model.safetensors", safetensors_of(retrained(random.tensors)));
+    EXPECT_THAT(outline(), HasSubstr("warning[stale-consolidation]"));
+    expect_refusal({});
+    expect_repair({"--unsafe-fixes"});
+    EXPECT_TRUE(load_saved(model) == random.tensors);
+  }
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
