@@ -205,6 +205,7 @@ RandomModel::RandomModel(std::string model_type, std::uint64_t parts, std::uint6
             {"vocab_size", vocabulary},
             {"tie_word_embeddings", false},
             {"rope_theta", 10000}};
+  if (type == "mistral") config["sliding_window"] = nullptr;
   if (type == "mixtral") config["num_local_experts"] = experts;
   if (type == "qwen3_moe")
     config.update({{"num_experts", experts}, {"moe_intermediate_size", inner}, {"num_experts_per_tok", 2}});
