@@ -24,6 +24,7 @@ struct NameTables {
   Strings certain_wrappers = list("certain_wrappers");    // segments that no model uses for a module of its own
   Strings possible_wrappers = list("possible_wrappers");  // segments that some do
   Strings wrapper_classes = list("wrapper_classes");
+  Globs inner_wrappers{list("inner_wrappers")};    // segments between a module and its own weight
   Globs not_the_weights{list("not_the_weights")};  // segments that lead to something else of a weight's name and shape
   Globs before_step_numbers{list("before_step_numbers")};  // in a file's name
   Strings embeddings = list("embeddings");

@@ -184,6 +184,9 @@ class MisnamingSearch {
       guess(fmt::format("{} is only another name for {}", dropped, quoted_segments(pattern.inserted)));
     } else if (std::ranges::any_of(pattern.dropped, is_second_model)) {
       guess(fmt::format("the weights wanted are those under {}", dropped));
+    } else if (const std::string inner(last_segment(owner_of(pattern.stored)));
+               contains(pattern.dropped, inner) && !name_tables().inner_wrappers.match(inner)) {
+      guess(fmt::format("`{}` holds its module's weight, and not a mask or an update for it", inner));
     } else if (tensors_alike == 1 && !std::ranges::all_of(pattern.dropped, is_the_models_own)) {
       guess(fmt::format("{} is {}, and no tensor of another module", pattern.stored, pattern.wanted));
     }

@@ -70,6 +70,14 @@ TEST_F(Misnamed, AnAverageALoneTensorOrALeftoverMakesItAGuess) {
   }
 }
 
+TEST_F(Misnamed, AnUnknownSegmentBeforeTheWeightMakesItAGuess) {
+  put_weights(respelled(llama(), "q_proj.", "q_proj.delta."));
+  expect_refusal({});
+  put_weights(respelled(llama(), "q_proj.", "q_proj.linear."));
+  expect_repair();
+  EXPECT_EQ(load_saved(model), llama());
+}
+
 TEST_F(Misnamed, ScalesFollowTheirWeights) {
   for (const char* fixture : {"quantized/fp8", "quantized/gptq", "quantized/nf4"}) {
     model = workspace.copy(fixture, std::string(base_name(fixture)));
