@@ -12,6 +12,8 @@ class TemporaryFolder : boost::noncopyable {
   ~TemporaryFolder();
 
   [[nodiscard]] const std::string& path() const { return path_; }
+  // Writes a file, and any folders above it. Returns its path.
+  std::string put(std::string_view name, std::string_view bytes);
 
  private:
   std::string path_;
