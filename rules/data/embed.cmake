@@ -1,11 +1,16 @@
-# Compiles the tables of this folder into the binary, and sets EMBEDDED_TABLES_SOURCE to the file that holds them.
+# Compiles the tables of this folder and the probe into the binary, and sets EMBEDDED_TABLES_SOURCE to their file.
 # The assembler's .incbin is used because compilers are slow on string literals of several megabytes.
 file(GLOB tables CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_LIST_DIR}" "${CMAKE_CURRENT_LIST_DIR}/*.json"
      "${CMAKE_CURRENT_LIST_DIR}/architectures/*.txt" "${CMAKE_CURRENT_LIST_DIR}/text/*.txt")
+file(GLOB_RECURSE probe CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/src/probe/*.py")
+list(JOIN probe "\", \"" PROBE_PATHS)
 set(TABLE_DEFINITIONS "")
 set(TABLE_LOOKUPS "")
-foreach(table IN LISTS tables)
+foreach(table IN LISTS tables probe)
   set(path "${CMAKE_CURRENT_LIST_DIR}/${table}")
+  if(table IN_LIST probe)
+    set(path "${PROJECT_SOURCE_DIR}/src/${table}")
+  endif()
   string(MAKE_C_IDENTIFIER "ckpt_doctor_${table}" symbol)
   file(SIZE "${path}" size)
   # The digest makes the source change with the table, so that it is compiled again even through ccache.
