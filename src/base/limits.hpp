@@ -66,6 +66,11 @@ inline constexpr Limit trainer_settings{100'000, "values in a trainer's saved ar
 inline constexpr Limit folder_depth{64, "levels of folders"};
 inline constexpr Limit unrelated_files{2000, "unrelated files in a folder"};
 inline constexpr Limit unrelated_files_alike{200, "unrelated files with one extension"};
+inline constexpr Limit run_text{mebibyte, "bytes in the text for a run"};
+inline constexpr Limit probe_line{4 * mebibyte, "bytes in a line of the probe's output"};
+inline constexpr Limit probe_output{64 * mebibyte, "bytes of the probe's output"};
+inline constexpr Limit probe_items{10'000, "entries in a list of the probe's"};
+inline constexpr Limit probe_string{4096, "bytes in a string of the probe's"};
 inline constexpr Limit hub_redirects{20, "redirects"};
 inline constexpr Limit hub_pages{1000, "pages in a repository's listing"};
 inline constexpr Limit hub_entries{200'000, "entries in a repository's listing"};
