@@ -68,7 +68,9 @@
   RULE(checksum_mismatch)         \
   RULE(cast_overflow)             \
   RULE(non_finite_values)         \
-  RULE(zeroed_weights)
+  RULE(zeroed_weights)            \
+  RULE(load_failure)              \
+  RULE(garbled_output)
 
 #define CKPT_DOCTOR_DECLARE(name)      \
   namespace ckpt_doctor::rules::name { \

@@ -26,6 +26,9 @@ struct Options {
   std::optional<std::vector<std::string>> select;
   std::optional<std::vector<std::string>> ignore;
   bool deep = false;
+  bool run = false;
+  std::vector<std::string> pythons;  // for `run`; python3 from PATH if there is none
+  std::string run_text;
   std::string base;
   std::string upload_to;  // for `check` only
 
@@ -49,7 +52,8 @@ std::string process_variable(const char* name);
 // How a call runs.
 struct Runtime {
   unsigned jobs = 0;  // threads; 0 for one for each core
-  // Follows long work, in bytes. Calls about one step never overlap, and its last has `done` equal to `total`.
+  // Follows long work, in bytes. Calls about one step never overlap, and its last has `done` equal to `total`. While a
+  // model runs, the step's name changes with each layer.
   std::function<void(std::string_view step, std::uint64_t done, std::uint64_t total)> on_progress;
   // Says why nothing will happen for a while. Calls never overlap.
   std::function<void(std::string_view why)> on_wait;

@@ -27,7 +27,8 @@ enum class Aspect {
   generation,
   processor,
   base,
-  training_state
+  training_state,
+  behaviour
 };
 
 // As JSON spells them.

@@ -6,61 +6,16 @@
 #include "formats/json/json.hpp"
 #include "rules/text/key_fixes.hpp"
 #include "rules/text/markers.hpp"
+#include "rules/text/stop_fix.hpp"
+#include "rules/text/stop_trial.hpp"
 
 namespace ckpt_doctor::rules::stop_token {
 namespace {
-
-using Ids = std::vector<std::uint64_t>;
 
 std::string stop_labels(const Tokenizer& tokenizer, const Ids& stops) {
   Strings labels;
   for (const std::uint64_t id : stops) labels.push_back(labels.size() < 4 ? token_label(tokenizer, id) : "");
   return listing(labels);
-}
-
-// Version 4 then makes its settings from config.json again at each call, and sets generation_config.json aside.
-bool config_overrules(const Context& context) {
-  if (json::find_flag(context.checkpoint.json(generation_config_name), "/_from_model_config") != true) return false;
-  const auto is_setting = [](const auto& item) {
-    return json::is_truthy(&item.value()) && is_listed(Release::v4_57, "generation-settings", item.key()) &&
-           !is_one_of(item.key(), {"bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id",
-                                   "use_cache", "cache_implementation", "transformers_version"});
-  };
-  const auto items = context.checkpoint.config().items();
-  return std::any_of(items.begin(), items.end(), is_setting);
-}
-
-bool config_takes_several_stops(const Context& context) {
-  const std::string pointer = setting_pointer(context, config_name(), "eos_token_id");
-  const std::string holder = pointer.substr(0, pointer.rfind('/'));
-  const auto type = model_type(Release::v5_27, type_named_in(context.checkpoint.config(), holder));
-  const auto refuses = [](const Strings& row) { return contains(row, "eos_token_id") && !has(row.at(0), "list"); };
-  return model_ignores(context, "eos_token_id") && !(type && std::ranges::any_of(type->rows("accepts"), refuses));
-}
-
-// generate feeds the pad id to each sequence of a batch that has ended.
-bool can_pad(const Context& context, const std::string& file) {
-  const Json* pad = setting(context, file, "pad_token_id");
-  const Tensor* embedding = embedding_of(context);
-  return pad == nullptr || (pad->is_number_unsigned() && (embedding == nullptr || *pad < embedding->shape()[0]));
-}
-
-// Nothing where loading or generate could then raise. The ids go where the old ones are, since a new
-// generation_config.json would hide every setting of config.json and of its class.
-std::optional<Fix> stopping_on(const Context& context, const std::string& file, const Ids& stops) {
-  Strings files{file};
-  if (file != config_name() && config_overrules(context)) files.push_back(config_name());
-  if (has_own_generate(context) || !can_pad(context, file) ||
-      (file == config_name() && contains(context.checkpoint.folder->entries, generation_config_name)) ||
-      (contains(files, config_name()) && !config_takes_several_stops(context)))
-    return std::nullopt;
-  Fix fix{fmt::format("set eos_token_id to {} in {}", Json(stops).dump(), listing(files))};
-  for (const std::string& name : files) {
-    Ids ids = ids_in(setting(context, name, "eos_token_id"));
-    std::ranges::copy_if(stops, std::back_inserter(ids), [&](std::uint64_t id) { return !contains(ids, id); });
-    fix.edits.emplace_back(edit::SetJson{name, setting_pointer(context, name, "eos_token_id"), Json(ids).dump()});
-  }
-  return fix;
 }
 
 // An EOS may be a mere separator, or belong to the encoder. Only the chat template shows how answers ended in training.
@@ -206,15 +161,18 @@ Rule rule() {
           "tokenizer plays no part, so the model runs on to the length limit. vLLM adds the tokenizer's EOS. llama.cpp "
           "takes only that one, and tokens whose spelling it knows. A chat template that ends turns with another token "
           "is a note, because base models are published that way. "
-          "In a GGUF file it is a warning.",
+          "In a GGUF file it is a warning. `--run` asks the model itself, at the end of an answer in its own template. "
+          "It is an error if the model then clearly wants the template's end of turn, and that is no stop token.",
       .cause =
           "The tokenizer got a new EOS for a fine-tune, and the generation config is still the base model's, as after "
           "merging a LoRA. Set `model.generation_config.eos_token_id` before saving.",
       .repair =
           "The tokenizer's EOS is added to the stop tokens, and the old ones stay. That is safe if the chat template "
           "ends the assistant's turn with it, and with none of the old ones. A class with its own `generate` has no "
-          "fix. A GGUF file gets the token as its end of turn, and keeps its EOS.",
+          "fix. A GGUF file gets the token as its end of turn, and keeps its EOS. With `--run`, the token that the "
+          "model wants is added. That is safe if the template ends the turn with it too.",
       .check = on_models(check),
+      .trial_check = check_trials,
   };
 }
 

@@ -11,6 +11,7 @@ std::vector<Aspect> aspects_of(const Context& context) {
   const Checkpoint& checkpoint = context.checkpoint;
   const auto any_set = [&](auto test) { return std::ranges::any_of(checkpoint.sets, test); };
   const auto is_adapter = [](const WeightSet& set) { return set.library == Library::peft; };
+  const auto is_of_transformers = [](const WeightSet& set) { return set.library == Library::transformers; };
   const auto is_quantized = [](const WeightSet& set) {
     return std::ranges::any_of(
         set.tensors(), [](const Tensor* tensor) { return architecture::is_quantized(tensor->name, tensor->dtype); });
@@ -35,6 +36,7 @@ std::vector<Aspect> aspects_of(const Context& context) {
       {Aspect::processor, checkpoint.has(Part::processor)},
       {Aspect::base, any_set(is_adapter) || (context.settings.base.is_named && !checkpoint.sets.empty())},
       {Aspect::training_state, !checkpoint.folder->training.names.empty()},
+      {Aspect::behaviour, any_set(is_adapter) || any_set(is_of_transformers)},
   };
   std::vector<Aspect> of_models;
   for (const auto& model : models_of(context)) std::ranges::copy(model->aspects(), std::back_inserter(of_models));
@@ -52,7 +54,9 @@ Coverage coverage_of(const Context& context, const std::vector<Rule>& rules, con
   for (const Aspect aspect : aspects_of(context)) {
     // The earliest gap is the deepest: a file that is not read is not read under --deep either.
     const auto gap = std::ranges::find(gaps, aspect, &Unchecked::what);
-    if (gap != gaps.end()) {
+    if (aspect == Aspect::behaviour && !context.settings.trials) {
+      coverage.unchecked.push_back({aspect, "only --run tries the model"});
+    } else if (gap != gaps.end()) {
       coverage.unchecked.push_back(*gap);
     } else if (std::none_of(rules.begin(), rules.end(), [&](const Rule& rule) {
                  return aspect_of(rule) == aspect || rule.second_aspect == aspect;

@@ -66,6 +66,7 @@ enum class Concern {
   placeholders,   // a tensor that the settings exempt from this rule is no placeholder for any other
   lost_update,    // of a merge
   wrong_digest,   // of a blob in the Hugging Face cache
+  garbled_text,   // of a run, which an error in the weights or the config may explain
   withheld_file,  // the remaining ones are of an upload
   lost_template,
   mixed_shards,
@@ -90,6 +91,7 @@ struct Rule {
   std::optional<ThrownFault> reports;
   std::optional<Aspect> second_aspect;  // that it helps to check as well
   Check quick_check;                    // of a rule on values: what runs in its place without --deep
+  Check trial_check;                    // judges the measurements of --run, once all else is checked and repaired
 };
 
 // A folder may hold many self-contained models. A finding about one names its file, and blocks no repair of the others.

@@ -14,9 +14,9 @@ namespace {
 
 std::string in_words(const std::vector<Aspect>& aspects) {
   constexpr std::array words{
-      "files",         "layout",        "tensor shapes",       "quantization",       "values",
-      "tokenizer",     "chat template", "generation settings", "processor settings", "base model",
-      "training state"};
+      "files",          "layout",        "tensor shapes",       "quantization",       "values",
+      "tokenizer",      "chat template", "generation settings", "processor settings", "base model",
+      "training state", "behaviour"};
   Strings names;
   for (const Aspect aspect : aspects) names.emplace_back(words.at(static_cast<std::size_t>(aspect)));
   return listing(names, names.size());
@@ -130,8 +130,11 @@ Strings coverage_sentences(const CheckpointReport& checkpoint) {
 std::string totals_sentence(const Report& report) {
   std::map<Verdict, std::uint64_t> counts;
   std::uint64_t partly = 0;
-  // Without --deep every checkpoint lacks its values, which would make the count say nothing.
-  const auto counts_as_gap = [&](const Unchecked& gap) { return gap.what != Aspect::values || report.options.deep; };
+  // Every checkpoint lacks these without their flags, which would make the count say nothing.
+  std::vector<Aspect> unasked;
+  if (!report.options.deep) unasked.push_back(Aspect::values);
+  if (!report.options.run) unasked.push_back(Aspect::behaviour);
+  const auto counts_as_gap = [&](const Unchecked& gap) { return !contains(unasked, gap.what); };
   for (const CheckpointReport& checkpoint : report.checkpoints) {
     ++counts[checkpoint.verdict()];
     if (std::ranges::any_of(checkpoint.coverage.unchecked, counts_as_gap)) ++partly;
@@ -142,7 +145,8 @@ std::string totals_sentence(const Report& report) {
         fmt::format("{} {}", count, verdict == Verdict::healthy ? "with no error found" : name_of(verdict)));
   return fmt::format("{}: {}. {} fully checked{}, {} partly checked.",
                      count_of(report.checkpoints.size(), "checkpoint"), join(parts, ", "),
-                     report.checkpoints.size() - partly, report.options.deep ? "" : " apart from values", partly);
+                     report.checkpoints.size() - partly, unasked.empty() ? "" : " apart from " + in_words(unasked),
+                     partly);
 }
 
 }  // namespace ckpt_doctor

@@ -17,6 +17,7 @@ struct TensorIgnore {
 };
 
 struct Checkpoint;
+struct Trial;
 
 // The model that a checkpoint is compared with.
 struct Base {
@@ -44,6 +45,9 @@ struct Settings {
   bool unsafe_fixes = false;
   bool writes_elsewhere = false;  // --output: the folder itself stays as it is
   bool is_copied = false;         // to that output, unlike a nested checkpoint that is only checked
+
+  // What each Python made of the model under --run. Set only for the rules' `trial_check`.
+  std::shared_ptr<const std::vector<Trial>> trials{};
 
   [[nodiscard]] bool reports(std::string_view rule) const {
     return (select.empty() || contains(select, rule)) && !contains(ignore, rule);

@@ -29,13 +29,14 @@ class CoverageTest : public FolderTest {
   }
 };
 
-TEST_F(CoverageTest, AKnownModelLacksOnlyItsValuesUntilDeep) {
+TEST_F(CoverageTest, AKnownModelLacksOnlyWhatDeepAndRunCheck) {
   put_llama();
   EXPECT_THAT(checked(), ElementsAre("files", "layout", "architecture"));
-  EXPECT_THAT(unchecked(), ElementsAre(Pair("values", HasSubstr("--deep"))));
-  EXPECT_THAT(unchecked({"--deep"}), IsEmpty());
+  EXPECT_THAT(unchecked(), ElementsAre(Pair("behaviour", HasSubstr("--run")), Pair("values", HasSubstr("--deep"))));
+  EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Key("behaviour")));
   EXPECT_THAT(run_tool({model, "--deep"}).out,
-              ::testing::EndsWith(model + ": no fault found in its files, layout, tensor shapes and values.\n"));
+              ::testing::EndsWith(model + ": no fault found in its files, layout, tensor shapes and values.\n  Not "
+                                          "checked: behaviour (only --run tries the model).\n"));
 }
 
 TEST_F(CoverageTest, AUnetWithTwoTensorsIsNotCalledWhole) {
@@ -80,7 +81,7 @@ TEST_F(CoverageTest, ARuleThatDidNotRunLeavesAGap) {
   put_llama();
   EXPECT_THAT(unchecked({"--ignore", "missing-tensor"}), Contains(Pair("architecture", HasSubstr("turned off"))));
   put("model.safetensors", safetensors_of(llama()).substr(0, 3000));
-  EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Key("architecture"), Key("values")));
+  EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Key("architecture"), Key("behaviour"), Key("values")));
 }
 
 TEST_F(CoverageTest, AVariantIsNotComparedThoughItsNeighbourIs) {
@@ -110,8 +111,8 @@ TEST_F(CoverageTest, TheSummaryCountsPartlyCheckedFoldersApart) {
   put("other/model.onnx", "ONNX");
   const std::string run = std::exchange(model, in_model("llama"));
   put_llama();
-  EXPECT_THAT(run_tool({run}).out, HasSubstr("1 fully checked apart from values, 1 partly checked."));
-  EXPECT_THAT(run_tool({run, "--deep"}).out, HasSubstr("1 fully checked, 1 partly checked."));
+  EXPECT_THAT(run_tool({run}).out, HasSubstr("1 fully checked apart from values and behaviour, 1 partly checked."));
+  EXPECT_THAT(run_tool({run, "--deep"}).out, HasSubstr("1 fully checked apart from behaviour, 1 partly checked."));
 }
 
 TEST_F(CoverageTest, ALostLayerIsNamedAsOne) {

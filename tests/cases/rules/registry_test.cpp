@@ -18,7 +18,7 @@ TEST(Registry, EveryRuleIsUniquelyNamedAndDocumented) {
     SCOPED_TRACE(rule.name);
     EXPECT_TRUE(names.insert(rule.name).second);
     EXPECT_THAT(std::string(rule.name), ::testing::MatchesRegex("[a-z]+(-[a-z]+)+"));
-    EXPECT_NE(rule.check, nullptr);
+    EXPECT_TRUE(rule.check || rule.trial_check);
     for (const std::string_view text : {rule.summary, rule.explanation, rule.cause}) {
       EXPECT_TRUE(text.ends_with('.')) << text;
       EXPECT_EQ(std::count(text.begin(), text.end(), '`') % 2, 0) << text;
@@ -107,6 +107,7 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
   take_changed("adapter/type-absent", move_layers, base_in("healthy/sharded"));
 
   for (const Rule& rule : all_rules()) {
+    if (!rule.check) continue;  // it needs a run; see cases/commands/run_test.cpp
     EXPECT_TRUE(reporting.contains(rule.name)) << rule.name << " fires on no fixture; add one";
     EXPECT_EQ(fixing.contains(rule.name), !rule.repair.empty())
         << rule.name << ": its `repair` text and its fixtures disagree";
