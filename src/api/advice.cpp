@@ -40,13 +40,6 @@ std::string newest_usable_child(const Source& source, const std::string& parent,
   return "";
 }
 
-void add_gap(Coverage& coverage, Unchecked gap) {
-  std::erase(coverage.checked, gap.what);
-  const auto place =
-      std::ranges::find_if(coverage.unchecked, [&](const Unchecked& one) { return one.what >= gap.what; });
-  if (place == coverage.unchecked.end() || place->what != gap.what) coverage.unchecked.insert(place, std::move(gap));
-}
-
 void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport> later) {
   std::map<Aspect, Strings> gaps;
   Strings unread;
@@ -66,6 +59,13 @@ void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport
 }
 
 }  // namespace
+
+void add_gap(Coverage& coverage, Unchecked gap) {
+  std::erase(coverage.checked, gap.what);
+  const auto place =
+      std::ranges::find_if(coverage.unchecked, [&](const Unchecked& one) { return one.what >= gap.what; });
+  if (place == coverage.unchecked.end() || place->what != gap.what) coverage.unchecked.insert(place, std::move(gap));
+}
 
 bool needs_output(const std::string& folder) { return is_cache_snapshot(folder) || !is_writable(folder); }
 

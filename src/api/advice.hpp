@@ -10,6 +10,9 @@ namespace ckpt_doctor {
 
 // What a report tells the user beyond the findings.
 
+// Moves an aspect to those that were not checked, unless it is among them.
+void add_gap(Coverage& coverage, Unchecked gap);
+
 // Whether only --output can repair a checkpoint on the local disk.
 bool needs_output(const std::string& folder);
 

@@ -7,7 +7,21 @@
 namespace ckpt_doctor {
 namespace {
 
+void refuse_unfit_run(const Subject& subject, const Options& options) {
+  if (!options.run) {
+    if (!options.pythons.empty()) fail("--python goes with --run");
+    if (!options.run_text.empty()) fail("--run-text goes with --run");
+    return;
+  }
+  if (subject.source != &local_disk()) fail("only a model on the local disk can be run");
+  if (subject.staged) fail("--run does not go with --staged, since it loads the files of the work tree");
+  if (options.dry_run) fail("--run does not go with --dry-run, which leaves no result to run");
+  if (!options.upload_to.empty()) fail("--upload-to does not go with --run; run that on its own");
+  for (const std::string& path : subject.paths) refuse_address(path, "--run", "check", " --run");
+}
+
 Report run_on(const Subject& subject, RunKind kind, const Options& options, const Runtime& runtime) {
+  refuse_unfit_run(subject, options);
   const RuntimeScope scope(runtime);
   Bases bases(options.base, !options.output.empty());
   if (!options.upload_to.empty()) return check_upload(subject.paths.at(0), options, bases);

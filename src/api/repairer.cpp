@@ -21,7 +21,8 @@ void record_fault(const DataFault& fault, CheckpointReport& report) {
   report.is_blocked = true;
 }
 
-// One run may complete an interrupted repair and then make another.
+}  // namespace
+
 void add_changes(const Changes& later, Changes& all) {
   for (const std::string& name : later.removed) std::erase(all.written, name);
   for (const std::string& name : later.written) {
@@ -30,8 +31,6 @@ void add_changes(const Changes& later, Changes& all) {
   all.removed.insert(all.removed.end(), later.removed.begin(), later.removed.end());
   if (!later.originals.empty()) all.originals = later.originals;
 }
-
-}  // namespace
 
 bool Repairer::attempt(const std::vector<CheckpointReport*>& reports, const std::function<void()>& step) {
   try {

@@ -39,6 +39,9 @@ class Repairer {
   std::vector<std::size_t> copied_;
 };
 
+// One call may make several repairs of a folder, as when it first completes one that was interrupted.
+void add_changes(const Changes& later, Changes& all);
+
 // Tells what `resume` did, in the report on the folder as it left it.
 void note_resumed(const Changes& changes, CheckpointReport& report);
 

@@ -12,6 +12,7 @@
 #include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
+#include "api/trials.hpp"
 #include "base/executor.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "read/json_files.hpp"
@@ -69,6 +70,10 @@ class Run {
     // A mistyped config file stops the run before anything is repaired.
     std::vector<Walk> walks;
     for (const Place& place : places) walks.push_back({place, settings_at(place, place.path)});
+    if (options().run) {
+      const auto folder = [](const Place& place) { return folder_of(*place.source, place.path); };
+      trials_.emplace(options(), repairer_, transformed(places, folder));
+    }
     std::vector<CheckpointReport>& checkpoints = report_.checkpoints;
     const bool has_seen_all = attempt([&] { std::ranges::for_each(walks, [&](Walk& walk) { walk_below(walk); }); });
     const Strings refusals = flag_tally_.refusals();
@@ -159,9 +164,17 @@ class Run {
     waiting_.emplace_back(
         [this, &walk, first, count = report_.checkpoints.size() - first, has_copy = makes_copy() && has_found_any] {
           if (has_copy) repairer_.finish_copy(walk.place.path, walk.excluded, report_.checkpoints);
+          if (trials_) try_models(first, count);
           if (count > 0) advise(walk, std::span(report_.checkpoints).subspan(first, count));
         });
     if (!waits_) stop_waiting();
+  }
+
+  void try_models(std::size_t first, std::size_t count) {
+    for (std::size_t place = first; place < first + count; ++place) {
+      if (const auto entry = untried_.extract(place))
+        trials_->try_model(entry.mapped(), report_.checkpoints[place], report_.failures);
+    }
   }
 
   void advise(const Walk& walk, std::span<CheckpointReport> found) {
@@ -201,6 +214,7 @@ class Run {
     std::optional<Draft> unrepaired = may_write && makes_copy() ? std::optional(Draft{checkpoint}) : std::nullopt;
     Diagnosis diagnosis = judge(visit, std::move(checkpoint));
     CheckpointReport& report = diagnosis.report;
+    auto untried = trials_ ? std::optional(TrialSubject{visit.own.settings, visit.lone_file, may_write}) : std::nullopt;
     if (may_write && (diagnosis.repaired || unrepaired || visit.resumes)) {
       queue_writing(std::move(visit), std::move(diagnosis.repaired ? diagnosis.repaired : unrepaired));
     } else {
@@ -211,9 +225,10 @@ class Run {
                 : "Nested checkpoints are repaired only with --recursive.");
       complete(walk, report);
     }
-    return [&, identity = std::move(identity), report = std::move(report)]() mutable {
+    return [&, identity = std::move(identity), report = std::move(report), untried = std::move(untried)]() mutable {
       if (is_concurrent() && !is_new_visit(identity, false)) return;
       if (verifies_blobs(walk.place)) blobs_.after_rules(report);
+      if (untried) untried_.emplace(report_.checkpoints.size(), std::move(*untried));
       report_.checkpoints.push_back(std::move(report));
       // With --recursive, a flag that one checkpoint obeys is never refused.
       if (repairs_ && (!waits_ || (options().recursive && flag_tally_.are_all_obeyed()))) stop_waiting();
@@ -288,6 +303,8 @@ class Run {
   std::vector<std::function<void()>> waiting_;
   Repairer repairer_;
   Bases& bases_;
+  std::optional<Trials> trials_;
+  std::map<std::size_t, TrialSubject> untried_;  // by place in the report
   CacheBlobs blobs_;
   FlagTally flag_tally_;
   std::shared_ptr<TokenizerFiles> tokenizers_ = std::make_shared<TokenizerFiles>();

@@ -75,6 +75,10 @@ po::options_description describe_flags(Invocation& into) {
       "the model that PATH was trained from: to compare with, to merge into, or to complete --output from");
   add("upload-to", one(options.upload_to, "ADDRESS"), "judge hf://OWNER/NAME as an upload of PATH would leave it");
   add("deep", on(options.deep), "also read every value");
+  add("run", on(options.run), "also load the model and run it, a layer at a time; needs torch and transformers");
+  add("python", po::value(&options.pythons)->value_name("PROGRAM"),
+      "with --run: the Python to use in place of python3; may be repeated");
+  add("run-text", one(options.run_text, "FILE"), "with --run: text that the model should know, in place of English");
   add("target", list(options.targets),
       "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
       "mergekit, mergekit-lazy");
@@ -147,6 +151,7 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
   if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
   if (given.count("max-shard-size") > 0 && invocation.options.max_shard_size.empty())
     fail("--max-shard-size takes a size");
+  if (given.count("run-text") > 0 && invocation.options.run_text.empty()) fail("--run-text takes a file");
   if (invocation.with_text && invocation.format != "json") fail("--with-text goes with --format json");
   if (invocation.command != "check") return;
   for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output", "max-shard-size"}) {

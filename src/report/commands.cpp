@@ -61,6 +61,10 @@ std::string Commands::fix() const {
   if (!options.dtype.empty()) command += " --dtype " + options.dtype;
   if (!options.max_shard_size.empty()) command += " --max-shard-size " + shell_quote(options.max_shard_size);
   if (!options.output.empty()) command += " --output " + shell_path(options.output);
+  if (options.run) command += " --run";
+  for (const std::string& python : options.pythons)
+    command += " --python " + (has(python, "/") ? shell_path(python) : shell_quote(python));
+  if (!options.run_text.empty()) command += " --run-text " + shell_path(options.run_text);
   if (options.keep_tied) command += " --keep-tied";
   if (options.unsafe_fixes) command += " --unsafe-fixes";
   if (checkpoint.advice.needs_output) command += " --output DIR";

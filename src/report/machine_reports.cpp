@@ -113,6 +113,22 @@ Strings skipped_in(const Report& report) {
   return sentences;
 }
 
+// Formats that hold only findings must not pass off a model that was not run as one that works.
+Strings behaviour_in(const Report& report) {
+  Strings sentences;
+  if (!report.options.run) return sentences;
+  for (const CheckpointReport& checkpoint : report.checkpoints) {
+    const std::vector<Unchecked>& gaps = checkpoint.coverage.unchecked;
+    const auto gap = std::ranges::find(gaps, Aspect::behaviour, &Unchecked::what);
+    if (gap != gaps.end()) {
+      sentences.push_back(fmt::format("{}: behaviour was not checked ({}).", checkpoint.location.path, gap->why));
+    } else if (contains(checkpoint.coverage.checked, Aspect::behaviour)) {
+      sentences.push_back(checkpoint.location.path + ": behaviour was checked.");
+    }
+  }
+  return transformed(sentences, printable);
+}
+
 JsonOutput report_as_json(const Report& report, std::string_view text) {
   JsonOutput checkpoints = JsonOutput::array();
   JsonOutput findings = JsonOutput::array();
@@ -168,8 +184,10 @@ std::string sarif_report(const Report& report) {
   });
   const JsonOutput driver{{"name", "ckpt-doctor"}, {"version", CKPT_DOCTOR_VERSION}, {"rules", descriptors}};
   JsonOutput notices = JsonOutput::array();
-  for (const std::string& sentence : skipped_in(report))
-    notices.push_back({{"level", "note"}, {"message", {{"text", sentence}}}});
+  for (const Strings& sentences : {skipped_in(report), behaviour_in(report)}) {
+    for (const std::string& sentence : sentences)
+      notices.push_back({{"level", "note"}, {"message", {{"text", sentence}}}});
+  }
   const JsonOutput invocation{{"executionSuccessful", report.failures.empty()},
                               {"toolConfigurationNotifications", notices}};
   const JsonOutput run{
@@ -191,6 +209,8 @@ std::string github_report(const Report& report) {
   });
   for (const std::string& sentence : skipped_in(report))
     text += fmt::format("::notice title=skipped::{}\n", percent_encoded(sentence, is_special_in_text));
+  for (const std::string& sentence : behaviour_in(report))
+    text += fmt::format("::notice title=behaviour::{}\n", percent_encoded(sentence, is_special_in_text));
   return text;
 }
 

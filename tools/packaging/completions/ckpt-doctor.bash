@@ -30,7 +30,8 @@ _ckpt_doctor() {
     inspect | diff) flags="--format --jobs" ;;
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
-        --max-shard-size --base --upload-to --ignore --strict --staged --jobs --format --with-text --version"
+        --max-shard-size --base --upload-to --ignore --strict --staged --jobs --format --with-text --version
+        --run --python --run-text"
       formats="text json sarif github"
       ;;
   esac
