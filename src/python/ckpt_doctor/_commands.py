@@ -1,11 +1,13 @@
 """One function for each command. Each raises ToolError where the program would exit with status 2."""
 
 import json
+import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 
 from ._decoding import decode
-from ._program import FlagValue, Names, StrPath, run
+from ._program import FlagValue, Names, Repeated, StrPath, run
 from ._report import Report
 from ._views import Diff, Explanation, Inspection, Undone
 
@@ -17,10 +19,22 @@ def report_of(
     return decode(Report, json.loads(output) | {"ok": ok})
 
 
+def trial_flags(
+    is_wanted: bool, python: StrPath | Iterable[StrPath] | None, run_text: StrPath | None
+) -> dict[str, FlagValue]:
+    if python is None:
+        python = [sys.executable] if is_wanted and sys.executable else []
+    programs = (python,) if isinstance(python, str | os.PathLike) else tuple(python)
+    return {"run": is_wanted, "python": Repeated(programs), "run_text": run_text}
+
+
 def check(
     path: StrPath = ".",
     *more_paths: StrPath,
     deep: bool = False,
+    run: bool = False,
+    python: StrPath | Iterable[StrPath] | None = None,
+    run_text: StrPath | None = None,
     base: StrPath | None = None,
     target: Names | None = None,
     select: Names | None = None,
@@ -35,8 +49,10 @@ def check(
     timeout: float | None = None,
 ) -> Report:
     """Checks folders, files or hf:// addresses, and writes nothing. `timeout` is in seconds."""
+    flags: dict[str, FlagValue]
     flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
     flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "staged": staged, "upload_to": upload_to}
+    flags |= trial_flags(run, python, run_text)
     return report_of("check", [path, *more_paths], {**flags, "jobs": jobs}, timeout)
 
 
@@ -48,6 +64,9 @@ def fix(
     recursive: bool = False,
     dry_run: bool = False,
     deep: bool = False,
+    run: bool = False,
+    python: StrPath | Iterable[StrPath] | None = None,
+    run_text: StrPath | None = None,
     base: StrPath | None = None,
     target: Names | None = None,
     select: Names | None = None,
@@ -60,9 +79,11 @@ def fix(
     jobs: int | None = None,
 ) -> Report:
     """Applies the safe repairs and keeps the originals, as `check --fix` does."""
+    flags: dict[str, FlagValue]
     flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
     flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "output": output, "unsafe_fixes": unsafe_fixes}
     flags |= {"recursive": recursive, "dry_run": dry_run, "max_shard_size": max_shard_size, "fix": True}
+    flags |= trial_flags(run, python, run_text)
     return report_of("check", [path, *more_paths], {**flags, "jobs": jobs})
 
 

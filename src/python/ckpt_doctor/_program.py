@@ -5,11 +5,21 @@ import signal
 import subprocess
 import threading
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 Names = str | Iterable[str]
-FlagValue = bool | int | StrPath | Names | None
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """The flag is given once for each path, since a path may hold a comma."""
+
+    paths: tuple[StrPath, ...]
+
+
+FlagValue = bool | int | StrPath | Names | Repeated | None
 
 
 class ToolError(Exception):
@@ -34,6 +44,8 @@ def find_program() -> str:
 def arguments_for(flag: str, value: FlagValue) -> list[str]:
     if value is None or isinstance(value, bool):
         return [flag] if value else []
+    if isinstance(value, Repeated):
+        return [word for path in value.paths for word in arguments_for(flag, path)]
     if isinstance(value, int):
         text = str(value)
     elif isinstance(value, str | os.PathLike):

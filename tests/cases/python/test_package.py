@@ -93,6 +93,14 @@ class Package(unittest.TestCase):
         ):
             self.assertEqual(ckpt_doctor.check("pickled", strict=True, ignore=ignore).ok, is_ok, ignore)
 
+    def test_a_run_is_in_this_interpreter_unless_others_are_named(self):
+        self.use_program('printf "%s\\n" "$@" >&2; exit 2')
+        for python, wanted in ((None, [sys.executable]), ("a,b", ["a,b"]), ([Path("a"), "b"], ["a", "b"])):
+            with self.assertRaises(ckpt_doctor.ToolError) as raised:
+                ckpt_doctor.check(self.model, run=True, python=python)
+            given = [word for word in str(raised.exception).splitlines() if word.startswith(("--run", "--python"))]
+            self.assertEqual(given, ["--run", *(f"--python={one}" for one in wanted)])
+
     def test_the_keywords_cover_the_flags(self):
         lines = [line.split() for line in output_of(PROGRAM, "--help").splitlines() if line.startswith("  --")]
         flags = {words[0][2:].replace("-", "_") for words in lines} - {"fix", "format", "with_text", "yes"}
