@@ -44,6 +44,10 @@ def set_the_scene(folder):
         shutil.copy(FIXTURES / "tensors/shared-tied-head/model/pytorch_model.bin", folder / name)
     (folder / "train.log").write_text("RuntimeError: Some tensors share memory\n")
     (folder / "fixtures").symlink_to(FIXTURES)
+    # For --run, since these tests have no torch.
+    (folder / "bin").mkdir()
+    (folder / "bin/python3").write_text("""#!/bin/sh\necho '{"result": {"obstacles": ["this is no Python"]}}'\n""")
+    (folder / "bin/python3").chmod(0o755)
     subprocess.run("git init -q && git add base", shell=True, cwd=folder, check=True, env={"PATH": os.environ["PATH"]})
 
 
@@ -55,7 +59,7 @@ class Examples(unittest.TestCase):
 
     def run_in(self, folder, *command):
         variables = self.hub.variables(folder) | {name: os.environ[name] for name in ("CKPT_DOCTOR", "PYTHONPATH")}
-        variables["PATH"] = f"{Path(variables['CKPT_DOCTOR']).parent}:{variables['PATH']}"
+        variables["PATH"] = f"{folder}/bin:{Path(variables['CKPT_DOCTOR']).parent}:{variables['PATH']}"
         return subprocess.run(command, cwd=folder, env=variables, input="y\n", capture_output=True, text=True)
 
     def run_command(self, folder, line):
