@@ -39,7 +39,10 @@ class Run:
     def checkpointer(self):
         optimizers = self.spec.build_optimizers_fn([self.model], self.job.optimizer, self.dims)
         schedulers = self.spec.build_lr_schedulers_fn(optimizers, self.job.lr_scheduler, 1000)
-        return CheckpointManager(None, [self.model], optimizers, schedulers, {}, self.job.checkpoint, None, self.folder)
+        states = {"train_state": {"step": 2, "ntokens_seen": 0}}  # what the Trainer gives it
+        return CheckpointManager(
+            None, [self.model], optimizers, schedulers, states, self.job.checkpoint, None, self.folder
+        )
 
     def logits(self, model, input_ids):
         # The CPU counts only floats.
