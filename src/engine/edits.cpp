@@ -165,6 +165,18 @@ class Editor {
     checkpoint_.json_files.insert_or_assign(change.file, Lazy(std::move(file)));
   }
 
+  void operator()(const edit::WriteText& change) {
+    Folder& folder = checkpoint_.folder.edit();
+    if (!contains(folder.entries, change.file)) {
+      folder.entries.push_back(change.file);
+    } else if (!pending_.created.contains(change.file)) {
+      pending_.removed.push_back(change.file);
+    }
+    pending_.borrowed.erase(change.file);
+    pending_.created[change.file] = change.text;
+    folder.raw_files.insert_or_assign(change.file, Lazy(RawFile{Bytes(change.text)}));
+  }
+
   void operator()(const edit::Borrow& change) {
     Folder& folder = checkpoint_.folder.edit();
     for (const std::string& name : change.files) {

@@ -103,6 +103,12 @@ struct CreateFile {
   std::string text;
 };
 
+// Gives a file that is not JSON, such as a template, this text. It need not exist.
+struct WriteText {
+  std::string file;
+  std::string text;
+};
+
 // Copies configs, tokenizer files, templates or code from another folder. This one has none of those names.
 struct Borrow {
   std::shared_ptr<const Checkpoint> lender;
@@ -142,7 +148,7 @@ namespace ckpt_doctor {
 using Edit = std::variant<edit::RemoveSet, edit::RemoveJson, edit::Rewrite, edit::Convert, edit::Rename, edit::Drop,
                           edit::Put, edit::Replace, edit::CreateFile, edit::RebuildIndex, edit::Consolidate,
                           edit::Adopt, edit::Gather, edit::Reshard, edit::DeclarePytorch, edit::TakeAlong,
-                          edit::SetJson, edit::SetKey, edit::Borrow, edit::PutSet>;
+                          edit::SetJson, edit::SetKey, edit::Borrow, edit::PutSet, edit::WriteText>;
 
 // The set that an edit changes; nothing for an edit that names a file.
 inline std::optional<int> set_named_by(const Edit& edit) {

@@ -88,6 +88,12 @@ class Model : boost::noncopyable {
   [[nodiscard]] virtual std::vector<TokenId> token_ids() const { return {}; }
   [[nodiscard]] virtual std::optional<Stops> stops() const { return std::nullopt; }  // nothing if it writes no text
 
+  // The settings that change its outputs, with their defaults, under the names of transformers 4's config.
+  [[nodiscard]] virtual Json hyperparameters() const = 0;
+  // The edits that give one of those, or "chat_template", another value. None if that cannot be done.
+  [[nodiscard]] virtual std::vector<Edit> restating(const std::string& name, const Json& value) const = 0;
+  [[nodiscard]] virtual std::optional<MergeDigest> merges() const { return std::nullopt; }
+
   // The rest is asked only of a self-contained model.
   virtual void find(FormatFault /*kind*/, FindingList& /*findings*/) const {}
   [[nodiscard]] virtual std::vector<Aspect> aspects() const { return {}; }  // that it has, checked or not
@@ -103,8 +109,10 @@ class Model : boost::noncopyable {
   Severity at_worst = Severity::error;   // of a misfit; a warning if another program than that loader may read it
   const WeightSet* own_files = nullptr;  // of a self-contained model
   bool is_companion = false;             // an adapter or a projector, which is loaded along with another model
-  std::string family;  // equal for the models that take the same companions; empty for one that takes none
-  std::string advice;  // for a fault that has no help of its own
+  std::string family;          // equal for the models that take the same companions; empty for one that takes none
+  std::string converted_as;    // the architecture by which llama.cpp's converter named and laid out its tensors
+  bool is_calibrated = false;  // its quantizer gave up small errors in some weights for those in others
+  std::string advice;          // for a fault that has no help of its own
 };
 
 }  // namespace ckpt_doctor

@@ -15,6 +15,15 @@ struct Token {
   std::string text;
 };
 
+// Stands for the merges of a BPE tokenizer, in their order.
+struct MergeDigest {
+  std::uint64_t parts = 0;  // two for each
+  std::uint64_t hash = 0;
+
+  void add(std::uint64_t hash_of_part) { *this = {parts + 1, hash * 1'000'003 + hash_of_part}; }
+  bool operator==(const MergeDigest&) const = default;
+};
+
 // The tokens of one file. The texts share a buffer, because there may be hundreds of thousands.
 class Vocabulary {
  public:
@@ -37,6 +46,10 @@ class Vocabulary {
   // The `added_tokens` of tokenizer.json, or all of added_tokens.json, with the ids that the file states.
   [[nodiscard]] const std::vector<Token>& added() const { return added_; }
 
+  [[nodiscard]] std::string_view text_at(std::size_t place) const;
+  [[nodiscard]] std::uint64_t id_at(std::size_t place) const { return entries_[place].id; }
+
+  std::optional<MergeDigest> merges;
   std::string fault;  // why the tokenizers library refuses the file; it follows the file's name
 
  private:
@@ -47,7 +60,6 @@ class Vocabulary {
 
     bool operator==(const Entry&) const = default;
   };
-  [[nodiscard]] std::string_view text_at(std::size_t place) const;
 
   std::string texts_;
   std::vector<Entry> entries_;

@@ -3,12 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/context/cache.hpp"
+#include "analysis/context/hyperparameters.hpp"
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "analysis/loaders/loaders.hpp"
 #include "analysis/weights/stacks.hpp"
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"
+#include "formats/tokenizer/merges.hpp"
 
 namespace ckpt_doctor {
 namespace rules {
@@ -41,6 +43,11 @@ class FolderModel : public Model {
     return {find_stacks(context_.tensors(*weights).all()), &context_.checkpoint.config()};
   }
 
+  [[nodiscard]] Json hyperparameters() const override { return hyperparameters_of(context_); }
+  [[nodiscard]] std::vector<Edit> restating(const std::string& name, const Json& value) const override {
+    return restating_in_config(context_, name, value);
+  }
+
  protected:
   const Context& context_;
 };
@@ -54,6 +61,34 @@ class TransformersModel : public FolderModel {
 
   [[nodiscard]] const Tensor* embedding() const override { return embedding_of(context_); }
   [[nodiscard]] std::vector<TemplateCopy> templates() const override { return template_copies(context_.checkpoint); }
+
+  [[nodiscard]] std::vector<Edit> restating(const std::string& name, const Json& value) const override {
+    if (name != "chat_template") return FolderModel::restating(name, value);
+    const std::vector<TemplateCopy> copies = templates();
+    const TemplateCopy* used = default_template(copies);
+    // A list of named templates is left alone.
+    if (used != nullptr && used->file != template_name &&
+        !json::find_string(context_.checkpoint.json(used->file), "/chat_template"))
+      return {};
+    std::vector<Edit> edits;
+    if (used == nullptr || used->file == template_name) edits.emplace_back(edit::WriteText{template_name, value});
+    for (const TemplateCopy& copy : copies) {
+      if (used != nullptr && (&copy == used || copy.text == used->text) &&
+          json::find_string(context_.checkpoint.json(copy.file), "/chat_template"))
+        edits.emplace_back(edit::SetJson{copy.file, "/chat_template", value.dump()});
+    }
+    return edits;
+  }
+
+  [[nodiscard]] std::optional<MergeDigest> merges() const override {
+    const Tokenizer& own = tokenizer();
+    if (own.vocabulary == nullptr) return std::nullopt;
+    const RawFile* lines = own.vocabulary_file == "vocab.json" ? context_.checkpoint.raw_file("merges.txt") : nullptr;
+    if (lines == nullptr || lines->defect) return own.vocabulary->merges;
+    MergeDigest digest;
+    return fault_in_merges(lines->bytes.view(), *own.vocabulary, &digest).empty() ? std::optional(digest)
+                                                                                  : std::nullopt;
+  }
 
   [[nodiscard]] std::vector<TokenId> token_ids() const override {
     std::vector<TokenId> ids;

@@ -68,6 +68,11 @@ std::optional<std::uint64_t> GgufValue::number(std::uint64_t index) const {
   });
 }
 
+std::optional<double> GgufValue::real() const {
+  if (is_array || kept_numbers(*this) == 0) return std::nullopt;
+  return with_element(*this, 0, [](auto element) { return static_cast<double>(element); });
+}
+
 std::string GgufValue::excerpt() const {
   constexpr std::size_t most_bytes = 60;
   constexpr std::uint64_t most_elements = 4;

@@ -32,6 +32,7 @@ struct GgufValue {
   [[nodiscard]] std::string type_name() const;  // "u32", or "[string]" for an array
   // Nothing unless that element was kept, and is a whole number that is not negative.
   [[nodiscard]] std::optional<std::uint64_t> number(std::uint64_t index = 0) const;
+  [[nodiscard]] std::optional<double> real() const;  // of any number that is no array
   [[nodiscard]] std::string excerpt() const;
 };
 
@@ -56,7 +57,7 @@ struct GgufHeader : FileHeader {
   [[nodiscard]] std::string_view format_name() const override { return "GGUF"; }
   [[nodiscard]] std::vector<HeaderKey> listed_keys() const override;
   [[nodiscard]] Shape listed(const Shape& shape) const override { return {shape.rbegin(), shape.rend()}; }
-  // A number is stored as u32, and a list of numbers as i32.
+  // A whole number is stored as u32, a fraction as f32, and a list of numbers as i32.
   [[nodiscard]] std::shared_ptr<const FileHeader> with(const std::string& key, std::string_view value) const override;
   [[nodiscard]] std::string bytes(const File& original) const override;
 };

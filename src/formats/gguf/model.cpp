@@ -41,6 +41,8 @@ GgufModel::GgufModel(const WeightSet& of_set)
   advice = fmt::format("convert it again with a current convert_{}_to_gguf.py, or download it again",
                        header.kind == GgufKind::lora ? "lora" : "hf");
   is_strict = true;
+  converted_as = architecture.empty() ? "unknown" : architecture;
+  is_calibrated = header.find("quantize.imatrix.file") != nullptr;
   jinja = JinjaEngine::llama_cpp;
   has_tokenizer = weights != nullptr;
   at_worst = header.has_known_architecture ? Severity::error : Severity::warning;

@@ -31,6 +31,9 @@ class GgufModel : public Model {
   [[nodiscard]] std::vector<TemplateCopy> templates() const override;
   [[nodiscard]] std::vector<TokenId> token_ids() const override;
   [[nodiscard]] std::optional<Stops> stops() const override;
+  [[nodiscard]] Json hyperparameters() const override;
+  [[nodiscard]] std::vector<Edit> restating(const std::string& setting, const Json& value) const override;
+  [[nodiscard]] std::optional<MergeDigest> merges() const override;
   void find(FormatFault kind, FindingList& findings) const override;
   [[nodiscard]] std::vector<Aspect> aspects() const override;
   [[nodiscard]] std::optional<std::string> misfit_on(const Model& base) const override;

@@ -25,6 +25,11 @@ void append_entry(std::string& bytes, const std::string& key, const GgufValue& v
 
 GgufValue gguf_value_of(const Json& given) {
   if (given.is_string()) return {GgufScalar::string, false, given.get_ref<const std::string&>().size(), given};
+  if (given.is_number_float()) {
+    GgufValue fraction{GgufScalar::f32};
+    append_number<float>(fraction.bytes, given);
+    return fraction;
+  }
   GgufValue value{given.is_array() ? GgufScalar::i32 : GgufScalar::u32, given.is_array(), given.size()};
   for (const Json& element : given)
     append_number<std::uint32_t>(value.bytes, element);  // a number is a range of itself

@@ -38,7 +38,7 @@ void MergeCheck::hand_over() {
   if (fault_.empty()) checking_.emplace([this, full = std::move(full)] { fault_ = fault_in(full); });
 }
 
-std::string MergeCheck::fault_in(const Batch& batch) const {
+std::string MergeCheck::fault_in(const Batch& batch) {
   std::array<std::string_view, 3 * merges_prefetched> tokens;
   std::array<std::uint64_t, 3 * merges_prefetched> hashes{};
   for (std::size_t part = 0; part + 2 < batch.bounds.size();) {
@@ -51,6 +51,8 @@ std::string MergeCheck::fault_in(const Batch& batch) const {
     for (; count + 3 <= tokens.size() && part + 2 < batch.bounds.size(); part += 2) {
       want(part, part + 1);
       want(part + 1, part + 2);
+      digest_.add(hashes[count - 2]);
+      digest_.add(hashes[count - 1]);
       if (joins_plainly_) want(part, part + 2);
     }
     for (std::size_t i = 0; i < count; ++i) {
@@ -69,12 +71,14 @@ const std::string& MergeCheck::finish() {
   return fault_;
 }
 
-std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary) {
+std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary, MergeDigest* digest) {
   MergeCheck merges(vocabulary, true);
   while (!lines.empty()) {
     if (const std::string_view line = take_line(lines); !line.empty()) merges.add_line(line);
   }
-  return merges.finish();
+  std::string fault = merges.finish();
+  if (digest != nullptr) *digest = merges.digest();
+  return fault;
 }
 
 }  // namespace ckpt_doctor

@@ -23,6 +23,7 @@ class MergeCheck {
 
   // The first fault, which follows the file's name. Empty when there is none.
   [[nodiscard]] const std::string& finish();
+  [[nodiscard]] const MergeDigest& digest() const { return digest_; }  // after that, if there is none
 
  private:
   struct Batch {
@@ -30,17 +31,18 @@ class MergeCheck {
     std::vector<std::uint32_t> bounds{0};
   };
 
-  [[nodiscard]] std::string fault_in(const Batch& batch) const;
+  [[nodiscard]] std::string fault_in(const Batch& batch);
   void hand_over();
 
   const Vocabulary& vocabulary_;
   bool joins_plainly_;
   Batch batch_;
   std::string fault_;
+  MergeDigest digest_;
   std::optional<Task> checking_;  // of the batch before, which sets the fault
 };
 
 // The same for the lines of merges.txt.
-std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary);
+std::string fault_in_merges(std::string_view lines, const Vocabulary& vocabulary, MergeDigest* digest = nullptr);
 
 }  // namespace ckpt_doctor

@@ -97,6 +97,7 @@ class TokenizerListener final : public json::Listener {
     if (depth >= open_.size()) return;
     if (list_ == List::vocabulary) vocabulary_.build_index();
     if (merges_) vocabulary_.fault = merges_->finish();
+    if (merges_ && vocabulary_.fault.empty()) vocabulary_.merges = merges_->digest();
     merges_.reset();
     list_ = List::none;
     open_.pop_back();
