@@ -2,12 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "analysis/context/adapters.hpp"
 #include "analysis/loaders/loaders.hpp"
-#include "analysis/loaders/module_names.hpp"
-#include "analysis/weights/rewriting.hpp"
 #include "api/bases.hpp"
 #include "api/examine.hpp"
+#include "api/merge_plan.hpp"
 #include "api/merged_folder.hpp"
 #include "api/places.hpp"
 #include "api/settings_file.hpp"
@@ -66,7 +64,9 @@ class Merger {
       fail("{}", flags.begin()->second);
     if (!check_both()) return std::move(*this).result();
     MergedFolder folder = merged_folder(base, adapter_);
-    const lora::Merge merge = updates_for(folder.draft.checkpoint);
+    const MergePlan planned = plan_merge_into(folder.draft.checkpoint, adapter_, settings_);
+    const lora::Merge& merge = planned.merge;
+    unused_ = planned.unused;
     for (const Edit& edit : merge.edits) apply_edit(folder.draft, edit);
     if (const auto largest = settings_.max_shard_size)
       apply_edit(folder.draft, edit::Reshard{folder.draft.checkpoint.sets[0].id, *largest});
@@ -94,10 +94,6 @@ class Merger {
   Merged result() && {
     for (CheckpointReport& report : merged_.report.checkpoints) report.skipped = skipped_;
     return std::move(merged_);
-  }
-
-  [[noreturn]] void refuse(const std::string& why) const {
-    fail("{} cannot be merged: {}", adapter_.folder->path, why);
   }
 
   [[nodiscard]] Settings model_settings() const {
@@ -133,37 +129,6 @@ class Merger {
     }
     merged_.report.checkpoints = std::move(reports);
     return false;
-  }
-
-  lora::Merge updates_for(const Checkpoint& model) {
-    const Context context(adapter_, settings_);
-    const WeightSet* weights = primary_set(adapter_, Library::peft);
-    if (const std::string obstacle = lora::obstacle_to_merge(lora::Config(adapter_)); !obstacle.empty())
-      refuse(obstacle);
-    // The rules that the user leaves out do not change what can be computed.
-    if (weights == nullptr || !weights->is_intact()) refuse("its weights cannot be read whole");
-    for (const WeightFile& file : adapter_.folder->other_pickles) {
-      // LLaVA's trainer writes this file even when it has no tensor to put in it.
-      const auto is_tensor = [](const PickleUse& use) { return has(use.name, "_rebuild_"); };
-      if (file.name == "non_lora_trainables.bin" && std::ranges::any_of(file.globals(), is_tensor))
-        refuse(file.name + " holds trained weights that are no part of the adapter; merge with the trainer's script");
-    }
-    const LoraView& lora = lora_of(context, *weights);
-    if (!lora.config.json.contains("lora_alpha"))
-      refuse("adapter_config.json has no lora_alpha; set it to the run's, or to 8 as PEFT would");
-    if (!lora.adapter.unknown.empty())
-      refuse(fmt::format("{} is no tensor of a plain LoRA", lora.adapter.unknown[0]->name));
-    const lora::Fit& fit = lora.fits.value().best;
-    const WeightSet& set = model.sets[0];
-    lora::Merge merge = lora::plan_merge(fit, lora.config, model.config(), set.id, settings_.dtype);
-    if (!merge.refusal.empty()) refuse(merge.refusal);
-    if (fit.placements.size() != lora.adapter.modules.size()) refuse("a module lacks lora_A or lora_B");
-    if (!rules::can_be_rewritten(Context(model, settings_), set))
-      refuse(set.name() + " cannot be converted to safetensors");
-    for (const Tensor* tensor : lora.adapter.others) {
-      if (!tensor->name.starts_with(peft_prefix)) unused_.emplace_back(tensor->name);
-    }
-    return merge;
   }
 
   void judge_rounding(const lora::Merge& merge) {
