@@ -65,6 +65,7 @@
   RULE(pipeline_mismatch)         \
   RULE(missing_file)              \
   RULE(model_card)                \
+  RULE(source_mismatch)           \
   RULE(checksum_mismatch)         \
   RULE(cast_overflow)             \
   RULE(non_finite_values)         \

@@ -30,6 +30,7 @@ struct Options {
   std::vector<std::string> pythons;  // for `run`; python3 from PATH if there is none
   std::string run_text;
   std::string base;
+  std::string source;
   std::string upload_to;  // for `check` only
 
   // These shape the repair, and so the fixes that a check proposes.

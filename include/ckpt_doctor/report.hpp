@@ -27,6 +27,7 @@ enum class Aspect {
   generation,
   processor,
   base,
+  source,
   training_state,
   behaviour
 };

@@ -2,6 +2,7 @@
 #include "api/upload.hpp"
 #include "base/error.hpp"
 #include "base/executor.hpp"
+#include "base/wording.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 
 namespace ckpt_doctor {
@@ -22,6 +23,8 @@ void refuse_unfit_run(const Subject& subject, const Options& options) {
 
 Report run_on(const Subject& subject, RunKind kind, const Options& options, const Runtime& runtime) {
   refuse_unfit_run(subject, options);
+  if (options.deep)
+    refuse_address(options.source, "--deep", "check " + shell_path(subject.paths.at(0)) + " --deep --source");
   const RuntimeScope scope(runtime);
   Bases bases(options.base, !options.output.empty());
   if (!options.upload_to.empty()) return check_upload(subject.paths.at(0), options, bases);
@@ -38,6 +41,7 @@ Report check(const Subject& subject, const Options& options, const Runtime& runt
   if (!options.upload_to.empty()) {
     if (subject.paths.size() != 1 || subject.source != &local_disk() || is_address(subject.paths[0]))
       fail("--upload-to goes with one folder on this machine");
+    if (!options.source.empty()) fail("--upload-to does not go with --source; run that on its own");
     if (subject.staged || options.deep)
       fail("--upload-to does not go with --{}; run that on its own", options.deep ? "deep" : "staged");
   }

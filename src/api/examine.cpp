@@ -8,7 +8,6 @@
 #include "analysis/loaders/loaders.hpp"
 #include "api/release.hpp"
 #include "formats/json/json.hpp"
-#include "formats/readers.hpp"
 #include "rules/registry.hpp"
 
 namespace ckpt_doctor {
@@ -28,8 +27,6 @@ bool has_rules_for(const Loader& loader, const Checkpoint& checkpoint) {
   return std::ranges::any_of(checkpoint.sets, is_read, &WeightSet::library) ||
          std::ranges::any_of(loader.libraries, is_promised) || (loader.reads_gguf && checkpoint.has_gguf());
 }
-
-bool may_be_companion(const WeightSet& set) { return !set.files.at(0).header || model_of(set)->is_companion; }
 
 bool has_dtype(const Checkpoint& result, DType dtype) {
   // A consolidation leaves these in float32 too.
@@ -144,8 +141,9 @@ UnobeyedFlags unobeyed_comparisons(const Checkpoint& checkpoint, const Options& 
       note_unobeyed(flags, "--target " + loader.id, checkpoint,
                     fmt::format("it is not known what {} does with this kind of checkpoint", loader.name));
   }
-  if (!options.base.empty() && checkpoint.sets.empty() && checkpoint.folder->shard_series.empty() &&
-      std::ranges::none_of(checkpoint.self_contained, may_be_companion))
+  const bool has_no_model =
+      checkpoint.sets.empty() && checkpoint.folder->shard_series.empty() && checkpoint.self_contained.empty();
+  if (!options.base.empty() && has_no_model)
     note_unobeyed(flags, "--base", checkpoint, "weights in its format are not compared with a base");
   return flags;
 }
@@ -172,6 +170,11 @@ Diagnosis examine(Checkpoint checkpoint, const Settings& settings, const Options
   };
   const bool is_whole = !checkpoint.folder->is_component;
   UnobeyedFlags flags = unobeyed_comparisons(checkpoint, options);
+  const bool is_read = !checkpoint.all_sets().empty() || !checkpoint.folder->shard_series.empty();
+  if (!options.source.empty() && (!settings.source || !is_read))
+    note_unobeyed(
+        flags, "--source", checkpoint,
+        is_read ? "only the checkpoint that you name is compared with it" : "weights in its format are not read");
   refuse_if(request != Request::none && is_whole, flags);
   UnobeyedFlags keep = unobeyed_keep(checkpoint, settings);
   UnobeyedFlags in_result = unobeyed_in_result(checkpoint, settings);

@@ -9,6 +9,7 @@
 #include "api/bases.hpp"
 #include "api/cache_blobs.hpp"
 #include "api/examine.hpp"
+#include "api/originals.hpp"
 #include "api/places.hpp"
 #include "api/repairer.hpp"
 #include "api/settings_file.hpp"
@@ -64,7 +65,8 @@ class Run {
         is_staged_(kind == RunKind::check_staged),
         waits_(repairs_ && !report_.options.dry_run && has_flag_to_obey(report_.options)),
         repairer_(report_.options, disk_of(RuntimeScope::current())),
-        bases_(bases) {}
+        bases_(bases),
+        originals_(report_.options.source, bases) {}
 
   Report finish(const std::vector<Place>& places) && {
     // A mistyped config file stops the run before anything is repaired.
@@ -194,7 +196,11 @@ class Run {
     const bool is_own = placement != Placement::nested;
     // A folder of data or logs is checked for its pickles, and is not published.
     const bool is_taken = is_own || (options().recursive && (!makes_copy() || holds_model(checkpoint)));
-    const bool may_write = repairs_ && is_taken && (placement != Placement::linked || makes_copy());
+    const bool is_source = repairs_ && !makes_copy() && originals_.is_part_of_source(checkpoint);
+    if (is_source && is_own)
+      throw RefusedFlag(fmt::format("--fix would change the source in {}; name the file to repair, or add --output DIR",
+                                    folder.path));
+    const bool may_write = repairs_ && is_taken && !is_source && (placement != Placement::linked || makes_copy());
     // Two components may be links to one folder, and each is a part of its own.
     std::string identity =
         join_path(placement == Placement::linked ? folder.path : folder.resolved_path, folder.lone_file);
@@ -205,6 +211,9 @@ class Run {
                 : repairs_ ? Request::repair
                            : Request::check,
                 folder.lone_file, folder.backups.has_unfinished_repair && !options().dry_run && !makes_copy()};
+    // A run's earlier steps are meant to differ from the source, unlike the conversions in a subfolder.
+    if (is_taken || (!checkpoint.self_contained.empty() && checkpoint.sets.empty()))
+      visit.own.settings.source = originals_.of(checkpoint);
     // Meta publishes its own format in a subfolder of the model that a target loads.
     if (!is_own && folder.params && walk.source().status(join_path(parent_of(folder.path), config_name())).exists())
       visit.own.settings.targets.clear();
@@ -303,6 +312,7 @@ class Run {
   std::vector<std::function<void()>> waiting_;
   Repairer repairer_;
   Bases& bases_;
+  Originals originals_;
   std::optional<Trials> trials_;
   std::map<std::size_t, TrialSubject> untried_;  // by place in the report
   CacheBlobs blobs_;

@@ -73,6 +73,7 @@ po::options_description describe_flags(Invocation& into) {
       "with --output, or for rank files: the largest weight file, such as 5GB");
   add("base", one(options.base, "DIR"),
       "the model that PATH was trained from: to compare with, to merge into, or to complete --output from");
+  add("source", one(options.source, "PATH"), "the model or adapter that PATH was made of: it must still be that model");
   add("upload-to", one(options.upload_to, "ADDRESS"), "judge hf://OWNER/NAME as an upload of PATH would leave it");
   add("deep", on(options.deep), "also read every value");
   add("run", on(options.run), "also load the model and run it, a layer at a time; needs torch and transformers");
@@ -146,6 +147,7 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
   }
   require_known("format", invocation.format, shape.formats);
   if (given.count("base") > 0 && invocation.options.base.empty()) fail("--base takes a folder");
+  if (given.count("source") > 0 && invocation.options.source.empty()) fail("--source takes a path");
   if (given.count("upload-to") > 0 && invocation.options.upload_to.empty()) fail("--upload-to takes an address");
   if (given.count("keep") > 0 && invocation.options.keep.empty()) fail("--keep takes a file");
   if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
@@ -201,7 +203,7 @@ std::string help_text() {
           "  ckpt-doctor clean PATH                  delete the kept originals, after asking\n"
           "  ckpt-doctor explain [RULE | TEXT | -]   a rule's page, the rules behind an error, or all rules\n"
           "  ckpt-doctor inspect [PATH...]           files, tensors, dtypes, sizes and aliases\n"
-          "  ckpt-doctor diff A B                    names, shapes and values of two weight sets\n\n"
+          "  ckpt-doctor diff A B                    names, shapes and values of two models, in any formats\n\n"
        << describe_flags(unused)
        << "\nExit status: 0 no error remains; 1 one does, or a warning with --strict; 2 the tool could not\ndo its "
           "job.\n";

@@ -34,7 +34,8 @@ std::vector<Aspect> aspects_of(const Context& context) {
       {Aspect::chat_template, checkpoint.has(Part::chat_template)},
       {Aspect::generation, checkpoint.has(Part::generation)},
       {Aspect::processor, checkpoint.has(Part::processor)},
-      {Aspect::base, any_set(is_adapter) || (context.settings.base.is_named && !checkpoint.sets.empty())},
+      {Aspect::base, any_set(is_adapter) || (context.settings.base.is_named && !checkpoint.all_sets().empty())},
+      {Aspect::source, context.settings.source && !checkpoint.all_sets().empty()},
       {Aspect::training_state, !checkpoint.folder->training.names.empty()},
       {Aspect::behaviour, any_set(is_adapter) || any_set(is_of_transformers)},
   };

@@ -58,6 +58,7 @@ std::string Commands::fix() const {
     if (*list) command += fmt::format(" --{} {}", flag, shell_quote(join(list->value_or(Strings()), ",")));
   }
   if (!options.base.empty()) command += " --base " + shell_path(options.base);
+  if (!options.source.empty()) command += " --source " + shell_path(options.source);
   if (!options.dtype.empty()) command += " --dtype " + options.dtype;
   if (!options.max_shard_size.empty()) command += " --max-shard-size " + shell_quote(options.max_shard_size);
   if (!options.output.empty()) command += " --output " + shell_path(options.output);

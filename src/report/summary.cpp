@@ -13,10 +13,19 @@ namespace ckpt_doctor {
 namespace {
 
 std::string in_words(const std::vector<Aspect>& aspects) {
-  constexpr std::array words{
-      "files",          "layout",        "tensor shapes",       "quantization",       "values",
-      "tokenizer",      "chat template", "generation settings", "processor settings", "base model",
-      "training state", "behaviour"};
+  constexpr std::array words{"files",
+                             "layout",
+                             "tensor shapes",
+                             "quantization",
+                             "values",
+                             "tokenizer",
+                             "chat template",
+                             "generation settings",
+                             "processor settings",
+                             "base model",
+                             "likeness to the source",
+                             "training state",
+                             "behaviour"};
   Strings names;
   for (const Aspect aspect : aspects) names.emplace_back(words.at(static_cast<std::size_t>(aspect)));
   return listing(names, names.size());

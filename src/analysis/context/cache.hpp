@@ -13,6 +13,9 @@
 namespace ckpt_doctor {
 
 struct LoraView;
+namespace comparison {
+struct Comparison;
+}
 
 struct SetAudits {
   explicit SetAudits(const TensorLookup& tensors) : stored(tensors) {}
@@ -29,6 +32,7 @@ struct Cache {
   std::map<int, architecture::Audit> nearest_audits;
   std::map<int, architecture::PackedWeights> packed_weights;
   std::map<std::pair<int, int>, bool> agreements;
+  std::map<int, std::shared_ptr<const comparison::Comparison>> with_source;
   std::map<architecture::Release, AutoTokenizer> tokenizers;
   std::shared_ptr<const LoraView> lora;
   std::optional<std::map<const WeightFile*, FileSurvey>> surveys;

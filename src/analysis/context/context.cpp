@@ -44,6 +44,7 @@ void Context::forget(const Edit& edit) {
   if (!set) return cache_->audits.clear();
   cache_->lookups.erase(*set);
   cache_->audits.erase(*set);
+  cache_->with_source.erase(*set);
   std::erase_if(cache_->agreements,
                 [&](const auto& known) { return known.first.first == set || known.first.second == set; });
 }

@@ -29,6 +29,14 @@ struct Base {
   std::shared_ptr<const Checkpoint> recorded{};  // the other one that the adapter's config names, if that is here
 };
 
+// The model that a checkpoint was made of, by a merge, a cast, a quantizer or a converter.
+struct Original {
+  std::string path;
+  std::shared_ptr<const Checkpoint> checkpoint{};  // null where it has no such component
+  int set = 0;                                     // the id of its weights
+  std::shared_ptr<const Checkpoint> base{};        // of an adapter; `checkpoint` is then the two merged
+};
+
 // The options and .ckpt-doctor.toml together, as far as they change findings and fixes.
 struct Settings {
   Strings targets;  // loader ids, besides the default ones
@@ -38,6 +46,7 @@ struct Settings {
   Strings meant_empty;  // the patterns of those that exempt a tensor from the rule on placeholders
   std::string keep;
   Base base;
+  std::optional<Original> source;
   bool keep_tied = false;
   std::optional<DType> dtype;
   std::optional<std::uint64_t> max_shard_size;

@@ -36,6 +36,7 @@ def check(
     python: StrPath | Iterable[StrPath] | None = None,
     run_text: StrPath | None = None,
     base: StrPath | None = None,
+    source: StrPath | None = None,
     target: Names | None = None,
     select: Names | None = None,
     ignore: Names | None = None,
@@ -53,7 +54,7 @@ def check(
     flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
     flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "staged": staged, "upload_to": upload_to}
     flags |= trial_flags(run, python, run_text)
-    return report_of("check", [path, *more_paths], {**flags, "jobs": jobs}, timeout)
+    return report_of("check", [path, *more_paths], {**flags, "source": source, "jobs": jobs}, timeout)
 
 
 def fix(
@@ -68,6 +69,7 @@ def fix(
     python: StrPath | Iterable[StrPath] | None = None,
     run_text: StrPath | None = None,
     base: StrPath | None = None,
+    source: StrPath | None = None,
     target: Names | None = None,
     select: Names | None = None,
     ignore: Names | None = None,
@@ -84,7 +86,7 @@ def fix(
     flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "output": output, "unsafe_fixes": unsafe_fixes}
     flags |= {"recursive": recursive, "dry_run": dry_run, "max_shard_size": max_shard_size, "fix": True}
     flags |= trial_flags(run, python, run_text)
-    return report_of("check", [path, *more_paths], {**flags, "jobs": jobs})
+    return report_of("check", [path, *more_paths], {**flags, "source": source, "jobs": jobs})
 
 
 def merge(
@@ -114,7 +116,7 @@ def inspect(path: StrPath = ".", *more_paths: StrPath, jobs: int | None = None) 
 
 
 def diff(a: StrPath, b: StrPath, *, jobs: int | None = None) -> Diff:
-    """Compares the names, shapes and values of two weight sets."""
+    """Compares the names, shapes and values of two models, in any formats."""
     return decode(Diff, json.loads(run("diff", [a, b], {"format": "json", "jobs": jobs})[1]))
 
 
