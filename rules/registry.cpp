@@ -70,6 +70,7 @@
   RULE(cast_overflow)             \
   RULE(non_finite_values)         \
   RULE(zeroed_weights)            \
+  RULE(untrained_weights)         \
   RULE(load_failure)              \
   RULE(garbled_output)
 
