@@ -1,13 +1,14 @@
-#include "analysis/loaders/loaders.hpp"
+#include "analysis/loaders/chat_templates.hpp"
+#include "api/originals.hpp"
 #include "api/places.hpp"
 #include "base/executor.hpp"
+#include "base/unicode.hpp"
 #include "base/wording.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
+#include "report/change_chart.hpp"
 #include "report/inspection.hpp"
 #include "report/set_diff.hpp"
 #include "scan/discover.hpp"
-#include "scan/scan.hpp"
-#include "values/replicas.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -23,37 +24,31 @@ std::vector<Checkpoint> checkpoints_at(const Source& source, const std::string& 
   return found;
 }
 
-// A file stands for the set that it belongs to, and a folder for what its loader would take, or else its rank files.
-const WeightSet* chosen_set(const Source& source, const Checkpoint& checkpoint, const std::string& path) {
-  const bool is_folder = folder_of(source, path) == path;
-  for (const Library library : all_libraries) {
-    if (const WeightSet* set = is_folder ? primary_set(checkpoint, library) : nullptr) return set;
-  }
-  for (const WeightSet& set : checkpoint.sets) {
-    if (is_folder ? set.distribution || checkpoint.sets.size() == 1 : set.holds_file(path)) return &set;
-  }
-  return nullptr;
+// B is compared with A as a copy is with its source.
+ChangeChart chart_of(const Original& first, const Original& second, bool is_equal) {
+  const Settings plain;
+  const Context left(*first.checkpoint, plain);
+  const Context right(*second.checkpoint, plain);
+  comparison::Side source = comparison::side_of(left, weights_of(first));
+  comparison::Side copy = comparison::side_of(right, weights_of(second));
+  comparison::Comparison values = comparison::compare_values(copy, source, nullptr, !is_equal);
+  if (copy.model == nullptr || source.model == nullptr) return {std::move(values), {}, false};
+  const auto template_of = [](const Model& model) {
+    const std::vector<TemplateCopy> copies = model.templates();
+    const TemplateCopy* used = default_template(copies, model.own_files != nullptr ? model.own_files->name() : "");
+    return used != nullptr ? used->text : "";
+  };
+  return {std::move(values), comparison::compare_settings(*copy.model, *source.model).differences,
+          comparison::templates_differ(template_of(*copy.model), template_of(*source.model))};
 }
 
-WeightSet readable_set(const Source& source, const std::string& path) {
-  const Checkpoint checkpoint =
-      folder_of(source, path) == path ? scan_checkpoint(source, path) : std::move(checkpoints_at(source, path)[0]);
-  const WeightSet* set = chosen_set(source, checkpoint, path);
-  if (set == nullptr && !checkpoint.self_contained.empty())
-    fail("cannot compare {}: diff does not take GGUF files", path);
-  if (set == nullptr) fail("{} holds no one set of weights; name a weight file, or a component's folder", path);
-  const auto refuse = [&](const std::string& why) { fail("cannot compare {}: {}", path, why); };
-  if (set->files.empty()) refuse("its index is broken");
-  for (const WeightFile& file : set->files) {
-    if (!file.is_intact()) refuse(file.name + " " + file.defects.back().message);
-    if (!file.opaque().empty()) refuse(file.name + " holds " + file.opaque()[0].what);
-  }
-  if (set->distribution && !set->distribution->refusal.empty()) refuse(set->distribution->refusal);
-  if (set->distribution && !set->distribution->missing_files.empty())
-    refuse("it lacks " + listing(set->distribution->missing_files));
-  if (const std::string why = set->distribution ? disagreement_of(set->distribution->replicas) : ""; !why.empty())
-    refuse(why);
-  return *set;
+// Whether the stored tensors of two models say little of each other.
+bool are_encoded_differently(const WeightSet& left, const WeightSet& right) {
+  const auto is_encoded = [](const Tensor* tensor) {
+    return tensor->blocks() != nullptr || architecture::is_quantized(tensor->name, tensor->dtype);
+  };
+  return left.is_self_contained != right.is_self_contained || std::ranges::any_of(left.tensors(), is_encoded) ||
+         std::ranges::any_of(right.tensors(), is_encoded);
 }
 
 }  // namespace
@@ -73,11 +68,21 @@ Diff diff(const Subject& subject, Notation notation, const Runtime& runtime) {
   for (const std::string& given : subject.paths) refuse_address(given, "diff", "diff", " OTHER");
   const Strings paths = transformed(places_of(subject), &Place::path);
   if (paths.size() != 2) fail("diff takes 2 paths");
-  const WeightSet left = readable_set(*subject.source, paths[0]);
-  const WeightSet right = readable_set(*subject.source, paths[1]);
+  const Original left = model_at(*subject.source, paths[0], "cannot compare");
+  const Original right = model_at(*subject.source, paths[1], "cannot compare");
   try {
-    const SetDiff sets(left, right);
-    return {sets.is_equal(), notation == Notation::json ? sets.as_json() : sets.as_text(paths[0], paths[1])};
+    const SetDiff sets(weights_of(left), weights_of(right));
+    const ChangeChart chart = chart_of(left, right, sets.is_equal());
+    if (notation == Notation::json) {
+      JsonOutput report = sets.as_json();
+      chart.add_to(report);
+      return {sets.is_equal(), dumped(report)};
+    }
+    const bool is_across = !sets.is_equal() && are_encoded_differently(weights_of(left), weights_of(right));
+    Strings lines = is_across ? Strings() : sets.lines(paths[0], paths[1]);
+    for (const Strings& more : {chart.lines(), is_across ? chart.lines_on_the_rest() : Strings{sets.verdict()}})
+      lines.insert(lines.end(), more.begin(), more.end());
+    return {sets.is_equal(), join(transformed(lines, printable), "\n") + "\n"};
   } catch (const DataFault& fault) {
     fail("{} {}", fault.path(), fault.what());
   }

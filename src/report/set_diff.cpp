@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "base/unicode.hpp"
 #include "base/wording.hpp"
 #include "model/names.hpp"
 #include "report/json_output.hpp"
@@ -15,14 +14,12 @@ std::string change_label(const TensorPair& pair) {
   Strings parts;
   if (left->shape() != right->shape())
     parts.push_back(fmt::format("shape {} against {}", shape_text(left->shape()), shape_text(right->shape())));
-  if (left->dtype != right->dtype)
-    parts.push_back(fmt::format("{} against {}", info(left->dtype).name, info(right->dtype).name));
+  if (left->type_name() != right->type_name())
+    parts.push_back(fmt::format("{} against {}", left->type_name(), right->type_name()));
   return join(parts, ", ");
 }
 
-JsonOutput side_as_json(const Tensor& tensor) {
-  return {{"dtype", info(tensor.dtype).name}, {"shape", tensor.shape()}};
-}
+JsonOutput side_as_json(const Tensor& tensor) { return {{"dtype", tensor.type_name()}, {"shape", tensor.shape()}}; }
 
 }  // namespace
 
@@ -54,8 +51,8 @@ SetDiff::SetDiff(const WeightSet& left, const WeightSet& right) {
   std::ranges::sort(changes_, natural_less, [](const Change& one) { return std::string_view(one.pair.first->name); });
   for (Strings* names : {&only_left_, &only_right_}) std::sort(names->begin(), names->end(), natural_less);
   const std::vector<TensorPair> changed = transformed(changes_, &Change::pair);
-  is_only_rounded_ =
-      !changed.empty() && only_left_.empty() && only_right_.empty() && are_equal_but_for_rounding(changed);
+  is_only_rounded_ = !changed.empty() && !left.is_self_contained && only_left_.empty() && only_right_.empty() &&
+                     are_equal_but_for_rounding(changed);
 }
 
 std::string SetDiff::verdict() const {
@@ -67,7 +64,7 @@ std::string SetDiff::verdict() const {
                      with_commas(equal_count_), with_commas(only_left_.size() + only_right_.size()));
 }
 
-std::string SetDiff::as_text(const std::string& left_name, const std::string& right_name) const {
+Strings SetDiff::lines(const std::string& left_name, const std::string& right_name) const {
   Strings lines;
   for (const NameGroup& group : fold_names(only_left_))
     lines.push_back(fmt::format("{}: only in {}", group.text, left_name));
@@ -93,11 +90,10 @@ std::string SetDiff::as_text(const std::string& left_name, const std::string& ri
     std::erase(parts, "");
     lines.push_back(group.text + ": " + join(parts, ", "));
   }
-  lines.push_back(verdict());
-  return join(transformed(lines, printable), "\n") + "\n";
+  return lines;
 }
 
-std::string SetDiff::as_json() const {
+JsonOutput SetDiff::as_json() const {
   JsonOutput changed = JsonOutput::array();
   for (const Change& change : changes_) {
     const bool has_largest = change.values && std::isfinite(change.values->largest);
@@ -107,13 +103,13 @@ std::string SetDiff::as_json() const {
                        {"differing_values", change.values ? JsonOutput(change.values->count) : JsonOutput()},
                        {"largest_difference", has_largest ? JsonOutput(change.values->largest) : JsonOutput()}});
   }
-  return dumped({{"version", 1},
-                 {"equal", is_equal()},
-                 {"equal_but_for_rounding", is_equal() || is_only_rounded_},
-                 {"equal_tensors", equal_count_},
-                 {"only_in_a", only_left_},
-                 {"only_in_b", only_right_},
-                 {"changed", changed}});
+  return {{"version", 1},
+          {"equal", is_equal()},
+          {"equal_but_for_rounding", is_equal() || is_only_rounded_},
+          {"equal_tensors", equal_count_},
+          {"only_in_a", only_left_},
+          {"only_in_b", only_right_},
+          {"changed", changed}};
 }
 
 }  // namespace ckpt_doctor

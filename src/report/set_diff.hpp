@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "model/weight_set.hpp"
+#include "report/json_output.hpp"
 #include "values/difference.hpp"
 
 namespace ckpt_doctor {
@@ -14,16 +15,15 @@ class SetDiff {
   SetDiff(const WeightSet& left, const WeightSet& right);
 
   [[nodiscard]] bool is_equal() const { return only_left_.empty() && only_right_.empty() && changes_.empty(); }
-  [[nodiscard]] std::string as_text(const std::string& left_name, const std::string& right_name) const;
-  [[nodiscard]] std::string as_json() const;
+  [[nodiscard]] Strings lines(const std::string& left_name, const std::string& right_name) const;
+  [[nodiscard]] std::string verdict() const;
+  [[nodiscard]] JsonOutput as_json() const;
 
  private:
   struct Change {
     TensorPair pair;
     std::optional<Difference> values;  // nothing where they cannot be compared
   };
-
-  [[nodiscard]] std::string verdict() const;
 
   Strings only_left_;
   Strings only_right_;

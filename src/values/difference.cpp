@@ -42,6 +42,8 @@ void add_block(const TensorPair& pair, std::uint64_t offset, std::span<const cha
 
 bool can_measure(const Tensor& left, const Tensor& right) {
   const auto is_real = [](const Tensor& tensor) { return info(tensor.dtype).bits >= 8 && tensor.dtype != DType::c64; };
+  if (left.blocks() != nullptr || right.blocks() != nullptr)
+    return left.shape() == right.shape() && left.type_name() == right.type_name();
   return left.shape() == right.shape() && (left.dtype == right.dtype || (is_real(left) && is_real(right)));
 }
 

@@ -3,7 +3,21 @@
 from ._commands import check, diff, explain, fix, inspect, merge, undo
 from ._program import ToolError
 from ._report import Checkpoint, CheckpointError, Finding, Fix, LeftBehind, Merge, Plan, Report, Unchecked, Upload
-from ._views import Change, Contents, Diff, Explanation, Inspection, Tensor, TensorType, Undone, WeightFile, WeightSet
+from ._views import (
+    Change,
+    Contents,
+    Diff,
+    Explanation,
+    Inspection,
+    KindChange,
+    LayerChange,
+    SettingChange,
+    Tensor,
+    TensorType,
+    Undone,
+    WeightFile,
+    WeightSet,
+)
 
 __all__ = [
     "Change",
@@ -15,10 +29,13 @@ __all__ = [
     "Finding",
     "Fix",
     "Inspection",
+    "KindChange",
+    "LayerChange",
     "LeftBehind",
     "Merge",
     "Plan",
     "Report",
+    "SettingChange",
     "Tensor",
     "TensorType",
     "ToolError",

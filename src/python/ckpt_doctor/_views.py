@@ -63,6 +63,28 @@ class Change:
 
 
 @dataclass(frozen=True)
+class LayerChange:
+    layer: int
+    relative_change: float | None
+    relative_error_of_encoding: float | None
+
+
+@dataclass(frozen=True)
+class KindChange:
+    kind: str
+    relative_change: float | None
+    relative_error_of_encoding: float | None
+    layers: tuple[LayerChange, ...]
+
+
+@dataclass(frozen=True)
+class SettingChange:
+    name: str
+    a: object
+    b: object
+
+
+@dataclass(frozen=True)
 class Diff:
     equal: bool
     equal_but_for_rounding: bool
@@ -70,6 +92,11 @@ class Diff:
     only_in_a: tuple[str, ...]
     only_in_b: tuple[str, ...]
     changed: tuple[Change, ...]
+    equal_but_for_encoding: bool
+    kinds: tuple[KindChange, ...]
+    settings: tuple[SettingChange, ...]
+    templates_differ: bool
+    not_compared: Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
