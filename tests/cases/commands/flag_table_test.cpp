@@ -33,6 +33,7 @@ const std::map<std::string, std::string> commands_by_flag{
     {"--run", "check fix"},
     {"--run-text x", "check fix"},
     {"--select no-weights", "check fix"},
+    {"--source x", "check fix"},
     {"--staged", "check fix"},
     {"--strict", "check fix"},
     {"--target vllm", "check fix merge"},
