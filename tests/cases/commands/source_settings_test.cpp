@@ -1,0 +1,108 @@
+// The settings, tokens and template of a model against those of its --source and --base.
+#include "support/likeness_test.hpp"
+
+namespace ckpt_doctor::testing {
+namespace {
+
+class SourceSettings : public LikenessTest {
+ protected:
+  void expect_cure() const {
+    const auto files = snapshot(model);
+    const auto of_source = snapshot(source);
+    expect_refusal({"--source", source});
+    expect_repair({"--source", source, "--unsafe-fixes"});
+    EXPECT_THAT(faults(), IsEmpty());
+    EXPECT_EQ(run_tool({"undo", model}).status, 0);
+    EXPECT_TRUE(snapshot(model) == files && snapshot(source) == of_source);
+  }
+
+  // As a folder, and as a GGUF file.
+  void expect_fault_and_cure(const TrainedModel& changed, const std::string& words) const {
+    for (const bool is_converted : {false, true}) {
+      std::filesystem::remove_all(model);
+      is_converted ? put_gguf(changed.converted(8)) : changed.save(model);
+      expect_fault(words);
+      expect_cure();
+    }
+  }
+};
+
+TEST_F(SourceSettings, AnotherRopeBaseIsFoundAndSet) {
+  trained.config["rope_theta"] = 10'000.0;
+  expect_fault_and_cure(trained, "rope_theta is 10000");
+}
+
+TEST_F(SourceSettings, ALostScalingIsFoundAndSet) {
+  const TrainedModel plain = trained;
+  trained.config["rope_scaling"] = {{"type", "yarn"}, {"factor", 4.0}, {"original_max_position_embeddings", 512}};
+  trained.save(source);
+  expect_fault_and_cure(plain, "rope_scaling is null");
+}
+
+TEST_F(SourceSettings, AnotherTemplateIsFoundAndSet) {
+  trained.chat_template = "<|im_start|>{{- messages[0].content }}<|im_end|>";
+  expect_fault_and_cure(trained, "its chat template is not the source's");
+}
+
+TEST_F(SourceSettings, SpellingsAndDefaultsAreNoDifference) {
+  trained.config.erase("rope_theta");
+  trained.config.update({{"transformers_version", "5.27.1"},
+                         {"rope_parameters", {{"rope_type", "default"}, {"rope_theta", 100'000}}},
+                         {"hidden_act", "swish"},
+                         {"head_dim", 16},
+                         {"num_key_value_heads", 4},
+                         {"use_cache", false}});
+  trained.chat_template = "<|im_start|>{{messages[0].content}}<|im_end|>\n";
+  trained.save(model);
+  EXPECT_THAT(faults(), IsEmpty());
+  trained.config["rope_parameters"].erase("rope_theta");
+  trained.save(model);
+  expect_fault("rope_theta is 10000");
+  expect_cure();
+}
+
+TEST_F(SourceSettings, AnOmittedSettingHasItsDefault) {
+  trained.config.erase("rms_norm_eps");
+  trained.save(model);
+  expect_fault("rms_norm_eps is 1e-06, and 1e-05 in the source");
+  expect_cure();
+}
+
+TEST_F(SourceSettings, ALostStopTokenIsFoundAndSet) {
+  trained.save(model);
+  put_file(source + "/generation_config.json", R"({"eos_token_id": [5, 4]})");
+  expect_fault("it does not stop at <|im_start|> (4)");
+  expect_cure();
+}
+
+TEST_F(SourceSettings, OtherIdsAndOtherMergesAreFound) {
+  TrainedModel swapped = trained;
+  std::swap(swapped.tokens[0], swapped.tokens[1]);
+  TrainedModel unmerged = trained;
+  unmerged.merges.clear();
+  for (const auto& [changed, words] : {std::pair(&swapped, "2 tokens of the source are absent, or under another id"),
+                                       {&unmerged, "its 0 merges are not the source's 1"}}) {
+    changed->save(model);
+    expect_fault(words);
+    std::filesystem::remove_all(model);
+    put_gguf(changed->converted(8));
+    expect_fault(words);
+    std::filesystem::remove_all(model);
+  }
+}
+
+TEST_F(SourceSettings, TheBaseWarnsOnlyOfWhatAFineTuneWouldHardlyChange) {
+  trained.chat_template = "{{ messages[0].content }}<|im_end|>";
+  trained.config["rope_theta"] = 1e6;
+  trained.save(model);
+  EXPECT_THAT(said_by("source-mismatch", with_base), IsEmpty());
+  trained.config["rope_theta"] = 1e4;
+  trained.save(model);
+  EXPECT_THAT(outline(with_base), HasSubstr("warning[source-mismatch]"));
+  std::filesystem::remove_all(model);
+  put_gguf(trained.converted(4));
+  EXPECT_THAT(outline(with_base), HasSubstr("warning[source-mismatch]"));
+}
+
+}  // namespace
+}  // namespace ckpt_doctor::testing
