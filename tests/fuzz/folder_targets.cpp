@@ -88,6 +88,7 @@ void run_gguf(std::string_view input) {
   write_whole_file(workspace.path("input.gguf"), input);
   write_whole_file(workspace.path("model.gguf"), testing::gguf_llama().bytes());
   checked(workspace.path(), {"--deep"});
+  checked(workspace.path("input.gguf"), {"--source", workspace.path("model.gguf"), "--deep"});
   require(is_utf8(testing::run_tool({"inspect", workspace.path()}).out), "an inspection is UTF-8");
   require_sound_repair(workspace.path(), {"--unsafe-fixes"});
 }
@@ -103,6 +104,19 @@ void run_merge(std::string_view input) {
   if (merge.status == no_error_remains)
     require(checked(output, {}).status == no_error_remains, "a merged model is sound");
   require_sound_repair(adapter, {"--unsafe-fixes", "--base", base});
+}
+
+void run_source(std::string_view input) {
+  const Workspace workspace;
+  const std::string folder = changed_fixture(workspace, input);
+  const std::string original = testing::fixture_path(std::string(input.substr(0, input.find(' '))) + "/model");
+  checked(folder, {"--source", original, "--deep"});
+  for (const Strings& command :
+       {Strings{"check", original, "--source", folder, "--base", original}, {"diff", folder, original}}) {
+    const Result result = testing::run_tool(command);
+    require(is_utf8(result.out) && !has(result.err, "internal error"), "a damaged source is refused or compared",
+            result.err);
+  }
 }
 
 void run_layouts(std::string_view recipe) {

@@ -113,6 +113,11 @@ Strings family_seeds() {
                        "families/*/modules.json", "training/*/trainer_state.json", "model/unknown-*/config.json"});
 }
 
+Strings source_seeds() {
+  return headed_seeds({"quantized/nf4/*", "quantized/fp4-in-bfloat16/*", "quantized/int8/*", "quantized/gptq/*",
+                       "quantized/awq/*", "quantized/fp8/*", "quantized/compressed-*", "quantized/?vfp4/*",
+                       "quantized/m*", "text/chat-model-saved-by-*"});
+}
 Strings merge_seeds() {
   return headed_seeds({"healthy/*/adapter_*", "adapter/type-absent/*", "adapter/unmerged-save/*"});
 }
@@ -149,6 +154,7 @@ constexpr auto all_targets = std::to_array<Target>({
     {"journal", run_journal, journal_seeds, mutate_members},
     {"repair", run_repair, repair_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"merge", run_merge, merge_seeds, mutate_below_heading, Fuzzed::below_heading},
+    {"source", run_source, source_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"layouts", run_layouts, recipe_seeds, mutate_recipe, Fuzzed::none},
 });
 

@@ -46,6 +46,7 @@ void run_journal(std::string_view input);
 void run_distributed(std::string_view input);
 void run_repair(std::string_view input);
 void run_merge(std::string_view input);
+void run_source(std::string_view input);
 
 void run_layouts(std::string_view recipe);
 
