@@ -1,0 +1,24 @@
+"""llama.cpp's converter, from the folder that LLAMA_CPP_SOURCE names, in this process."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+SOURCE = Path(os.environ["LLAMA_CPP_SOURCE"])
+sys.path[:0] = [str(SOURCE), str(SOURCE / "gguf-py")]
+
+import conversion  # noqa: E402
+import convert_hf_to_gguf  # noqa: E402
+
+
+def convert(folder, path, kind="bf16", *flags):
+    logging.disable(logging.WARNING)
+    with mock.patch.object(sys, "argv", ["", str(folder), "--outfile", str(path), "--outtype", kind, *flags]):
+        convert_hf_to_gguf.main()
+    return path
+
+
+def class_for(name):
+    return conversion.get_model_class(name)
