@@ -9,6 +9,7 @@ from pathlib import Path
 
 from checks import Checks
 from repairs import Repairs
+from sources import Sources
 
 
 def main() -> None:
@@ -19,7 +20,7 @@ def main() -> None:
     options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory(dir="/var/tmp") as temporary:
         binary, folder = options.binary.resolve(), options.folder or Path(temporary)
-        jobs = Checks(binary, folder).jobs() | Repairs(binary, folder).jobs()
+        jobs = Checks(binary, folder).jobs() | Repairs(binary, folder).jobs() | Sources(binary, folder).jobs()
         if unknown := set(options.jobs) - set(jobs):
             parser.error(f"unknown jobs {sorted(unknown)}; choose from {list(jobs)}")
         for name in options.jobs or jobs:
