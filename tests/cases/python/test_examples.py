@@ -6,6 +6,7 @@ tests/packaging runs those of docs/guide/install.md, and tests/reference/trainin
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,9 @@ PROPS = {
 }
 
 
+GGUF = b"GGUF" + struct.pack("<IQQ", 3, 0, 0)
+
+
 def blocks_of(page):
     if page.suffix == ".1":
         text = page.read_text().partition(".SH EXAMPLES")[2].replace("\\-", "-")
@@ -42,6 +46,8 @@ def set_the_scene(folder):
     (folder / "checkpoints").mkdir()
     for name in ("last.pt", "checkpoints/last.ckpt"):
         shutil.copy(FIXTURES / "tensors/shared-tied-head/model/pytorch_model.bin", folder / name)
+    for name in ("model-bf16.gguf", "model-q4.gguf"):
+        (folder / name).write_bytes(GGUF)
     (folder / "train.log").write_text("RuntimeError: Some tensors share memory\n")
     (folder / "fixtures").symlink_to(FIXTURES)
     # For --run, since these tests have no torch.
@@ -67,6 +73,8 @@ class Examples(unittest.TestCase):
         if line.startswith("./dev"):
             # These are CI's own jobs, or take far longer than a test may.
             return self.assertIn(f"./dev {line.split()[1]} ", self.run_in(folder, ROOT / "dev", "help").stdout)
+        if "./merged" in line and not (folder / "merged").exists():
+            self.run_in(folder, "ckpt-doctor", "merge", "adapter", "--base", "base", "--output", "merged")
         done = self.run_in(folder, "bash", "-c", line)
         self.assertEqual(done.stderr, "", line)
         self.assertIn(done.returncode, (0,) if re.search("--output|undo|explain|merge ", line) else (0, 1), done.stdout)

@@ -31,7 +31,7 @@ _ckpt_doctor() {
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
         --max-shard-size --base --upload-to --ignore --strict --staged --jobs --format --with-text --version
-        --run --python --run-text"
+        --run --python --run-text --source"
       formats="text json sarif github"
       ;;
   esac

@@ -31,6 +31,7 @@ case $command in
       '--keep-tied[store every name of a tie]'
       '--dry-run[show the plan and the space it needs; write nothing]'
       '--upload-to=[judge a repository as an upload would leave it]:address:'
+      '--source=[the model or adapter that it was made of]:path:_files'
       '--deep[also read every value]'
       '--run[also load the model and run it]'
       '*--python=[the Python to run it in]:program:_files'
