@@ -29,10 +29,8 @@ void compare_with_source(const Context& context, const WeightSet& set, const Ori
     return findings.unchecked(Aspect::source, "an adapter is compared only with another adapter");
   if (set.library == Library::mistral)
     return findings.unchecked(Aspect::source, "Mistral's format is compared once --target transformers5 converts it");
-  const auto& named_base =
-      context.settings.base.is_named && set.library != Library::peft ? context.settings.base.checkpoint : nullptr;
   std::optional<Context> base;
-  if (const auto& checkpoint = original.base ? original.base : named_base) base.emplace(*checkpoint, plain);
+  if (original.base) base.emplace(*original.base, plain);
   const WeightSet* base_set = base ? weights_of_base(*base) : nullptr;
 
   auto& compared = context.cache().with_source[set.id];

@@ -67,7 +67,7 @@ class ValueReport {
   }
 
   [[nodiscard]] std::string change() const {
-    return subjects_.source.base ? "the adapter's update" : "the fine-tune's change";
+    return subjects_.source.is_adapter ? "the adapter's update" : "the fine-tune's change";
   }
 
   // "the experts and the weights of q_proj and v_proj"
@@ -90,7 +90,7 @@ class ValueReport {
   }
 
   [[nodiscard]] std::pair<std::string, std::string> absence_of(const Weights& weights) const {
-    const std::string counts = subjects_.source.base
+    const std::string counts = subjects_.source.is_adapter
                                    ? fmt::format("the adapter's {}", count_of(changed_.size(), "update"))
                                    : fmt::format("the fine-tune's {}", count_of(changed_.size(), "changed tensor"));
     if (weights.size() == changed_.size())

@@ -121,7 +121,11 @@ Originals::Originals(const std::string& named, Bases& bases) {
       fail("cannot read --source {}: {}", place_->path, unused);
     }
   }
-  if (weights_of(whole_).library != Library::peft) return;
+  if (weights_of(whole_).library != Library::peft) {
+    if (const Base base = bases.base_of(*whole_.checkpoint, place_->is_local()); base.is_named)
+      whole_.base = base.checkpoint;
+    return;
+  }
 
   adapter_ = whole_;
   const Checkpoint& adapter = *adapter_->checkpoint;
@@ -133,7 +137,7 @@ Originals::Originals(const std::string& named, Bases& bases) {
     for (const Edit& edit : plan_merge_into(merged.checkpoint, adapter, settings).merge.edits) apply_edit(merged, edit);
     const int id = merged.checkpoint.sets[0].id;
     whole_ = {place_->path, std::make_shared<const Checkpoint>(std::move(merged.checkpoint)), id,
-              settings.base.checkpoint};
+              settings.base.checkpoint, true};
   } catch (const Error& error) {
     obstacle_to_merge_ = error.what();  // another adapter can still be compared with it
   }
@@ -160,7 +164,7 @@ bool Originals::is_part_of_source(const Checkpoint& checkpoint) const {
   if (!place_ || !place_->is_local()) return false;
   const Folder& folder = *checkpoint.folder;
   const std::string source = resolved_path(folder_of(local_disk(), place_->path));
-  if (whole_.base && whole_.base->folder->resolved_path == folder.resolved_path && folder.lone_file.empty())
+  if (whole_.is_adapter && whole_.base->folder->resolved_path == folder.resolved_path && folder.lone_file.empty())
     return true;
   if (folder.is_component && parent_of(folder.resolved_path) == source) return true;
   return folder.resolved_path == source &&

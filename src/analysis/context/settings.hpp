@@ -34,7 +34,8 @@ struct Original {
   std::string path;
   std::shared_ptr<const Checkpoint> checkpoint{};  // null where it has no such component
   int set = 0;                                     // the id of its weights
-  std::shared_ptr<const Checkpoint> base{};        // of an adapter; `checkpoint` is then the two merged
+  std::shared_ptr<const Checkpoint> base{};        // that it was trained from, if that is known
+  bool is_adapter = false;                         // `checkpoint` is then its merge into the base
 };
 
 // The options and .ckpt-doctor.toml together, as far as they change findings and fixes.

@@ -31,6 +31,11 @@ TEST_F(SourceValues, TheToleranceFollowsTheEncoding) {
   expect_fault("this is the base model", with_base);
 }
 
+TEST_F(SourceValues, TheBaseItselfIsCalledTheBase) {
+  model = base;
+  expect_fault("this is the base model", with_base);
+}
+
 TEST_F(SourceValues, AChangeBelowTheRoundingOfACastIsSeenWhereNothingWasCast) {
   trained.save(source, DType::bf16);
   trained.tuned(0.0005F, dice).save(model, DType::bf16);
