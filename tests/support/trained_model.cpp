@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "values/cast.hpp"
+#include "values/reader.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -110,6 +111,11 @@ TrainedModel TrainedModel::tuned(float size, Dice& dice) const {
                              numbers.values.begin(), std::plus());
   }
   return result;
+}
+
+void TrainedModel::round_to_bfloat16() {
+  for (auto& [name, numbers] : tensors)
+    cast_floats(DType::bf16, in_dtype(numbers.values, DType::bf16), DType::f32, bytes_of(numbers.values));
 }
 
 void TrainedModel::save(const std::string& folder, DType dtype) const {

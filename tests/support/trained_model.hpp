@@ -22,6 +22,7 @@ struct TrainedModel {
   // Every matrix changes by that share of its size.
   [[nodiscard]] TrainedModel tuned(float size, Dice& dice) const;
 
+  void round_to_bfloat16();
   void save(const std::string& folder, DType dtype = DType::f32) const;
   // With matrices of 32, 8 or 4 bits.
   [[nodiscard]] GgufFile converted(int bits, bool permutes = true) const;

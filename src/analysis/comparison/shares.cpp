@@ -9,11 +9,13 @@ using Group = std::vector<Compared*>;
 
 constexpr double slack = 0.15;  // for what a quantizer's search does to the change
 
-Share share_in(const Group& group) {
+Measurement total_in(const Group& group) {
   Measurement total;
   for (const Compared* weight : group) total += weight->measurement;
-  return share_of(total);
+  return total;
 }
+
+Share share_in(const Group& group) { return share_of(total_in(group)); }
 
 // A model has up to 100,000 weights, so one must be far out.
 bool is_wrong(const Group& group) {
@@ -26,15 +28,24 @@ bool is_near(const Share& share, double value) {
   return std::abs(share.value - value) <= 0.05 + 0.05 * std::abs(value) + 3 * share.uncertainty;
 }
 
-// A scale is named only for what the simpler causes do not fit.
-void name_cause(const Group& group, const Share& share) {
-  const double value = share.value;
-  const double doubt = 0.1 + 3 * std::min(share.uncertainty, 0.05);
+// A merge in 16 bits rounds small changes away, which makes a scale look smaller. Large changes show it as it was. They
+// lie on weights near zero, though, which a coarse quantizer rounds to zero.
+double scale_in(const Group& group) {
+  const Measurement total = total_in(group);
+  const ChangeSums& sums = total.changes;
+  const bool is_clear = total.relative(total.noise) < 0.015 && sums.large_change > 0.02 * sums.change;
+  return is_clear ? 1 + sums.error_large_change / sums.large_change : share_of(total).value;
+}
+
+// `alike` are the weights that show the scale. One is named only for what the simpler causes do not fit.
+void name_cause(const Group& group, const Group& alike) {
+  const double scale = scale_in(alike);
+  const double doubt = 0.1 + 3 * std::min(share_in(alike).uncertainty, 0.05);
   for (Compared* weight : group) {
-    weight->cause = std::abs(value) <= doubt       ? Cause::absent
-                    : std::abs(value - 2) <= doubt ? Cause::twice
+    weight->cause = std::abs(scale) <= doubt       ? Cause::absent
+                    : std::abs(scale - 2) <= doubt ? Cause::twice
                                                    : Cause::scaled;
-    weight->share = value;
+    weight->share = scale;
   }
 }
 
@@ -78,8 +89,7 @@ void judge_shares(std::vector<Compared>& weights) {
   if (!rest.empty() && is_near(share_in(rest), common.value) && std::ranges::all_of(rest, is_like_all) &&
       all.size() > rest.size())
     condemn(rest);
-  for (const auto& [kind, group] : wrong)
-    name_cause(group, is_near(share_in(group), common.value) ? common : share_in(group));
+  for (const auto& [kind, group] : wrong) name_cause(group, is_near(share_in(group), common.value) ? all : group);
 }
 
 }  // namespace ckpt_doctor::comparison

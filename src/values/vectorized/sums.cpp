@@ -1,6 +1,7 @@
 #include "values/vectorized/sums.hpp"
 
 #include <array>
+#include <cmath>
 
 #include "values/vectorized/kernel.hpp"
 
@@ -47,14 +48,15 @@ template <std::size_t Count, typename Terms>
                                                     std::size_t size) {
   // A product of four small numbers would leave the range of a float.
   constexpr float lift = 0x1p20F;
-  const auto sums = sum_terms<6>(size, [=](std::size_t i) {
+  const auto sums = sum_terms<8>(size, [=](std::size_t i) {
     const float error = copy[i] - source[i];
     const float change = source[i] - base[i];
     const float lifted = error * change * lift;
-    return std::array{change * change, base[i] * base[i], base[i] * change,
-                      error * change,  error * base[i],   lifted * lifted};
+    const float large = std::abs(change) > std::abs(base[i]) / 32 ? change : 0;
+    return std::array{change * change, base[i] * base[i], base[i] * change, error * change,
+                      error * base[i], lifted * lifted,   large * large,    error * large};
   });
-  return {sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] / lift / lift};
+  return {sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] / lift / lift, sums[6], sums[7]};
 }
 
 }  // namespace
@@ -64,9 +66,14 @@ void ErrorSums::operator+=(const ErrorSums& more) {
 }
 
 void ChangeSums::operator+=(const ChangeSums& more) {
-  *this = {change + more.change,           base + more.base,
-           base_change + more.base_change, error_change + more.error_change,
-           error_base + more.error_base,   scatter + more.scatter};
+  *this = {change + more.change,
+           base + more.base,
+           base_change + more.base_change,
+           error_change + more.error_change,
+           error_base + more.error_base,
+           scatter + more.scatter,
+           large_change + more.large_change,
+           error_large_change + more.error_large_change};
 }
 
 ErrorSums sum_errors(std::span<const float> copy, std::span<const float> source, Kernels kernels) {

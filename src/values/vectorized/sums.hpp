@@ -23,6 +23,9 @@ struct ChangeSums {
   double error_change = 0;
   double error_base = 0;
   double scatter = 0;  // of the squares of error times change
+  // Two of those again, over the elements whose change is many steps of bfloat16.
+  double large_change = 0;
+  double error_large_change = 0;
 
   void operator+=(const ChangeSums& more);
 };

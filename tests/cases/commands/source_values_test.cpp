@@ -70,14 +70,20 @@ TEST_F(SourceValues, AChangeThatTheFilesCannotShowIsNotCalledChecked) {
 
 TEST_F(SourceValues, AChangeThatRoundingLosesIsNotBlamedOnTheScale) {
   before.save(base, DType::bf16);
-  for (auto& [name, numbers] : before.tensors) {
-    for (float& value : numbers.values)
-      value = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x8000U) & 0xFFFF0000U);
-  }
+  before.round_to_bfloat16();
   trained = before.tuned(0.0001F, dice);
   trained.save(source);
   trained.save(model, DType::bf16);
   expect_fault("lost to rounding", with_base);
+}
+
+TEST_F(SourceValues, RoundingDoesNotDistortTheScale) {
+  before.round_to_bfloat16();
+  before.save(base, DType::bf16);
+  trained = before.tuned(0.004F, dice);
+  trained.save(source);
+  before.towards(trained, 0.5).save(model, DType::bf16);
+  EXPECT_THAT(faults(with_base), ElementsAre(::testing::EndsWith("is scaled by 0.5")));
 }
 
 TEST_F(SourceValues, LayoutsAreNamed) {
