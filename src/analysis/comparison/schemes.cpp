@@ -1,8 +1,8 @@
 #include "analysis/comparison/schemes.hpp"
 
-#include <bit>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "formats/json/json.hpp"
 #include "values/quantized.hpp"
@@ -35,6 +35,7 @@ class ModuleDecoder {
   [[nodiscard]] const Shape& shape() const { return shape_; }
 
   Matrix decode(const Json& settings) {
+    add_group_sizes(settings, 0);
     using Decoder = Quantized (ModuleDecoder::*)(const Json&) const;
     static const std::map<std::string, Decoder> decoders{{"GPTQ", &ModuleDecoder::gptq},
                                                          {"AWQ", &ModuleDecoder::awq},
@@ -92,10 +93,24 @@ class ModuleDecoder {
     return static_cast<unsigned>(std::min<std::uint64_t>(units * info(values_.dtype).bits / count, 32));
   }
 
-  // Groups are as large as their number allows. Where the last is short, their size is a power of two.
+  // Those that the settings name anywhere, since a config may have them for each kind of module.
+  void add_group_sizes(const Json& settings, int depth) {
+    if (!settings.is_object() || depth > 3) return;
+    for (const auto& member : settings.items()) {
+      add_group_sizes(member.value(), depth + 1);
+      if (!is_one_of(member.key(), {"group_size", "weight_block_size", "block_structure"})) continue;
+      for (const Json& size : member.value()) {  // a number is a range of itself
+        if (size.is_number_unsigned() && size < 1U << 30U) group_sizes_.insert(size.get<std::uint64_t>());
+      }
+    }
+  }
+
+  // The last group may be short, so their number does not always give their size.
   [[nodiscard]] Matrix for_each_weight(Matrix groups) const {
-    const auto size_of = [](std::uint64_t size, std::uint64_t count) {
-      return count == 0 || size % count == 0 ? divided_up(size, count) : std::bit_ceil(divided_up(size, count));
+    const auto size_of = [&](std::uint64_t size, std::uint64_t count) {
+      const auto stated =
+          std::ranges::find_if(group_sizes_, [&](std::uint64_t one) { return divided_up(size, one) == count; });
+      return stated != group_sizes_.end() ? *stated : divided_up(size, count);
     };
     const std::uint64_t group_rows = size_of(rows_, groups.rows);
     const std::uint64_t group_columns = size_of(columns_, groups.columns);
@@ -209,6 +224,7 @@ class ModuleDecoder {
   const TensorLookup& tensors_;
   std::string module_;
   Json state_;
+  std::set<std::uint64_t> group_sizes_;
   Shape shape_;
   std::uint64_t rows_ = 0;
   std::uint64_t columns_ = 0;

@@ -200,6 +200,17 @@ TEST_F(SourceValues, EachQuantizedFixtureIsDecoded) {
   }
 }
 
+TEST_F(SourceValues, TheLastBlockOfScalesMayBeShort) {
+  const std::string name = "model.layers.0.mlp.up_proj.weight";
+  put("config.json", R"({"quantization_config": {"quant_method": "fp8", "weight_block_size": [4, 4]}})");
+  constexpr char one = 0x38;
+  put("model.safetensors", safetensors_of({{name, {DType::f8_e4m3, {6, 2}, std::string(12, one)}},
+                                           {name + "_scale_inv", {DType::f32, {2, 1}, raw_bytes<float>({1, 8})}}}));
+  put_file(source + "/model.safetensors",
+           safetensors_of({{name, {DType::f32, {6, 2}, raw_bytes<float>({1, 1, 1, 1, 1, 1, 1, 1, 8, 8, 8, 8})}}}));
+  EXPECT_THAT(run_tool({"diff", source, model}).out, HasSubstr("Equal but for the encodings: 1 weight."));
+}
+
 TEST_F(SourceValues, ASourceThatCannotBeReadIsNamed) {
   trained.save(model);
   std::filesystem::resize_file(source + "/model.safetensors", 5000);
