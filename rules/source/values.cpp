@@ -191,9 +191,10 @@ class ValueReport {
   }
 
   void note_noise() {
-    const Measurement total = total_of(all_);
+    const Measurement total =
+        total_of(filtered(all_, [](const Compared* weight) { return weight->measurement.noise > 0; }));
     if (subjects_.has_base || total.relative(total.noise) < 0.01) return;
-    add(Severity::note, fmt::format("its values are {} from the source's, as its quantization should make them",
+    add(Severity::note, fmt::format("its quantized values are {} from the source's, as their encoding should make them",
                                     percent(total.relative(total.errors.error))))
         .details = {
         "A smaller change would not show. If the source is a fine-tune, --base DIR tells it from its base."};
