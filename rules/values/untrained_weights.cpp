@@ -101,8 +101,8 @@ double distance(const std::vector<float>& left, const std::vector<float>& right)
 // Tells the rows that a resize or a pretraining left alone from those of tokens that were seen.
 class RowJudge {
  public:
-  RowJudge(const Tensor& embedding, const Initialisation& initialisation)
-      : table_(matrix_of(embedding)), initialisation_(initialisation), usual_(sample_moments(table_, 3)) {}
+  RowJudge(const Tensor& table, const Initialisation& initialisation)
+      : table_(matrix_of(table)), initialisation_(initialisation), usual_(sample_moments(table_, 3)) {}
 
   [[nodiscard]] bool is_untrained(std::uint64_t id) {
     if (id >= table_.rows || !(usual_.deviation() > 0)) return false;
@@ -139,16 +139,17 @@ class RowJudge {
   double spread_ = 0;
 };
 
-void check_token_rows(const Model& model, const Initialisation& initialisation, Findings& findings) {
+void check_token_rows(const Model& model, const Tensor* head, const Initialisation& initialisation,
+                      Findings& findings) {
   const std::vector<TemplateCopy> copies = model.templates();
   const TemplateCopy* used = default_template(copies, model.own_files != nullptr ? model.own_files->name() : "");
-  const Tensor* embedding = used != nullptr ? model.embedding() : nullptr;
-  if (embedding == nullptr || !is_readable_matrix(*embedding) || embedding->shape()[1] > 1 << 16 ||
-      findings.ignores(embedding->name))
+  // A model can learn to read a token whose embedding stays as it began, but it writes one only by its row of the head.
+  const Tensor* table = used == nullptr ? nullptr : head != nullptr ? head : model.embedding();
+  if (table == nullptr || !is_readable_matrix(*table) || table->shape()[1] > 1 << 16 || findings.ignores(table->name))
     return;
   const Markers markers = markers_in(used->text);
   const auto stops = model.stops();
-  RowJudge judge(*embedding, initialisation);
+  RowJudge judge(*table, initialisation);
   Strings untrained;
   bool must_be_written = false;
   constexpr std::size_t most_markers = 16;
@@ -161,10 +162,9 @@ void check_token_rows(const Model& model, const Initialisation& initialisation, 
                       model.tokenizer().special_id("eos_token") == id;
   }
   if (untrained.empty()) return;
-  Finding& finding =
-      findings.add(must_be_written ? Severity::warning : Severity::note, model.weights->name(),
-                   "the chat template uses {}, which the embedding has never learned", listing(untrained));
-  finding.tensors = {embedding->name.str()};
+  Finding& finding = findings.add(must_be_written ? Severity::warning : Severity::note, model.weights->name(),
+                                  "the chat template uses {}, which the model has never learned", listing(untrained));
+  finding.tensors = {table->name.str()};
   finding.help = "train the embedding and the head too, as modules_to_save or trainable_token_indices does in a LoRA";
 }
 
@@ -208,15 +208,15 @@ void check(const Context& context, const Model& model, Findings& findings) {
   if (!numbers.empty())
     report(model, fmt::format(fmt::runtime(numbers.size() == 1 ? "layer {} is" : "layers {} are"), listing(numbers)),
            untrained, findings);
-  for (const char* name : {"lm_head.weight", "output.weight", "embed_out.weight", "language_model.lm_head.weight"}) {
-    if (const Tensor* head = tensors.find(name);
-        head != nullptr && is_readable_matrix(*head) && initialisation.is_certain(*head))
-      report(model, "the head is", {head}, findings);
-  }
+  const Tensor* head = nullptr;
+  for (const char* name : {"lm_head.weight", "output.weight", "embed_out.weight", "language_model.lm_head.weight"})
+    head = head != nullptr ? head : tensors.find(name);
+  if (head != nullptr && is_readable_matrix(*head) && initialisation.is_certain(*head))
+    return report(model, "the head is", {head}, findings);
   if (const Tensor* embedding = model.embedding();
       embedding != nullptr && is_readable_matrix(*embedding) && initialisation.is_certain(*embedding))
     return report(model, "the embedding is", {embedding}, findings);
-  check_token_rows(model, initialisation, findings);
+  check_token_rows(model, head, initialisation, findings);
 }
 
 }  // namespace
@@ -229,7 +229,8 @@ Rule rule() {
       .explanation =
           "It loads without a word, and the model writes nonsense or never ends its turn. A matrix counts as untrained "
           "if up to a million of its values have the "
-          "deviation and the kurtosis of a fresh one. A token's row does if it is zero, random, or the mean of the "
+          "deviation and the kurtosis of a fresh one. A token's row of the head does if it is zero, random, or the "
+          "mean of the "
           "others. That is a warning if the model "
           "is meant to stop at the token, and otherwise a note. A model whose layers are mostly near their start is "
           "not judged, and neither are quantized "

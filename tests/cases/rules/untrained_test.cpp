@@ -11,8 +11,8 @@ class Untrained : public LikenessTest {
     }
   }
 
-  void set_row(std::size_t id, const std::vector<float>& row) {
-    std::ranges::copy(row, &trained.tensors.at("model.embed_tokens.weight").values[id * row.size()]);
+  void set_row(std::size_t id, const std::vector<float>& row, const char* table = "lm_head.weight") {
+    std::ranges::copy(row, &trained.tensors.at(table).values[id * row.size()]);
   }
 
   [[nodiscard]] Strings messages(bool notes = false) const {
@@ -45,12 +45,20 @@ TEST_F(Untrained, AModelThatIsRandomThroughoutOrOneMatrixIsNoFault) {
 
 TEST_F(Untrained, AStopTokensRowIsFoundInEachFormThatItStartsIn) {
   std::vector<float> mean(64);
-  const std::vector<float> table = trained.tensors.at("model.embed_tokens.weight").values;
+  const std::vector<float> table = trained.tensors.at("lm_head.weight").values;
   for (std::size_t i = 0; i < table.size(); ++i) mean[i % 64] += table[i] / 128;
   for (const std::vector<float>& row : {std::vector<float>(64), normal_numbers({64}, 0.02F, dice).values, mean}) {
     set_row(5, row);
     EXPECT_THAT(messages(), ElementsAre(HasSubstr("the chat template uses <|im_end|> (5)")));
   }
+}
+
+TEST_F(Untrained, TheEmbeddingCountsOnlyWhereItIsTheHead) {
+  set_row(5, std::vector<float>(64), "model.embed_tokens.weight");
+  EXPECT_THAT(messages(true), IsEmpty());
+  trained.tensors.erase("lm_head.weight");
+  trained.config["tie_word_embeddings"] = true;
+  EXPECT_THAT(messages(), ElementsAre(HasSubstr("<|im_end|> (5)")));
 }
 
 TEST_F(Untrained, AReservedTokenIsNoFaultAndAnotherMarkerIsANote) {
