@@ -41,6 +41,12 @@ class GarblingJudge {
     return 4 * count >= std::ssize(trial_.layers);
   }
 
+  // Damage leaves a model unsure, or without any idea of what follows what. Overfitting does neither.
+  [[nodiscard]] bool is_overfitted() const {
+    return losses_.entropy.value_or(guess_) <= std::min(2.6, 0.65 * losses_.prose) &&
+           losses_.misranked.value_or(1) <= 0.12;
+  }
+
   // Whether a copy keeps at least this share of the loss that the same tokens have at first sight.
   [[nodiscard]] bool fails_to_copy(const std::optional<double>& copy, double share) const {
     return copy && *copy >= poor_copy && *copy >= share * losses_.unseen.value_or(losses_.prose);
@@ -56,7 +62,8 @@ class GarblingJudge {
 
   [[nodiscard]] bool is_cure(const Alternative& other) const {
     const Losses& then = other.losses;
-    if (then.prose >= hopeless_loss()) return false;
+    // Whatever blunts an overfitted model lowers its loss.
+    if (then.prose >= hopeless_loss() || (is_overfitted() && then.prose >= poor_prose)) return false;
     if (!then.copy || trial_.kind != Trial::Kind::causal)
       return losses_.prose - then.prose >= std::max(0.1, 0.05 * losses_.prose);
     // A larger RoPE base also stretches a sound model beyond the length that it was trained on, but harms its prose.
@@ -170,6 +177,8 @@ class GarblingJudge {
     }
     if (!trial_.has_users_text && trial_.letters_per_token < english_letters_per_token)
       return doubt("its tokenizer is not made for English", use_own_text);
+    if (is_overfitted())
+      return doubt("it looks overfitted to other text", "pass --run-text FILE with text like its training data");
     if (trial_.translates && (has_learned || copies())) return doubt("it translates, and may not write this language");
     if (is_small() && has_learned && !(cannot_predict() && copies()))
       return doubt("a model this small may do no better");

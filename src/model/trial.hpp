@@ -13,6 +13,9 @@ struct Losses {
   std::optional<double> unseen;    // of the part that is copied, where the model has not seen it yet
   std::optional<double> copy;      // of that part, where it has just seen it
   std::optional<double> far_copy;  // and where it saw it many positions before
+  std::optional<double> entropy;   // of its predictions for the passage
+  // The share of the passage's other tokens that a place favours over the right one. Noise gives a half.
+  std::optional<double> misranked;
 };
 
 // The losses with one setting changed.

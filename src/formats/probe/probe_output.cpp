@@ -44,8 +44,12 @@ std::uint64_t count_in(const Json& object, std::string_view pointer) {
 bool flag_in(const Json& object, std::string_view pointer) { return json::find_flag(object, pointer) == true; }
 
 Losses losses_of(const Json& losses) {
-  return {figure_of(losses.at("prose")), optional_in(losses, "/unseen", figure_of),
-          optional_in(losses, "/copy", figure_of), optional_in(losses, "/far_copy", figure_of)};
+  return {figure_of(losses.at("prose")),
+          optional_in(losses, "/unseen", figure_of),
+          optional_in(losses, "/copy", figure_of),
+          optional_in(losses, "/far_copy", figure_of),
+          optional_in(losses, "/entropy", figure_of),
+          optional_in(losses, "/misranked", figure_of)};
 }
 
 Chance chance_of(const Json& token) {

@@ -60,6 +60,19 @@ def losses_of(logits: torch.Tensor, wanted: list[int]) -> torch.Tensor:
     return torch.stack([logits[at].float().logsumexp(0) - logits[at, token] for at, token in enumerate(wanted)])
 
 
+def signs_of_overfitting(logits: torch.Tensor, wanted: list[int]) -> dict[str, float]:
+    """A model that has learned a few texts by heart is sure of itself, and still knows where other tokens belong."""
+    entropies, scores = [], []
+    for row in logits:
+        logarithms = row.float().log_softmax(0)
+        entropies.append(torch.special.entr(logarithms.exp()).sum())
+        scores.append(logarithms[wanted])
+    # How much each place favours each token of the passage, beyond what all places do.
+    favour = torch.stack(scores) - torch.stack(scores).mean(0)
+    misranked = (favour >= favour.diagonal()[:, None]) & (torch.tensor(wanted) != torch.tensor(wanted)[:, None])
+    return {"entropy": float(torch.stack(entropies).mean()), "misranked": float(misranked.float().mean())}
+
+
 def rotary_tables(model: Any) -> list[Any]:
     return [
         module
@@ -95,13 +108,15 @@ def causal_losses(runner: Runner, step: str, passage: Passage, distance: int | N
     inputs = {"input_ids": torch.tensor([ids])}
     if distance:
         inputs["position_ids"] = torch.tensor([[at + distance * (at >= near + len(copy)) for at in range(len(ids))]])
-    losses = losses_of(runner.logits(step, **inputs)[0], ids[1:])
+    logits = runner.logits(step, **inputs)[0]
+    losses = losses_of(logits, ids[1:])
 
     def mean(start: int, count: int) -> float:
         return float(losses[start + CUE_TOKENS - 1 : start + count - 1].mean())
 
     copies = {name: mean(near + place * len(copy), len(copy)) for place, name in enumerate(names)}
-    return {"prose": mean(first, len(passage.ids)), "unseen": mean(first, len(copy)), **copies}
+    signs = signs_of_overfitting(logits[first + CUE_TOKENS - 1 : near - 1], passage.ids[CUE_TOKENS:])
+    return {"prose": mean(first, len(passage.ids)), "unseen": mean(first, len(copy)), **copies, **signs}
 
 
 def looks_ahead(runner: Runner, passage: Passage) -> bool:

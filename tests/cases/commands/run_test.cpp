@@ -114,6 +114,11 @@ TEST_F(RunTest, WhereASoundModelLooksTheSameThereIsNoError) {
             "healthy note[garbled-output]");
   EXPECT_EQ(outline_of({no_better, senseless, R"({"has_own_code": true})"}), "healthy warning[garbled-output]");
   EXPECT_EQ(outline_of({R"({"has_attention": false, "losses": {"copy": 2}})"}), "healthy note[garbled-output]");
+  constexpr std::string_view poor =
+      R"({"losses": {"prose": 7.7, "unseen": 8.8, "copy": 7.6, "entropy": 1, "misranked": 0.04}})";
+  EXPECT_EQ(outline_of({no_better, poor}), "healthy note[garbled-output]");
+  EXPECT_EQ(outline_of({no_better, poor, R"({"losses": {"entropy": 4.3}})"}), "damaged error[garbled-output]");
+  EXPECT_EQ(outline_of({no_better, poor, R"({"losses": {"misranked": 0.45}})"}), "damaged error[garbled-output]");
   // A larger base that copies farther, and makes the prose worse.
   EXPECT_EQ(outline_of({R"({"distance": 512, "losses": {"far_copy": 2.5}, "alternatives": [{"key": "rope_theta",
                 "value": "100000", "losses": {"prose": 1.95, "copy": 0.3, "far_copy": 0.3}}]})"}),

@@ -86,7 +86,9 @@ CASES = [
     Case(CHAT, "fine-tuned", trained(3e-4, 20)),
     Case(CHAT, "a LoRA", trained(1e-3, 20, lora=True)),
     Case(DISTILLED, "fine-tuned", trained(5e-5, 20)),
-    Case(PYTHIA, "fine-tuned", trained(2e-5, 20)),
+    Case(DISTILLED, "overfitted", trained(3e-4, 20), words="overfitted"),
+    Case(PYTHIA, "fine-tuned", trained(2e-5, 20), words="its loss is"),
+    Case(PYTHIA, "overfitted", trained(1e-4, 20), words="overfitted"),
     Case(
         BASE,
         "new, and briefly trained",
