@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -16,6 +17,7 @@ from packaging.version import Version
 from transformers.models.auto import modeling_auto
 
 from .isolation import NotRun
+from .stacking import LazyStacking
 
 SAFELY = {"trust_remote_code": False, "local_files_only": True}
 LIBRARY = Version(transformers.__version__).release
@@ -133,16 +135,18 @@ class Loader:
         kind, model_class = class_for(config)
         # In any other dtype than that of the files, the weights would be copied and not mapped.
         dtype = "auto" if self.is_quantized else getattr(torch, self.request["dtype"])
-        options = {"dtype" if LIBRARY >= (4, 56) else "torch_dtype": dtype, "attn_implementation": "eager"}
+        options = {"dtype" if LIBRARY >= (4, 56) else "torch_dtype": dtype}
+        options["attn_implementation"] = None  # the library's own choice, whatever the config asks for
         if self.request["variant"]:
             options["variant"] = self.request["variant"]
         if LIBRARY >= (5,):
             options["experts_implementation"] = "eager"  # which takes one expert at a time
         if model_class is transformers.AutoModel:
             options["trust_remote_code"] = False
-        model, report = model_class.from_pretrained(
-            self.request["model"], output_loading_info=True, local_files_only=True, **options
-        )
+        with contextlib.nullcontext() if self.is_quantized else LazyStacking():
+            model, report = model_class.from_pretrained(
+                self.request["model"], output_loading_info=True, local_files_only=True, **options
+            )
         if self.is_quantized and getattr(model, "hf_quantizer", None) is None:
             raise NotRun("the installed library does not know its quantization")
         self.facts.update(kind=kind, class_name=type(model).__name__)

@@ -14,9 +14,8 @@ from unittest import mock
 import tokenizers
 import torch
 import transformers
-from ckpt_probe import text, trial, widening
+from ckpt_probe import stacking, text, trial, widening
 
-PROGRAM = os.environ["CKPT_DOCTOR"]
 SIZES = {"vocab_size": 256, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 SIZES |= {"initializer_range": 0.2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 GATED = SIZES | {"intermediate_size": 96, "num_key_value_heads": 2, "head_dim": 16}
@@ -31,12 +30,12 @@ FAMILIES = {
 }
 
 
-def save_byte_tokenizer(folder):
+def save_byte_tokenizer(folder, **special_tokens):
     letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     bytewise = tokenizers.Tokenizer(tokenizers.models.BPE({letter: at for at, letter in enumerate(letters)}, []))
     bytewise.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     bytewise.decoder = tokenizers.decoders.ByteLevel()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise).save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, **special_tokens).save_pretrained(folder)
 
 
 def edit_json(path, **changes):
@@ -89,9 +88,18 @@ class Measuring(ProbeTest):
                 self.assertEqual(found["failures"] + found["obstacles"] + found["missing"] + found["unexpected"], [])
                 self.assertEqual(found["distance"], distances.get(family, 2000))
                 wanted = self.plain_losses(found["distance"])
-                self.assertEqual(found["losses"].keys(), wanted.keys())
+                self.assertEqual(found["losses"].keys() - {"entropy", "misranked"}, wanted.keys())
                 for name, loss in wanted.items():
                     self.assertAlmostEqual(found["losses"][name], loss, delta=2e-4, msg=name)
+
+    def test_experts_are_not_copied_as_they_are_fused(self):
+        self.save("mixtral")
+        with stacking.LazyStacking():
+            model = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype=torch.bfloat16)
+        plain = transformers.AutoModelForCausalLM.from_pretrained(self.folder, dtype=torch.bfloat16)
+        for name, weight in model.named_parameters():
+            self.assertEqual(isinstance(weight, stacking.Stacked), weight.dim() == 3, name)
+            self.assertTrue(torch.equal(weight, plain.get_parameter(name)), name)
 
     def test_progress_is_by_layer(self):
         self.save()
@@ -132,14 +140,19 @@ class Measuring(ProbeTest):
 
 class Safety(ProbeTest):
     def command(self):
-        return [PROGRAM, "check", ".", "--run", "--python", sys.executable]
+        return [os.environ["CKPT_DOCTOR"], "check", ".", "--run", "--python", sys.executable]
 
     def test_nothing_is_imported_from_the_folder_or_written_to_it(self):
         self.save()
         for name in ("transformers", "torch", "sitecustomize", "usercustomize", "json", "toy"):
             (self.folder / f"{name}.py").write_text(f"open({str(self.scratch / 'imported')!r}, 'w')\n")
         own = {"AutoConfig": "toy.Config", "AutoModelForCausalLM": "toy.Toy"}
-        edit_json(self.folder / "config.json", auto_map=own, attn_implementation="owner/kernel")
+        edit_json(
+            self.folder / "config.json",
+            auto_map=own,
+            attn_implementation="owner/kernel",
+            _attn_implementation_internal="owner/kernel",
+        )
         before = {path: path.read_bytes() for path in self.folder.iterdir()}
         variables = os.environ | {"PYTHONPATH": f":.:{self.folder}"}
         done = subprocess.run(self.command(), cwd=self.folder, env=variables, capture_output=True, text=True)
