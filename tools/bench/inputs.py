@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from shapes import LLAMA_1B, llama, shapes_of, write_config
+from shapes import LLAMA_1B, MIXTRAL_1B, Config, llama, shapes_of, write_config
 from trainer_inputs import write_huge_megatron, write_huge_verl, write_megatron, write_verl
 
 RANKS = 2
@@ -128,6 +128,24 @@ def write_lora(folder: Path) -> None:
     (folder / "adapter_config.json").write_text(json.dumps(config))
 
 
+def write_runnable(folder: Path, config: Config) -> None:
+    """A model as it is initialised, with a tokenizer that makes a token of each byte."""
+    import tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    write_config(folder, config | {"max_position_embeddings": 8192})
+    tensors = {}
+    for name, shape in shapes_of(config).items():
+        start = zlib.crc32(name.encode()) % (len(POOL) // 2)
+        noise = POOL[start : start + math.prod(shape)].view(shape) / 50
+        tensors[name] = (noise if len(shape) == 2 else torch.ones(shape)).bfloat16()
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    bytewise = tokenizers.Tokenizer(tokenizers.models.BPE({letter: at for at, letter in enumerate(letters)}, []))
+    bytewise.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
+    PreTrainedTokenizerFast(tokenizer_object=bytewise).save_pretrained(folder)
+
+
 WRITERS: dict[str, Callable[[Path], None]] = {
     "pickle": lambda folder: torch.save(state(torch.bfloat16), folder / "pytorch_model.bin"),
     "pickle-float32": lambda folder: torch.save(state(torch.float32), folder / "pytorch_model.bin"),
@@ -139,6 +157,8 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "dcp-64": lambda folder: write_many_ranks(folder, 64),
     "dcp-1024": lambda folder: write_many_ranks(folder, 1024),
     "lora": write_lora,
+    "runnable": lambda folder: write_runnable(folder, LLAMA_1B),
+    "experts": lambda folder: write_runnable(folder, MIXTRAL_1B),
     "verl": lambda folder: write_verl(folder, list(SHAPES), lambda name: values(name).bfloat16()),
     "megatron": lambda folder: write_megatron(folder, LLAMA_1B, lambda name: values(name).bfloat16()),
     "huge-verl": write_huge_verl,

@@ -33,6 +33,7 @@ def mixtral(layers: int, experts: int) -> Config:
 
 LLAMA_8B = llama(32, 4096, 14336, 8, 128256)
 LLAMA_1B = llama(22, 2048, 5632, 4, 32000)
+MIXTRAL_1B = mixtral(8, 16) | {"hidden_size": 2048, "num_key_value_heads": 4}
 
 
 def shapes_of(config: Config) -> Shapes:
