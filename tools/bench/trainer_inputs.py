@@ -128,7 +128,8 @@ def write_huge_megatron(folder: Path) -> None:
     grids = {f"decoder.layers.{name}": ([LAYERS, *shape], [LAYERS, *counts]) for name, (shape, counts) in layer.items()}
     grids |= {name: ([VOCABULARY, HIDDEN], [8, 1]) for name in ("embedding.word_embeddings", "output_layer")}
     grids["decoder.final_layernorm"] = ([HIDDEN], [1])
-    tensors, places, ends = {}, {}, [0] * HUGE_RANKS
+    places: dict[object, object] = {}
+    tensors, ends = {}, [0] * HUGE_RANKS
     for name, (shape, counts) in grids.items():
         extent = [size // count for size, count in zip(shape, counts, strict=True)]
         head, tail, length = ends_of_archive(extent)
