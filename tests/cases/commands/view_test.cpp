@@ -51,6 +51,9 @@ TEST_F(Diff, GivesTheLargestDifferenceOfEachPattern) {
   EXPECT_EQ(result.status, 1);
   EXPECT_EQ(result.out,
             "h.{0..1}.w: largest difference 0.5, in 2 of 4 values\n"
+            "Relative change, and that of layers 0 to 1; a full bar is 11.2%:\n"
+            "  w       10.2%  ██\n"
+            "  same       0%\n"
             "Different: 2 tensors changed, 1 equal, 0 on one side only.\n");
 }
 

@@ -73,14 +73,13 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
        {.base = {.checkpoint = lender, .is_named = true}, .is_copied = true});
   Dice dice(1);
   TrainedModel trained(dice);
-  trained.save(workspace.path("base"));
+  trained.save(workspace.path("original"));
   trained.config["rope_theta"] = 10;
   trained.tensors["lm_head.weight"] = normal_numbers({128, 64}, 0.02F, dice);
   trained.save(model);
-  take(
-      {scan_checkpoint(local_disk(), model)},
-      {.base = {.checkpoint = std::make_shared<const Checkpoint>(scan_checkpoint(local_disk(), workspace.path("base"))),
-                .is_named = true}});
+  take({scan_checkpoint(local_disk(), model)}, {.base = {.checkpoint = std::make_shared<const Checkpoint>(
+                                                             scan_checkpoint(local_disk(), workspace.path("original"))),
+                                                         .is_named = true}});
   Checkpoint staged = scan_checkpoint(local_disk(), fixture_path("healthy/sharded/model"));
   staged.folder.edit().staged = StagedFacts{{}, {"model-00001-of-00002.safetensors"}};
   take({staged});
