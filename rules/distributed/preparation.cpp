@@ -35,6 +35,15 @@ bool borrow_settings(const Context& context, const WeightSet& distributed, Fix& 
   return true;
 }
 
+// As with torch's and accelerate's converters. verl's merger calls save_pretrained, and DeepSpeed's own layers have
+// names of their own.
+bool keeps_its_names(const Context& context, const WeightSet& distributed) {
+  const Distribution& distribution = distributed.distribution.value();
+  return distribution.dialect.name.empty() && !distribution.is_verls && !distribution.is_deepspeed &&
+         context.settings.targets.empty() &&
+         is_complete(audit_of(context, *std::ranges::find(context.checkpoint.sets, distributed.id, &WeightSet::id)));
+}
+
 }  // namespace
 
 void explain_refusal(const std::string& reason, const std::string& advice, Finding& finding) {
@@ -58,10 +67,11 @@ std::optional<Fix> prepare_for_transformers(const Context& context, const Weight
     return std::nullopt;
   }
   const TensorTable& tensors = distributed.files.at(0).tensors;
+  const Context with_config(configured, context.settings);
   conversion::Conversion converted =
-      dialect.name.empty()
-          ? conversion::as_saved(tensors, checkpoint.config(),
-                                 writer_version(Context(configured, context.settings)) == Version::transformers5)
+      keeps_its_names(with_config, distributed) ? conversion::Conversion{tensors}
+      : dialect.name.empty()
+          ? conversion::as_saved(tensors, checkpoint.config(), writer_version(with_config) == Version::transformers5)
           : conversion::convert(dialect, tensors,
                                 checkpoint.has_config(Library::transformers) ? &checkpoint.config() : nullptr);
   if (!converted.refusal.empty()) {

@@ -37,6 +37,19 @@ TEST_F(TrainerLayouts, Verl) {
   });
 }
 
+TEST_F(TrainerLayouts, FusedExpertsOfFsdpAreSplitOnlyForATarget) {
+  Dice dice(1);
+  RandomModel random("qwen3_moe", 2, 2, dice);
+  random.config["transformers_version"] = "5.27.1";
+  put("config.json", random.config.dump());
+  const StateDict fused = save_like_fsdp(random, dice, in_model("pytorch_model_fsdp_0"));
+  const std::string split = workspace.path("split");
+  EXPECT_EQ(run_tool({model, "--fix", "--target", "transformers4", "--output", split}).status, 0);
+  EXPECT_TRUE(load_saved(split) == random.as_saved());
+  expect_repair();
+  EXPECT_TRUE(load_saved(model) == fused);
+}
+
 TEST_F(TrainerLayouts, MegatronInRankFolders) {
   expect_round_trips(all_families, [&](const RandomModel& random, std::uint64_t parts, Dice& dice) {
     const MegatronSizes sizes{dice.flip() ? parts : 1, dice.between(1, 3), dice.between(1, 2),

@@ -340,6 +340,22 @@ void save_as_torch_dist(const RandomModel& model, Dice& dice, const std::string&
   });
 }
 
+StateDict save_like_fsdp(const RandomModel& model, Dice& dice, const std::string& folder) {
+  StateDict saved;
+  for (const auto& [name, array] : model.tensors) {
+    if (has(name, "gate_proj")) {
+      Array& both = saved[replaced(name, "gate_proj", "gate_up_proj")] = array;
+      both.shape[0] *= 2;
+      both.bytes += model.tensors.at(replaced(name, "gate_proj", "up_proj")).bytes;
+    } else if (!has(name, "up_proj")) {
+      saved[name] = array;
+    }
+  }
+  saved = stacked(saved, R"(experts\.(\d+)\.(\w+)\.weight)", "experts.$2");
+  save_in_random_chunks(saved, dice, folder);
+  return saved;
+}
+
 void save_like_torchtitan(const RandomModel& model, Dice& dice, const std::string& folder) {
   StateDict saved;
   for (const auto& [name, array] :

@@ -38,6 +38,8 @@ void save_in_rank_folders(const RandomModel& model, const MegatronSizes& sizes, 
                           const py::Items& more_arguments = {});
 void save_as_torch_dist(const RandomModel& model, Dice& dice, const std::string& folder);
 
+// accelerate's FSDP under transformers 5, which fuses the experts. Returns the state dict.
+StateDict save_like_fsdp(const RandomModel& model, Dice& dice, const std::string& folder);
 void save_like_torchtitan(const RandomModel& model, Dice& dice, const std::string& folder);
 void save_like_meta(const RandomModel& model, std::uint64_t ranks, bool cuts_embedding_by_rows,
                     const std::string& folder);
