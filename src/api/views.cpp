@@ -82,6 +82,8 @@ Diff diff(const Subject& subject, Notation notation, const Runtime& runtime) {
     Strings lines = is_across ? Strings() : sets.lines(paths[0], paths[1]);
     for (const Strings& more : {chart.lines(), is_across ? chart.lines_on_the_rest() : Strings{sets.verdict()}})
       lines.insert(lines.end(), more.begin(), more.end());
+    if (!is_across && sets.is_named_otherwise() && chart.agrees())
+      lines.emplace_back("The first's weights are all in the second, under other names or in another layout.");
     return {sets.is_equal(), join(transformed(lines, printable), "\n") + "\n"};
   } catch (const DataFault& fault) {
     fail("{} {}", fault.path(), fault.what());

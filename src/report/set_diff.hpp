@@ -14,6 +14,7 @@ class SetDiff {
  public:
   SetDiff(const WeightSet& left, const WeightSet& right);
 
+  [[nodiscard]] bool is_named_otherwise() const { return !only_left_.empty() && !only_right_.empty(); }
   [[nodiscard]] bool is_equal() const { return only_left_.empty() && only_right_.empty() && changes_.empty(); }
   [[nodiscard]] Strings lines(const std::string& left_name, const std::string& right_name) const;
   [[nodiscard]] std::string verdict() const;

@@ -45,6 +45,16 @@ TEST_F(Diff, FindsTheSameWeightsEqualAcrossFormats) {
   }
 }
 
+TEST_F(Diff, SaysWhenOnlyTheNamesDiffer) {
+  StateDict wrapped;
+  for (const auto& [name, array] : llama()) wrapped["module." + name] = array;
+  const Result result = diff(llama(), wrapped);
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.out, HasSubstr("under other names"));
+  wrapped.at("module.model.norm.weight").bytes[1] ^= 1;
+  EXPECT_THAT(diff(llama(), wrapped).out, Not(HasSubstr("under other names")));
+}
+
 TEST_F(Diff, GivesTheLargestDifferenceOfEachPattern) {
   const Result result = diff({{"h.0.w", pair_of(1, 2)}, {"h.1.w", pair_of(3, 4)}, {"same", pair_of(0, 0)}},
                              {{"h.0.w", pair_of(1, 2.25)}, {"h.1.w", pair_of(2.5, 4)}, {"same", pair_of(0, 0)}});
