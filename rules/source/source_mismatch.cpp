@@ -77,10 +77,10 @@ void check_base(const Context& context, Findings& findings) {
   const Model* of_base = model_with(base, weights_of_base(base));
   if (of_base == nullptr && base.checkpoint.describes(Library::transformers)) of_base = models_of(base)[0].get();
   for (const auto& model : models_of(context)) {
-    if (model->weights == nullptr) continue;
-    if (model->own_files != nullptr)
+    // A LoRA or a projector has a rule of its own.
+    if (model->own_files != nullptr && !contains(model->aspects(), Aspect::base))
       findings.unchecked(Aspect::base, "the values of a GGUF file are compared with it only along with --source");
-    if (of_base != nullptr) check_against_base(*model, *of_base, findings);
+    if (model->weights != nullptr && of_base != nullptr) check_against_base(*model, *of_base, findings);
   }
 }
 

@@ -86,7 +86,7 @@ TEST_F(FlagTable, EachKindOfSubjectObeysOrRefusesTheFlagsThatDependOnIt) {
       {"distributed/dcp-3rank-tied-bf16", "+R+++=R"},
       {"healthy/adapter", "RR=+++R"},
       {"healthy/flax-only", "RR=R=+R"},
-      {"healthy/gguf-only", "RR=R+RR"},
+      {"healthy/gguf-only", "RR=++RR"},
       {"healthy/mistral-consolidated", "RR=++=R"},
       {"healthy/pipeline", "RR=++R="},
       {"healthy/sharded", "RR=++=R"},

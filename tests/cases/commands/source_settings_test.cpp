@@ -91,6 +91,12 @@ TEST_F(SourceSettings, OtherIdsAndOtherMergesAreFound) {
   }
 }
 
+TEST_F(SourceSettings, AGgufFileThatIsNoLanguageModelIsNotCalledComparedWithTheBase) {
+  const Result result = run_tool({fixture_path("healthy/gguf-only/model"), "--base", source, "--format", "json"});
+  EXPECT_EQ(result.status, 0);
+  EXPECT_THAT(result.json().at("checkpoints").at(0).at("checked").get<Strings>(), Not(Contains("base")));
+}
+
 TEST_F(SourceSettings, TheBaseWarnsOnlyOfWhatAFineTuneWouldHardlyChange) {
   trained.chat_template = "{{ messages[0].content }}<|im_end|>";
   trained.config["rope_theta"] = 1e6;
