@@ -163,6 +163,7 @@ void check_template(const Model& copy, const Model& source, Findings& findings) 
 bool may_be_meant(const comparison::OtherSetting& setting) {
   if (setting.name == "rope_theta") return setting.own > setting.wanted;
   if (setting.name == "rope_scaling") return !setting.own.is_null();
+  if (setting.name == "sliding_layers") return setting.own.empty();
   return setting.name == "sliding_window" &&
          (setting.own.is_null() || (!setting.wanted.is_null() && setting.own > setting.wanted));
 }

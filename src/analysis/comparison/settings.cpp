@@ -46,6 +46,10 @@ SettingsComparison compare_settings(const Model& copy, const Model& source) {
     if (scaling.at("rope_type") != "dynamic") wanted.erase("rope_theta");
     wanted.erase("rope_scaling");
   }
+  // It is the cause of a window that only one side has.
+  if (own.contains("sliding_layers") && wanted.contains("sliding_layers") &&
+      own.at("sliding_layers").empty() != wanted.at("sliding_layers").empty())
+    wanted.erase("sliding_window");
   const bool has_defaults = !architecture::classes_of(json::find_string(own, "/model_type").value_or("")).empty();
   for (const auto& setting : wanted.items()) {
     if (setting.key() == "model_type") continue;

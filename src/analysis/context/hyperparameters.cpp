@@ -14,13 +14,12 @@ namespace {
 // The part of a config that describes its language model.
 class TextConfig {
  public:
-  explicit TextConfig(const Context& context)
-      : pointer_(context.checkpoint.config().value("text_config", Json()).is_object() ? "/text_config" : ""),
-        config_(*json::find(context.checkpoint.config(), pointer_)),
-        type_(type_named_in(context.checkpoint.config(), pointer_)),
-        release_(writer_version(context) == Version::transformers5 || !model_type(Release::v4_57, type_)
-                     ? Release::v5_27
-                     : Release::v4_57) {
+  TextConfig(const Json& whole, Version writer)
+      : pointer_(whole.value("text_config", Json()).is_object() ? "/text_config" : ""),
+        config_(*json::find(whole, pointer_)),
+        type_(type_named_in(whole, pointer_)),
+        release_(writer == Version::transformers5 || !model_type(Release::v4_57, type_) ? Release::v5_27
+                                                                                        : Release::v4_57) {
     static const Json rope_table = json::table("rope.json");
     rope_fields_ = rope_table.at("4.57").value(type_, Json::object());
   }
@@ -43,15 +42,15 @@ class TextConfig {
                                   : field.value();
     }
     add_heads(settings);
-    add_windows(all, settings);
     add_rope(all, settings);
+    add_windows(all, settings);
     return settings;
   }
 
-  [[nodiscard]] std::vector<Edit> restating(const std::string& name, const Json& value) const {
-    const auto setting = [&](const std::string& pointer, const Json& to) {
-      return std::vector<Edit>{edit::SetJson{config_name(), pointer_ + pointer, to.dump()}};
-    };
+  // The member of the whole config that states a setting, and its new value.
+  [[nodiscard]] std::pair<std::string, Json> restating(const std::string& name, const Json& value) const {
+    const auto setting = [&](const std::string& pointer, const Json& to) { return std::pair(pointer_ + pointer, to); };
+    if (name == "sliding_layers") return setting("/layer_types", layer_types_with(value));
     const std::string object = rope_object(name == "rope_local_base_freq");
     if (name == "rope_scaling" && !object.empty()) {
       Json parameters = value.is_null() ? Json{{"rope_type", "default"}} : value;
@@ -61,7 +60,7 @@ class TextConfig {
       return setting(object, parameters);
     }
     const auto rope = std::ranges::find(rope_settings, name, &RopeSetting::name);
-    if (rope == rope_settings.end()) return name == "sliding_layers" ? std::vector<Edit>() : setting("/" + name, value);
+    if (rope == rope_settings.end()) return setting("/" + name, value);
     return setting(object.empty() ? "/" + older_field(*rope) : object + "/" + rope->member, value);
   }
 
@@ -91,6 +90,20 @@ class TextConfig {
     return "";
   }
 
+  [[nodiscard]] Strings layer_types_with(const Json& sliding) const {
+    Strings kinds = json::find_strings(config_, "/layer_types");
+    if (kinds.empty())
+      kinds =
+          json::find_strings(architecture::attributes_of(release_, type_, config_,
+                                                         [](std::string_view name) { return name == "layer_types"; }),
+                             "/layer_types");
+    for (std::size_t layer = 0; layer < kinds.size(); ++layer) {
+      if (is_one_of(kinds[layer], {"sliding_attention", "full_attention"}))
+        kinds[layer] = contains(sliding, Json(layer)) ? "sliding_attention" : "full_attention";
+    }
+    return kinds;
+  }
+
   static void add_heads(Json& settings) {
     const auto heads = json::find_unsigned(settings, "/num_attention_heads");
     const auto width = json::find_unsigned(settings, "/hidden_size");
@@ -111,7 +124,9 @@ class TextConfig {
                          window >= json::find_unsigned(all, "/max_position_embeddings").value_or(UINT64_MAX) ||
                          json::find_flag(all, "/use_sliding_window") == false || (!kinds.empty() && sliding.empty());
     if (is_idle) settings["sliding_window"] = nullptr;
-    if (!is_idle && !kinds.empty()) settings["sliding_layers"] = sliding;
+    // Those layers may have a RoPE base of their own.
+    if (!kinds.empty() && (!is_idle || sliding.empty() || settings.contains("rope_local_base_freq")))
+      settings["sliding_layers"] = sliding;
   }
 
   void add_rope(const Json& all, Json& settings) const {
@@ -155,14 +170,34 @@ class TextConfig {
   Json rope_fields_;
 };
 
+// A GGUF file states only some members of a scaling.
+bool means(Json setting, const Json& wanted) {
+  if (!setting.is_object() || !wanted.is_object()) return setting == wanted;
+  const Json before = setting;
+  setting.update(wanted);
+  return setting == before;
+}
+
 }  // namespace
 
 Json hyperparameters_of(const Context& context) {
-  return context.checkpoint.config().empty() ? Json::object() : TextConfig(context).settings();
+  return context.checkpoint.config().empty()
+             ? Json::object()
+             : TextConfig(context.checkpoint.config(), writer_version(context)).settings();
 }
 
 std::vector<Edit> restating_in_config(const Context& context, const std::string& name, const Json& value) {
-  return TextConfig(context).restating(name, value);
+  const TextConfig stated(context.checkpoint.config(), writer_version(context));
+  // A layer that slides raises without a window.
+  if (name == "sliding_window" && value.is_null() && !stated.settings().value("sliding_layers", Json()).empty())
+    return {};
+  const auto [pointer, member] = stated.restating(name, value);
+  Json changed = context.checkpoint.config();
+  changed[Json::json_pointer(pointer)] = member;
+  // Another field may overrule this one.
+  const Json result = TextConfig(changed, writer_version(context)).settings();
+  if (!result.contains(name) || !means(result.at(name), value)) return {};
+  return {edit::SetJson{config_name(), pointer, member.dump()}};
 }
 
 }  // namespace ckpt_doctor::rules

@@ -44,6 +44,35 @@ TEST_F(SourceSettings, AnotherTemplateIsFoundAndSet) {
   expect_fault_and_cure(trained, "its chat template is not the source's");
 }
 
+TEST_F(SourceSettings, AWindowIsTakenFromItsLayersAndNotFromUnderThem) {
+  const auto with_layers = [&](const char* kind) {
+    TrainedModel changed = trained;
+    changed.config.update({{"model_type", "qwen3"},
+                           {"architectures", {"Qwen3ForCausalLM"}},
+                           {"use_sliding_window", true},
+                           {"sliding_window", 16},
+                           {"layer_types", Strings(trained.config.at("num_hidden_layers").get<std::size_t>(), kind)}});
+    return changed;
+  };
+  for (const auto& [own, wanted] :
+       {std::pair("sliding_attention", "full_attention"), std::pair("full_attention", "sliding_attention")}) {
+    with_layers(wanted).save(source);
+    with_layers(own).save(model);
+    expect_fault("sliding_layers is");
+    expect_repair({"--source", source, "--unsafe-fixes", "--select", "source-mismatch"});
+    EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))), with_layers(wanted).config);
+  }
+}
+
+TEST_F(SourceSettings, ASettingThatAnotherOverrulesGetsNoFix) {
+  trained.config.update({{"model_type", "mistral"}, {"architectures", {"MistralForCausalLM"}}, {"sliding_window", 16}});
+  trained.save(source);
+  trained.config["use_sliding_window"] = false;
+  trained.save(model);
+  expect_fault("sliding_window is null");
+  expect_refusal({"--source", source, "--unsafe-fixes"});
+}
+
 TEST_F(SourceSettings, SpellingsAndDefaultsAreNoDifference) {
   trained.config.erase("rope_theta");
   trained.config.update({{"transformers_version", "5.27.1"},
