@@ -71,6 +71,10 @@ class Planner {
     plan_.folder = checkpoint_.folder->path;
     plan_.sources = {checkpoint_.folder};
     for (const auto& [name, lender] : pending_.borrowed) note_borrowed(name, *lender);
+    // The draft lists the files that it adds, and the folder does not have them yet.
+    for (const auto& [name, text] : pending_.created) {
+      if (!removed_.contains(name)) std::erase(plan_.sources[0].edit().entries, name);
+    }
     plan_.only_copies = pending_.only_copies;
     for (const LeftBehind& left : plan_.left_behind) {
       if (!contains(plan_.only_copies, left.file)) plan_.only_copies.push_back(left.file);

@@ -44,6 +44,13 @@ TEST_F(SourceSettings, AnotherTemplateIsFoundAndSet) {
   expect_fault_and_cure(trained, "its chat template is not the source's");
 }
 
+TEST_F(SourceSettings, ALostTemplateIsWritten) {
+  trained.save(model);
+  std::filesystem::remove(in_model("chat_template.jinja"));
+  expect_fault("it lacks the source's chat template");
+  expect_cure();
+}
+
 TEST_F(SourceSettings, AWindowIsTakenFromItsLayersAndNotFromUnderThem) {
   const auto with_layers = [&](const char* kind) {
     TrainedModel changed = trained;
