@@ -39,6 +39,8 @@ bool is_spelled_alike(const Model& model, const Model& other) {
 
 // Returns whether the ids are the same.
 bool check_vocabulary(const Model& model, const Model& other, Aspect aspect, Findings& findings) {
+  if (!model.has_tokenizer && other.has_tokenizer && aspect == Aspect::source)
+    findings.unchecked(aspect, "it has no tokenizer to compare with the source's");
   if (!model.has_tokenizer || !other.has_tokenizer) return true;
   if (model.tokenizer().vocabulary == nullptr || other.tokenizer().vocabulary == nullptr ||
       !is_spelled_alike(model, other)) {

@@ -23,6 +23,12 @@ bool means_the_same(const Json& left, const Json& right, bool is_partial) {
   return is_partial || left.size() == right.size();
 }
 
+// Version 5 gave the language models of many composite models a type of their own.
+std::string family_in(const Json& settings) {
+  const std::string type = json::find_string(settings, "/model_type").value_or("").substr(0, 40);
+  return type.ends_with("_text") ? type.substr(0, type.size() - 5) : type;
+}
+
 std::string with_spaces(std::string text) {
   constexpr std::string_view mark = "▁";
   for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at))
@@ -46,6 +52,9 @@ SettingsComparison compare_settings(const Model& copy, const Model& source) {
     if (scaling.at("rope_type") != "dynamic") wanted.erase("rope_theta");
     wanted.erase("rope_scaling");
   }
+  if (const auto type = family_in(own), other = family_in(wanted); !type.empty() && !other.empty() && type != other)
+    result.gap =
+        fmt::format("it is a {} and the source a {}, whose code may use the same weights differently", type, other);
   // It is the cause of a window that only one side has.
   if (own.contains("sliding_layers") && wanted.contains("sliding_layers") &&
       own.at("sliding_layers").empty() != wanted.at("sliding_layers").empty())

@@ -80,6 +80,19 @@ TEST_F(SourceSettings, ASettingThatAnotherOverrulesGetsNoFix) {
   expect_refusal({"--source", source, "--unsafe-fixes"});
 }
 
+TEST_F(SourceSettings, AnotherClassOrALostTokenizerIsNotCalledChecked) {
+  const auto report = [&] { return check({"--source", source}).out; };
+  trained.save(model);
+  EXPECT_THAT(report(), Not(AnyOf(HasSubstr("whose code"), HasSubstr("no tokenizer to compare"))));
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json"}) std::filesystem::remove(in_model(name));
+  EXPECT_THAT(report(), HasSubstr("no tokenizer to compare"));
+  trained.config.update(
+      {{"model_type", "mistral"}, {"architectures", {"MistralForCausalLM"}}, {"sliding_window", nullptr}});
+  trained.save(model);
+  EXPECT_THAT(faults(), IsEmpty());
+  EXPECT_THAT(report(), HasSubstr("it is a mistral and the source a llama"));
+}
+
 TEST_F(SourceSettings, SpellingsAndDefaultsAreNoDifference) {
   trained.config.erase("rope_theta");
   trained.config.update({{"transformers_version", "5.27.1"},
