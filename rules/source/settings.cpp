@@ -21,10 +21,20 @@ void offer(Finding& finding, std::string summary, std::vector<Edit> edits) {
 
 bool is_size(const std::string& setting) { return contains(comparison::comparison_table().at("sizes"), Json(setting)); }
 
+// An excerpt of a whole object may hide the member that differs.
+Json without_common(Json value, const Json& other) {
+  if (!value.is_object() || !other.is_object()) return value;
+  for (const auto& member : other.items()) {
+    if (value.contains(member.key()) && value.at(member.key()) == member.value()) value.erase(member.key());
+  }
+  return value;
+}
+
 void report_setting(const Model& model, const comparison::OtherSetting& setting, Severity severity,
                     std::string_view other, Findings& findings) {
   Finding& finding = findings.add(severity, settings_file_of(model), "{} is {}, and {} in the {}", setting.name,
-                                  json::excerpt(setting.own), json::excerpt(setting.wanted), other);
+                                  json::excerpt(without_common(setting.own, setting.wanted)),
+                                  json::excerpt(without_common(setting.wanted, setting.own)), other);
   if (severity != Severity::note && !is_size(setting.name))
     offer(finding, fmt::format("take the {}'s {}", other, setting.name), model.restating(setting.name, setting.wanted));
 }

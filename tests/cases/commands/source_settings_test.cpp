@@ -37,6 +37,8 @@ TEST_F(SourceSettings, ALostScalingIsFoundAndSet) {
   trained.config["rope_scaling"] = {{"type", "yarn"}, {"factor", 4.0}, {"original_max_position_embeddings", 512}};
   trained.save(source);
   expect_fault_and_cure(plain, "rope_scaling is null");
+  trained.config["rope_scaling"]["original_max_position_embeddings"] = 256;
+  expect_fault_and_cure(trained, R"(rope_scaling is {"original_max_position_embeddings":256})");
 }
 
 TEST_F(SourceSettings, AnotherTemplateIsFoundAndSet) {
