@@ -178,8 +178,10 @@ class ValueReport {
     }
     const comparison::Share share = comparison::share_of(total_of(changed_));
     if (share.value + 3 * share.uncertainty < 0.5 && share.least < 0.5) {
-      add(Severity::warning, "only " + survival() + ", because the rest is lost to rounding").help =
-          "merge in float32, as ckpt-doctor merge --dtype float32 does";
+      const bool may_be_base = share.value <= 0.01 + 3 * share.uncertainty;
+      add(Severity::warning, fmt::format("only {}, because {}the rest is lost to rounding", survival(),
+                                         may_be_base ? "this is the base model or " : ""))
+          .help = "merge in float32, as ckpt-doctor merge --dtype float32 does";
     } else if (share.uncertainty <= most_uncertainty) {
       add(Severity::note, survival());
     }

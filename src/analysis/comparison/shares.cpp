@@ -28,6 +28,8 @@ bool is_near(const Share& share, double value) {
   return std::abs(share.value - value) <= 0.05 + 0.05 * std::abs(value) + 3 * share.uncertainty;
 }
 
+bool has_less_than_rounding_leaves(const Share& share) { return share.value + 3 * share.uncertainty < share.least / 2; }
+
 // A merge in 16 bits rounds small changes away, which makes a scale look smaller. Large changes show it as it was. They
 // lie on weights near zero, though, which a coarse quantizer rounds to zero.
 double scale_in(const Group& group) {
@@ -87,7 +89,7 @@ void judge_shares(std::vector<Compared>& weights) {
   // If no weight shows that it has its change, those that cannot be judged alone share the fault of the others.
   const auto is_like_all = [&](Compared* weight) { return is_near(share_in({weight}), common.value); };
   if (!rest.empty() && is_near(share_in(rest), common.value) && std::ranges::all_of(rest, is_like_all) &&
-      all.size() > rest.size())
+      (all.size() > rest.size() || has_less_than_rounding_leaves(share_in(rest))))
     condemn(rest);
   for (const auto& [kind, group] : wrong) name_cause(group, is_near(share_in(group), common.value) ? all : group);
 }

@@ -77,6 +77,15 @@ TEST_F(SourceValues, AChangeThatRoundingLosesIsNotBlamedOnTheScale) {
   expect_fault("lost to rounding", with_base);
 }
 
+TEST_F(SourceValues, TheBaseIsNamedThoughRoundingWouldLoseMostOfTheChange) {
+  before.round_to_bfloat16();
+  before.save(base, DType::bf16);
+  const TrainedModel faint = before.tuned(0.0001F, dice);
+  faint.towards(trained, 1, "v_proj").save(source);
+  model = base;
+  expect_fault("this is the base model", with_base);
+}
+
 TEST_F(SourceValues, RoundingDoesNotDistortTheScale) {
   before.round_to_bfloat16();
   before.save(base, DType::bf16);
