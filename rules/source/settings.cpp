@@ -50,7 +50,7 @@ bool is_spelled_alike(const Model& model, const Model& other) {
 // Returns whether the ids are the same.
 bool check_vocabulary(const Model& model, const Model& other, Aspect aspect, Findings& findings) {
   if (!model.has_tokenizer && other.has_tokenizer && aspect == Aspect::source)
-    findings.unchecked(aspect, "it has no tokenizer to compare with the source's");
+    findings.add(Severity::note, settings_file_of(model), "it lacks the source's tokenizer");
   if (!model.has_tokenizer || !other.has_tokenizer) return true;
   if (model.tokenizer().vocabulary == nullptr || other.tokenizer().vocabulary == nullptr ||
       !is_spelled_alike(model, other)) {

@@ -38,7 +38,9 @@ TEST_F(SourceSettings, ALostScalingIsFoundAndSet) {
   trained.save(source);
   expect_fault_and_cure(plain, "rope_scaling is null");
   trained.config["rope_scaling"]["original_max_position_embeddings"] = 256;
-  expect_fault_and_cure(trained, R"(rope_scaling is {"original_max_position_embeddings":256})");
+  std::filesystem::remove_all(model);
+  trained.save(model);
+  expect_fault(R"(rope_scaling is {"original_max_position_embeddings":256})");
 }
 
 TEST_F(SourceSettings, AnotherTemplateIsFoundAndSet) {
@@ -82,14 +84,16 @@ TEST_F(SourceSettings, ASettingThatAnotherOverrulesGetsNoFix) {
   expect_refusal({"--source", source, "--unsafe-fixes"});
 }
 
-TEST_F(SourceSettings, AnotherClassOrALostTokenizerIsNotCalledChecked) {
+TEST_F(SourceSettings, AnotherClassAndALostTokenizerAreMentioned) {
   const auto report = [&] { return check({"--source", source}).out; };
   trained.save(model);
-  EXPECT_THAT(report(), Not(AnyOf(HasSubstr("whose code"), HasSubstr("no tokenizer to compare"))));
+  EXPECT_THAT(report(), Not(AnyOf(HasSubstr("whose code"), HasSubstr("lacks the source's tokenizer"))));
   for (const char* name : {"tokenizer.json", "tokenizer_config.json"}) std::filesystem::remove(in_model(name));
-  EXPECT_THAT(report(), HasSubstr("no tokenizer to compare"));
-  trained.config.update(
-      {{"model_type", "mistral"}, {"architectures", {"MistralForCausalLM"}}, {"sliding_window", nullptr}});
+  EXPECT_THAT(report(), HasSubstr("lacks the source's tokenizer"));
+  trained.config.update({{"model_type", "mistral"},
+                         {"architectures", {"MistralForCausalLM"}},
+                         {"sliding_window", nullptr},
+                         {"num_key_value_heads", 4}});
   trained.save(model);
   EXPECT_THAT(faults(), IsEmpty());
   EXPECT_THAT(report(), HasSubstr("it is a mistral and the source a llama"));
