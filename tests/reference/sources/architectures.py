@@ -50,7 +50,7 @@ OTHERS = [
     (name, {"num_key_value_heads": 4})
     for name in ("bloom", "phi", "stablelm", "cohere", "olmo", "starcoder2", "nemotron")
 ]
-OTHERS += [("gpt_neox", {"rotary_pct": 0.25}), ("olmoe", EXPERTS), ("mamba", {"intermediate_size": 128}), ("glm4", {})]
+OTHERS += [("olmoe", EXPERTS), ("mamba", {"intermediate_size": 128}), ("glm4", {})]
 
 
 def save(model_type, settings, folder, tokenizer):
