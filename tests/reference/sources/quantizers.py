@@ -6,6 +6,7 @@ can dequantize on a CPU, our decoder must give the same numbers. What is made st
 
 import fnmatch
 import functools
+import os
 import shutil
 import sys
 import tempfile
@@ -83,13 +84,15 @@ def auto_round(source, folder, export, **settings):
 
 
 def gptqmodel(source, folder, method, **settings):
+    os.environ["GPTQMODEL_CPU_WORKERS"] = "2"  # its default on two cores is less than it needs
     import gptqmodel
     from gptqmodel import quantization
 
     model = gptqmodel.GPTQModel.load(
         str(source), getattr(quantization, method)(device="cpu", offload_to_disk=False, **settings)
     )
-    model.quantize([{"input_ids": ids[0].tolist(), "attention_mask": [1] * ids.shape[1]} for ids in samples(source)])
+    texts = [{"input_ids": ids[0].tolist(), "attention_mask": [1] * ids.shape[1]} for ids in samples(source)]
+    model.quantize(texts, backend=gptqmodel.BACKEND.AWQ_TORCH if method == "AWQConfig" else gptqmodel.BACKEND.AUTO)
     model.save(str(folder))
     return by_identity(load(folder))
 
@@ -125,21 +128,44 @@ def compressed(source, folder, preset, **changes):
 
 def model_optimizer(source, folder, recipe):
     from modelopt.torch import export, quantization
+    from modelopt.torch.quantization import qtensor
 
     model = quantization.quantize(load(source), getattr(quantization, recipe), lambda one: one(samples(source)[0]))
-    decoded = {name: one.weight_quantizer(one.weight.float()) for name, one in linears(model).items()}
+    names = list(linears(model))
     export.export_hf_checkpoint(model, export_dir=str(folder))
-    return decoded
+    saved = safetensors.torch.load_file(folder / "model.safetensors")
+
+    def decode(weight, scale, overall):
+        if overall is None:
+            return qtensor.FP8QTensor(weight.shape, torch.float32, weight).dequantize(torch.float32, scale=scale)
+        packed = qtensor.NVFP4QTensor(torch.Size([len(weight), 2 * weight.shape[1]]), torch.float32, weight)
+        return packed.dequantize(torch.float32, scale=scale, double_scale=overall, block_sizes={-1: 16})
+
+    return {name: decode(*(saved.get(f"{name}.weight{end}") for end in ("", "_scale", "_scale_2"))) for name in names}
+
+
+def convert_with_awq(source, folder):
+    import mlx.core
+    from mlx_lm.quant import awq
+
+    model, tokenizer, config = awq.load(str(source), return_config=True)
+    ids = mlx.core.array(samples(source)[0][:, :32].numpy())
+    awq.awq_quantize(model, ids, awq.AWQ_MODEL_CONFIGS["llama"], bits=4, n_grid=3)
+    awq.save(folder, source, model, tokenizer, awq.update_config(model, config))
 
 
 def mlx(source, folder, **settings):
     import mlx.core
     import mlx_lm
 
-    mlx_lm.convert(str(source), str(folder), quantize=True, **settings)
+    if settings:
+        mlx_lm.convert(str(source), str(folder), quantize=True, **settings)
+    else:
+        convert_with_awq(source, folder)
     modules = {name: one for name, one in mlx_lm.load(str(folder))[0].named_modules() if hasattr(one, "scales")}
 
     def decode(one):
+        one.set_dtype(mlx.core.float32)
         values = mlx.core.dequantize(one.weight, one.scales, one.get("biases"), one.group_size, one.bits, one.mode)
         return torch.from_numpy(numpy.array(values.astype(mlx.core.float32)))
 
@@ -157,8 +183,9 @@ QUANTIZERS = {
     "round-fp8": functools.partial(auto_round, export="fp8", scheme="FP8_BLOCK"),
     "gptq4-ordered": functools.partial(gptqmodel, method="GPTQConfig", bits=4, group_size=64, desc_act=True, sym=False),
     "gptq3": functools.partial(gptqmodel, method="GPTQConfig", bits=3, group_size=32),
-    "gptq8": functools.partial(gptqmodel, method="GPTQConfig", bits=8, group_size=-1),
+    "gptq8": functools.partial(gptqmodel, method="GPTQConfig", bits=8, group_size=-1, act_group_aware=False),
     "awq4": functools.partial(gptqmodel, method="AWQConfig", bits=4, group_size=64),
+    "awq-mlx": mlx,
     "compressed-w4": functools.partial(compressed, preset="W4A16_ASYM", group_size=64),
     "compressed-w8": functools.partial(compressed, preset="W8A8"),
     "compressed-fp8": functools.partial(compressed, preset="FP8_DYNAMIC"),
@@ -223,7 +250,7 @@ def main():
         # The libraries decode in 16 bits.
         outcomes.decodes_to(name, path, decoded, 0.006)
         for flags in ([], ["--deep"], ["--base", base]):
-            outcomes.check(name, path, "--source", tuned, *flags, gap="rescaled" if name == "awq4" else None)
+            outcomes.check(name, path, "--source", tuned, *flags, gap="rescaled" if name.startswith("awq") else None)
         outcomes.check(
             f"{name} as the base of its base", path, "--source", base, "--base", tuned, cause="this is the base model"
         )
