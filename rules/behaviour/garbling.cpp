@@ -86,6 +86,11 @@ class GarblingJudge {
                       best->value == "unconverted"
                           ? "they are in Meta's order; convert the model again, and permute q_proj and k_proj"
                           : "they were permuted once too often; convert the model again without that step"};
+    if (best->key == "layers")
+      return Garbling{
+          Severity::error, "the model's layers are in the wrong order",
+          fmt::format("They are sorted as text, with 10 before 2. In numeric order, its loss is {}.", figures),
+          "convert the model again, and sort its layers by their numbers"};
     const bool is_rope = best->key == "rope_theta";
     return Garbling{Severity::error,
                     is_rope ? "the model cannot copy text over a distance, and can with another RoPE base"

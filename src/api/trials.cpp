@@ -47,8 +47,9 @@ std::vector<Rule> trial_rules() {
   return rules;
 }
 
-void remark_on_figures(const Trial& trial, CheckpointReport& report) {
+void remark_on_figures(Trial trial, bool was_fixed, CheckpointReport& report) {
   if (!trial.losses) return;
+  if (was_fixed) trial.stopping.reset();  // it has other stop tokens now
   const std::string figures = rules::figures_of(trial);
   const auto shows_them = [&](const ReportedFinding& finding) { return contains(finding.details, figures); };
   if (std::ranges::none_of(report.findings, shows_them)) report.remarks.push_back("Ran under " + figures);
@@ -128,7 +129,7 @@ void Trials::try_model(const TrialSubject& subject, CheckpointReport& report, St
   if (judged.repaired && subject.may_write && !report.is_blocked && !was_interrupted_)
     apply_fixes(std::move(*judged.repaired), settings, judged.report, report);
   add_trial_findings(std::move(judged.report.findings), report);
-  for (const Trial& trial : *measured) remark_on_figures(trial, report);
+  for (const Trial& trial : *measured) remark_on_figures(trial, !judged.report.changes.written.empty(), report);
   const std::vector<Unchecked>& gaps = judged.report.coverage.unchecked;
   if (const auto gap = std::ranges::find(gaps, Aspect::behaviour, &Unchecked::what); gap != gaps.end())
     return leave_untried(gap->why);

@@ -43,6 +43,23 @@ def other_activations(model: Any) -> Alternatives:
         setattr(parent, name, child)
 
 
+def other_layer_orders(model: Any) -> Alternatives:
+    """A script that sorts names as text puts layer 10 before layer 2."""
+
+    def can_move(layers: torch.nn.ModuleList) -> bool:
+        return len(layers) > 10 and len({str([one.shape for one in layer.parameters()]) for layer in layers[2:]}) == 1
+
+    stacks = [(one, list(one)) for one in model.modules() if isinstance(one, torch.nn.ModuleList) and can_move(one)]
+    for stack, layers in stacks:
+        for layer, place in zip(layers, sorted(range(len(layers)), key=str)):
+            stack[place] = layer
+    if stacks:
+        yield "layers", "numeric order"
+    for stack, layers in stacks:
+        for place, layer in enumerate(layers):
+            stack[place] = layer
+
+
 def other_rope_bases(model: Any) -> Alternatives:
     config = text_config(model.config)
     rope = getattr(config, "rope_scaling", None) or {}

@@ -156,9 +156,11 @@ class Trial:
             else:
                 passage.before = plain
         facts["losses"] = losses
+        # Only a model that reads from left to right is sure to fail with its layers out of order.
+        orders = () if is_causal else alternatives.other_layer_orders(runner.model)
         facts["alternatives"] = [
             {"key": key, "value": value, "losses": measure(f"With {value}", copies=False)}
-            for key, value in alternatives.other_activations(runner.model)
+            for key, value in itertools.chain(alternatives.other_activations(runner.model), orders)
         ]
         copies_poorly = max(losses.get("copy", 0), losses.get("far_copy", 0)) > POOR_COPY
         if is_causal and copies_poorly and losses["prose"] < 0.8 * math.log(runner.vocabulary):

@@ -90,6 +90,8 @@ TEST_F(RunTest, TheFiguresOfDamagedModelsAreErrors) {
        "h.1 is still as initialised"},
       {R"({"losses": {"prose": 2.28}, "alternatives": [{"key": "hidden_act", "value": "silu", "losses": {"prose": 1.84}}]})",
        "With hidden_act at silu"},
+      {R"({"kind": "masked", "alternatives": [{"key": "layers", "value": "numeric order", "losses": {"prose": 0.82}}]})",
+       "layers are in the wrong order"},
       {R"({"losses": {"prose": 1.92, "far_copy": 2.78}, "alternatives": [{"key": "rope_theta", "value": "100000",
            "losses": {"prose": 1.84, "copy": 0.17, "far_copy": 0.01}}]})",
        "With rope_theta at 100000"},
@@ -197,6 +199,12 @@ TEST_F(StopRunTest, TheTokenThatTheModelWantsIsAdded) {
   EXPECT_EQ(content_of("generation_config.json").at("eos_token_id").dump(), "[2,4]");
   EXPECT_EQ(run_tool({"undo", model}).status, 0);
   EXPECT_TRUE(snapshot(model) == before);
+}
+
+TEST_F(StopRunTest, TheChanceFromBeforeTheFixIsNotShown) {
+  EXPECT_THAT(text(run_flags({other_stop, wish})), HasSubstr("chance of stopping"));
+  EXPECT_THAT(text(run_flags({other_stop, wish}, {"--fix"})),
+              AllOf(HasSubstr("Ran under"), Not(HasSubstr("chance of stopping"))));
 }
 
 TEST_F(StopRunTest, WithAnOutputOnlyTheCopyIsRunAndFixed) {

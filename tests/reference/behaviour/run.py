@@ -116,6 +116,7 @@ CASES = [
     Case(GPT2, "a layer as initialised", damage.fresh_layer(1), GARBLED, "transformer.h.1 is still"),
     Case(DISTILLED, "ReLU for GELU", damage.of_config(activation_function="relu"), GARBLED, "at gelu"),
     Case(BERT, "a projection transposed", damage.transposed, GARBLED, "cannot predict"),
+    Case(BERT, "layers sorted as text", damage.layers_sorted_as_text, GARBLED, "in the wrong order"),
     Case(T5, "rank slices swapped", damage.ranks_swapped, GARBLED, "cannot predict"),
     Case(DISTILLED, "an unknown activation", damage.of_config(activation_function="swoosh"), "error[", "swoosh"),
 ]
