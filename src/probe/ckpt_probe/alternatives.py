@@ -51,8 +51,8 @@ def other_layer_orders(model: Any) -> Alternatives:
 
     stacks = [(one, list(one)) for one in model.modules() if isinstance(one, torch.nn.ModuleList) and can_move(one)]
     for stack, layers in stacks:
-        for layer, place in zip(layers, sorted(range(len(layers)), key=str)):
-            stack[place] = layer
+        for stored, place in enumerate(sorted(range(len(layers)), key=str)):
+            stack[place] = layers[stored]
     if stacks:
         yield "layers", "numeric order"
     for stack, layers in stacks:
