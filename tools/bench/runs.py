@@ -51,4 +51,4 @@ class Runs(Jobs):
                 sys.exit(f"it must run in {ALLOWED_MIB} MiB\n{report}")
 
     def jobs(self) -> dict[str, Callable[[], None]]:
-        return {"run": lambda: self.run("runnable", 3), "run-experts": lambda: self.run("experts", 1)}
+        return {"run-dense": lambda: self.run("runnable", 3), "run-experts": lambda: self.run("experts", 1)}
