@@ -45,6 +45,7 @@ def save(model_type, class_name, folder):
     model(input_ids=ids, **({"labels": ids} if config.is_encoder_decoder else {}))
     model.bfloat16().save_pretrained(folder)
     save_byte_tokenizer(folder, mask_token="!")
+    transformers.AutoConfig.from_pretrained(folder)  # some default configs name a part that the library cannot read
 
 
 def outcome_of(folder):
