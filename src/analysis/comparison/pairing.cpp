@@ -38,7 +38,8 @@ Strings converted_names(std::string_view key) {
       if (!table.contains(module)) continue;
       return transformed(table.at(module).get<Strings>(), [&](std::string name) {
         if (has(name, "#") && !numbers.empty()) name.replace(name.find('#'), 1, numbers[0]);
-        return name + (numbers.size() > 1 ? "." + numbers[1] : "") + suffix;
+        if (numbers.size() > 1) name += "." + numbers[1];
+        return name + suffix;
       });
     }
     if (!contains(comparison_table().at("outer_modules"), Json(segments[0]))) break;
@@ -70,7 +71,8 @@ void take_converted_names(Side& side, std::unordered_set<std::string> free) {
   for (Weight& weight : side.weights) {
     Strings names = converted_names(weight.key);
     std::erase_if(names, [&](const std::string& name) { return !free.contains(name); });
-    by_choice.insert({names.size(), {&weight, std::move(names)}});
+    const std::size_t count = names.size();
+    by_choice.insert({count, {&weight, std::move(names)}});
   }
   for (auto& [count, choice] : by_choice) {
     const auto name = std::ranges::find_if(choice.second, [&](const std::string& one) { return free.erase(one) > 0; });

@@ -1,5 +1,7 @@
 #include "analysis/weights/casting.hpp"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -47,11 +49,12 @@ std::vector<bool> float32_tensors(const Context& context, const WeightSet& set, 
 void declare_within(const Json& part, const std::string& pointer, std::string_view name, std::vector<Edit>& edits) {
   for (const auto& [key, value] : part.items()) {
     if (key.find_first_of("/~") != std::string::npos || has(key, "quant") || has(key, "compress")) continue;
-    if (value.is_object()) declare_within(value, pointer + "/" + key, name, edits);
+    const std::string member = fmt::format("{}/{}", pointer, key);
+    if (value.is_object()) declare_within(value, member, name, edits);
     if (!is_one_of(key, {"dtype", "torch_dtype"}) || !value.is_string() || value.get<std::string>() == name) continue;
     const auto stated = dtype_of_torch_name(last_segment(value.get_ref<const std::string&>()));
     if (pointer.empty() || (stated && is_plain_float(*stated)))
-      edits.emplace_back(edit::SetJson{config_name(), pointer + "/" + key, json::quote(name)});
+      edits.emplace_back(edit::SetJson{config_name(), member, json::quote(name)});
   }
 }
 

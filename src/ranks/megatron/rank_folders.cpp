@@ -3,6 +3,7 @@
 #include <atomic>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <tuple>
 
 #include "base/executor.hpp"
 #include "base/limits.hpp"
@@ -18,7 +19,9 @@ struct Position {
   std::uint64_t stage = 0;
   std::uint64_t expert = 0;
   std::uint64_t tensor = 0;
-  auto operator<=>(const Position&) const = default;
+  bool operator<(const Position& other) const {
+    return std::tie(stage, expert, tensor) < std::tie(other.stage, other.expert, other.tensor);
+  }
 };
 
 struct RankFile {

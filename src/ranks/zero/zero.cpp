@@ -25,9 +25,10 @@ bool is_known_layout(const Strings& names, const zero::ModelFile& model, Assembl
     refuse_parallelism("pipeline",
                        "use the converter of the code that built the pipeline, which alone knows what each layer is",
                        assembly);
-  } else if (assembly.has_failed() && !model.file.pickle) {
-    return true;  // the file that would tell is lost
-  } else if (model.expert_layers.empty() ? has_experts : is_split) {
+    return false;
+  }
+  if (assembly.has_failed() && !model.file.pickle) return true;  // the file that would tell is lost
+  if (model.expert_layers.empty() ? has_experts : is_split) {
     refuse_parallelism(is_split ? "both tensor and expert" : "expert",
                        "load it in DeepSpeed with the same parallelism, and save the gathered model", assembly);
   } else if (is_split && !model.is_autotp) {

@@ -24,7 +24,7 @@ class RunTest : public ChatTest {
  protected:
   // The script has the libraries, and runs `body` for a request, whose path is $2.
   std::string python_that(const std::string& body) {
-    const std::string path = workspace.path(fmt::format("python {}", ++count_));
+    std::string path = workspace.path(fmt::format("python {}", ++count_));
     put_file(path, fmt::format("#!/bin/sh\n[ -n \"$2\" ] || {{ echo '{{\"result\": {{}}}}'; exit; }}\n"
                                "cp \"$2\" '{}'\n{}\n",
                                workspace.path("request.json"), body));
