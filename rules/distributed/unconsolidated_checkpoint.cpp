@@ -90,6 +90,7 @@ Rule rule() {
           "unsafe. "
           "The rank files stay as they are, so training can resume.",
       .messages = {"no file named*found in directory",
+                   "Can't find 'adapter_config.json'",
                    "use zero_to_fp32.py to recover weights",
                    "is not a model state checkpoint",
                    "zero_to_fp32 does not support",
