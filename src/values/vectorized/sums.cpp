@@ -1,62 +1,83 @@
 #include "values/vectorized/sums.hpp"
 
+#include <algorithm>
 #include <array>
-#include <cmath>
+#include <cstring>
 
 #include "values/vectorized/kernel.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
-// Adds up the `Count` terms of each element. Sums in separate lanes can be vectorized without reordering any, and they
-// move to doubles before they lose digits.
-template <std::size_t Count, typename Terms>
-[[gnu::always_inline]] inline std::array<double, Count> sum_terms(std::size_t size, Terms terms_at) {
-  constexpr std::size_t lanes = 16;
-  constexpr std::size_t longest_run = 256 * lanes;
-  std::array<double, Count> totals{};
-  std::size_t done = 0;
-  while (size - done >= lanes) {
-    std::array<std::array<float, lanes>, Count> sums{};
-    for (const std::size_t end = done + std::min(longest_run, size - done) / lanes * lanes; done < end; done += lanes) {
-#pragma GCC unroll 1
-      for (std::size_t lane = 0; lane < lanes; ++lane) {
-        const std::array<float, Count> terms = terms_at(done + lane);
-        for (std::size_t term = 0; term < Count; ++term) sums[term][lane] += terms[term];
-      }
+// Eight sums side by side. As a vector they stay in registers, which an array of floats does not.
+constexpr std::size_t lane_count = 8;
+using Lanes [[gnu::vector_size(lane_count * sizeof(float))]] = float;
+
+// `Terms::add` adds each of the terms of some elements to its sum. Zeros must add nothing, since they fill the last
+// lanes. The sums move to doubles before they lose digits.
+template <typename Terms, std::size_t Inputs>
+[[gnu::always_inline]] inline std::array<double, Terms::count> sum_terms(std::array<const float*, Inputs> inputs,
+                                                                         std::size_t size) {
+  std::array<double, Terms::count> totals{};
+  for (std::size_t done = 0; done < size;) {
+    const std::size_t end = std::min(size, done + 256 * lane_count);
+    std::array<Lanes, Terms::count> sums{};
+    for (; done + lane_count <= end; done += lane_count) {
+      std::array<Lanes, Inputs> values{};
+      for (std::size_t i = 0; i < Inputs; ++i) std::memcpy(&values[i], inputs[i] + done, sizeof(Lanes));
+      Terms::add(values, sums);
     }
-    for (std::size_t term = 0; term < Count; ++term) {
-      for (const float sum : sums[term]) totals[term] += sum;
+    if (done < end) {
+      std::array<Lanes, Inputs> values{};
+      for (std::size_t i = 0; i < Inputs; ++i) std::memcpy(&values[i], inputs[i] + done, (end - done) * sizeof(float));
+      Terms::add(values, sums);
+      done = end;
     }
-  }
-  for (; done < size; ++done) {
-    const std::array<float, Count> terms = terms_at(done);
-    for (std::size_t term = 0; term < Count; ++term) totals[term] += terms[term];
+    for (std::size_t term = 0; term < Terms::count; ++term) {
+      const Lanes sum = sums[term];
+      for (std::size_t lane = 0; lane < lane_count; ++lane) totals[term] += sum[lane];
+    }
   }
   return totals;
 }
 
+struct ErrorTerms {
+  static constexpr std::size_t count = 3;
+
+  [[gnu::always_inline]] static void add(const std::array<Lanes, 2>& values, std::array<Lanes, count>& sums) {
+    const auto& [copy, source] = values;
+    sums[0] += source * source;
+    sums[1] += copy * copy;
+    sums[2] += (copy - source) * (copy - source);
+  }
+};
+
+struct ChangeTerms {
+  static constexpr std::size_t count = 8;
+  static constexpr float lift = 0x1p20F;  // a product of four small numbers would leave the range of a float
+
+  [[gnu::always_inline]] static void add(const std::array<Lanes, 3>& values, std::array<Lanes, count>& sums) {
+    const auto& [copy, source, base] = values;
+    const Lanes error = copy - source;
+    const Lanes change = source - base;
+    const Lanes lifted = error * change * lift;
+    const Lanes large = (change < 0 ? -change : change) > (base < 0 ? -base : base) / 32 ? change : Lanes{};
+    const std::array<Lanes, count> terms{change * change, base * base,     base * change, error * change,
+                                         error * base,    lifted * lifted, large * large, error * large};
+    for (std::size_t term = 0; term < count; ++term) sums[term] += terms[term];
+  }
+};
+
 [[gnu::always_inline]] inline ErrorSums errors_of(const float* copy, const float* source, std::size_t size) {
-  const auto sums = sum_terms<3>(size, [=](std::size_t i) {
-    const float error = copy[i] - source[i];
-    return std::array{source[i] * source[i], copy[i] * copy[i], error * error};
-  });
+  const auto sums = sum_terms<ErrorTerms>(std::array{copy, source}, size);
   return {sums[0], sums[1], sums[2]};
 }
 
 [[gnu::always_inline]] inline ChangeSums changes_of(const float* copy, const float* source, const float* base,
                                                     std::size_t size) {
-  // A product of four small numbers would leave the range of a float.
-  constexpr float lift = 0x1p20F;
-  const auto sums = sum_terms<8>(size, [=](std::size_t i) {
-    const float error = copy[i] - source[i];
-    const float change = source[i] - base[i];
-    const float lifted = error * change * lift;
-    const float large = std::abs(change) > std::abs(base[i]) / 32 ? change : 0;
-    return std::array{change * change, base[i] * base[i], base[i] * change, error * change,
-                      error * base[i], lifted * lifted,   large * large,    error * large};
-  });
-  return {sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] / lift / lift, sums[6], sums[7]};
+  const auto sums = sum_terms<ChangeTerms>(std::array{copy, source, base}, size);
+  return {sums[0], sums[1], sums[2], sums[3], sums[4], sums[5] / ChangeTerms::lift / ChangeTerms::lift,
+          sums[6], sums[7]};
 }
 
 }  // namespace
