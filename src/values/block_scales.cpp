@@ -15,7 +15,12 @@ std::vector<std::uint64_t> blocks_with_bad_scales(const BlockEncoding& encoding,
       const std::uint64_t at = block * encoding.bytes + place;
       if (at < offset || at + size > end) continue;
       std::uint32_t scale = 0;
-      std::memcpy(&scale, bytes.data() + (at - offset), size);
+      // A copy of a fixed size is one instruction, and the mask drops the bytes after the scale.
+      if (at + sizeof scale <= end) {
+        std::memcpy(&scale, bytes.data() + (at - offset), sizeof scale);
+      } else {
+        std::memcpy(&scale, bytes.data() + (at - offset), size);
+      }
       if ((scale & encoding.exponent_bits) == encoding.exponent_bits) found.push_back(block);
     }
   }
