@@ -131,10 +131,17 @@ class Loader:
         return transformers.AutoProcessor.from_pretrained(self.request["processor"], **SAFELY)
 
     def model(self, config: Any) -> Any:
+        # In any other dtype than that of the files, the weights would be copied and not mapped.
+        try:
+            return self.model_in("auto" if self.is_quantized else getattr(torch, self.request["dtype"]), config)
+        except RuntimeError as error:
+            if self.is_quantized or not any(name in str(error) for name in ("BFloat16", "Half")):
+                raise
+        return self.model_in(torch.float32, config)  # some classes cannot be built in 16 bits
+
+    def model_in(self, dtype: Any, config: Any) -> Any:
         self.refuse_unsafe_torch()
         kind, model_class = class_for(config)
-        # In any other dtype than that of the files, the weights would be copied and not mapped.
-        dtype = "auto" if self.is_quantized else getattr(torch, self.request["dtype"])
         options = {"dtype" if LIBRARY >= (4, 56) else "torch_dtype": dtype}
         options["attn_implementation"] = None  # the library's own choice, whatever the config asks for
         if self.request["variant"]:
