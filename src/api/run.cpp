@@ -63,7 +63,7 @@ class Run {
       : report_{std::move(options)},
         repairs_(kind == RunKind::repair),
         is_staged_(kind == RunKind::check_staged),
-        waits_(repairs_ && !report_.options.dry_run && has_flag_to_obey(report_.options)),
+        waits_(repairs_ && has_flag_to_obey(report_.options)),
         repairer_(report_.options, disk_of(RuntimeScope::current())),
         bases_(bases),
         originals_(report_.options.source, bases) {}

@@ -150,6 +150,14 @@ TEST_F(FlagTable, AFlagIsRefusedBeforeAnyCheckpointIsChanged) {
   EXPECT_TRUE(snapshot(model) == before);
 }
 
+TEST_F(FlagTable, ADryRunPlansNoRepairThatWouldBeRefused) {
+  start_from("pickle/sharded");
+  const Result result = run_tool({model, "--fix", "--dry-run", "--recursive", "--keep", "other.bin"});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_EQ(result.out, "");
+  EXPECT_THAT(result.err, HasSubstr("applies to none"));
+}
+
 TEST_F(FlagTable, ARepairThatWaitedSeesWhatAnEarlierOneChanged) {
   for (const char* name : {"a.pt", "b.pt"}) put(name, torch_file_of(llama()));
   const Result result = run_tool({in_model("a.pt"), in_model("b.pt"), "--fix", "--unsafe-fixes", "--keep-tied"});
