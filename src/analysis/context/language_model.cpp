@@ -60,9 +60,11 @@ bool model_ignores(const Context& context, std::string_view key) {
 const Tensor* embedding_of(const Context& context) {
   const WeightSet* model = context.model();
   if (model == nullptr) return nullptr;
+  // The name decides between equals, because a plan lists its tensors in another order than the file that it writes.
+  const auto order = [](const Tensor* tensor) { return std::pair(tensor->shape()[0], std::string_view(tensor->name)); };
   const Tensor* largest = nullptr;
   for (const Tensor* tensor : context.tensors(*model).all()) {
-    if (tensor->shape().size() == 2 && (largest == nullptr || tensor->shape()[0] > largest->shape()[0]) &&
+    if (tensor->shape().size() == 2 && (largest == nullptr || order(tensor) > order(largest)) &&
         name_tables().is_embedding(tensor->name))
       largest = tensor;
   }
