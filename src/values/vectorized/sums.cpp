@@ -13,8 +13,17 @@ namespace {
 constexpr std::size_t lane_count = 8;
 using Lanes [[gnu::vector_size(lane_count * sizeof(float))]] = float;
 
-// `Terms::add` adds each of the terms of some elements to its sum. Zeros must add nothing, since they fill the last
-// lanes. The sums move to doubles before they lose digits.
+// `Terms::add` adds each of the terms of some elements to its sum. Zeros must add nothing, since they fill the lanes
+// beyond `count`.
+template <typename Terms, std::size_t Inputs>
+[[gnu::always_inline]] inline void add_lanes(const std::array<const float*, Inputs>& inputs, std::size_t first,
+                                             std::size_t count, std::array<Lanes, Terms::count>& sums) {
+  std::array<Lanes, Inputs> values{};
+  for (std::size_t i = 0; i < Inputs; ++i) std::memcpy(&values[i], inputs[i] + first, count * sizeof(float));
+  Terms::add(values, sums);
+}
+
+// The sums move to doubles before they lose digits.
 template <typename Terms, std::size_t Inputs>
 [[gnu::always_inline]] inline std::array<double, Terms::count> sum_terms(std::array<const float*, Inputs> inputs,
                                                                          std::size_t size) {
@@ -22,17 +31,9 @@ template <typename Terms, std::size_t Inputs>
   for (std::size_t done = 0; done < size;) {
     const std::size_t end = std::min(size, done + 256 * lane_count);
     std::array<Lanes, Terms::count> sums{};
-    for (; done + lane_count <= end; done += lane_count) {
-      std::array<Lanes, Inputs> values{};
-      for (std::size_t i = 0; i < Inputs; ++i) std::memcpy(&values[i], inputs[i] + done, sizeof(Lanes));
-      Terms::add(values, sums);
-    }
-    if (done < end) {
-      std::array<Lanes, Inputs> values{};
-      for (std::size_t i = 0; i < Inputs; ++i) std::memcpy(&values[i], inputs[i] + done, (end - done) * sizeof(float));
-      Terms::add(values, sums);
-      done = end;
-    }
+    for (; done + lane_count <= end; done += lane_count) add_lanes<Terms>(inputs, done, lane_count, sums);
+    if (done < end) add_lanes<Terms>(inputs, done, end - done, sums);
+    done = end;
     for (std::size_t term = 0; term < Terms::count; ++term) {
       const Lanes sum = sums[term];
       for (std::size_t lane = 0; lane < lane_count; ++lane) totals[term] += sum[lane];
