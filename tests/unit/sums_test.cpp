@@ -3,7 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <random>
+
+#include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -18,8 +19,10 @@ struct ThreeVersions {
 
 // Small whole numbers, so that each sum is exact in any order.
 ThreeVersions versions_of_size(std::size_t size) {
-  std::mt19937 random(static_cast<unsigned>(size));
-  const auto within = [&](unsigned most) { return static_cast<double>(random() % (2 * most + 1)) - most; };
+  Dice dice(static_cast<unsigned>(size));
+  const auto within = [&](std::uint64_t most) {
+    return static_cast<double>(dice.between(0, 2 * most)) - static_cast<double>(most);
+  };
   ThreeVersions made;
   for (std::size_t i = 0; i < size; ++i) {
     const double base = within(100);
