@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-import converter
+import real_converter as converter
 import torch
 import transformers
 from outcomes import Outcomes

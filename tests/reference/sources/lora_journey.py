@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import converter
+import real_converter as converter
 import huggingface_hub
 import peft
 import torch
