@@ -1,7 +1,7 @@
 # Compiles the tables of this folder and the probe into the binary, and sets EMBEDDED_TABLES_SOURCE to their file.
 # The assembler's .incbin is used because compilers are slow on string literals of several megabytes.
 file(GLOB tables CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_LIST_DIR}" "${CMAKE_CURRENT_LIST_DIR}/*.json"
-     "${CMAKE_CURRENT_LIST_DIR}/architectures/*.txt" "${CMAKE_CURRENT_LIST_DIR}/text/*.txt")
+     "${CMAKE_CURRENT_LIST_DIR}/*/*.txt")
 file(GLOB_RECURSE probe CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/src/probe/*.py")
 list(JOIN probe "\", \"" PROBE_PATHS)
 set(TABLE_DEFINITIONS "")
