@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import inspect
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -44,6 +45,12 @@ def generator_lists() -> dict[str, list[str]]:
     classes = [getattr(transformers, name) for name in names if hasattr(transformers, name)]
     usual = transformers.GenerationMixin.generate
     lists = {"own-generate": [one.__name__ for one in classes if getattr(one, "generate", usual) is not usual]}
+    decoders = [one for one in classes if one.__name__ in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()]
+    lists["without-token-types"] = [
+        one.__name__
+        for one in decoders
+        if "token_type_ids" not in inspect.signature(getattr(one, "forward", len)).parameters
+    ]
     if IS_VERSION_5:
         lists["no-text"] = [one.__name__ for one in classes if "text" not in getattr(one, "output_modalities", "text")]
     return lists
@@ -53,6 +60,9 @@ def _model_rows(model_type: str) -> list[str]:
     rows = []
     if model_type in image_processing_auto.IMAGE_PROCESSOR_MAPPING_NAMES:
         rows.append("processor\timage")
+        named = image_processing_auto.IMAGE_PROCESSOR_MAPPING_NAMES[model_type]
+        names = [named] if isinstance(named, str) else named.values() if isinstance(named, dict) else named
+        rows += [f"image-processor\t{re.sub('(Fast|Pil)$', '', name)}" for name in filter(None, names)][:1]
     elif model_type in feature_extraction_auto.FEATURE_EXTRACTOR_MAPPING_NAMES:
         rows.append("processor\taudio")
     mappings = [getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES", {}) for task in TEXT_GENERATORS]

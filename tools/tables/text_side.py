@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -31,6 +32,9 @@ def _lists() -> dict[str, list[str]]:
         environment = transformers.utils.chat_template_utils._compile_jinja_template("").environment
         caches = transformers.generation.configuration_utils.ALL_CACHE_IMPLEMENTATIONS
         lists |= generator_lists() | {
+            "processors": [
+                name for name in dir(transformers) if re.search("(Processor(Fast|Pil)?|FeatureExtractor)$", name)
+            ],
             "filters": list(environment.filters),
             "tests": list(environment.tests),
             "caches": [name for name in (*caches, "paged") if _is_cache(name)],
