@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/wording.hpp"
 
@@ -33,6 +34,19 @@ void for_each_segment(std::string_view name, Visit visit) {
     dot = name.find('.');
     visit(name.substr(0, dot));
   }
+}
+
+void write_pattern(std::string_view name, std::string& pattern) {
+  pattern.resize(name.size());
+  std::size_t size = 0;
+  for (std::size_t at = 0; at < name.size();) {
+    std::size_t end = at;
+    while ((at == 0 || name[at - 1] == '.') && end < name.size() && name[end] >= '0' && name[end] <= '9') ++end;
+    const bool is_number = end > at && (end == name.size() || name[end] == '.');
+    pattern[size++] = is_number ? '#' : name[at];
+    at = is_number ? end : at + 1;
+  }
+  pattern.resize(size);
 }
 
 // "model.layers.3" for a tensor of that layer; empty for one outside the layers.
@@ -176,6 +190,23 @@ NewNames::NewNames(Pairs old_and_new)
 const Name* NewNames::find(std::string_view old) const {
   const auto place = index_->find(old, name_at());
   return place ? &(*pairs_)[*place].second : nullptr;
+}
+
+std::string name_pattern(std::string_view name) {
+  std::string pattern;
+  write_pattern(name, pattern);
+  return pattern;
+}
+
+const Strings& TensorLookup::patterns() const {
+  if (!patterns_.empty()) return patterns_;
+  std::unordered_set<std::string> known;
+  std::string pattern;
+  for (const Tensor* tensor : tensors_) {
+    write_pattern(tensor->name, pattern);
+    if (known.insert(pattern).second) patterns_.push_back(pattern);
+  }
+  return patterns_;
 }
 
 TensorLookup::TensorLookup(std::vector<const Tensor*> tensors) : tensors_(std::move(tensors)) {

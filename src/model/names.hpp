@@ -22,6 +22,9 @@ std::string_view owner_of(std::string_view name);
 std::string without_numbers(std::string_view name);
 inline bool is_in_numbered_module(std::string_view name) { return without_numbers(name) != name; }
 
+// The name with # for each numbered segment.
+std::string name_pattern(std::string_view name);
+
 // Whether `name` is `suffix`, or ends with it at a dot.
 bool ends_with_segments(std::string_view name, std::string_view suffix);
 
@@ -75,6 +78,7 @@ class TensorLookup {
   [[nodiscard]] std::optional<std::size_t> place_of(std::string_view name, std::size_t guess) const;
   [[nodiscard]] bool contains(std::string_view name) const { return find(name) != nullptr; }
   [[nodiscard]] const Strings& repeated_names() const { return repeated_; }
+  [[nodiscard]] const Strings& patterns() const;  // each name_pattern once
 
  private:
   [[nodiscard]] auto name_at() const {
@@ -84,6 +88,7 @@ class TensorLookup {
   std::vector<const Tensor*> tensors_;
   NameIndex index_;
   Strings repeated_;
+  mutable Strings patterns_;  // filled when first needed
 };
 
 // Like summarize_names, but a layer of which nothing is stored reads "all of layer 3 in model.layers".

@@ -30,8 +30,10 @@ std::uint64_t count_field(const nlohmann::json& config, const std::string& key) 
       .value_or(json::find_unsigned(config, "/" + key).value_or(0));
 }
 
+}  // namespace
+
 // Multi-token prediction has modules of its own, or layers numbered on from the last real one.
-bool predicts_further_tokens(std::string_view name, const nlohmann::json& config) {
+bool is_of_prediction_layer(std::string_view name, const nlohmann::json& config) {
   if (matches_glob("mtp*", name) || matches_glob("*.mtp*", name)) return true;
   constexpr std::string_view marker = "layers.";
   const std::size_t at = name.find(marker);
@@ -43,12 +45,10 @@ bool predicts_further_tokens(std::string_view name, const nlohmann::json& config
   return layer >= layers && layer - layers < count_field(config, "num_nextn_predict_layers");
 }
 
-}  // namespace
-
 bool is_always_skipped(std::string_view name, const nlohmann::json& config) {
   return std::any_of(std::begin(leftover_endings), std::end(leftover_endings),
                      [&](std::string_view ending) { return name.ends_with(ending); }) ||
-         predicts_further_tokens(name, config);
+         is_of_prediction_layer(name, config);
 }
 
 }  // namespace ckpt_doctor::architecture

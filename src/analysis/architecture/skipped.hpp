@@ -5,7 +5,10 @@
 
 namespace ckpt_doctor::architecture {
 
-// Whether every loader passes over a tensor of this name, whatever the class.
+// Whether a tensor belongs to a layer for multi-token prediction.
+bool is_of_prediction_layer(std::string_view name, const nlohmann::json& config);
+
+// Whether transformers passes over a tensor of this name, whatever the class.
 bool is_always_skipped(std::string_view name, const nlohmann::json& config);
 
 }  // namespace ckpt_doctor::architecture

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/loaders/target_table.hpp"
 #include "formats/json/json.hpp"
 
 namespace ckpt_doctor {
@@ -19,6 +20,11 @@ Loader read_loader(const Json& entry) {
   Loader loader;
   loader.id = entry.at("id");
   loader.name = entry.at("name");
+  loader.has_table = entry.value("has_table", false);
+  loader.version =
+      loader.has_table ? std::string(target_record(loader, "version").at(0)[0]) : entry.value("version", "");
+  for (const architecture::Row& row : loader.has_table ? target_record(loader, "test-text") : architecture::Record())
+    loader.test_text = Json::parse(row[0]);
   loader.is_default = json::find_flag(entry, "/default").value_or(false);
   for (const std::string& id : json::find_strings(entry, "/libraries")) {
     loader.libraries.push_back(

@@ -11,6 +11,9 @@ namespace ckpt_doctor {
 struct Loader {
   std::string id;  // for --target
   std::string name;
+  std::string version;     // that was tried
+  bool has_table = false;  // in rules/data/targets
+  std::string test_text;   // by whose ids it tells pre-tokenizers apart
   bool is_default = false;
   std::vector<Library> libraries;
   std::uint64_t transformers_major = 0;  // 4 or 5 for transformers itself
