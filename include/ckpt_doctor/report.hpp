@@ -29,7 +29,8 @@ enum class Aspect {
   base,
   source,
   training_state,
-  behaviour
+  behaviour,
+  targets
 };
 
 // As JSON spells them.
@@ -50,6 +51,7 @@ struct Problem {
   bool are_choices_comparable = true;  // they name the same tensors, so `diff` helps to choose
   // Weights are lost, unreadable or ambiguous: while this stands, nothing in the checkpoint is changed.
   bool blocks_repair = false;
+  std::string unsupported_by;  // the name of a target, if the fault lies only in what that takes
   int fails_in =
       0;  // the major version of transformers that it is about, if that neither wrote the folder nor is a target
 };
@@ -80,12 +82,22 @@ struct ReportedFinding : Problem {
 struct Unchecked {
   Aspect what = Aspect::files;
   std::string why;
+  bool awaits_run = false;  // --run closes this gap
+};
+
+// A loader whose behaviour a report speaks for.
+struct JudgedLoader {
+  std::string id;
+  std::string name;
+  std::string version;
+  bool is_named = false;  // by --target
 };
 
 // An aspect that the checkpoint has is in exactly one list. One that was checked only in part counts as unchecked.
 struct Coverage {
   std::vector<Aspect> checked;
   std::vector<Unchecked> unchecked;
+  std::vector<JudgedLoader> loaders;
 };
 
 // What a source file holds and the repaired model does not.

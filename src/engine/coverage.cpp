@@ -38,6 +38,8 @@ std::vector<Aspect> aspects_of(const Context& context) {
       {Aspect::source, context.settings.source && !checkpoint.all_sets().empty()},
       {Aspect::training_state, !checkpoint.folder->training.names.empty()},
       {Aspect::behaviour, any_set(is_adapter) || any_set(is_of_transformers)},
+      {Aspect::targets,
+       !context.settings.targets.empty() && (!checkpoint.all_sets().empty() || checkpoint.expects_weights())},
   };
   std::vector<Aspect> of_models;
   for (const auto& model : models_of(context)) std::ranges::copy(model->aspects(), std::back_inserter(of_models));
@@ -48,10 +50,21 @@ std::vector<Aspect> aspects_of(const Context& context) {
   return aspects;
 }
 
+std::vector<JudgedLoader> judged_loaders(const Context& context) {
+  std::vector<JudgedLoader> loaders;
+  for (const Loader& loader : all_loaders()) {
+    const bool is_named = contains(context.settings.targets, loader.id);
+    if (is_named || (loader.is_default && loader.pick(context.checkpoint) != nullptr))
+      loaders.push_back({loader.id, loader.name, loader.version, is_named});
+  }
+  return loaders;
+}
+
 }  // namespace
 
-Coverage coverage_of(const Context& context, const std::vector<Rule>& rules, const std::vector<Unchecked>& gaps) {
-  Coverage coverage;
+Coverage coverage_of(const Context& context, const std::vector<Rule>& rules, std::vector<Unchecked> gaps) {
+  Coverage coverage{.loaders = judged_loaders(context)};
+  std::stable_partition(gaps.begin(), gaps.end(), [](const Unchecked& gap) { return !gap.awaits_run; });
   for (const Aspect aspect : aspects_of(context)) {
     // The earliest gap is the deepest: a file that is not read is not read under --deep either.
     const auto gap = std::ranges::find(gaps, aspect, &Unchecked::what);

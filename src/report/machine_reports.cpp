@@ -31,12 +31,15 @@ JsonOutput checkpoint_as_json(const CheckpointReport& checkpoint) {
   JsonOutput left_behind = JsonOutput::array();
   for (const auto& [file, names] : changes.left_behind) left_behind.push_back({{"file", file}, {"names", names}});
   JsonOutput unchecked = JsonOutput::array();
-  for (const auto& [what, why] : checkpoint.coverage.unchecked)
-    unchecked.push_back({{"what", name_of(what)}, {"why", why}});
+  for (const Unchecked& gap : checkpoint.coverage.unchecked)
+    unchecked.push_back({{"what", name_of(gap.what)}, {"why", gap.why}});
+  JsonOutput loaders = JsonOutput::object();
+  for (const JudgedLoader& loader : checkpoint.coverage.loaders) loaders[loader.id] = loader.version;
   return {{"path", checkpoint.location.path},
           {"verdict", name_of(checkpoint.verdict())},
           {"checked", transformed(checkpoint.coverage.checked, [](Aspect aspect) { return name_of(aspect); })},
           {"unchecked", unchecked},
+          {"targets", loaders},
           {"base", text_or_null(checkpoint.base)},
           {"written", changes.needed_space ? Strings() : changes.written},
           {"removed", changes.needed_space ? Strings() : changes.removed},

@@ -25,7 +25,8 @@ std::string in_words(const std::vector<Aspect>& aspects) {
                              "base model",
                              "likeness to the source",
                              "training state",
-                             "behaviour"};
+                             "behaviour",
+                             "fit for the targets"};
   Strings names;
   for (const Aspect aspect : aspects) names.emplace_back(words.at(static_cast<std::size_t>(aspect)));
   return listing(names, names.size());
@@ -120,12 +121,17 @@ Strings coverage_sentences(const CheckpointReport& checkpoint) {
   Strings sentences;
   if (checkpoint.verdict() != Verdict::healthy && !coverage.checked.empty())
     sentences.push_back("Checked: " + in_words(coverage.checked) + ".");
+  Strings named;
+  for (const JudgedLoader& loader : coverage.loaders) {
+    if (loader.is_named) named.push_back(fmt::format("{} ({})", loader.name, loader.version));
+  }
+  if (!named.empty()) sentences.push_back("Targets: " + listing(named, named.size()) + ".");
   if (!checkpoint.base.empty()) sentences.push_back("Base: " + checkpoint.base);
   Strings reasons;
   std::map<std::string, std::vector<Aspect>> by_reason;
-  for (const auto& [what, why] : coverage.unchecked) {
-    if (!by_reason.contains(why)) reasons.push_back(why);
-    by_reason[why].push_back(what);
+  for (const Unchecked& gap : coverage.unchecked) {
+    if (!by_reason.contains(gap.why)) reasons.push_back(gap.why);
+    by_reason[gap.why].push_back(gap.what);
   }
   for (std::string& reason : reasons) {
     const std::vector<Aspect>& aspects = by_reason.at(reason);

@@ -60,7 +60,7 @@ std::string_view name_of(Verdict verdict) {
 std::string_view name_of(Aspect aspect) {
   constexpr std::array names{"files",     "layout",         "architecture", "quantization", "values",
                              "tokenizer", "chat-template",  "generation",   "processor",    "base",
-                             "source",    "training-state", "behaviour"};
+                             "source",    "training-state", "behaviour",    "targets"};
   return names.at(static_cast<std::size_t>(aspect));
 }
 

@@ -1,6 +1,6 @@
 """What `check`, `fix` and `merge` return. The fields are those of the JSON report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, field
 from typing import Literal
 
 
@@ -63,6 +63,7 @@ class Checkpoint:
     remarks: tuple[str, ...]
     not_copied: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
+    targets: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
