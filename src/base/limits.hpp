@@ -63,6 +63,7 @@ inline constexpr Limit aliased_pieces{2'000'000, "pieces of tied tensors in a Ze
 inline constexpr Limit chunk_pairs{20'000'000, "pairs of a tensor's chunks that share rows"};
 inline constexpr Limit tensor_pieces{20'000'000, "pieces of tensors in the rank files of one save"};
 inline constexpr Limit trainer_settings{100'000, "values in a trainer's saved arguments"};
+inline constexpr Limit nested_files{200'000, "files in the subfolders that are searched for vLLM"};
 inline constexpr Limit folder_depth{64, "levels of folders"};
 inline constexpr Limit unrelated_files{2000, "unrelated files in a folder"};
 inline constexpr Limit unrelated_files_alike{200, "unrelated files with one extension"};

@@ -52,6 +52,12 @@ struct OtherLibrary {
   bool is_for_component = false;    // the folder is one part of a model
 };
 
+// The files in a folder's subfolders, at any depth.
+struct NestedFiles {
+  Strings paths;
+  std::string failure;  // a clause, if they are not all
+};
+
 struct Checkpoint;
 
 // Numbered files under names that no library looks for, each with other tensors.
@@ -87,8 +93,9 @@ struct Folder {
   TrainingState training;
   std::vector<ShardSeries> shard_series;
   std::vector<WeightFile> other_pickles;  // training state and the like: judged for safety, never changed
-  bool has_gguf_below = false;            // in a subfolder, which is a checkpoint of its own
-  Strings components;                     // the subfolders that a pipeline names
+  Lazy<NestedFiles> nested{NestedFiles()};
+  bool has_gguf_below = false;  // in a subfolder, which is a checkpoint of its own
+  Strings components;           // the subfolders that a pipeline names
   Strings absent_components;
   std::map<std::string, ComponentFolder> component_folders;  // of those that are there and can be listed
   bool is_component = false;  // of a pipeline in the folder above, which holds its tokenizer and processor

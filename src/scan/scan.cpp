@@ -17,6 +17,7 @@
 #include "scan/companion.hpp"
 #include "scan/components.hpp"
 #include "scan/lone_file.hpp"
+#include "scan/nested_files.hpp"
 #include "scan/numbered_shards.hpp"
 #include "scan/owners.hpp"
 #include "scan/self_contained.hpp"
@@ -173,6 +174,7 @@ Checkpoint scan_checkpoint(const Source& source, const std::string& folder, cons
           start.listing ? std::nullopt : defect_while([&] { start.listing = listing_of(source, folder); }))
     found.listing_error = defect->message;
   if (start.listing) found.entries = names_of(*start.listing);
+  found.nested = Lazy<NestedFiles>([&source, folder] { return nested_files(source, folder); });
   found.backups = BackupFolder(source, folder).summary();
   FolderReader reader(source, found, std::move(start.listing), std::move(start.tokenizers));
   if (lone_file.empty()) {
