@@ -1,5 +1,6 @@
 #include "api/trials.hpp"
 
+#include "analysis/loaders/loaders.hpp"
 #include "api/advice.hpp"
 #include "api/probe.hpp"
 #include "api/trial_findings.hpp"
@@ -41,8 +42,11 @@ std::vector<Rule> trial_rules() {
   std::vector<Rule> rules;
   for (const Rule& rule : all_rules()) {
     if (rule.trial_check)
-      rules.push_back(
-          {.name = rule.name, .stage = Stage::text, .aspect = Aspect::behaviour, .check = rule.trial_check});
+      rules.push_back({.name = rule.name,
+                       .stage = Stage::text,
+                       .aspect = Aspect::behaviour,
+                       .check = rule.trial_check,
+                       .second_aspect = aspect_of(rule)});
   }
   return rules;
 }
@@ -53,6 +57,21 @@ void remark_on_figures(Trial trial, bool was_fixed, CheckpointReport& report) {
   const std::string figures = rules::figures_of(trial);
   const auto shows_them = [&](const ReportedFinding& finding) { return contains(finding.details, figures); };
   if (std::ranges::none_of(report.findings, shows_them)) report.remarks.push_back("Ran under " + figures);
+}
+
+std::string test_text_for(const Settings& settings) {
+  for (const Loader& loader : all_loaders()) {
+    if (!loader.test_text.empty() && contains(settings.targets, loader.id)) return loader.test_text;
+  }
+  return "";
+}
+
+void close_gaps(const Coverage& of_run, Coverage& coverage) {
+  std::erase_if(coverage.unchecked, [&](const Unchecked& gap) {
+    const bool is_closed = gap.awaits_run && contains(of_run.checked, gap.what);
+    if (is_closed) coverage.checked.push_back(gap.what);
+    return is_closed;
+  });
 }
 
 // What shaped the repair has been obeyed by now.
@@ -113,6 +132,7 @@ void Trials::try_model(const TrialSubject& subject, CheckpointReport& report, St
   TrialRequest request = trial_request_for(result, subject.settings.base);
   if (!request.obstacle.empty()) return leave_untried("not run: " + request.obstacle);
   request.fields["text"] = text_;
+  request.fields["test_text"] = test_text_for(subject.settings);
   std::vector<Trial> trials;
   for (const std::string& python : pythons_) {
     std::string failure;
@@ -130,6 +150,7 @@ void Trials::try_model(const TrialSubject& subject, CheckpointReport& report, St
     apply_fixes(std::move(*judged.repaired), settings, judged.report, report);
   add_trial_findings(std::move(judged.report.findings), report);
   for (const Trial& trial : *measured) remark_on_figures(trial, !judged.report.changes.written.empty(), report);
+  close_gaps(judged.report.coverage, report.coverage);
   const std::vector<Unchecked>& gaps = judged.report.coverage.unchecked;
   if (const auto gap = std::ranges::find(gaps, Aspect::behaviour, &Unchecked::what); gap != gaps.end())
     return leave_untried(gap->why);

@@ -76,6 +76,7 @@ struct Trial {
   std::uint64_t parameters = 0;  // in the layers that ran
   std::vector<LayerWeights> layers;
 
+  std::vector<std::uint64_t> test_ids;  // of the text by which llama.cpp tells pre-tokenizers apart
   bool has_users_text = false;
   double letters_per_token = 0;
   std::uint64_t vocabulary = 0;

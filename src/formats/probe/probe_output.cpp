@@ -102,6 +102,7 @@ Trial trial_of(const Json& result) {
                                 [](const Json& layer) {
                                   return LayerWeights{text_in(layer, "/name"), figure_of(layer.at("unevenness"))};
                                 }),
+              .test_ids = list_in(result, "/test_ids", [](const Json& id) { return count_in(id, ""); }),
               .letters_per_token = optional_in(result, "/letters_per_token", figure_of).value_or(0),
               .vocabulary = count_in(result, "/vocabulary"),
               .distance = count_in(result, "/distance"),

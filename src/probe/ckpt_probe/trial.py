@@ -55,6 +55,8 @@ class Trial:
         if (config := loader.attempt("config", loader.config)) is None:
             return
         self.tokenizer = loader.attempt("tokenizer", loader.tokenizer) if request["tokenizer"] else None
+        if self.tokenizer is not None and request.get("test_text"):
+            self.facts["test_ids"] = loader.attempt("tokenizer", lambda: self.tokenizer.encode(request["test_text"]))
         processor = None
         if request["processor"] and (self.tokenizer is not None or not request["tokenizer"]):
             processor = loader.attempt("processor", loader.processor)
