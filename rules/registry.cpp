@@ -56,6 +56,7 @@
   RULE(unexpected_tensor)         \
   RULE(tokenizer_mismatch)        \
   RULE(unknown_architecture)      \
+  RULE(unsupported_by_target)     \
   RULE(tokenizer_config)          \
   RULE(token_id_mismatch)         \
   RULE(generation_config)         \

@@ -102,7 +102,7 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
     return;
   }
   const bool is_lora = check_adapter_settings(context, adapter, findings);
-  if (contains(context.settings.targets, "vllm")) check_adapter_for_vllm(context, adapter, findings);
+
   if (!is_lora) return;
   const LoraView& lora = lora_of(context, adapter);
   if (lora.adapter.modules.empty())
@@ -129,8 +129,8 @@ Rule rule() {
           "PEFT raises on an absent `peft_type`, a wrong rank, or a module of `modules_to_save` that is not stored. It "
           "silently drops what the config does not target or leaves out by `exclude_modules` or `layers_to_transform`, "
           "and DoRA vectors without `use_dora`. It takes 8 for an absent `lora_alpha`. It leaves an absent matrix, "
-          "vector or layer at its initial value, and a classifier's unsaved head at random. With `--target vllm`, what "
-          "vLLM refuses is an error too. In the LoRA file of a diffusion model, the two matrices of each pair are "
+          "vector or layer at its initial value, and a classifier's unsaved head at random. In the LoRA file of a "
+          "diffusion model, the two matrices of each pair are "
           "compared. "
           "So are those of a GGUF LoRA.",
       .cause =
@@ -143,8 +143,7 @@ Rule rule() {
       .messages = {"expect general.type to be 'adapter'", "size mismatch for*lora_",
                    "Target modules*not found in the base model", "Can't find 'adapter_config.json'",
                    "keys have not been correctly renamed", "KeyError: 'lora_unet_*lora_up", "KeyError: 'peft_type'",
-                   "KeyError: 'base_model.model.", "does not yet support DoRA", "is unsupported LoRA weight",
-                   "is greater than max_lora_rank", "is missing one component", "has unexpected suffix",
+                   "KeyError: 'base_model.model.", "is missing one component", "has unexpected suffix",
                    "lora_a tensor is not transposed"},
       .check = both(both(on_adapter(check), on_lora_files(check_lora_pairs)), format_faults(FormatFault::adapter)),
   };

@@ -11,7 +11,6 @@ namespace ckpt_doctor::rules {
 bool check_adapter_settings(const Context& context, const WeightSet& adapter, Findings& findings);
 // Without the base, what the adapter's own names show to be absent.
 void check_adapter_gaps(const WeightSet& adapter, const LoraView& lora, Findings& findings);
-void check_adapter_for_vllm(const Context& context, const WeightSet& adapter, Findings& findings);
 
 // The parts of base-mismatch.
 

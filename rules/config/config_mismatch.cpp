@@ -49,10 +49,11 @@ Rule rule() {
       .repair =
           "In a GGUF file, a whole number of another type is stored as u32. "
           "A value with one reading is spelled as transformers wants it, a stale `quantization_config` is removed, and "
-          "renamed fields are repeated under their older names, if the target obeys those for the model type. The rest "
+          "renamed fields are repeated under their older names, if the target obeys those for the model type. The "
+          "entries that `layer_types` has for prediction layers are removed. The rest "
           "of the file stays as it was.",
       .messages = {"GGML_ASSERT(hparams.n_expert_used",
-                   "Model architectures*are not supported",
+
                    "must be equal to the number of layer types",
                    "Supplied state dict for*does not contain `bitsandbytes__",
                    "Should have a `model_type` key",

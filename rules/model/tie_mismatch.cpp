@@ -3,6 +3,7 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/context/comparisons.hpp"
+#include "analysis/context/targets.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/weights/rewriting.hpp"
 #include "analysis/weights/ties.hpp"
@@ -90,6 +91,11 @@ void report_lone_alias(const Context& context, const WeightSet& model, const arc
                                   "the tie is stored as {}, where loaders want {}", tie.alias, tie.source);
   finding.tensors = {tie.alias};
   finding.details.emplace_back("transformers 4 leaves both without values.");
+  for (const Target& target : targets_of(context, model)) {
+    if (target.entry && target.entry->outcome("tied", "head") == Outcome::takes) continue;
+    finding.severity = Severity::error;
+    finding.details.push_back(target.name() + " gets no embedding either.");
+  }
   finding.fix =
       renaming(context, model, "rename it", {edit::Rename{model.id, NewNames({{Name(tie.alias), Name(tie.source)}})}});
 }
@@ -102,7 +108,7 @@ void report_difference(const Context& context, const WeightSet& model, const arc
   Finding& finding = findings.add(severity_in_version_4(context), config_name(),
                                   "{} is tied to {}, but they hold different values", tie.alias, source.name);
   finding.tensors = {tie.alias, source.name.str()};
-  finding.details.emplace_back("transformers 4 and vLLM silently use one of them for both.");
+  finding.details.emplace_back("transformers 4 silently uses one of them for both.");
   if (edits.empty()) return;
   if (audit_of(context, model, Version::transformers5).relies_on_tied_layers) {
     finding.details.emplace_back(
@@ -228,6 +234,7 @@ Rule rule() {
           "is stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},
       .check = on_transformers(check),
+      .second_aspect = Aspect::targets,
   };
 }
 

@@ -1,5 +1,4 @@
-#include "analysis/context/affected_loaders.hpp"
-#include "analysis/context/audits.hpp"
+#include "analysis/context/targets.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/weights/siblings.hpp"
 #include "engine/rule.hpp"
@@ -12,13 +11,23 @@ namespace {
 bool report(const Context& context, const Model& model, const Audit& audit, Version version, bool are_skipped,
             Findings& findings) {
   const WeightSet& set = *model.weights;
+  const auto targets = version == writer_version(context) ? targets_of(context, set) : std::vector<Target>();
   Strings names;
+  Strings refusing;
   for (const architecture::Unexpected& extra : audit.unexpected) {
     const Tensor& tensor = *context.tensors(set).all()[extra.stored];
+    if (findings.ignores(tensor.name)) continue;
+    bool is_refused = model.is_strict;
+    for (const Target& target : targets) {
+      if (target.of_extra(tensor.name, extra.skipped_by_loader, context.checkpoint.config()) != Outcome::refuses)
+        continue;
+      is_refused = true;
+      if (!contains(refusing, target.name())) refusing.push_back(target.name());
+    }
     // An empty tensor is a marker, and holds nothing that could be lost.
-    const bool is_skipped = !model.is_strict && (extra.skipped_by_loader || tensor.element_count() == 0 ||
-                                                 name_tables().pretraining_parts.match(tensor.name));
-    if (is_skipped == are_skipped && !findings.ignores(tensor.name)) names.emplace_back(tensor.name);
+    const bool is_skipped = !is_refused && (extra.skipped_by_loader || tensor.element_count() == 0 ||
+                                            name_tables().pretraining_parts.match(tensor.name));
+    if (is_skipped == are_skipped) names.emplace_back(tensor.name);
   }
   if (names.empty()) return false;
   const std::string count = count_of(names.size(), "stored tensor");
@@ -36,10 +45,9 @@ bool report(const Context& context, const Model& model, const Audit& audit, Vers
     finding.severity = Severity::note;
     finding.details.emplace_back("It is the value head of TRL, which loads it. The model generates the same without.");
   }
-  if (const AffectedLoaders strict = loaders_refusing(context, set, "unexpected-tensor");
-      !are_skipped && version == writer_version(context) && strict.has_target) {
+  if (!are_skipped && !refusing.empty()) {
     finding.severity = Severity::error;
-    finding.details.push_back("Refused by " + strict.text() + ".");
+    finding.details.push_back("Refused by " + listing(refusing) + ".");
   }
   return true;
 }
@@ -66,7 +74,8 @@ Rule rule() {
       .stage = Stage::model,
       .summary = "A tensor is stored that the architecture has no place for.",
       .explanation =
-          "transformers ignores it, which loses whatever was trained into it, and vLLM fails on it. Old buffers, "
+          "transformers ignores it, which loses whatever was trained into it, and vLLM and llama.cpp's converter "
+          "mostly fail on it. Old buffers, "
           "multi-token-prediction layers, and the pooler and heads of BERT's pretraining, which loaders skip on "
           "purpose, are a note, and so is TRL's value head. "
           "llama.cpp refuses a GGUF file with one.",
@@ -74,8 +83,10 @@ Rule rule() {
           "The config names another class or fewer layers than were trained, or leaves a switch such as "
           "`attention_bias` off; or a custom head was saved with the model.",
       .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
-                   "There is no module or parameter named", "| UNEXPECTED", "wrong number of tensors; expected"},
+                   "There is no module or parameter named", "Can not map tensor", "| UNEXPECTED",
+                   "wrong number of tensors; expected"},
       .check = on_tensors(check),
+      .second_aspect = Aspect::targets,
   };
 }
 
