@@ -30,20 +30,40 @@ bool shows_other_values(const Context& context, const WeightSet& mistral, const 
   });
 }
 
+// Both loaders read the files in the order of their names, and the last of each tensor wins.
+bool is_overwritten(const Context& context, const std::string& file, const WeightSet& loaded) {
+  const auto comes_later = [&](const WeightFile& own) {
+    const std::string name =
+        !loaded.is_converted
+            ? own.name
+            : format_weight_name(
+                  {.library = loaded.library, .shard = 1, .shard_count = loaded.files.size() > 1 ? 2U : 0U});
+    return file < name && natural_less(file, name);
+  };
+  const auto is_replaced = [&](const Tensor* tensor) {
+    const Tensor* own = context.tensors(loaded).find(tensor->name);
+    return own != nullptr && own->shape() == tensor->shape();
+  };
+  return std::ranges::all_of(loaded.files, comes_later) &&
+         std::ranges::any_of(context.checkpoint.sets, [&](const WeightSet& set) {
+           return set.holds_file(file) && set.is_intact() && std::ranges::all_of(set.tensors(), is_replaced);
+         });
+}
+
 }  // namespace
 
 void check_merged_files(const Context& context, const WeightSet& loaded, Findings& findings) {
-  if (loaded.layout == Layout::indexed || context.settings.targets.empty()) return;
+  if (loaded.layout == Layout::indexed || !loaded.is_intact() || context.settings.targets.empty()) return;
   for (const std::string& file : context.checkpoint.folder->entries) {
     const auto name = parse_weight_name(file);
     const bool has_its_own_rule =
         name && name->variant.empty() && (name->shard_count > 0 || name->library == Library::peft);
     if (has_its_own_rule || contains(context.pending.removed, file)) continue;
     const AffectedLoaders affected = loaders_merging(context, loaded, file);
-    if (!affected.has_target) continue;
+    if (!affected.has_target || is_overwritten(context, file, loaded)) continue;
     const bool is_variant = name && !name->variant.empty();
     Finding& finding =
-        findings.add(Severity::error, file, "{} is loaded on top of {} by {}",
+        findings.add(Severity::error, file, "{} is loaded along with {} by {}",
                      is_variant ? fmt::format("the {} variant", name->variant) : file, loaded.name(), affected.text());
     finding.blocks_repair = false;
     finding.help =
