@@ -116,7 +116,9 @@ class Comparison : public NeedsVisitor {
     if (2 * with_extra_prefix_ > audit_.matched) audit_.extra_prefix = prefix_;
     if (audit_.has_packed_weights) excuse_repacked_blocks();
     if (audit_.unexpected_count() > 0 && !audit_.missing.empty()) {
-      if (needs.has_swapped_model) throw Undecidable("the names of an unusual nested model were not verified");
+      // Version 4 renames only by prefix, whichever the nested model is.
+      if (needs.has_swapped_model && is_version_5(release_))
+        throw Undecidable("the names of an unusual nested model were not verified");
       if (is_mlx_) throw Undecidable("MLX stores this model under names of its own");
     }
     std::sort(audit_.unverified.begin(), audit_.unverified.end());
