@@ -78,6 +78,7 @@ bool report(const Context& context, const Model& model, const Audit& audit, Vers
                                   count_of(names.size(), kind == Absence::layer ? "layer" : "tensor"), audit.class_name,
                                   qualifier(context, version), names.size() == 1 ? "is" : "are");
   finding.details = {summarize_lost(names, context.tensors(set)), effect_on(model)};
+  finding.help = audit.advice;
   if (are_rebuilt_by_other(context, set, version, names, findings)) {
     finding.severity = affected_versions(context, writer_version(context), version).severity;
     finding.details.back() = fmt::format("The other version computes that, and {} does not.", name_of(version));

@@ -76,6 +76,7 @@ struct Audit {
   bool has_packed_weights = false;      // some weight is stored in a quantized form
   bool relies_on_tied_layers = false;   // some layer has its tensors from another, only while tie_word_embeddings holds
   std::optional<BareBody> bare_body;
+  std::string advice;        // for what is missing, where its cause is known
   std::string lost_prefix;   // the base model's, if nothing of the body was found with it or without it
   std::string extra_prefix;  // the same, if most names have it once more than the class has
 

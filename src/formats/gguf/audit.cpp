@@ -153,15 +153,18 @@ TensorAudit compare_layers(const GgufModel& model, std::optional<std::uint64_t> 
     for (std::uint64_t i = 0; value.is_array && value.count == layers && value.number(i); ++i)
       audit.lists[key].push_back(value.number(i).value_or(0));
   }
-  const std::uint64_t optional_layers = model.number("*.nextn_predict_layers").value_or(0);
+  const std::uint64_t prediction_layers = model.number("*.nextn_predict_layers").value_or(0);
   // A draft for speculative decoding holds only those layers.
-  if (optional_layers > 0 && layers && stack.begin()->first + optional_layers >= *layers) return audit;
+  if (prediction_layers > 0 && layers && stack.begin()->first + prediction_layers >= *layers) return audit;
   const GgufValue* heads = model.header.find(model.key("*.attention.head_count"));
-  for (std::uint64_t layer = 0; layer + optional_layers < layers.value_or(0); ++layer) {
+  for (std::uint64_t layer = 0; layer < layers.value_or(0); ++layer) {
     if (!stack.contains(layer) && !(heads != nullptr && heads->is_array && heads->number(layer) == 0))
       add_missing_layer(layer, audit);
   }
-  if (layers && optional_layers <= *layers) stack.erase(stack.lower_bound(*layers - optional_layers), stack.end());
+  if (prediction_layers > 0 && !audit.missing.empty() && audit.missing.size() <= prediction_layers &&
+      stack.rbegin()->first + audit.missing.size() < layers)
+    audit.advice = "it is the prediction layer; set its count in config.json to 0 and convert again, or use --no-mtp";
+  if (layers && prediction_layers <= *layers) stack.erase(stack.lower_bound(*layers - prediction_layers), stack.end());
   if (!stack.empty()) audit.stacks["blk."] = std::move(stack);
   return audit;
 }
