@@ -22,6 +22,13 @@ void check_layer_types_at(const Context& context, const std::string& level, Find
       findings.add(is_own_code ? Severity::warning : Severity::error, config_name(),
                    "config.json lists {} in layer_types, and has {}", count_of(types->size(), "layer"), *layers);
   finding.blocks_repair = false;
+  const auto predicting = json::find_unsigned(context.checkpoint.config(), level + "/num_nextn_predict_layers");
+  if (types->size() > *layers && types->size() - *layers == predicting && !is_own_code) {
+    const Json kept(types->begin(), types->begin() + static_cast<std::ptrdiff_t>(*layers));
+    finding.fix = Fix{"remove the entries of the prediction layers",
+                      {edit::SetJson{config_name(), level + "/layer_types", kept.dump()}}};
+    return;
+  }
   finding.help =
       "give layer_types one entry for each layer; after a merge or pruning, those of the layers that were kept";
 }

@@ -144,9 +144,15 @@ void check_rope_at(const Context& context, const Json& config, const std::string
       check_rope_at(context, item.value(), level + "/" + item.key(), found);
   }
   const Json* parameters = json::find(config, "/rope_parameters");
-  // 4.39 cannot read every rope_scaling that 4.57 writes either.
-  if (parameters == nullptr && (!targets_4_39(context) || json::find(config, "/rope_scaling") == nullptr)) return;
-  if (auto fields = RopeFields::of(type_named_in(config), targets_4_39(context)))
+  const Json* scaling = json::find(config, "/rope_scaling");
+  if (parameters == nullptr && scaling == nullptr) return;
+  auto fields = RopeFields::of(type_named_in(config), targets_4_39(context));
+  if (!fields) return;
+  // 4.39 cannot read every rope_scaling that 4.57 writes, and some configs of 4.57 count its keys.
+  const bool has_other_keys = scaling != nullptr && !fields->scaling_keys().empty() &&
+                              !architecture::names_remote_model(context.checkpoint.config()) &&
+                              (scaling->size() != fields->scaling_keys().size() + 1 || !scaling->contains("type"));
+  if (parameters != nullptr || targets_4_39(context) || has_other_keys)
     found.emplace_back(config, level, std::move(*fields))
         .translate(parameters != nullptr ? *parameters : Json::object());
 }
@@ -196,8 +202,9 @@ void check_rope(const Context& context, Findings& findings) {
 
   Finding& finding = findings.add(
       severity_under(context, Version::transformers4), config_name(), "{}",
-      has_parameters ? "transformers 4 ignores rope_parameters, and silently uses its default RoPE settings"
-                     : "transformers 4.39 refuses or ignores this rope_scaling");
+      has_parameters          ? "transformers 4 ignores rope_parameters, and silently uses its default RoPE settings"
+      : targets_4_39(context) ? "transformers 4.39 refuses or ignores this rope_scaling"
+                              : "transformers 4 refuses the keys of this rope_scaling");
   finding.blocks_repair = false;
   if (is_lost_in_5) {
     finding.severity = Severity::error;
