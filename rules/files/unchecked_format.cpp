@@ -1,4 +1,5 @@
 #include "analysis/loaders/name_tables.hpp"
+#include "analysis/loaders/writers.hpp"
 #include "engine/rule.hpp"
 
 namespace ckpt_doctor::rules::unchecked_format {
@@ -31,6 +32,10 @@ bool is_of_save(const Checkpoint& checkpoint, const std::string& name) {
 void check(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   if (checkpoint.folder->owner) note_other_library(*checkpoint.folder->owner, findings);
+  for (const NewerFile& file : newer_files(checkpoint)) {
+    for (const Aspect aspect : {file.aspect, Aspect::targets})
+      findings.unchecked(aspect, fmt::format("{} is from {}, which is newer than the tables", file.name, file.writer));
+  }
   std::map<std::string, Strings> by_format;
   for (const auto& [name, format] : checkpoint.folder->unread_files) by_format[format].push_back(name);
   for (const auto& [format, names] : by_format) {

@@ -32,6 +32,19 @@ void check_vocabulary(const Context& context, Findings& findings) {
       "copy the tokenizer's files again from where the model was trained";
 }
 
+// Returns whether tokenizer.json is in the one format that the loaders read.
+bool check_format(const Context& context, Findings& findings) {
+  const auto version = json::find_string(context.checkpoint.json(tokenizer_name), "/version");
+  if (!version || version == "1.0") return true;
+  findings.unchecked(Aspect::tokenizer, "tokenizer.json is in a format that ckpt-doctor does not know");
+  Finding& finding =
+      findings.add(Severity::error, tokenizer_name,
+                   "tokenizer.json has the format version {}, and transformers reads only 1.0", version->substr(0, 20));
+  finding.details = {"Loading the tokenizer raises, in vLLM and llama.cpp's converter too."};
+  finding.help = "copy tokenizer.json from the base model, or save it with a tokenizers release before 1.0";
+  return false;
+}
+
 void check_truncation(const Context& context, Findings& findings) {
   const auto length = json::find_unsigned(context.checkpoint.json(tokenizer_name), "/truncation/max_length");
   if (!length || !generates_text(context)) return;
@@ -42,7 +55,7 @@ void check_truncation(const Context& context, Findings& findings) {
 }
 
 void check(const Context& context, Findings& findings) {
-  if (!context.checkpoint.has(Part::tokenizer)) return;
+  if (!context.checkpoint.has(Part::tokenizer) || !check_format(context, findings)) return;
   const AutoTokenizer& tokenizer = tokenizer_of(context);
   if (!tokenizer.gap.empty()) findings.unchecked(Aspect::tokenizer, tokenizer.gap);
   // Half a tokenizer is a missing-file, and nothing else about it can be told.
@@ -81,6 +94,8 @@ Rule rule() {
           "transformers 5 saved, that takes `--target transformers4`. The fix is unsafe if another version saved the "
           "model, if flags and post-processor were set apart by hand, or if it takes away a class's own behaviour.",
       .messages = {"key not found in model: tokenizer.",
+                   "Unknown tokenizer version",
+                   "`model_kwargs` are not used by the model: ['token_type_ids']",
                    "Tokenizer class*does not exist or is not currently imported",
                    "'list' object has no attribute 'keys'",
                    "'NoneType' object has no attribute 'keys'",
@@ -106,8 +121,7 @@ Rule rule() {
                    "unknown pre-tokenizer type",
                    "missing pre-tokenizer type",
                    "Index out of array bounds for",
-                   "id_to_token.size() == token_to_id.size()",
-                   "BPE pre-tokenizer was not recognized"},
+                   "id_to_token.size() == token_to_id.size()"},
       .check = both(check, format_faults(FormatFault::tokenizer)),
   };
 }
