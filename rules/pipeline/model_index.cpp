@@ -3,6 +3,7 @@
 
 #include "analysis/architecture/audit.hpp"
 #include "analysis/architecture/pipelines.hpp"
+#include "analysis/loaders/name_tables.hpp"
 #include "formats/json/json.hpp"
 #include "rules/pipeline/checks.hpp"
 
@@ -55,11 +56,38 @@ void require_any(const std::string& component, const ComponentFolder& folder, Pa
                  join_path(component, file));
 }
 
+// The class of a wrapper, such as torch.compile's, or one that was renamed.
+void check_unknown_class(const std::string& component, const ComponentFolder& folder, const std::string& library,
+                         const std::string& name, Findings& findings) {
+  const Json* config = folder.config ? (*folder.config)->value.get() : nullptr;
+  const bool is_wrapper = contains(name_tables().wrapper_classes, name) || first_segment(library) == "torch" ||
+                          first_segment(library) == "peft";
+  const bool is_unknown = (library == "diffusers" && !architecture::is_diffusers_model(name)) ||
+                          (library == "transformers" && !architecture::is_known_class(name));
+  if (!folder.has_weights() || config == nullptr || (!is_wrapper && !is_unknown)) return;
+  const std::string saved = json::find_string(*config, "/_class_name").value_or(class_named_in(*config));
+  const std::string owner = architecture::is_diffusers_model(saved) ? "diffusers"
+                            : architecture::is_known_class(saved)   ? "transformers"
+                                                                    : "";
+  if (!is_wrapper && owner.empty()) return;  // both may be newer than the table
+  Finding& finding = findings.add(Severity::error, index_name(),
+                                  "model_index.json has {} as {}, which diffusers cannot load", component, name);
+  if (owner.empty()) {
+    finding.help = "give it the library and the class of the model itself";
+    return;
+  }
+  finding.fix = Fix{fmt::format("name {}, as which it was saved", saved),
+                    {edit::SetJson{index_name(), (Json::json_pointer() / component).to_string(),
+                                   Json::array({owner, saved}).dump()}}};
+  if (!is_wrapper) finding.fix->assume(fmt::format("{} is not a class of a newer {}", name, library));
+}
+
 void check_component(const Checkpoint& checkpoint, const std::string& component, const ComponentFolder& folder,
                      Findings& findings) {
   const Json& entry = checkpoint.json(pipeline_index_name).at(component);
   const std::string library = json::find_string(entry, "/0").value_or("");
   const std::string name = json::find_string(entry, "/1").value_or("");
+  check_unknown_class(component, folder, library, name, findings);
   if (library == "transformers" && has(name, "Tokenizer"))
     require_any(component, folder, Part::tokenizer, tokenizer_config_name, findings);
   if (library == "transformers" && (has(name, "ImageProcessor") || has(name, "FeatureExtractor")))

@@ -33,6 +33,18 @@ void check_module_files(const Checkpoint& checkpoint, const SentenceModule& modu
   }
 }
 
+// A type such as custom_st.Transformer is in a file of the folder. Those of other libraries have longer paths.
+void check_module_code(const Checkpoint& checkpoint, const SentenceModule& module, Findings& findings) {
+  const auto parts = split(module.type, '.');
+  if (parts.size() != 2 || parts[0] == "sentence_transformers" || has(module.type, "--")) return;
+  const std::string file = fmt::format("{}.py", parts[0]);
+  if (contains(checkpoint.folder->entries, file) || contains(checkpoint.folder->entries, parts[0])) return;
+  Finding& finding = findings.add(Severity::error, std::string(module_list_name),
+                                  "modules.json names the class {}, and {} is absent", module.type, file);
+  finding.blocks_repair = false;
+  finding.help = "copy that file from the original model";
+}
+
 // Follows the width of the embeddings from module to module. It is unknown after a module that is not understood.
 class ModuleChain {
  public:
@@ -119,7 +131,10 @@ class ModuleChain {
 
 void check_module_chain(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
-  for (const SentenceModule& module : all_modules(checkpoint)) check_module_files(checkpoint, module, findings);
+  for (const SentenceModule& module : all_modules(checkpoint)) {
+    check_module_files(checkpoint, module, findings);
+    check_module_code(checkpoint, module, findings);
+  }
   // Each route has widths of its own, so its modules are judged one by one.
   for (const SentenceModule& module : routed_modules(checkpoint)) ModuleChain(checkpoint, findings).add(module);
   const JsonFile* list = checkpoint.json_file(module_list_name);
