@@ -4,6 +4,7 @@
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/config/retyping.hpp"
+#include "rules/text/pad_fixes.hpp"
 
 namespace ckpt_doctor::rules::generation_config {
 namespace {
@@ -102,7 +103,7 @@ class SettingsCheck {
       searching.emplace_back("early_stopping");
     if (beams() == 1 && json::find_unsigned(beside, "/num_beams").value_or(1) == 1 && !searching.empty())
       refuse_at_save(listing(searching) + " with one beam");
-    if (!is_overruled() && number("pad_token_id").value_or(0) < 0) refuse_at_save("a negative pad_token_id");
+    if (!is_overruled() && number("pad_token_id").value_or(0) < 0) report_negative_pad();
     if (json::find_flag(values_, "/output_scores") == true &&
         json::find_flag(values_, "/return_dict_in_generate") != true)
       refuse_at_save("output_scores without return_dict_in_generate");
@@ -141,6 +142,17 @@ class SettingsCheck {
     finding.details = {
         "The model loads. save_pretrained of transformers 4 then raises, before it has written the weights."};
     return finding;
+  }
+
+  void report_negative_pad() {
+    Finding& finding = refuse_at_save("a negative pad_token_id");
+    finding.details.emplace_back("In a batch, generate raises once one text has ended.");
+    const std::uint64_t rows = rows_of(embedding_of(context_));
+    finding.fix = padding_with_stop(context_, file_, rows);
+    const Json* other = setting(context_, config_name(), "pad_token_id");
+    if (!finding.fix || file_ == config_name() || other == nullptr || *other != values_["pad_token_id"]) return;
+    if (const auto more = padding_with_stop(context_, config_name(), rows); more && more->is_safe())
+      finding.fix->edits.push_back(more->edits.at(0));
   }
 
   // Returns whether the value has another type. Nothing looks at one that equals `idle`.
@@ -237,6 +249,7 @@ Rule rule() {
           "`temperature: 0`.",
       .repair =
           "A value of the wrong type is written in the right one, and a setting that changes no result is removed. "
+          "A negative pad id becomes the stop token. "
           "Removing any other, or switching sampling on, is unsafe.",
       .messages = {"GenerationConfig is invalid", "The generation config instance is invalid",
                    "`max_new_tokens` must be greater than 0", "`early_stopping` must be a boolean",

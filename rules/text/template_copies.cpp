@@ -62,6 +62,23 @@ void check_against_file(const Context& context, const std::vector<TemplateCopy>&
   }
 }
 
+// A processor does not look in tokenizer_config.json.
+void check_for_processor(const Context& context, const std::vector<TemplateCopy>& copies, Findings& findings) {
+  const auto type = type_traits(context);
+  const auto is_of_tokenizer = [](const TemplateCopy& copy) { return copy.file == tokenizer_config_name; };
+  if (!type || !type->has("processor") || !context.checkpoint.has(Part::processor) || !generates_text(context) ||
+      context.checkpoint.config().contains("auto_map") || !std::ranges::all_of(copies, is_of_tokenizer))
+    return;
+  Finding& finding =
+      findings.add(Severity::warning, tokenizer_config_name,
+                   "the chat template is only in tokenizer_config.json, where a processor does not look");
+  finding.details = {"The processor's apply_chat_template raises."};
+  if (copies.size() == 1 && is_utf8(copies[0].text) && compiles(copies[0].text) &&
+      !contains(context.checkpoint.folder->entries, template_name))
+    finding.fix =
+        Fix{"repeat it in chat_template.jinja", {edit::WriteText{template_name, std::string(copies[0].text)}}};
+}
+
 void check_absence(const Context& context, Findings& findings) {
   if (context.checkpoint.has(Part::chat_template) || !generates_text(context)) return;
   const SpecialToken* eos = tokenizer_of(context).special("eos_token");
@@ -76,6 +93,7 @@ void check_absence(const Context& context, Findings& findings) {
 
 void check_copies(const Context& context, const std::vector<TemplateCopy>& copies, Findings& findings) {
   if (copies.empty()) return check_absence(context, findings);
+  check_for_processor(context, copies, findings);
   const TemplateCopy* in_config = default_template(copies, tokenizer_config_name);
   const TemplateCopy* in_json = default_template(copies, "chat_template.json");
   if (const TemplateCopy* own = default_template(copies, template_name)) {

@@ -1,7 +1,6 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/context/language_model.hpp"
-#include "analysis/loaders/pre_tokenizer.hpp"
 #include "formats/json/json.hpp"
 #include "rules/text/key_fixes.hpp"
 #include "rules/text/pad_fixes.hpp"
@@ -71,37 +70,52 @@ void check_image_token(const Context& context, Findings& findings) {
   }
 }
 
-std::vector<Token> post_processor_tokens(const Json& pipeline) {
-  std::vector<Token> tokens;
-  const auto take = [&](const Json& holder, const std::string& text_at, const std::string& id_at) {
-    const auto text = json::find_string(holder, text_at);
-    const auto id = json::find_unsigned(holder, id_at);
-    if (text && id) tokens.push_back({*id, *text});
+// Calls `visit` with the text and the id of each token that a post-processor adds, at any depth.
+void for_each_inserted(Json& step, const std::function<void(const std::string&, Json&)>& visit) {
+  const auto take = [&](const Json& text, Json& id) {
+    if (text.is_string() && id.is_number_unsigned()) visit(text, id);
   };
-  for (const Json* step : steps_of(json::find(pipeline, "/post_processor"))) {
-    take(*step, "/cls/0", "/cls/1");
-    take(*step, "/sep/0", "/sep/1");
-    if (const Json* specials = json::find(*step, "/special_tokens")) {
-      for (const Json& special : *specials) take(special, "/tokens/0", "/ids/0");
-    }
+  if (!step.is_structured()) return;
+  for (const char* role : {"cls", "sep"}) {
+    if (step.contains(role) && step[role].is_array() && step[role].size() == 2) take(step[role][0], step[role][1]);
   }
-  return tokens;
+  if (step.contains("tokens") && step.contains("ids") && step["tokens"].is_array() && step["ids"].is_array()) {
+    for (std::size_t at = 0; at < std::min(step["tokens"].size(), step["ids"].size()); ++at)
+      take(step["tokens"][at], step["ids"][at]);
+  }
+  for (Json& part : step) for_each_inserted(part, visit);
 }
 
 void check_post_processor(const Context& context, std::uint64_t rows, Findings& findings) {
   const AutoTokenizer& tokenizer = tokenizer_of(context);
-  if (!tokenizer.has_known_ids() || tokenizer.vocabulary_file != tokenizer_name) return;
-  for (const Token& token : post_processor_tokens(context.checkpoint.json(tokenizer_name))) {
-    const auto id = tokenizer.id_of(token.text);
-    if (id == token.id || (!id && token.id < rows)) continue;
-    Finding& finding = findings.add(token.id < rows ? Severity::warning : Severity::error, tokenizer_name,
-                                    "the post-processor of tokenizer.json adds {} to each text as id {}",
-                                    token.text.substr(0, 40), token.id);
-    if (id) finding.details.push_back(fmt::format("The vocabulary has it as {}.", *id));
-    if (token.id >= rows) finding.details.push_back(fmt::format("The embedding has {}.", count_of(rows, "row")));
+  const Json* stated = json::find(context.checkpoint.json(tokenizer_name), "/post_processor");
+  if (!tokenizer.has_known_ids() || tokenizer.vocabulary_file != tokenizer_name || stated == nullptr) return;
+  Json corrected = *stated;
+  std::vector<Token> wrong;
+  bool are_all_known = true;
+  for_each_inserted(corrected, [&](const std::string& text, Json& given) {
+    const auto id = tokenizer.id_of(text);
+    if (id == given.get<std::uint64_t>() || (!id && given < rows)) return;
+    wrong.push_back({given, text});
+    are_all_known = are_all_known && id && id < rows;
+    given = id.value_or(0);
+  });
+  if (wrong.empty()) return;
+  const Token& token = *std::ranges::max_element(wrong, {}, &Token::id);
+  Finding& finding = findings.add(token.id < rows ? Severity::warning : Severity::error, tokenizer_name,
+                                  "the post-processor of tokenizer.json adds {} to each text as id {}",
+                                  token.text.substr(0, 40), token.id);
+  if (const auto id = tokenizer.id_of(token.text))
+    finding.details.push_back(fmt::format("The vocabulary has it as {}.", *id));
+  if (token.id >= rows) finding.details.push_back(fmt::format("The embedding has {}.", count_of(rows, "row")));
+  if (!are_all_known) {
     finding.help = "correct the id under post_processor";
     return;
   }
+  finding.fix = Fix{"use the vocabulary's ids", {edit::SetJson{tokenizer_name, "/post_processor", corrected.dump()}}};
+  // No training can have used an id that has no row.
+  if (std::ranges::any_of(wrong, [&](const Token& one) { return one.id < rows; }))
+    finding.fix->assume("the model was trained with the vocabulary's ids, and not with those of the post-processor");
 }
 
 void check_files(const Context& context, Findings& findings) {
@@ -133,6 +147,7 @@ Rule rule() {
           "A pad id that stops the load is set to the tokenizer's, and one that only `generate` uses to the stop "
           "token. "
           "That is unsafe for a class whose code computes with the pad id, as RoBERTa's does for positions. "
+          "A post-processor gets the vocabulary's ids, which is unsafe if its own have rows. "
           "In a GGUF file, the pad id is set to the EOS, and the EOS to the token with which the chat template ends an "
           "answer. "
           "That is unsafe if the EOS also goes into prompts. An id that is taken from the tokenizer beside the file is "

@@ -50,6 +50,40 @@ void check_conversion(const Context& context, Findings& findings) {
     finding.fix->assume("the model was trained with the pipeline of tokenizer.json");
 }
 
+// Most classes of version 4 return token_type_ids unless they are told otherwise, and those of 5 do not.
+void check_inputs(const Context& context, Findings& findings) {
+  const Json& config = context.checkpoint.tokenizer_config();
+  const std::string model = class_named_in(context.checkpoint.config());
+  const auto gives_types = [&](Release release) {
+    const auto& traits = tokenizer_of(context, release).traits;
+    if (!traits || !is_listed(release, "without-token-types", model)) return false;
+    if (config.contains("model_input_names"))
+      return contains(json::find_strings(config, "/model_input_names"), "token_type_ids");
+    return traits->has("inputs") ? contains(traits->cells("inputs"), "token_type_ids")
+                                 : release == Release::v4_57 && traits->cell("kind") == "generic";
+  };
+  // Many published models have this fault, and work for whoever passes only the ids.
+  auto affected = affected_versions(context, Version::transformers5, gives_types);
+  if (!affected || architecture::names_remote_model(context.checkpoint.config())) return;
+  if (!gives_types(Release::v5_27) && !contains(context.settings.targets, "transformers4"))
+    affected = {Severity::note, affected->who, 4};
+  else if (context.settings.targets.empty())
+    affected->severity = Severity::warning;
+  Finding& finding =
+      affected->add(findings, tokenizer_config_name,
+                    "under {}, the tokenizer returns token_type_ids, on which generate raises", affected->who);
+  // Version 5 does not save this class, so someone has chosen it by hand for a loader that may not mind.
+  if (!gives_types(Release::v5_27) && tokenizer_writer(context) == Version::transformers5) {
+    finding.severity = Severity::note;
+    finding.fails_in = 4;
+    finding.help = R"(set model_input_names to ["input_ids", "attention_mask"])";
+    return findings.unchecked(Aspect::targets,
+                              "generate of transformers 4 does not take all that the tokenizer returns");
+  }
+  finding.fix =
+      Fix{"leave them out of model_input_names", {set_key("model_input_names", R"(["input_ids", "attention_mask"])")}};
+}
+
 // What the present class does beyond tokenizer.json, and the generic one would not. Empty when there is nothing.
 std::string lost_behaviour(const Context& context, Version followed) {
   for (const Release release : {Release::v4_57, Release::v5_27}) {
@@ -110,6 +144,7 @@ Fix use_generic_class(const Context& context, Version followed) {
 void check_class(const Context& context, Findings& findings) {
   check_existence(context, findings);
   check_conversion(context, findings);
+  check_inputs(context, findings);
 }
 
 }  // namespace ckpt_doctor::rules::tokenizer_config
