@@ -4,6 +4,7 @@
 #include "analysis/context/language_model.hpp"
 #include "analysis/context/tokenizers.hpp"
 #include "analysis/loaders/module_names.hpp"
+#include "analysis/weights/rewriting.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/adapter/checks.hpp"
@@ -152,9 +153,13 @@ void check_new_tokens(const Context& context, const WeightSet& adapter, const lo
         "train with trainable_token_indices, or with the embedding and the head in modules_to_save, and save with "
         "save_embedding_layers=True";
   } else if (rows.most != rows.in_base && (token_count != rows.most || rows.most < rows.in_base)) {
-    findings.add(Severity::note, adapter.name(),
-                 "the adapter has {} tokens and the base {}, so PEFT needs resize_token_embeddings({}) first",
-                 with_commas(rows.most), with_commas(rows.in_base), rows.most);
+    Finding& finding =
+        findings.add(token_count == 0 ? Severity::warning : Severity::note, adapter.name(),
+                     "the adapter has {} tokens and the base {}, so PEFT needs resize_token_embeddings({}) first",
+                     with_commas(rows.most), with_commas(rows.in_base), rows.most);
+    if (token_count > 0) return;
+    finding.details = {"AutoPeftModel raises, since no tokenizer tells it the size or the new tokens."};
+    finding.help = "save the run's tokenizer into this folder";
   }
 }
 
@@ -180,6 +185,37 @@ void report_other_names(const Context& context, const WeightSet& adapter, const 
                               : "ckpt-doctor merge gives a model that loads in both";
 }
 
+// Under transformers 5, PEFT brings an old name up to date only if its first segment has moved. Qwen2-VL's has not.
+void report_outdated_names(const Context& context, const WeightSet& adapter, const lora::Fits& fits,
+                           Findings& findings) {
+  const auto renames_in = [](const lora::Fit& fit) {
+    std::map<std::string, std::string> paths;
+    for (const lora::Placement& one : fit.placements) {
+      const std::string_view current = owner_of(one.parameter->names.back());
+      if (!one.is_of_parameter && !one.parameter->is_part && current != one.module->path &&
+          first_segment(current) == first_segment(one.module->path))
+        paths[one.module->path] = current;
+    }
+    return paths;
+  };
+  const auto paths = renames_in(fits.best);
+  if (paths.empty() || !fits.other || renames_in(*fits.other) != paths || !fits.best.orphaned.empty()) return;
+  Finding& finding = affected_versions(context, Version::transformers4, Version::transformers5)
+                         .add(findings, adapter.name(), "{} has the names of an older transformers for {}",
+                              adapter.name(), count_of(paths.size(), "module"));
+  finding.details = {"Under transformers 5, PEFT only warns, and runs the base."};
+  Strings names = names_of(context.tensors(adapter).all());
+  for (std::string& name : names) {
+    const std::size_t end = name.find(".lora_");
+    const auto path = name.starts_with(peft_prefix)
+                          ? paths.find(name.substr(peft_prefix.size(), end - peft_prefix.size()))
+                          : paths.end();
+    if (path != paths.end()) name.replace(peft_prefix.size(), path->first.size(), path->second);
+  }
+  if (const auto rename = rename_to(context, adapter, names))
+    finding.fix = renaming(context, adapter, "give them the names that transformers 4.57 and 5 have", {*rename});
+}
+
 void check(const Context& context, const WeightSet& adapter, Findings& findings) {
   if (!lora::is_lora(context.checkpoint))
     return findings.unchecked(Aspect::base, "only a LoRA with its config is compared with it");
@@ -196,6 +232,7 @@ void check(const Context& context, const WeightSet& adapter, Findings& findings)
     report_omissions(adapter, fit, findings);
     check_new_tokens(context, adapter, fit, findings);
     report_other_names(context, adapter, *lora.fits, findings);
+    report_outdated_names(context, adapter, *lora.fits, findings);
     check_recorded_base(context, findings);
   }
   // It may be the base that is wrong, so the adapter's own files are not in doubt.
@@ -223,8 +260,9 @@ Rule rule() {
           "vision-language model. Or the run added tokens or a head, and did not save them.",
       .repair =
           "If exactly one change to the start of the names makes every module fit, the tensors are renamed. That is "
-          "unsafe, because the adapter then no longer fits the class that it was trained on.",
-      .messages = {"size mismatch for base_model.model.", "Found missing adapter keys", "expected target modules in",
+          "unsafe, because the adapter then no longer fits the class that it was trained on. "
+          "The names that Qwen2-VL had before transformers 4.52 are brought up to date.",
+      .messages = {"size mismatch for base_model.model.", "Found missing adapter keys",
                    "model arch and LoRA arch mismatch", "has incorrect shape (hint", "does not exist in base model",
                    "mismatch between text model*and mmproj"},
       .check = both(on_adapter(check), on_models(check_companion)),
