@@ -59,6 +59,14 @@ class FolderTest : public ::testing::Test {
     put("config.json", read_whole_file(fixture_path("healthy/sharded/model/config.json")));
   }
 
+  // Three tokens, of a kind that every target takes.
+  void put_tokenizer() const {
+    put("tokenizer.json",
+        R"({"model": {"type": "BPE", "byte_fallback": true, "vocab": {"a": 0, "b": 1, "c": 2}, "merges": []}})");
+    put("tokenizer_config.json",
+        R"({"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": ["input_ids"]})");
+  }
+
   // Sets members of a JSON file, which must exist.
   void set_members(const std::string& name, const std::string& members, bool merges_objects = false) const {
     nlohmann::json content = nlohmann::json::parse(read_whole_file(in_model(name)));

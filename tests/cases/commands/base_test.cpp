@@ -99,7 +99,7 @@ TEST_F(AdapterBase, NewTokensNeedRowsOnBothSides) {
   EXPECT_EQ(merge().status, 1);
   EXPECT_FALSE(status_of(output).exists());
   put_adapter(merged(adapter, {{"lm_head.weight", dice.floats({22, 8})}}));
-  EXPECT_EQ(outline(with_base), "healthy note[base-mismatch]");
+  EXPECT_EQ(outline(with_base), "healthy warning[base-mismatch]");  // no tokenizer says what they are
 }
 
 TEST_F(AdapterBase, AModelThatEqualsItIsFoundAlsoAfterCasts) {

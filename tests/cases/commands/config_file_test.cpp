@@ -34,6 +34,7 @@ TEST_F(ConfigFile, ANestedCheckpointObeysItsOwn) {
 
 TEST_F(ConfigFile, FlagsWin) {
   start_from("layout/index-outlived-its-shards");
+  put_tokenizer();
   configure("targets = ['vllm']");
   EXPECT_EQ(outline(), "repairable error[stale-index]");
   EXPECT_EQ(outline({"--target", "transformers5"}), "repairable warning[stale-index]");

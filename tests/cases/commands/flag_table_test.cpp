@@ -83,15 +83,15 @@ TEST_F(FlagTable, EachKindOfSubjectObeysOrRefusesTheFlagsThatDependOnIt) {
                                    {"--target", "vllm"},
                                    {"--target", "diffusers"}};
   const std::map<std::string, std::string> outcomes{
-      {"distributed/dcp-3rank-tied-bf16", "+R+++=R"},
+      {"distributed/dcp-3rank-tied-bf16", "+R++++R"},
       {"healthy/adapter", "RR=+++R"},
       {"healthy/flax-only", "RR=R=+R"},
       {"healthy/gguf-only", "RR=++RR"},
-      {"healthy/mistral-consolidated", "RR=++=R"},
-      {"healthy/pipeline", "RR=++R="},
-      {"healthy/sharded", "RR=++=R"},
-      {"healthy/tied-without-flag", "RR+++=R"},
-      {"pickle/sharded", "RR=++=R"},
+      {"healthy/mistral-consolidated", "RR=+++R"},
+      {"healthy/pipeline", "RR=++R+"},
+      {"healthy/sharded", "RR=+++R"},
+      {"healthy/tied-without-flag", "RR++++R"},
+      {"pickle/sharded", "RR=+++R"},
   };
   for (const auto& [fixture, wanted] : outcomes) {
     const auto fix_with = [&, &name = fixture](const Strings& more) {

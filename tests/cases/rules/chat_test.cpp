@@ -147,7 +147,7 @@ TEST_F(Chat, CopiesMayDifferInTheirLineEnds) {
 }
 
 TEST_F(Chat, ANullKeyHidesTheFileFromLlamaCpp) {
-  put("tokenizer_config.json", R"({"chat_template": null, "tokenizer_class": "PreTrainedTokenizerFast"})");
+  set_members("tokenizer_config.json", R"({"chat_template": null})");
   EXPECT_EQ(outline(), "healthy");
   expect_repair({"--target", "llama.cpp"});
   EXPECT_FALSE(content_of("tokenizer_config.json").contains("chat_template"));

@@ -236,6 +236,7 @@ TEST_F(OtherLibraries, ACompressedPickleIsUnchecked) {
 
 TEST_F(OtherLibraries, TrlLoadsItsValueHead) {
   put_llama_config();
+  put_tokenizer();
   put("model.safetensors", safetensors_of(merged(llama(), one_tensor("v_head.summary.weight"))));
   EXPECT_EQ(alarms(), "");
   EXPECT_EQ(alarms({"--target", "vllm"}), "error[unexpected-tensor]");

@@ -86,6 +86,7 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
   take_changed("healthy/sharded", [&] { std::filesystem::create_symlink("nowhere", in_model("model.safetensors")); });
   take_changed("healthy/sharded", [&] { put(join_path(backup_path, "1/journal.json"), "{}"); });
   take_changed("pickle/sharded", [&] { expect_repair(); });
+  take_changed("targets/class-not-named", [] {}, {.targets = {"vllm"}});
   take_changed("healthy/tied-without-flag",
                [&] { std::filesystem::rename(in_model("model.safetensors"), in_model("mine.safetensors")); });
   take_changed("distributed/zero1-2rank-bf16opt", [&] {

@@ -9,6 +9,7 @@ class Targets : public FolderTest {
  protected:
   void SetUp() override {
     put_llama_config();
+    put_tokenizer();
     put("model.safetensors", safetensors_of(llama()));
   }
 };
@@ -19,8 +20,10 @@ TEST_F(Targets, AStaleIndexFailsOnlyLoadersThatStartFromIt) {
   EXPECT_EQ(outline({"--target", "vllm"}), "repairable error[stale-index]");
 }
 
-TEST_F(Targets, OppositeWishesAboutAVariantAreSaidAndNotSettled) {
+TEST_F(Targets, AVariantIsHarmlessOnlyIfTheModelIsReadAfterIt) {
   put("model.fp16.safetensors", safetensors_of(llama()));
+  EXPECT_EQ(outline({"--target", "vllm,llama.cpp"}), "healthy");
+  put("model.tuned.safetensors", safetensors_of(llama()));
   EXPECT_EQ(outline(), "healthy");
   EXPECT_THAT(check({"--target", "vllm"}).out, HasSubstr("keep two folders"));
   expect_refusal({"--target", "vllm", "--unsafe-fixes"});
@@ -32,7 +35,7 @@ TEST_F(Targets, DamageInAVariantThatNoTargetReadsIsAWarning) {
 }
 
 TEST_F(Targets, AConversionThatWouldClashWithAVariantIsNotCalledACure) {
-  std::filesystem::rename(in_model("model.safetensors"), in_model("model.fp16.safetensors"));
+  std::filesystem::rename(in_model("model.safetensors"), in_model("model.tuned.safetensors"));
   put("pytorch_model.bin", torch_file_of(llama()));
   EXPECT_EQ(outline({"--target", "vllm"}), "damaged error[conflicting-weights] warning[pickle-weights]");
 }
@@ -41,6 +44,7 @@ class FileNames : public FolderTest {
  protected:
   void SetUp() override {
     put_llama_config();
+    put_tokenizer();
     put("model.safetensors", safetensors_of(llama()));
   }
 
@@ -96,10 +100,10 @@ TEST_F(FileNames, TheConfigMustNameSafetensors) {
 }
 
 TEST_F(FileNames, LoadersThatGlobMergeWhatMatches) {
-  put("extra.safetensors", safetensors_of({*llama().begin()}));
+  put("other.safetensors", safetensors_of({*llama().begin()}));
   EXPECT_EQ(outline({"--target", "llama.cpp"}), "healthy");
   EXPECT_EQ(outline({"--target", "vllm"}), "damaged error[conflicting-weights]");
-  std::filesystem::rename(in_model("extra.safetensors"), in_model("model_1.safetensors"));
+  std::filesystem::rename(in_model("other.safetensors"), in_model("model_1.safetensors"));
   EXPECT_EQ(outline({"--target", "llama.cpp"}), "damaged error[conflicting-weights]");
   std::filesystem::rename(in_model("model_1.safetensors"), in_model("model-00002-of-00002.safetensors"));
   EXPECT_EQ(outline(), "repairable warning[orphan-shard]");

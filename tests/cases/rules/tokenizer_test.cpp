@@ -115,7 +115,7 @@ TEST_F(Tokenizers, ThePostProcessorsIdsAreThoseOfTheVocabulary) {
   patch("tokenizer.json", R"({"post_processor": {"type": "BertProcessing", "cls": ["<s>", 1], "sep": ["</s>", 3]}})");
   EXPECT_EQ(outline(), "healthy warning[token-id-mismatch]");
   patch("tokenizer.json", R"({"post_processor": {"sep": ["</s>", 23]}})");
-  EXPECT_EQ(outline(), "damaged error[token-id-mismatch]");
+  EXPECT_EQ(outline(), "repairable error[token-id-mismatch]");
 }
 
 TEST_F(Tokenizers, AClassifierOnADecoderNeedsTheTokenizersPad) {
