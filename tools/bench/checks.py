@@ -64,6 +64,18 @@ class Checks(Jobs):
         contenders = [self.checker("ckpt-doctor", model), self.peer("Python", "check_with_tokenizer", model)]
         race(f"Check: 8B Llama with a tokenizer.json of {size / 1e6:.0f} MB", contenders, 11)
 
+    def targets(self) -> None:
+        experts = self.sparse("experts with a tokenizer", mixtral(64, 512) | {"vocab_size": 128256}, 160)
+        if not (experts / "tokenizer.json").exists():
+            write_tokenizer(experts)
+        models = {"8B Llama": self.sparse("8B Llama", LLAMA_8B, 4), "the same with a tokenizer": self.with_tokenizer()}
+        for title, model in (models | {"160 shards and a tokenizer": experts}).items():
+            every = self.checker(
+                "all targets", model, "--target", "vllm,llama.cpp,mergekit,transformers4,transformers5"
+            )
+            every.status = int(not (model / "tokenizer.json").exists())
+            race(f"Check for targets: {title}", [self.checker("plain", model), every], 41)
+
     def run(self) -> None:
         run = self.run_of(50)
         cat = Contender("cat", ["cat", *run.glob("*/*.json")])
@@ -145,6 +157,6 @@ class Checks(Jobs):
         race("Check: 640B parameters on 512 ranks", saves, 3)
 
     def jobs(self) -> dict[str, Callable[[], None]]:
-        jobs = [self.headers, self.tokenizer, self.run, self.slow_disk, self.hub, self.gguf]
+        jobs = [self.headers, self.tokenizer, self.targets, self.run, self.slow_disk, self.hub, self.gguf]
         jobs += [self.scaling, self.patterns, self.ranks, self.huge_saves]
         return {job.__name__.replace("_", "-"): job for job in jobs}

@@ -20,4 +20,5 @@ def write_tokenizer(folder: Path) -> None:
         "model": {"type": "BPE", "vocab": vocabulary, "merges": random.Random(0).sample(splits, MERGES)},
     }
     (folder / "tokenizer.json").write_text(json.dumps(pipeline, indent=2, ensure_ascii=False))
-    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": ["input_ids", "attention_mask"]}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
