@@ -94,6 +94,7 @@ add_group(ckpt_doctor_scan scan src/analysis/loaders src/read src/scan)
 add_group(ckpt_doctor_scan ranks src/ranks)
 add_group(ckpt_doctor_scan conversion src/analysis/conversion)
 add_group(ckpt_doctor_scan lora src/analysis/lora)
+add_group(ckpt_doctor_scan chat src/analysis/chat)
 add_group(ckpt_doctor_scan comparison src/analysis/comparison)
 
 add_library(ckpt_doctor STATIC ${EMBEDDED_TABLES_SOURCE})

@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/chat/markers.hpp"
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/text/key_fixes.hpp"
-#include "rules/text/markers.hpp"
 #include "rules/text/template_copies.hpp"
 
 namespace ckpt_doctor::rules::chat_template {

@@ -1,11 +1,11 @@
 #include "rules/text/key_fixes.hpp"
 
+#include "analysis/chat/markers.hpp"
 #include "analysis/context/language_model.hpp"
 #include "analysis/context/models.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "base/unicode.hpp"
 #include "formats/json/json.hpp"
-#include "rules/text/markers.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {

@@ -1,11 +1,11 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/chat/markers.hpp"
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "formats/gguf/table.hpp"
 #include "formats/json/json.hpp"
 #include "rules/text/key_fixes.hpp"
-#include "rules/text/markers.hpp"
 #include "rules/text/stop_fix.hpp"
 #include "rules/text/stop_trial.hpp"
 

@@ -1,9 +1,9 @@
 #include "rules/text/stop_trial.hpp"
 
+#include "analysis/chat/markers.hpp"
 #include "analysis/context/language_model.hpp"
 #include "rules/behaviour/figures.hpp"
 #include "rules/behaviour/garbling.hpp"
-#include "rules/text/markers.hpp"
 #include "rules/text/stop_fix.hpp"
 
 namespace ckpt_doctor::rules::stop_token {

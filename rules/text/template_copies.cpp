@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "analysis/chat/markers.hpp"
 #include "analysis/context/language_model.hpp"
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
-#include "rules/text/markers.hpp"
 
 namespace ckpt_doctor::rules::chat_template {
 namespace {

@@ -2,13 +2,13 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "analysis/chat/markers.hpp"
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "base/executor.hpp"
 #include "engine/rule.hpp"
 #include "formats/json/json.hpp"
-#include "rules/text/markers.hpp"
 #include "values/moments.hpp"
 
 namespace ckpt_doctor::rules::untrained_weights {

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "analysis/chat/markers.hpp"
 #include "analysis/loaders/own_code.hpp"
 #include "formats/front_matter.hpp"
 #include "formats/jinja/jinja.hpp"
@@ -7,7 +8,6 @@
 #include "formats/tokenizer/tokenizer.hpp"
 #include "formats/tokenizer/vocabularies.hpp"
 #include "fuzz/targets.hpp"
-#include "rules/text/markers.hpp"
 
 namespace ckpt_doctor::fuzz {
 namespace {

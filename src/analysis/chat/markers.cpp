@@ -1,4 +1,4 @@
-#include "rules/text/markers.hpp"
+#include "analysis/chat/markers.hpp"
 
 #include "analysis/loaders/name_tables.hpp"
 
