@@ -130,7 +130,7 @@ Strings gguf_seeds() {
   testing::GgufFile part = lora;
   part.set_split(1, 2, 4);
   testing::GgufFile repairable = testing::gguf_llama();
-  repairable.set("tokenizer.chat_template", "{{ messages[0].content }}<|over|>");
+  repairable.set("tokenizer.chat_template", testing::template_with("<|over|>"));
   repairable.set("tokenizer.ggml.padding_token_id", 99);
   return {repairable.bytes(), testing::gguf_llama("granite").bytes(), lora.bytes(), part.bytes()};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "support/folder_test.hpp"
+#include "support/templates.hpp"
 
 namespace ckpt_doctor::testing {
 

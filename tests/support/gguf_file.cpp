@@ -71,7 +71,7 @@ GgufFile gguf_llama(const std::string& architecture) {
   file.keys["tokenizer.ggml.token_type"] = one(9) + one(5) + one<std::uint64_t>(6) + raw_bytes<int>({1, 1, 1, 3, 3, 3});
   file.set("tokenizer.ggml.merges", Strings{"a b"});
   file.set("tokenizer.ggml.eos_token_id", 4);
-  file.set("tokenizer.chat_template", "<|im_start|>{{ messages[0].content }}<|im_end|>");
+  file.set("tokenizer.chat_template", template_with());
   file.tensors = {{"token_embd.weight", {32, 6}}, {"output_norm.weight", {32}}};
   const std::map<std::string, Shape> layer{{"attn_norm", {32}},   {"ffn_norm", {32}},  {"attn_q", {32, 2}},
                                            {"attn_k", {32, 2}},   {"attn_v", {32, 2}}, {"attn_output", {2, 32}},

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "support/state_dict.hpp"
+#include "support/templates.hpp"
 
 namespace ckpt_doctor::testing {
 

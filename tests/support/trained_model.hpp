@@ -29,7 +29,7 @@ struct TrainedModel {
 
   nlohmann::json config;
   std::map<std::string, Numbers> tensors;
-  std::string chat_template = "<|im_start|>{{ messages[0].content }}<|im_end|>";
+  std::string chat_template = template_with();
   Strings tokens{"a", "b", "ab", "Ġ", "<|im_start|>", "<|im_end|>"};
   Strings merges{"a b"};
 };

@@ -9,7 +9,10 @@ from gguf import GGUFValueType as Type
 WIDTH, INNER, HEADS, KEY_HEADS, LAYERS, EXPERTS = 256, 512, 4, 2, 3, 4
 HEAD_SIZE = WIDTH // HEADS
 ARCHITECTURES = ["llama", "llama+experts", "qwen2", "qwen3", "qwen2moe", "qwen3moe", "gemma2", "gemma3", "phi3"]
-TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 MARKERS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|over|>"]
 
 
