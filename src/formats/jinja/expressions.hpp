@@ -7,8 +7,7 @@
 
 namespace ckpt_doctor::jinja {
 
-// Reads past the expressions of a template, noting the filters and tests in them. It builds no tree, so all binary
-// operators can share one level. Throws SyntaxError.
+// Reads the expressions of a template, noting the filters and tests in them. Throws SyntaxError.
 class ExpressionReader {
  public:
   ExpressionReader(std::span<const Lexeme> lexemes, std::vector<Use>& uses) : lexemes_(lexemes), uses_(uses) {}
@@ -20,12 +19,11 @@ class ExpressionReader {
   const Lexeme& expect(Lexeme::Kind kind, std::string_view what);
   [[noreturn]] void refuse_for_lack_of(std::string_view what) const;
 
-  // These return whether what they read ends in a call.
-  bool expression();
-  bool without_inline_if();
+  Node expression();
+  Node without_inline_if();
   // One expression or several, up to the end of the tag.
-  void tuple(bool allows_inline_if);
-  void filter();  // after its bar
+  Node tuple(bool allows_inline_if);
+  Node filter();  // after its bar
 
   // Counts towards the limit of nesting while it lives.
   class Level : boost::noncopyable {
@@ -40,15 +38,20 @@ class ExpressionReader {
   bool is_in_branch = false;
 
  private:
-  bool operand();
-  void primary();
-  bool postfixes();
-  void subscript();
-  void arguments();
-  void test();
-  void note_name(Use::Kind kind);
+  Node conditional(Node value, std::size_t first_use);
+  Node joined(Node::Kind kind, std::string_view word);
+  Node negation();
+  Node operations(std::size_t rank);
+  std::string take_operator(std::size_t rank);
+  Node operand(bool takes_filters);
+  Node primary();
+  void add_postfixes(Node& steps);
+  Node subscript();
+  void add_arguments(Node& call);
+  Node named(Use::Kind kind);
+  Node test();
   template <typename Item>
-  void items_until(std::string_view closer, Item item);
+  bool items_until(std::string_view closer, Item item);
 
   std::span<const Lexeme> lexemes_;
   std::vector<Use>& uses_;

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "formats/jinja/expressions.hpp"
 
@@ -12,29 +15,34 @@ class StatementReader {
  public:
   StatementReader(std::span<const Lexeme> lexemes, std::vector<Use>& uses) : in_(lexemes, uses), uses_(uses) {}
 
-  void read_all() { read_until(nullptr, {}); }
+  Node read_all() { return read_until(nullptr, {}); }
 
  private:
   using Kind = Lexeme::Kind;
   using Enders = std::initializer_list<std::string_view>;
 
-  // Returns the tag that ended the body. The last of `enders` is the one that closes `opener`.
-  std::string_view read_until(const Lexeme* opener, Enders enders) {
+  // The body's `text` is the tag that ended it. The last of `enders` is the one that closes `opener`.
+  Node read_until(const Lexeme* opener, Enders enders) {
     const ExpressionReader::Level level(in_);
+    Node body{Node::Kind::body};
     while (in_.peek().kind != Kind::end) {
       if (in_.peek().kind == Kind::error) in_.refuse_for_lack_of("text");
-      const Kind kind = in_.next().kind;
-      if (kind == Kind::output_start) {
-        in_.tuple(true);
+      const Lexeme& first = in_.next();
+      if (first.kind == Kind::output_start) {
+        body.parts.push_back(node_of(Node::Kind::output, first.offset, "", in_.tuple(true)));
         in_.expect(Kind::output_end, "`}}`");
-      } else if (kind == Kind::tag_start) {
+      } else if (first.kind == Kind::tag_start) {
         const Lexeme& tag = in_.expect(Kind::name, "a tag");
-        if (is_one_of(tag.value, enders)) return tag.value;
-        if (!read_statement(tag)) refuse_tag(tag, opener);
+        body.text = tag.value;
+        if (is_one_of(tag.value, enders)) return body;
+        body.parts.push_back(read_in_own_state(tag));
+        if (body.parts.back().is_absent()) refuse_tag(tag, opener);
         in_.expect(Kind::tag_end, "`%}`");
+      } else if (!first.value.empty()) {
+        body.parts.push_back({Node::Kind::text, first.offset, first.value});
       }
     }
-    if (opener == nullptr) return "";
+    if (opener == nullptr) return body;
     throw SyntaxError{opener->offset, fmt::format("this `{}` has no `{}`", opener->value, *std::rbegin(enders))};
   }
 
@@ -47,73 +55,91 @@ class StatementReader {
                                       : fmt::format("`{}` does not belong to the open `{}`", name, opener->value)};
   }
 
-  std::string_view read_body(const Lexeme& tag, Enders enders) {
+  Node read_body(const Lexeme& tag, Enders enders) {
     in_.take(":");
     in_.expect(Kind::tag_end, "`%}`");
     return read_until(&tag, enders);
   }
 
-  bool read_statement(const Lexeme& tag) {
-    const std::string& name = tag.value;
-    const bool was_in_branch = in_.is_in_branch;
-    const bool could_break = can_break_;
-    if (name == "if") {
-      read_if(tag);
-    } else if (name == "for") {
-      read_for(tag);
-    } else if (name == "set") {
-      read_set(tag);
-    } else if (name == "break" || name == "continue") {
-      if (!can_break_) throw SyntaxError{tag.offset, fmt::format("`{}` is outside a loop", name)};
-    } else if (name == "print") {
-      read_list([this] { in_.expression(); });
-    } else if (is_one_of(name, {"include", "import", "from", "extends"})) {
-      uses_.push_back({Use::Kind::other_template, tag.offset, name, true});
-      while (in_.peek().kind != Kind::tag_end && in_.peek().kind < Kind::error) in_.next();
-    } else if (read_block_head(name)) {
-      in_.is_in_branch = false;
-      read_body(tag, {"end" + name});
-      if (name == "block" && in_.peek().kind == Kind::name) in_.next();
-    } else {
-      return false;
-    }
-    in_.is_in_branch = was_in_branch;
-    can_break_ = could_break;
-    return true;
+  Node read_block(const Lexeme& tag) {
+    in_.is_in_branch = false;
+    // These compile to functions, which `break` cannot leave.
+    if (is_one_of(tag.value, {"macro", "call", "generation", "block"})) can_break_ = false;
+    return read_body(tag, {"end" + tag.value});
   }
 
-  // The rest of a tag that opens a plain block. Returns whether there is such a tag.
-  bool read_block_head(const std::string& name) {
-    // These compile to functions, which `break` cannot leave.
-    if (is_one_of(name, {"macro", "call", "generation", "block"})) can_break_ = false;
-    if (name == "macro") {
-      read_variable();
-      in_.is_in_branch = false;
-      read_parameters();
-    } else if (name == "call") {
-      if (in_.peek().is("(")) read_parameters();
-      const std::size_t offset = in_.peek().offset;
-      if (!in_.expression()) throw SyntaxError{offset, "expected a call"};
-    } else if (name == "filter") {
-      in_.is_in_branch = false;
-      in_.filter();
-      while (in_.take("|")) in_.filter();
-    } else if (name == "with") {
-      read_list([this] {
-        read_targets(false);
-        in_.expect("=");
-        in_.expression();
-      });
-    } else if (name == "block") {
+  Node read_in_own_state(const Lexeme& tag) {
+    const bool was_in_branch = in_.is_in_branch;
+    const bool could_break = can_break_;
+    Node statement = read_statement(tag);
+    statement.offset = tag.offset;
+    in_.is_in_branch = was_in_branch;
+    can_break_ = could_break;
+    return statement;
+  }
+
+  // Absent if there is no such tag.
+  Node read_statement(const Lexeme& tag) {
+    const std::string& name = tag.value;
+    if (name == "if") return read_if(tag);
+    if (name == "for") return read_for(tag);
+    if (name == "set") return read_set(tag);
+    if (name == "macro" || name == "call") return read_macro(tag);
+    if (name == "filter") return read_capture(tag, Node());
+    if (name == "with" || name == "generation") return read_scope(tag);
+    if (name == "block" || name == "autoescape") return read_unsupported(tag);
+    if (name == "break" || name == "continue") {
+      if (!can_break_) throw SyntaxError{tag.offset, fmt::format("`{}` is outside a loop", name)};
+      return {Node::Kind::jump, 0, name};
+    }
+    if (name == "print") {
+      Node output{Node::Kind::output};
+      read_list([&] { output.parts.push_back(in_.expression()); });
+      return output;
+    }
+    if (!is_one_of(name, {"include", "import", "from", "extends"})) return {};
+    uses_.push_back({Use::Kind::other_template, tag.offset, name, true});
+    while (in_.peek().kind != Kind::tag_end && in_.peek().kind < Kind::error) in_.next();
+    return {Node::Kind::other_template, 0, name};
+  }
+
+  Node read_unsupported(const Lexeme& tag) {
+    if (tag.value == "autoescape") {
+      in_.expression();
+    } else {
       in_.expect(Kind::name, "a name");
       in_.take("scoped");
       in_.take("required");
-    } else if (name == "autoescape") {
-      in_.expression();
-    } else {
-      return name == "generation";
     }
-    return true;
+    read_block(tag);
+    if (tag.value == "block" && in_.peek().kind == Kind::name) in_.next();
+    return {Node::Kind::unsupported, 0, fmt::format("the tag `{}`", tag.value)};
+  }
+
+  Node read_macro(const Lexeme& tag) {
+    const bool is_caller = tag.value == "call";
+    Node macro{Node::Kind::macro, tag.offset, is_caller ? "caller" : read_variable().value};
+    if (!is_caller) in_.is_in_branch = false;
+    macro.parts.push_back(!is_caller || in_.peek().is("(") ? read_parameters() : Node());
+    const std::size_t offset = in_.peek().offset;
+    Node call = is_caller ? in_.expression() : Node();
+    if (is_caller && (call.kind != Node::Kind::steps || call.parts.back().kind != Node::Kind::call))
+      throw SyntaxError{offset, "expected a call"};
+    macro.parts.push_back(read_block(tag));
+    return is_caller ? node_of(Node::Kind::call_block, 0, "", std::move(macro), std::move(call)) : std::move(macro);
+  }
+
+  Node read_scope(const Lexeme& tag) {
+    Node scope{Node::Kind::scope};
+    if (tag.value == "with") {
+      read_list([&] {
+        Node target = read_targets(false);
+        in_.expect("=");
+        scope.parts.push_back(node_of(Node::Kind::assignment, tag.offset, "", std::move(target), in_.expression()));
+      });
+    }
+    scope.parts.push_back(read_block(tag));
+    return scope;
   }
 
   template <typename Item>
@@ -124,38 +150,46 @@ class StatementReader {
     }
   }
 
-  void read_if(const Lexeme& tag) {
+  Node read_if(const Lexeme& tag) {
     in_.is_in_branch = true;
-    std::string_view ender = "elif";
-    while (ender == "elif") {
-      in_.tuple(false);
-      ender = read_body(tag, {"elif", "else", "endif"});
-    }
-    if (ender == "else") read_body(tag, {"endif"});
+    Node branches{Node::Kind::branches};
+    do {
+      branches.parts.push_back(in_.tuple(false));
+      branches.parts.push_back(read_body(tag, {"elif", "else", "endif"}));
+    } while (branches.parts.back().text == "elif");
+    if (branches.parts.back().text == "else") branches.parts.push_back(read_body(tag, {"endif"}));
+    return branches;
   }
 
-  void read_for(const Lexeme& tag) {
+  Node read_for(const Lexeme& tag) {
     ++loops_;
-    read_targets(false);
+    Node loop = node_of(Node::Kind::loop, 0, "", read_targets(false));
     in_.expect("in");
-    in_.tuple(false);
+    loop.parts.push_back(in_.tuple(false));
     in_.is_in_branch = false;
-    if (in_.take("if")) in_.expression();
-    in_.take("recursive");
+    loop.parts.push_back(in_.take("if") ? in_.expression() : Node());
+    if (in_.take("recursive")) loop.text = "recursive";
     const bool could_break = std::exchange(can_break_, true);
-    const bool has_else = read_body(tag, {"else", "endfor"}) == "else";
-    can_break_ = could_break;
-    if (has_else) read_body(tag, {"endfor"});
+    loop.parts.push_back(read_body(tag, {"else", "endfor"}));
+    can_break_ = could_break && loop.text.empty();
+    loop.parts.push_back(loop.parts.back().text == "else" ? read_body(tag, {"endfor"}) : Node());
     --loops_;
+    return loop;
   }
 
-  void read_set(const Lexeme& tag) {
-    read_targets(true);
-    if (in_.take("=")) return in_.tuple(true);
+  Node read_set(const Lexeme& tag) {
+    Node target = read_targets(true);
+    if (in_.take("=")) return node_of(Node::Kind::assignment, 0, "", std::move(target), in_.tuple(true));
+    return read_capture(tag, std::move(target));
+  }
+
+  Node read_capture(const Lexeme& tag, Node target) {
     in_.is_in_branch = false;
-    while (in_.take("|")) in_.filter();
-    if (in_.peek().kind != Kind::tag_end && !in_.peek().is(":")) in_.refuse_for_lack_of("`=`");
-    read_body(tag, {"endset"});
+    Node filters{Node::Kind::steps};
+    if (target.is_absent()) filters.parts.push_back(in_.filter());
+    while (in_.take("|")) filters.parts.push_back(in_.filter());
+    if (!target.is_absent() && in_.peek().kind != Kind::tag_end && !in_.peek().is(":")) in_.refuse_for_lack_of("`=`");
+    return node_of(Node::Kind::capture, 0, "", std::move(target), std::move(filters), read_block(tag));
   }
 
   const Lexeme& read_variable() {
@@ -165,33 +199,46 @@ class StatementReader {
     return name;
   }
 
-  void read_targets(bool allows_attributes) {
-    const ExpressionReader::Level level(in_);
-    do {
-      if (in_.take("(")) {
-        if (!in_.peek().is(")")) read_targets(false);
-        in_.expect(")");
-        continue;
-      }
-      const Lexeme& name = read_variable();
-      if (allows_attributes && in_.take(".")) {
-        in_.expect(Kind::name, "a name");
-      } else if (loops_ > 0 && name.value == "loop") {
-        throw SyntaxError{name.offset, "`loop` cannot be assigned to inside a loop"};
-      }
-    } while (in_.take(",") && !in_.peek().is(")") && in_.peek().kind != Kind::tag_end);
+  Node read_target(bool allows_attributes) {
+    if (in_.take("(")) {
+      Node inner = in_.peek().is(")") ? Node{Node::Kind::tuple} : read_targets(false);
+      in_.expect(")");
+      return inner;
+    }
+    const Lexeme& name = read_variable();
+    Node variable{Node::Kind::name, name.offset, name.value};
+    if (allows_attributes && in_.take("."))
+      return node_of(Node::Kind::attribute, name.offset, in_.expect(Kind::name, "a name").value, std::move(variable));
+    if (loops_ > 0 && name.value == "loop")
+      throw SyntaxError{name.offset, "`loop` cannot be assigned to inside a loop"};
+    return variable;
   }
 
-  void read_parameters() {
+  Node read_targets(bool allows_attributes) {
+    const ExpressionReader::Level level(in_);
+    Node targets{Node::Kind::tuple, in_.peek().offset};
+    do {
+      targets.parts.push_back(read_target(allows_attributes));
+      if (targets.parts.size() == 1 && !in_.peek().is(",")) return std::move(targets.parts[0]);
+    } while (in_.take(",") && !in_.peek().is(")") && in_.peek().kind != Kind::tag_end);
+    return targets;
+  }
+
+  Node read_parameters() {
     in_.expect("(");
-    bool has_default = false;
-    for (bool is_first = true; !in_.take(")"); is_first = false) {
-      if (!is_first) in_.expect(",");
-      read_variable();
+    Node parameters{Node::Kind::tuple};
+    for (bool has_default = false; !in_.take(")");) {
+      if (!parameters.parts.empty()) in_.expect(",");
+      const Lexeme& name = read_variable();
+      limits::template_arguments.enforce(parameters.parts.size());
+      if (std::ranges::count(parameters.parts, name.value, &Node::text) > 0)
+        throw SyntaxError{name.offset, "this parameter is named twice"};
       if (has_default && !in_.peek().is("=")) in_.refuse_for_lack_of("a default value");
       has_default = in_.take("=");
-      if (has_default) in_.expression();
+      parameters.parts.push_back(
+          node_of(Node::Kind::keyword, name.offset, name.value, has_default ? in_.expression() : Node()));
     }
+    return parameters;
   }
 
   ExpressionReader in_;
@@ -202,10 +249,19 @@ class StatementReader {
 
 }  // namespace
 
+bool Node::mentions(std::string_view variable) const {
+  return (kind == Kind::name && text == variable) ||
+         std::ranges::any_of(parts, [&](const Node& part) { return part.mentions(variable); });
+}
+
+bool Node::is_same_as(const Node& other) const {
+  return kind == other.kind && text == other.text && std::ranges::equal(parts, other.parts, &Node::is_same_as);
+}
+
 Template parse(std::string_view source) {
-  Template parsed{lex(source), {}, {}};
+  Template parsed{lex(source), {}, {}, {}};
   try {
-    StatementReader(parsed.lexemes, parsed.uses).read_all();
+    parsed.root = StatementReader(parsed.lexemes, parsed.uses).read_all();
   } catch (SyntaxError& error) {
     parsed.error = std::move(error);
   }

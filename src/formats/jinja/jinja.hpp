@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "formats/jinja/lexer.hpp"
+#include "formats/jinja/syntax.hpp"
 
 namespace ckpt_doctor::jinja {
 
@@ -24,9 +25,10 @@ struct Template {
   std::vector<Lexeme> lexemes;
   std::vector<Use> uses;
   std::optional<SyntaxError> error;  // the first
+  Node root;                         // absent after an error
 };
 
-// Checks a template against the grammar of Jinja 3.1, with the tags that transformers adds. Throws FormatError past a
+// Reads a template by the grammar of Jinja 3.1, with the tags that transformers adds. Throws FormatError past a
 // limit.
 Template parse(std::string_view source);
 

@@ -9,6 +9,7 @@
 #include "base/limits.hpp"
 #include "base/regex.hpp"
 #include "base/text.hpp"
+#include "formats/jinja/letters.hpp"
 
 namespace ckpt_doctor::jinja {
 namespace {
@@ -16,9 +17,20 @@ namespace {
 using Utf8 = boost::locale::utf::utf_traits<char>;
 constexpr std::string_view decimal_digits = "0123456789";
 
+std::string with_plain_line_ends(std::string_view text) {
+  std::string plain;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (!text.substr(at).starts_with("\r\n")) plain += text[at] == '\r' ? '\n' : text[at];
+  }
+  return plain;
+}
+
 class Lexer {
  public:
-  explicit Lexer(std::string_view source) : source_(source) {}
+  // Jinja drops one final line break.
+  explicit Lexer(std::string_view source) : source_(source) {
+    for (const char end : {'\n', '\r'}) source_.remove_suffix(source_.ends_with(end) ? 1 : 0);
+  }
 
   std::vector<Lexeme> run() {
     while (at_ < source_.size() && !has_failed()) read_text_and_tag();
@@ -46,22 +58,37 @@ class Lexer {
     lexemes_.push_back({Kind::error, offset, std::move(message)});
   }
 
-  [[nodiscard]] std::string_view next_letter() const {
-    const auto* end = source_.begin() + at_;
-    Utf8::decode(end, source_.end());
-    return {source_.begin() + at_, end};
-  }
+  [[nodiscard]] std::string_view next_letter() const { return first_letter(source_.substr(at_)); }
 
   Letter kind_of(std::string_view letter) {
-    if (letter.size() == 1) {
-      if (letter[0] == ' ' || (letter[0] >= '\t' && letter[0] <= '\r')) return Letter::space;
+    if (is_space(letter)) return Letter::space;
+    if (letter.size() == 1)
       return letter[0] == '_' || std::isalnum(static_cast<unsigned char>(letter[0])) != 0 ? Letter::word
                                                                                           : Letter::other;
+    if (!word_letter_) word_letter_.emplace(R"([\p{L}\p{M}\p{Nd}])", Regex::Text::unicode);
+    return word_letter_->matches(letter) == false ? Letter::other : Letter::word;
+  }
+
+  // The text before a tag, which starts at `end`. A block or a comment takes the indent of its line along.
+  void emit_text(std::size_t start, std::size_t end, bool is_raw) {
+    std::string_view text = source_.substr(start, end - start);
+    const std::size_t line = text.find_last_of("\r\n") + 1;
+    const bool starts_line = line > 0 || start == 0 || is_at(start - 1, "\r\n");
+    if (is_at(end + 2, "-")) {
+      text = without_trailing_space(text);
+    } else if (is_at(end + 1, "%#") && !is_at(end + 2, "+") && starts_line &&
+               without_leading_space(text.substr(line)).empty()) {
+      text = text.substr(0, line);
     }
-    if (!unicode_)
-      unicode_.emplace(Regex(R"(\s)", Regex::Text::unicode), Regex(R"([\p{L}\p{M}\p{Nd}])", Regex::Text::unicode));
-    if (unicode_->first.matches(letter) == true) return Letter::space;
-    return unicode_->second.matches(letter) == false ? Letter::other : Letter::word;
+    if (!text.empty() || is_raw) lexemes_.push_back({Kind::text, start, with_plain_line_ends(text), is_raw});
+  }
+
+  // Passes the white space that the tag which has just ended takes along.
+  void trim_after_tag(char sign, bool takes_line_end) {
+    if (sign == '-') skip(Letter::space);
+    if (sign == '-' || sign == '+' || !takes_line_end) return;
+    take("\r");
+    take("\n");
   }
 
   void skip(Letter kind) {
@@ -83,13 +110,17 @@ class Lexer {
   void read_text_and_tag() {
     const std::size_t text = at_;
     while (at_ < source_.size() && !(source_[at_] == '{' && is_at(at_ + 1, "{%#"))) ++at_;
-    if (at_ > text) emit(Kind::text, text);
+    emit_text(text, at_, false);
     const std::size_t start = at_;
     if (take("{#")) {
+      at_ += is_at(at_, "+-") ? 1U : 0U;
       const std::size_t end = source_.find("#}", at_);
-      const bool is_empty = is_one_of(source_.substr(at_), {"", "\n"});  // which Jinja lets pass
+      const bool is_empty = at_ == source_.size();  // which Jinja lets pass
       if (end == std::string_view::npos && !is_empty) return refuse(start, "this comment is never closed");
-      at_ = is_empty ? source_.size() : end + 2;
+      if (is_empty) return;
+      const char sign = end > at_ ? source_[end - 1] : ' ';
+      at_ = end + 2;
+      trim_after_tag(sign, true);
     } else if (take("{{")) {
       read_tag(start, Kind::output_start, Kind::output_end);
     } else if (take("{%")) {
@@ -98,11 +129,14 @@ class Lexer {
   }
 
   void read_raw(std::size_t start) {
+    trim_after_tag(source_[at_ - 3], false);
+    if (at_ == source_.size()) return;  // which Jinja lets pass
     const std::size_t text = at_;
     for (std::size_t end = source_.find("{%", at_); end != std::string_view::npos; end = source_.find("{%", at_)) {
       at_ = end + 2;
-      if (take_bare_tag("endraw", true))
-        return lexemes_.push_back({Kind::text, text, std::string(source_.substr(text, end - text)), true});
+      if (!take_bare_tag("endraw", true)) continue;
+      emit_text(text, end, true);
+      return trim_after_tag(source_[at_ - 3], true);
     }
     refuse(start, "this raw block is never closed");
   }
@@ -114,8 +148,10 @@ class Lexer {
       const std::size_t first = at_;
       // Inside brackets, `}}` closes two of them.
       if (closers_.empty() &&
-          (closing == Kind::output_end ? take("}}") || take("-}}") : take("%}") || take("-%}") || take("+%}")))
-        return emit(closing, first);
+          (closing == Kind::output_end ? take("}}") || take("-}}") : take("%}") || take("-%}") || take("+%}"))) {
+        emit(closing, first);
+        return trim_after_tag(source_[first], closing == Kind::tag_end);
+      }
       if (is_at(at_, decimal_digits)) {
         read_number();
       } else if (is_at(at_, "'\"")) {
@@ -153,32 +189,42 @@ class Lexer {
 
   void read_string() {
     const std::size_t start = at_++;
-    std::string text;
+    Lexeme string{Kind::string, start, ""};
     while (at_ < source_.size() && source_[at_] != source_[start]) {
-      if (!take("\\")) {
-        text += source_[at_++];
-      } else if (at_ < source_.size() && !read_escape(text)) {
+      if (take("\r\n") || take("\r")) {
+        string.value += '\n';
+      } else if (!take("\\")) {
+        string.value += source_[at_++];
+      } else if (at_ < source_.size() && !read_escape(string)) {
         return refuse(at_ - 2, "this escape is not valid");
       }
     }
     if (at_ == source_.size()) return refuse(start, "this quote is never closed");
     ++at_;
-    lexemes_.push_back({Kind::string, start, std::move(text)});
+    lexemes_.push_back(std::move(string));
   }
 
-  bool read_escape(std::string& text) {
-    const char letter = source_[at_++];
-    const std::size_t width = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
+  bool read_escape(Lexeme& string) {
+    constexpr std::string_view letters = "abfnrtv\\'\"";
+    constexpr std::string_view meanings = "\a\b\f\n\r\t\v\\'\"";
+    if (take("\r\n") || take("\r") || take("\n")) return true;
+    const char letter = source_[at_];
+    const bool is_octal = is_at(at_, "01234567");
+    const std::size_t width = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : is_octal ? 3 : 0;
+    at_ += is_octal ? 0 : 1;
     if (width == 0) {
-      text += letter == 'n' ? '\n' : letter == 't' ? '\t' : letter == 'r' ? '\r' : letter;
+      const std::size_t known = letters.find(letter);
+      string.value += known != std::string_view::npos ? std::string{meanings[known]} : std::string{'\\', letter};
+      string.is_exact = string.is_exact && letter != 'N' && static_cast<unsigned char>(letter) < 0x80;
       return letter != 'N' || is_at(at_, "{");
     }
     const std::string_view digits = source_.substr(at_, width);
     std::uint32_t point = 0;
-    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), point, 16).ptr;
-    if (end != digits.data() + width || point > 0x10FFFF) return false;
-    Utf8::encode(point, std::back_inserter(text));
-    at_ += width;
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), point, is_octal ? 8 : 16).ptr;
+    if ((!is_octal && end != digits.data() + width) || point > 0x10FFFF) return false;
+    string.is_exact = string.is_exact && boost::locale::utf::is_valid_codepoint(point);
+    Utf8::encode(point, std::back_inserter(string.value));
+    at_ += static_cast<std::size_t>(end - digits.data());
     return true;
   }
 
@@ -198,8 +244,8 @@ class Lexer {
 
   std::string_view source_;
   std::size_t at_ = 0;
-  std::string closers_;                             // of the brackets that are open
-  std::optional<std::pair<Regex, Regex>> unicode_;  // for spaces and for letters
+  std::string closers_;  // of the brackets that are open
+  std::optional<Regex> word_letter_;
   std::vector<Lexeme> lexemes_;
 };
 
