@@ -2,6 +2,8 @@
 
 #include "analysis/chat/markers.hpp"
 #include "analysis/loaders/own_code.hpp"
+#include "base/limits.hpp"
+#include "base/unicode.hpp"
 #include "formats/front_matter.hpp"
 #include "formats/jinja/jinja.hpp"
 #include "formats/tokenizer/merges.hpp"
@@ -25,8 +27,13 @@ void run_template(std::string_view input) {
     const jinja::Template parsed = jinja::parse(input);
     require(!parsed.error || (parsed.error->offset <= input.size() && !parsed.error->message.empty()),
             "an error is placed and explained");
-    for (const std::string& marker : rules::markers_in(parsed).all) require(marker.size() > 2, "a marker has a name");
   });
+  const auto prompts = chat::prompts_of(input, {{"bos_token", "<s>"}});
+  for (const std::string& marker : chat::all_markers(*prompts)) require(marker.size() > 2, "a marker has a name");
+  for (const jinja::Rendering& one : prompts->all) {
+    require(one.text.size() <= limits::template_output.most && is_utf8(one.text), "a prompt is bounded text");
+    require(!one.failure || one.failure->offset <= input.size(), "a failure is placed");
+  }
 }
 
 void run_vocabulary(std::string_view input) {
