@@ -1,5 +1,6 @@
 #include "analysis/comparison/settings.hpp"
 
+#include "analysis/chat/prompts.hpp"
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "base/limits.hpp"
@@ -152,7 +153,7 @@ void check_template(const Model& copy, const Model& source, Findings& findings) 
   if (wanted == nullptr || !copy.has_tokenizer) return;
   // Loaders differ in which of a folder's templates they take.
   const auto is_own = [&](const TemplateCopy& one) {
-    return own != nullptr && !comparison::templates_differ(own->text, one.text);
+    return own != nullptr && !chat::difference_between(own->text, one.text);
   };
   if (is_own(*wanted) || (copy.own_files != nullptr && std::ranges::any_of(wanted_copies, [&](const auto& one) {
                             return one.is_read && one.name == "default" && is_own(one);
@@ -161,12 +162,8 @@ void check_template(const Model& copy, const Model& source, Findings& findings) 
   Finding& finding =
       findings.add(Severity::error, own != nullptr ? own->file : settings_file_of(copy, template_name), "{}",
                    own != nullptr ? "its chat template is not the source's" : "it lacks the source's chat template");
-  if (own != nullptr) {
-    const auto same = static_cast<std::size_t>(std::ranges::mismatch(own->text, wanted->text).in1 - own->text.begin());
-    finding.details = {fmt::format("From {}, it has {}, and the source has {}.", line_and_column(own->text, same),
-                                   json::quote(own->text.substr(same, 40)),
-                                   json::quote(wanted->text.substr(same, 40)))};
-  }
+  if (own != nullptr)
+    finding.details = {chat::difference_between(own->text, wanted->text).value().sentence("it", "the source")};
   if (is_utf8(wanted->text) && wanted->text.size() <= limits::template_size.most)
     offer(finding, "take the source's template", copy.restating("chat_template", wanted->text));
 }

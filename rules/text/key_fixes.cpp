@@ -15,31 +15,13 @@ Fix setting_id(const Model& model, const std::string& key, std::uint64_t id) {
           {edit::SetKey{model.own_files->name(), key, std::to_string(id)}}};
 }
 
-Markers markers_of(const Model& model) {
-  const std::vector<TemplateCopy> copies = model.templates();
-  const TemplateCopy* used = default_template(copies);
-  return markers_in(used != nullptr ? used->text : "");
-}
-
-// A template is not rendered, so it proves where an answer ends only if one token closes every message. Where there
-// are several, one may end a thought or a tool call.
-std::optional<std::uint64_t> proven_end(const Model& model, const Markers& markers) {
-  if (markers.closing.size() != 1 || markers.after_answer != markers.closing || !is_turn_end(markers.closing[0]))
+// The one token that follows the assistant's words, in the last answer and in earlier ones.
+std::optional<std::uint64_t> proven_end(const Model& model, const chat::Endings& endings) {
+  const Strings& last = endings.of_last;
+  if (last.size() != 1 || endings.between.empty() || endings.between[0] != last[0] || !chat::is_turn_end(last[0]))
     return std::nullopt;
-  const auto id = model.tokenizer().id_of(markers.closing[0]);
+  const auto id = model.tokenizer().id_of(last[0]);
   return id && !model.splits(*id) ? id : std::nullopt;
-}
-
-// An end of turn at which the loader stops already, or else one after the assistant's words, or else any stop token.
-std::optional<std::uint64_t> likely_eos(const Model& model, const Stops& stops, const Markers& markers) {
-  std::optional<std::uint64_t> id = stops.spelled.empty() ? std::nullopt : std::optional(stops.spelled[0]);
-  for (const std::string& marker : markers.all) {
-    const auto printed = model.tokenizer().id_of(marker);
-    if (!printed || !is_turn_end(marker)) continue;
-    if (contains(stops.spelled, *printed)) return printed;
-    if (contains(markers.after_answer, marker)) id = printed;
-  }
-  return id;
 }
 
 }  // namespace
@@ -50,20 +32,19 @@ std::optional<Fix> restoring_id(const Context& context, const Model& model, cons
   if (const auto eos = tokenizer.special_id("eos_token"); eos && wrong.role == "pad_token")
     return setting_id(model, wrong.key, *eos);
   const std::optional<Stops> stops = wrong.role == "eos_token" ? model.stops() : std::nullopt;
-  const Markers markers = markers_of(model);
-  auto shown = stops ? proven_end(model, markers) : std::nullopt;
+  const chat::Endings endings = stops ? chat::endings_of(model) : chat::Endings();
+  const auto turn_end = tokenizer.id_of(chat::turn_end_in(endings, tokenizer).value_or(""));
+  auto shown = proven_end(model, endings);
   // As good as a proof is an end of the assistant's turn at which the loader stops anyway.
-  for (const std::string& marker : stops && !shown ? markers.after_answer : Strings()) {
-    const auto id = tokenizer.id_of(marker);
-    if (id && is_turn_end(marker) && contains(stops->spelled, *id)) shown = id;
-  }
+  if (stops && turn_end && contains(stops->spelled, *turn_end)) shown = turn_end;
   if (stops && shown && !stops->is_eos_in_prompts) return setting_id(model, wrong.key, *shown);
 
   const SpecialToken* beside = models_of(context)[0]->tokenizer().special(wrong.role);
   auto id = beside != nullptr && !beside->file.empty() ? tokenizer.id_of(beside->text) : std::nullopt;
   const bool is_from_beside = id.has_value();
   if (!id) id = shown;
-  if (!id && stops) id = likely_eos(model, *stops, markers);
+  if (!id) id = turn_end;
+  if (!id && stops && !stops->spelled.empty()) id = stops->spelled[0];
   if (!id) return std::nullopt;
   Fix fix = setting_id(model, wrong.key, *id);
   fix.assume(is_from_beside ? fmt::format("{} beside it belongs to the same model", beside->file)
@@ -72,31 +53,24 @@ std::optional<Fix> restoring_id(const Context& context, const Model& model, cons
 }
 
 std::optional<Fix> also_stopping_on(const Model& model, const Stops& stops, std::uint64_t id) {
-  const Markers markers = markers_of(model);
-  // If a message already ends in a stop token, this one may only end a part of it.
-  const auto is_stop = [&](const std::string& marker) {
-    return marker == "eos_token" || contains(stops.ids, model.tokenizer().id_of(marker).value_or(UINT64_MAX));
-  };
-  if (stops.spare_key.empty() || std::ranges::any_of(markers.closing, is_stop)) return std::nullopt;
-  // Among several tokens that are not spelled like an end, it may be the one after the role's name.
-  if (markers.closing.size() > 1 && !is_turn_end(model.tokenizer().text_of(id).value_or(""))) return std::nullopt;
+  if (stops.spare_key.empty()) return std::nullopt;
   Fix fix = setting_id(model, stops.spare_key, id);
-  if (proven_end(model, markers) != id)
+  if (proven_end(model, chat::endings_of(model)) != id)
     fix.assume(fmt::format("the model writes {} only at the end of an answer", token_label(model.tokenizer(), id)));
   return fix;
 }
 
 std::optional<Fix> taking_template(const Context& context, const Model& model, const TemplateCopy& broken) {
   const auto is_own_token = [&](const std::string& marker) {
-    return !looks_special(marker) || model.tokenizer().id_of(marker);
+    return !chat::looks_special(marker) || model.tokenizer().id_of(marker);
   };
   for (const TemplateCopy& copy : models_of(context)[0]->templates()) {
     if (!copy.is_read || copy.name != broken.name || !is_utf8(copy.text) || !has(copy.text, "{")) continue;
-    jinja::Template parsed;
-    if (defect_while([&] { parsed = jinja::parse(copy.text); }) || parsed.error ||
-        !std::ranges::all_of(parsed.uses, is_available) ||
-        std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw) ||
-        !std::ranges::all_of(markers_in(parsed).all, is_own_token))
+    const auto prompts = chat::prompts_of(copy.text, chat::tokens_of(model));
+    if (prompts->text_of(chat::Conversation::question) == nullptr ||
+        !std::ranges::all_of(prompts->parsed.uses, chat::is_available) ||
+        std::ranges::any_of(prompts->parsed.lexemes, &jinja::Lexeme::is_raw) ||
+        !std::ranges::all_of(chat::all_markers(*prompts), is_own_token))
       continue;
     return Fix{"replace it with " + copy.label(),
                {edit::SetKey{broken.file, broken.key, json::quote(copy.text)}},

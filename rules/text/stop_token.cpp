@@ -19,13 +19,11 @@ std::string stop_labels(const Tokenizer& tokenizer, const Ids& stops) {
 }
 
 // An EOS may be a mere separator, or belong to the encoder. Only the chat template shows how answers ended in training.
-void state_guesses(const Context& context, const Ids& stops, const Ids& wanted, Fix& fix) {
+void state_guesses(const Context& context, const Model& model, const Ids& stops, const Ids& wanted, Fix& fix) {
   const AutoTokenizer& tokenizer = tokenizer_of(context);
-  const std::vector<TemplateCopy> copies = template_copies(context.checkpoint);
-  const TemplateCopy* used = default_template(copies);
-  const Ids ends = used != nullptr ? answer_ends(tokenizer, used->text) : Ids();
+  const Strings ends = chat::endings_of(model).of_answer(tokenizer);
   const Ids added(wanted.begin() + std::ssize(stops), wanted.end());
-  const auto ends_answers = [&](std::uint64_t id) { return contains(ends, id); };
+  const auto ends_answers = [&](std::uint64_t id) { return contains(ends, tokenizer.text_of(id)); };
   const SpecialToken* eos = tokenizer.special("eos_token");
   if (!std::ranges::all_of(added, ends_answers) || std::ranges::any_of(stops, ends_answers) ||
       (eos != nullptr && eos->file.empty()) ||
@@ -48,7 +46,8 @@ void say_what_targets_do(const Context& context, const std::string& token, bool 
                                    : "llama.cpp runs past it too.");
 }
 
-bool check_eos(const Context& context, const std::string& file, const Ids& stops, Findings& findings) {
+bool check_eos(const Context& context, const Model& model, const std::string& file, const Ids& stops,
+               Findings& findings) {
   const AutoTokenizer& tokenizer = tokenizer_of(context);
   const Tensor* embedding = embedding_of(context);
   auto eos = tokenizer.special_id("eos_token");
@@ -69,37 +68,65 @@ bool check_eos(const Context& context, const std::string& file, const Ids& stops
   if (eos) say_what_targets_do(context, "", true, finding);
   finding.fix = stopping_on(context, file, wanted);
   if (finding.fix)
-    state_guesses(context, stops, wanted, *finding.fix);
+    state_guesses(context, model, stops, wanted, *finding.fix);
   else
     finding.help = "if the model ends its answers with that token, pass its id to generate as eos_token_id";
   return true;
 }
 
-void check_converted_eos(const Context& context, std::string_view source, Findings& findings) {
+void check_converted_eos(const Context& context, const chat::Endings& endings, Findings& findings) {
   const auto eos = tokenizer_of(context).special_id("eos_token");
   if (!eos || !contains(context.settings.targets, "llama.cpp")) return;
-  const auto end = turn_end_outside({*eos}, tokenizer_of(context), source);
-  if (!end || gguf::is_in_table("stop_spellings", *end)) return;
+  const auto end = chat::turn_end_in(endings, tokenizer_of(context));
+  if (!end || chat::stops_after_answer(endings, tokenizer_of(context), {*eos}) ||
+      gguf::is_in_table("stop_spellings", *end))
+    return;
   findings
       .add(Severity::warning, tokenizer_config_name,
            "llama.cpp does not stop on {}, with which the chat template ends a turn", *end)
       .help = "its converter keeps one stop token; make this one the tokenizer's eos_token";
 }
 
+// The model learns no end at all, or one that is no token.
+void report_endless_answer(const Model& model, const TemplateCopy& used, const Stops& stops, Findings& findings) {
+  const auto prompts = chat::prompts_of(used.text, chat::tokens_of(model));
+  const jinja::Rendering& answered = prompts->of(chat::Conversation::answered);
+  const std::size_t end = answered.text.find(chat::turns[1]) + chat::turns[1].size();
+  Finding& finding = findings.add(Severity::warning, used.file, "{} ends an answer with no token at which {} stops",
+                                  used.label(), stops.program);
+  finding.details = {fmt::format("For a question and its answer, it gives {}",
+                                 chat::excerpt_at(answered.text, end, chat::turns[1].size())),
+                     fmt::format("That is printed at {}.", line_and_column(used.text, answered.origin_of(end - 1)))};
+  finding.help = fmt::format("a model that was trained with it never stops by itself; print {} after each answer",
+                             token_label(model.tokenizer(), stops.ids[0]));
+}
+
 void check_turn_end(const Context& context, const Model& model, Stops stops, Findings& findings) {
   const Tokenizer& tokenizer = model.tokenizer();
   const std::vector<TemplateCopy> copies = model.templates();
   const TemplateCopy* used = default_template(copies);
-  if (used == nullptr || stops.ids.empty()) return;
+  if (used == nullptr || stops.ids.empty() || !has(used->text, "{") || !tokenizer.has_known_ids()) return;
+  const chat::Endings endings = chat::endings_of(model);
+  if (!endings.is_known)
+    return findings.unchecked(Aspect::generation, "the chat template gave no answer whose end could be seen");
   // A folder may be a base model to train on. A self-contained file is made to be run, and its template is used.
   const bool is_for_chat = model.own_files != nullptr;
-  auto end = turn_end_outside(stops.ids, tokenizer, used->text);
-  // Each role may have an end of its own.
-  for (const std::uint64_t id : end&& is_for_chat ? answer_ends(tokenizer, used->text) : Ids()) {
-    if (is_turn_end(tokenizer.text_of(id).value_or("")) && !contains(stops.ids, id)) end = tokenizer.text_of(id);
+  if (chat::stops_after_answer(endings, tokenizer, stops.ids))
+    return is_for_chat ? void() : check_converted_eos(context, endings, findings);
+  auto end = chat::turn_end_in(endings, tokenizer);
+  // Only one that is there when no turn follows closes the answer.
+  if (!end && !endings.of_last.empty() && tokenizer.id_of(endings.of_last[0]) &&
+      contains(endings.between, endings.of_last[0]))
+    end = endings.of_last[0];
+  if (!end) {
+    // chat-template reports a marker that is no token.
+    const auto is_plain = [&](const std::string& marker) {
+      return chat::looks_special(marker) && !tokenizer.id_of(marker);
+    };
+    if (std::ranges::none_of(endings.of_answer(tokenizer), is_plain))
+      report_endless_answer(model, *used, stops, findings);
+    return;
   }
-  if (!end && is_for_chat) end = token_after_content(stops.ids, tokenizer, used->text);
-  if (!end) return is_for_chat ? void() : check_converted_eos(context, used->text, findings);
   const std::uint64_t id = tokenizer.id_of(*end).value_or(0);
   Finding& finding = findings.add(is_for_chat ? Severity::warning : Severity::note, stops.file,
                                   "the chat template ends a turn with {}, and {} does not stop there",
@@ -134,7 +161,7 @@ void check(const Context& context, const Model& model, Findings& findings) {
     if (has_stale_eos(context)) return;  // a tokenizer-config
     if (!model.tokenizer().special_id("eos_token"))
       findings.unchecked(Aspect::generation, "no tokenizer gives an EOS to compare them with");
-    if (check_eos(context, stops->file, stops->ids, findings)) return;
+    if (check_eos(context, model, stops->file, stops->ids, findings)) return;
   } else if (!model.tokenizer().has_known_ids() || model.tokenizer().vocabulary->size() == 0) {
     return findings.unchecked(Aspect::generation, stops->file + " has no tokens");
   }
@@ -161,7 +188,8 @@ Rule rule() {
           "tokenizer plays no part, so the model runs on to the length limit. vLLM adds the tokenizer's EOS. llama.cpp "
           "takes only that one, and tokens whose spelling it knows. A chat template that ends turns with another token "
           "is a note, because base models are published that way. "
-          "In a GGUF file it is a warning. `--run` asks the model itself, at the end of an answer in its own template. "
+          "In a GGUF file it is a warning, and so is a template that ends an answer with no token at all. `--run` asks "
+          "the model itself, at the end of an answer in its own template. "
           "It is an error if the model then clearly wants the template's end of turn, and that is no stop token.",
       .cause =
           "The tokenizer got a new EOS for a fine-tune, and the generation config is still the base model's, as after "

@@ -52,7 +52,7 @@ void report_unlearned(const Context& context, const Trial& trial, const Stopping
   const std::optional<Chance>& end = stopping.turn_end;
   const bool stops_there = end && std::ranges::count(stopping.stops, end->id, &Chance::id) > 0;
   // Only someone who trained it to chat makes a turn marker its stop token.
-  const bool is_for_chat = stops_there && is_turn_end(end->text);
+  const bool is_for_chat = stops_there && chat::is_turn_end(end->text);
   Finding& finding = add_once(
       findings, is_for_chat ? Severity::warning : Severity::note, weights_name_of(context),
       end ? fmt::format("the model never learned to end its turn with {}", label_of(*end))

@@ -11,14 +11,6 @@
 namespace ckpt_doctor::rules::chat_template {
 namespace {
 
-// Jinja reads CRLF as LF, and drops one final line break.
-std::string as_jinja_reads(std::string_view source) {
-  std::string text(source);
-  std::erase(text, '\r');
-  if (text.ends_with('\n')) text.pop_back();
-  return text;
-}
-
 bool compiles(std::string_view source) {
   bool is_valid = false;
   return !defect_while([&] { is_valid = !jinja::parse(source).error; }) && is_valid;
@@ -32,7 +24,7 @@ Fix copying(const TemplateCopy& source, const std::string& file) {
 void check_against_file(const Context& context, const std::vector<TemplateCopy>& copies, const TemplateCopy& own,
                         Findings& findings) {
   const std::pair<const char*, const char*> readers[] = {
-      {tokenizer_config_name, "transformers 4.57 and 5 read the file; 4.39 and llama.cpp's converter read the key."},
+      {tokenizer_config_name, "transformers 4.57 and 5 read the file, and 4.39 reads the key."},
       {"chat_template.json",
        "A tokenizer reads the .jinja file; a processor, and vLLM through it, read the JSON file."},
       {processor_config_name, "A processor of transformers 4 reads the file, and one of 5 reads the key."}};
@@ -40,9 +32,11 @@ void check_against_file(const Context& context, const std::vector<TemplateCopy>&
       is_utf8(own.text) && !own.text.starts_with(utf8_mark) && !trim(own.text).empty() && compiles(own.text);
   for (const auto& [file, who] : readers) {
     const TemplateCopy* other = default_template(copies, file);
-    if (other == nullptr || !can_be_copied || as_jinja_reads(other->text) == as_jinja_reads(own.text)) continue;
+    const auto difference =
+        other != nullptr && can_be_copied ? chat::difference_between(own.text, other->text) : std::nullopt;
+    if (!difference) continue;
     Finding& finding = findings.add(Severity::warning, file, "chat_template.jinja differs from {}", other->label());
-    finding.details = {who};
+    finding.details = {difference->sentence("the first", "the second"), who};
     if (!json::find_string(context.checkpoint.json(file), "/chat_template")) continue;
     finding.fix = copying(own, file);
     finding.fix->assume("chat_template.jinja is the one that the model was trained with");
@@ -82,7 +76,7 @@ void check_for_processor(const Context& context, const std::vector<TemplateCopy>
 void check_absence(const Context& context, Findings& findings) {
   if (context.checkpoint.has(Part::chat_template) || !generates_text(context)) return;
   const SpecialToken* eos = tokenizer_of(context).special("eos_token");
-  if (eos == nullptr || !is_turn_end(eos->text)) return;
+  if (eos == nullptr || !chat::is_turn_end(eos->text)) return;
   findings
       .add(Severity::note, tokenizer_config_name,
            "there is no chat template, though the tokenizer's EOS, {}, is a chat model's", eos->text)
@@ -104,8 +98,7 @@ void check_copies(const Context& context, const std::vector<TemplateCopy>& copie
                      "no chat template is the default one, so apply_chat_template raises unless it is given a name");
     if (in_config != nullptr)
       finding.details = {"A file in additional_chat_templates hides the key of tokenizer_config.json."};
-  } else if (in_config != nullptr && in_json != nullptr &&
-             as_jinja_reads(in_config->text) != as_jinja_reads(in_json->text)) {
+  } else if (in_config != nullptr && in_json != nullptr && chat::difference_between(in_config->text, in_json->text)) {
     // Vision models are published with one template for images and another for text alone.
     findings.add(Severity::note, in_json->file,
                  "a processor reads the template in chat_template.json, and a tokenizer the different one in "

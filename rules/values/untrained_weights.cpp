@@ -147,13 +147,13 @@ void check_token_rows(const Model& model, const Tensor* head, const Initialisati
   const Tensor* table = used == nullptr ? nullptr : head != nullptr ? head : model.embedding();
   if (table == nullptr || !is_readable_matrix(*table) || table->shape()[1] > 1 << 16 || findings.ignores(table->name))
     return;
-  const Markers markers = markers_in(used->text);
+  const Strings markers = chat::all_markers(*chat::prompts_of(used->text, chat::tokens_of(model)));
   const auto stops = model.stops();
   RowJudge judge(*table, initialisation);
   Strings untrained;
   bool must_be_written = false;
   constexpr std::size_t most_markers = 16;
-  for (const std::string& marker : std::span(markers.all).first(std::min(markers.all.size(), most_markers))) {
+  for (const std::string& marker : std::span(markers).first(std::min(markers.size(), most_markers))) {
     const auto id = model.tokenizer().id_of(marker);
     if (!id || is_media_placeholder({marker}) || !judge.is_untrained(*id)) continue;
     untrained.push_back(token_label(model.tokenizer(), *id));

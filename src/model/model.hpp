@@ -84,6 +84,7 @@ class Model : boost::noncopyable {
   [[nodiscard]] virtual std::optional<Edit> keeping_whole(const std::vector<std::uint64_t>& /*tokens*/) const {
     return std::nullopt;
   }
+  [[nodiscard]] virtual bool adds_bos() const { return false; }  // to each text that it tokenizes
   [[nodiscard]] virtual std::vector<TemplateCopy> templates() const { return {}; }
   [[nodiscard]] virtual std::vector<TokenId> token_ids() const { return {}; }
   [[nodiscard]] virtual std::optional<Stops> stops() const { return std::nullopt; }  // nothing if it writes no text

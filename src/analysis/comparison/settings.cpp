@@ -4,7 +4,6 @@
 
 #include "analysis/architecture/audit.hpp"
 #include "analysis/comparison/pairing.hpp"
-#include "formats/jinja/lexer.hpp"
 #include "formats/json/json.hpp"
 
 namespace ckpt_doctor::comparison {
@@ -97,28 +96,6 @@ OtherTokens compare_tokens(const Model& copy, const Model& source) {
       compare(wanted.vocabulary->text_at(place), wanted.vocabulary->id_at(place));
   }
   return others;
-}
-
-bool templates_differ(std::string_view left, std::string_view right) {
-  const auto words_of = [](std::string_view source) {
-    std::string text(source);
-    std::erase(text, '\r');
-    if (text.ends_with('\n')) text.pop_back();
-    std::vector<std::pair<jinja::Lexeme::Kind, std::string>> words;
-    const auto defect = defect_while([&] {
-      for (jinja::Lexeme& lexeme : jinja::lex(text)) {
-        // A sign after the opening decides what becomes of the white space before it.
-        const bool is_opening =
-            lexeme.kind == jinja::Lexeme::Kind::tag_start || lexeme.kind == jinja::Lexeme::Kind::output_start;
-        if (is_opening && is_one_of(text.substr(lexeme.offset + 2, 1), {"-", "+"}))
-          lexeme.value += text[lexeme.offset + 2];
-        words.emplace_back(lexeme.kind, std::move(lexeme.value));
-      }
-    });
-    if (defect || words.back().first == jinja::Lexeme::Kind::error) words = {{jinja::Lexeme::Kind::text, text}};
-    return words;
-  };
-  return left != right && words_of(left) != words_of(right);
 }
 
 }  // namespace ckpt_doctor::comparison

@@ -27,7 +27,4 @@ struct OtherTokens {
 
 OtherTokens compare_tokens(const Model& copy, const Model& source);  // both have a vocabulary
 
-// Whether two templates differ in more than their comments, quotes and the spaces within their tags.
-bool templates_differ(std::string_view left, std::string_view right);
-
 }  // namespace ckpt_doctor::comparison

@@ -7,6 +7,7 @@
 #include "analysis/context/language_model.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "analysis/loaders/loaders.hpp"
+#include "analysis/loaders/pre_tokenizer.hpp"
 #include "analysis/weights/stacks.hpp"
 #include "formats/json/json.hpp"
 #include "formats/readers.hpp"
@@ -61,6 +62,16 @@ class TransformersModel : public FolderModel {
 
   [[nodiscard]] const Tensor* embedding() const override { return embedding_of(context_); }
   [[nodiscard]] std::vector<TemplateCopy> templates() const override { return template_copies(context_.checkpoint); }
+
+  [[nodiscard]] bool adds_bos() const override {
+    const SpecialToken* bos = tokenizer().special("bos_token");
+    const auto starts_with_bos = [&](const Json* step) {
+      return json::find_string(*step, "/single/0/SpecialToken/id") == bos->text;
+    };
+    return bos != nullptr &&
+           std::ranges::any_of(steps_of(json::find(context_.checkpoint.json(tokenizer_name), "/post_processor")),
+                               starts_with_bos);
+  }
 
   [[nodiscard]] std::vector<Edit> restating(const std::string& name, const Json& value) const override {
     if (name != "chat_template") return FolderModel::restating(name, value);

@@ -28,6 +28,7 @@ class GgufModel : public Model {
   [[nodiscard]] const Tokenizer& tokenizer() const override { return tokenizer_; }
   [[nodiscard]] bool splits(std::uint64_t token) const override;
   [[nodiscard]] std::optional<Edit> keeping_whole(const std::vector<std::uint64_t>& tokens) const override;
+  [[nodiscard]] bool adds_bos() const override { return header.number("tokenizer.ggml.add_bos_token") > 0; }
   [[nodiscard]] std::vector<TemplateCopy> templates() const override;
   [[nodiscard]] std::vector<TokenId> token_ids() const override;
   [[nodiscard]] std::optional<Stops> stops() const override;

@@ -22,7 +22,7 @@ class GgufRepair : public FolderTest {
   }
 
   void end_turns_with_unknown_token() {
-    file.set("tokenizer.chat_template", "{% for m in messages %}{{ m.content }}<|eot_token|>{% endfor %}");
+    file.set("tokenizer.chat_template", template_with("<|eot_token|>"));
     file.last_key = "tokenizer.ggml.eot_token_id";
   }
 
@@ -42,7 +42,7 @@ TEST_F(GgufRepair, TheEndOfATurnBecomesAStopTokenAndUndoRestoresTheFile) {
 }
 
 TEST_F(GgufRepair, AMarkerThatOnlyFollowsTheContentIsAGuess) {
-  file.set("tokenizer.chat_template", "{{ messages[0].content }}<|im_start|>");
+  file.set("tokenizer.chat_template", template_with("<|im_start|>", ""));
   file.last_key = "tokenizer.ggml.eot_token_id";
   write();
   expect_only_unsafe_repair();
@@ -72,7 +72,7 @@ TEST_F(GgufRepair, SeveralKeysOfOneFileAreSetTogether) {
 }
 
 TEST_F(GgufRepair, AnEosAtWhichTheModelStopsAnywayIsNoGuess) {
-  file.set("tokenizer.chat_template", "{{ a.content }}<|im_end|><|im_start|>{{ b.content }}<|im_end|>");
+  file.set("tokenizer.chat_template", template_with());
   const GgufFile sound = file;
   file.set("tokenizer.ggml.eos_token_id", 99);
   write();
@@ -82,7 +82,7 @@ TEST_F(GgufRepair, AnEosAtWhichTheModelStopsAnywayIsNoGuess) {
 }
 
 TEST_F(GgufRepair, AnEosThatGoesIntoPromptsIsAGuess) {
-  file.set("tokenizer.chat_template", "{{ messages[0].content }}{{ eos_token }}");
+  file.set("tokenizer.chat_template", template_with("{{ eos_token }}"));
   file.set("tokenizer.ggml.eos_token_id", 99);
   write();
   expect_only_unsafe_repair();
@@ -103,11 +103,11 @@ TEST_F(GgufRepair, ABrokenTemplateIsReplacedOnlyByOneThatFitsTheTokens) {
   file.set("tokenizer.chat_template", "{% if %}");
   write();
   expect_refusal();
-  for (const char* unfit : {"{{ messages[0].content }}<|eot_id|>", "{{ messages[0].content | nosuch }}"}) {
+  for (const std::string& unfit : {template_with("<|eot_id|>"), template_with("{{ 1 | nosuch }}")}) {
     put("chat_template.jinja", unfit);
     expect_refusal();
   }
-  const std::string fitting = "<|im_start|>é\n{{ messages[0].content }}<|im_end|>";
+  const std::string fitting = "é\n" + template_with();
   put("chat_template.jinja", fitting);
   expect_only_unsafe_repair();
   file.set("tokenizer.chat_template", fitting);
@@ -148,16 +148,23 @@ TEST_F(GgufRepair, CleanDeletesTheOriginalOnlyWhileTheRepairedFileIsThere) {
   EXPECT_EQ(snapshot(model).size(), 1U);
 }
 
-TEST_F(GgufRepair, NoStopIsGuessedAmongSeparators) {
+TEST_F(GgufRepair, OfTwoSeparatorsTheOneAfterTheAnswerIsTheGuess) {
   file.set("tokenizer.ggml.tokens", Strings{"a", "b", "ab", "<|message_sep|>", "<|im_end|>", "<|role_sep|>"});
-  file.set("tokenizer.chat_template", "{{ m.content }}<|message_sep|>{{ n.content }}<|role_sep|>");
+  file.set("tokenizer.chat_template", template_with("<|message_sep|>", "<|role_sep|>"));
+  file.last_key = "tokenizer.ggml.eot_token_id";
   write();
-  expect_refusal();
+  expect_only_unsafe_repair();
+  file.set("tokenizer.ggml.eot_token_id", 3);
+  expect_as_built();
 }
 
 TEST_F(GgufRepair, TheEosOfGptOssIsTheTokenThatEndsItsAnswers) {
   file.set("tokenizer.ggml.tokens", Strings{"a", "b", "ab", "<|end|>", "<|call|>", "<|return|>"});
-  file.set("tokenizer.chat_template", "{{ a.content }}<|end|>{{ b.content }}<|call|>{{ c.content }}<|return|>");
+  file.set(
+      "tokenizer.chat_template",
+      template_with(
+          "{{ '<|call|>' if m.tool_calls else '<|return|>' if loop.last and m.role == 'assistant' else '<|end|>' }}",
+          ""));
   file.set("tokenizer.ggml.eos_token_id", 99);
   write();
   expect_repair();

@@ -133,12 +133,12 @@ TEST_F(Gguf, ADraftHoldsOnlyItsOwnLayers) {
 }
 
 TEST_F(Gguf, TheMarkerThatOpensTheAnswerIsNoEndOfTurn) {
-  file.set("tokenizer.chat_template", "{{ messages[0].content }}{% if add_generation_prompt %}<|over|>{% endif %}");
+  file.set("tokenizer.chat_template", template_with("", "<|over|>") + "{{ eos_token if not add_generation_prompt }}");
   EXPECT_EQ(judged(), "healthy");
 }
 
 TEST_F(Gguf, SilentFaultsOfTheTextSideAreWarnings) {
-  file.set("tokenizer.chat_template", "{{ messages[0].content }}<|over|>");
+  file.set("tokenizer.chat_template", template_with("<|over|>"));
   EXPECT_EQ(judged(), "healthy warning[stop-token]");
   file.set("tokenizer.ggml.eot_token_id", 5);
   EXPECT_EQ(judged(), "healthy");

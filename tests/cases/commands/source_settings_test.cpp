@@ -44,7 +44,7 @@ TEST_F(SourceSettings, ALostScalingIsFoundAndSet) {
 }
 
 TEST_F(SourceSettings, AnotherTemplateIsFoundAndSet) {
-  trained.chat_template = "<|im_start|>{{- messages[0].content }}<|im_end|>";
+  trained.chat_template = template_with("<|im_end|>\n");
   expect_fault_and_cure(trained, "its chat template is not the source's");
 }
 
@@ -107,7 +107,7 @@ TEST_F(SourceSettings, SpellingsAndDefaultsAreNoDifference) {
                          {"head_dim", 16},
                          {"num_key_value_heads", 4},
                          {"use_cache", false}});
-  trained.chat_template = "<|im_start|>{{messages[0].content}}<|im_end|>\n";
+  trained.chat_template = template_with("{{ '<|im_end|>' }}{# the same prompt #}") + "\n";
   trained.save(model);
   EXPECT_THAT(faults(), IsEmpty());
   trained.config["rope_parameters"].erase("rope_theta");
@@ -153,7 +153,7 @@ TEST_F(SourceSettings, AGgufFileThatIsNoLanguageModelIsNotCalledComparedWithTheB
 }
 
 TEST_F(SourceSettings, TheBaseWarnsOnlyOfWhatAFineTuneWouldHardlyChange) {
-  trained.chat_template = "{{ messages[0].content }}<|im_end|>";
+  trained.chat_template = template_with("<|im_end|>", "");
   trained.config["rope_theta"] = 1e6;
   trained.save(model);
   EXPECT_THAT(said_by("source-mismatch", with_base), IsEmpty());
