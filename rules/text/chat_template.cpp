@@ -1,10 +1,12 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/chat/markers.hpp"
+#include "analysis/loaders/tokenizer.hpp"
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/text/key_fixes.hpp"
+#include "rules/text/rendered_prompts.hpp"
 #include "rules/text/template_copies.hpp"
 
 namespace ckpt_doctor::rules::chat_template {
@@ -19,21 +21,29 @@ class TemplateCheck {
     // llama.cpp takes an empty template for none, and plain text for the name of one of its own.
     const bool is_for_transformers = model_.jinja == JinjaEngine::transformers;
     if (is_for_transformers && !check_text()) return;
-    const jinja::Template parsed = jinja::parse(copy_.text);
+    const auto prompts = chat::prompts_of(copy_.text, chat::tokens_of(model_));
+    if (!prompts->obstacle.empty())
+      return findings_.unchecked(Aspect::chat_template, copy_.label() + " " + prompts->obstacle);
+    const jinja::Template& parsed = prompts->parsed;
     if (parsed.error) {
       return offer_other(add(Severity::error, "is not valid Jinja", parsed.error->offset, parsed.error->message));
     }
     const bool is_default = copy_.is_read && copy_.name == "default";
+    const auto is_fatal = [](const jinja::Use& use) { return !use.is_deferred && !chat::is_available(use); };
+    const bool is_rendered =
+        has(copy_.text, "{") && !(is_for_transformers && std::ranges::any_of(parsed.uses, is_fatal));
+    // The source shows some faults in the branches that no conversation reaches.
+    const bool has_raised = is_rendered && check_prompts(context_, model_, copy_, *prompts, findings_);
     if (is_for_transformers) {
-      check_uses(parsed);
-      check_appends(parsed.lexemes);
+      if (!has_raised) check_uses(parsed);
+      if (!has_raised) check_appends(parsed.lexemes);
       if (copy_.file == tokenizer_config_name && targets_4_39(context_)) check_for_4_39(parsed.lexemes);
     } else if (is_default && std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw)) {
       offer_other(add(Severity::error, "has a raw block, which llama.cpp's Jinja lacks"));
     }
     if (!is_default || !model_.tokenizer().has_known_ids()) return;
-    if (is_for_transformers) check_variables(parsed.lexemes);
-    check_markers(markers_in(parsed));
+    if (is_for_transformers && !has_raised) check_variables(parsed.lexemes);
+    check_markers(chat::all_markers(*prompts));
   }
 
  private:
@@ -73,7 +83,7 @@ class TemplateCheck {
   void check_uses(const jinja::Template& parsed) {
     const jinja::Use* worst = nullptr;
     for (const jinja::Use& use : parsed.uses) {
-      if (!is_available(use) && (worst == nullptr || (worst->is_deferred && !use.is_deferred))) worst = &use;
+      if (!chat::is_available(use) && (worst == nullptr || (worst->is_deferred && !use.is_deferred))) worst = &use;
     }
     if (worst == nullptr) return;
     const std::string name = worst->name.substr(0, 40);
@@ -124,12 +134,12 @@ class TemplateCheck {
     }
   }
 
-  void check_markers(const Markers& markers) {
+  void check_markers(const Strings& markers) {
     Strings plain;
     Strings mistyped;
     std::vector<std::uint64_t> ids;
-    for (const std::string& marker : markers.all) {
-      if (!looks_special(marker)) continue;
+    for (const std::string& marker : markers) {
+      if (!chat::looks_special(marker)) continue;
       const auto id = model_.tokenizer().id_of(marker);
       if (!id) plain.push_back(marker);
       if (!id || !model_.splits(*id)) continue;
@@ -148,7 +158,10 @@ class TemplateCheck {
     }
     if (plain.empty()) return;
     // Some models were trained on markers in plain text, but generate can stop only on a token.
-    const bool cannot_stop = !markers.ends_with_eos && std::ranges::any_of(plain, is_turn_end);
+    const chat::Endings endings = chat::endings_of(model_);
+    const SpecialToken* eos = model_.tokenizer().special("eos_token");
+    const bool cannot_stop =
+        std::ranges::any_of(plain, chat::is_turn_end) && (eos == nullptr || !contains(endings.of_last, eos->text));
     Finding& finding = add(cannot_stop ? Severity::warning : Severity::note,
                            fmt::format("prints {}, which the tokenizer cuts into pieces", listing(plain)));
     finding.help =
@@ -165,10 +178,8 @@ void check(const Context& context, const Model& model, Findings& findings) {
   constexpr std::size_t most_templates = 64;
   const std::vector<TemplateCopy> copies = model.templates();
   if (copies.size() > most_templates) findings.unchecked(Aspect::chat_template, "there are more than 64");
-  for (const TemplateCopy& copy : std::span(copies).first(std::min(copies.size(), most_templates))) {
-    if (const auto defect = defect_while([&] { TemplateCheck(context, model, copy, findings).run(); }))
-      findings.unchecked(Aspect::chat_template, copy.label() + " " + defect->message);
-  }
+  for (const TemplateCopy& copy : std::span(copies).first(std::min(copies.size(), most_templates)))
+    TemplateCheck(context, model, copy, findings).run();
 }
 
 void check_files(const Context& context, Findings& findings) {
@@ -195,11 +206,13 @@ Rule rule() {
       .stage = Stage::text,
       .aspect = Aspect::chat_template,
       .concern = Concern::lost_template,
-      .summary = "A chat template does not compile, does not fit the tokenizer, or differs from its copy.",
+      .summary = "A chat template raises, builds a wrong prompt, does not fit the tokenizer, or differs from its copy.",
       .explanation =
-          "The tokenizer loads, and `apply_chat_template` raises or builds another prompt than in training. Templates "
-          "are parsed and never rendered, so a fault that depends on the messages is not found. An unknown filter "
-          "inside an `if` raises only when it is reached, and is a warning. Up to four files can hold a template, and "
+          "The tokenizer loads, and `apply_chat_template` raises or builds another prompt than in training. Each "
+          "template is rendered for a few conversations. It must not raise, lose or repeat a message, mark the roles "
+          "alike, ignore the generation prompt, or print `None`, a Python list or an absent token. A template may "
+          "refuse a conversation with `raise_exception`. An unknown filter in a branch that was not reached is a "
+          "warning. Up to four files can hold a template, and "
           "tokenizers, processors and llama.cpp each prefer another. "
           "llama.cpp aborts on a GGUF file whose template does not parse, and cuts a marker that is typed as a normal "
           "token into pieces.",
@@ -213,9 +226,9 @@ Rule rule() {
           "different copy with it is unsafe.",
       .messages = {"failed to initialize chat template", "Unknown statement: raw", "TemplateSyntaxError",
                    "TemplateAssertionError", "TemplateRuntimeError", "No filter named", "access to attribute*is unsafe",
-                   "UndefinedError: '*_token' is undefined", "tokenizer.chat_template is not set",
-                   "does not have a chat template", "multiple chat templates with no default",
-                   "default chat template is no longer allowed", "no loader for this environment specified"},
+                   "UndefinedError", "tokenizer.chat_template is not set", "does not have a chat template",
+                   "multiple chat templates with no default", "default chat template is no longer allowed",
+                   "no loader for this environment specified"},
       .check = both(on_models(check), check_files),
   };
 }

@@ -18,9 +18,9 @@ TEST_F(Chat, AnEosAfterTheLastTurnDoesNotEndATurn) {
   patch("generation_config.json", R"({"eos_token_id": 2})");
   patch("tokenizer_config.json", R"({"eos_token": "</s>"})");
   remove("special_tokens_map.json");
-  put("chat_template.jinja", "{% for m in messages %}{{ m.content + '<|im_end|>' }}{% endfor %}{{ eos_token }}");
+  put("chat_template.jinja", template_with() + "{{ eos_token if not add_generation_prompt }}");
   EXPECT_EQ(outline(), "healthy note[stop-token]");
-  put("chat_template.jinja", "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}<|im_end|>");
+  put("chat_template.jinja", template_with("{{ eos_token }}") + "{{ '<|im_end|>' if not add_generation_prompt }}");
   EXPECT_EQ(outline(), "healthy");
 }
 
@@ -38,16 +38,14 @@ TEST_F(Chat, OnlyATemplateThatEndsAnswersWithItProvesAStopToken) {
        {"{{ m.content }}", "{% if m.role == 'user' %}{{ m.content }}<|im_end|>{% endif %}",
         "{% if m.role != 'assistant' %}{{ m.content + eos_token }}{% endif %}",
         "{% if m.role == 'assistant' %}{{ m.content }}{% else %}{{ m.content + eos_token }}{% endif %}",
-        "{% if m.last %}{{ m.content }}</s>{% else %}{{ m.content }}<|im_end|>{% endif %}"}) {
+        "{% if loop.last %}{{ m.content }}</s>{% else %}{{ m.content }}<|im_end|>{% endif %}"}) {
     SCOPED_TRACE(turn);
     put("chat_template.jinja", fmt::format("{{% for m in messages %}}{}{{% endfor %}}", turn));
     expect_refusal({});
   }
   remove("chat_template.jinja");
   expect_refusal({});
-  put("chat_template.jinja",
-      "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}{% else %}{{ m.content }}<tool_call><|im_end|>"
-      "{% endif %}{% endfor %}");
+  put("chat_template.jinja", template_with("{% if m.role != 'user' %}<tool_call><|im_end|>{% endif %}"));
   expect_repair();
 }
 
@@ -139,8 +137,8 @@ TEST_F(Chat, EveryNamedTemplateIsParsed) {
 }
 
 TEST_F(Chat, CopiesMayDifferInTheirLineEnds) {
-  put("chat_template.jinja", "a\r\n{{ b }}\r\n");
-  patch("tokenizer_config.json", R"({"chat_template": "a\n{{ b }}"})");
+  put("chat_template.jinja", "a\r\n" + template_with() + "\r\n");
+  patch("tokenizer_config.json", nlohmann::json({{"chat_template", "a\n" + template_with()}}).dump());
   EXPECT_EQ(outline(), "healthy");
   put("chat_template.json", R"({"chat_template": "c"})");
   EXPECT_THAT(text(), HasSubstr("a processor, and vLLM through it, read the JSON file"));
@@ -154,14 +152,14 @@ TEST_F(Chat, ANullKeyHidesTheFileFromLlamaCpp) {
 }
 
 TEST_F(Chat, MarkersInPlainTextMatterOnlyIfTheyEndTheTurn) {
-  put("chat_template.jinja", "<|user|>[INST]{{ messages[0].content + eos_token }}");
+  put("chat_template.jinja", template_with("{{ eos_token }}", "<|user|>[INST]"));
   EXPECT_THAT(text(), HasSubstr("note[chat-template]: chat_template.jinja prints <|user|>, which"));
-  put("chat_template.jinja", "{{ messages[0].content }}<|eot_id|>");
+  put("chat_template.jinja", template_with("<|eot_id|>"));
   EXPECT_EQ(outline(), "healthy warning[chat-template]");
 }
 
 TEST_F(Chat, ATokenThatTheTemplateTestsForMayBeAbsent) {
-  put("chat_template.jinja", "{% if mask_token is defined %}{{ mask_token + 'a' }}{% endif %}");
+  put("chat_template.jinja", template_with() + "{% if mask_token is defined %}{{ mask_token + 'a' }}{% endif %}");
   EXPECT_EQ(outline(), "healthy");
 }
 
@@ -192,7 +190,7 @@ TEST_F(Chat, AFalseInQuotesWasTrueInTraining) {
 
 TEST_F(Chat, ATemplateCannotChangeAList) {
   put("chat_template.jinja", "{% set _ = messages.append(1) %}");
-  EXPECT_THAT(text(), HasSubstr("line 1, column 21: the sandbox"));
+  EXPECT_THAT(text(), HasSubstr("the sandbox of transformers forbids `append`"));
 }
 
 }  // namespace
