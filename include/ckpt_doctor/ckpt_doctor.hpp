@@ -66,6 +66,8 @@ enum class Notation { text, json };
 
 // What checkpoints hold, without judging it: files, tensors, aliases, and what each loader would read.
 std::string inspect(const Subject& subject, Notation notation, const Runtime& runtime = {});
+// The prompts that its chat templates give, and its stop tokens.
+std::string inspect_chat(const Subject& subject, Notation notation, const Runtime& runtime = {});
 
 struct Diff {
   bool is_equal = false;

@@ -1,3 +1,4 @@
+#include "analysis/chat/prompts.hpp"
 #include "analysis/loaders/chat_templates.hpp"
 #include "api/originals.hpp"
 #include "api/places.hpp"
@@ -6,6 +7,7 @@
 #include "base/wording.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "report/change_chart.hpp"
+#include "report/chat_view.hpp"
 #include "report/inspection.hpp"
 #include "report/set_diff.hpp"
 #include "scan/discover.hpp"
@@ -39,7 +41,7 @@ ChangeChart chart_of(const Original& first, const Original& second, bool is_equa
     return used != nullptr ? used->text : "";
   };
   return {std::move(values), comparison::compare_settings(*copy.model, *source.model).differences,
-          comparison::templates_differ(template_of(*copy.model), template_of(*source.model))};
+          chat::difference_between(template_of(*copy.model), template_of(*source.model)).has_value()};
 }
 
 // Whether the stored tensors of two models say little of each other.
@@ -51,16 +53,24 @@ bool are_encoded_differently(const WeightSet& left, const WeightSet& right) {
          std::ranges::any_of(right.tensors(), is_encoded);
 }
 
+std::string described(const Subject& subject, const Runtime& runtime,
+                      std::string (*describe)(const std::vector<Checkpoint>&)) {
+  const RuntimeScope scope(runtime);
+  const auto places = places_of(subject);
+  std::vector<Checkpoint> checkpoints;
+  for (const Place& place : places)
+    std::ranges::move(checkpoints_at(*place.source, place.path), std::back_inserter(checkpoints));
+  return describe(checkpoints);
+}
+
 }  // namespace
 
 std::string inspect(const Subject& subject, Notation notation, const Runtime& runtime) {
-  const RuntimeScope scope(runtime);
-  std::vector<Checkpoint> checkpoints;
-  for (const Place& place : places_of(subject)) {
-    for (Checkpoint& checkpoint : checkpoints_at(*place.source, place.path))
-      checkpoints.push_back(std::move(checkpoint));
-  }
-  return notation == Notation::json ? inspection_as_json(checkpoints) : inspection_as_text(checkpoints);
+  return described(subject, runtime, notation == Notation::json ? inspection_as_json : inspection_as_text);
+}
+
+std::string inspect_chat(const Subject& subject, Notation notation, const Runtime& runtime) {
+  return described(subject, runtime, notation == Notation::json ? chats_as_json : chats_as_text);
 }
 
 Diff diff(const Subject& subject, Notation notation, const Runtime& runtime) {

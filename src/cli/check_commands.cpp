@@ -41,7 +41,8 @@ ExitStatus run_merge(const Invocation& invocation, Environment& environment) {
 }
 
 ExitStatus run_inspect(const Invocation& invocation, Environment& environment) {
-  environment.out << inspect(invocation.subject, notation_of(invocation), environment.runtime);
+  environment.out << (invocation.chat ? inspect_chat : inspect)(invocation.subject, notation_of(invocation),
+                                                                environment.runtime);
   return no_error_remains;
 }
 

@@ -18,7 +18,7 @@ struct CommandShape {
   Command run;
   std::size_t least_operands;
   std::size_t most_operands;
-  Strings flags;  // empty for all but --yes
+  Strings flags;  // empty for all but --yes and --chat
   Strings formats;
 };
 
@@ -35,7 +35,7 @@ const std::map<std::string, CommandShape>& command_shapes() {
       {"undo", {run_undo, 1, 1, {"recursive"}, {"text"}}},
       {"clean", {run_clean, 1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
       {"explain", {run_explain, 0, any, {"format"}, {"text", "json", "markdown", "man"}}},
-      {"inspect", {run_inspect, 0, any, {"format", "jobs"}, {"text", "json"}}},
+      {"inspect", {run_inspect, 0, any, {"chat", "format", "jobs"}, {"text", "json"}}},
       {"diff", {run_diff, 2, 2, {"format", "jobs"}, {"text", "json"}}},
   };
   return shapes;
@@ -90,6 +90,7 @@ po::options_description describe_flags(Invocation& into) {
   add("jobs", po::value<std::string>()->value_name("N"), "threads; also CKPT_DOCTOR_JOBS");
   add("format", one(into.format, "FORMAT"), "text, json, sarif or github; with explain, also markdown or man");
   add("with-text", on(into.with_text), "with --format json: add the text report as the field `text`");
+  add("chat", on(into.chat), "with inspect: show the prompt that the chat template gives, and the stop tokens");
   add("yes", on(into.yes), "with clean: do not ask");
   add("help,h", on(into.wants_help), "show this help");
   add("version,V", on(into.wants_version), "show the version");
@@ -139,7 +140,7 @@ void take_command(Invocation& invocation) {
 void check_combination(const Invocation& invocation, const po::variables_map& given) {
   const CommandShape& shape = command_shapes().at(invocation.command);
   for (const auto& [flag, value] : given) {
-    if (shape.flags.empty() ? flag == "yes" : !contains(shape.flags, flag))
+    if (shape.flags.empty() ? is_one_of(flag, {"yes", "chat"}) : !contains(shape.flags, flag))
       fail("--{} does not go with {}", flag, invocation.command);
   }
   if (invocation.operands.size() < shape.least_operands || invocation.operands.size() > shape.most_operands) {

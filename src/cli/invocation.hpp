@@ -16,6 +16,7 @@ struct Invocation {
   bool fix = false;
   bool strict = false;
   bool yes = false;
+  bool chat = false;
   bool with_text = false;
   bool wants_help = false;
   bool wants_version = false;

@@ -5,13 +5,16 @@ from ._program import ToolError
 from ._report import Checkpoint, CheckpointError, Finding, Fix, LeftBehind, Merge, Plan, Report, Unchecked, Upload
 from ._views import (
     Change,
+    Chat,
     Contents,
+    Conversation,
     Diff,
     Explanation,
     Inspection,
     KindChange,
     LayerChange,
     SettingChange,
+    StopToken,
     Tensor,
     TensorType,
     Undone,
@@ -21,9 +24,11 @@ from ._views import (
 
 __all__ = [
     "Change",
+    "Chat",
     "Checkpoint",
     "CheckpointError",
     "Contents",
+    "Conversation",
     "Diff",
     "Explanation",
     "Finding",
@@ -36,6 +41,7 @@ __all__ = [
     "Plan",
     "Report",
     "SettingChange",
+    "StopToken",
     "Tensor",
     "TensorType",
     "ToolError",

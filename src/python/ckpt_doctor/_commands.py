@@ -110,9 +110,10 @@ def undo(path: StrPath, *, recursive: bool = False) -> Undone:
     return Undone(run("undo", [path], {"recursive": recursive})[1])
 
 
-def inspect(path: StrPath = ".", *more_paths: StrPath, jobs: int | None = None) -> Inspection:
-    """Lists the files and tensors of each checkpoint, without judging them."""
-    return decode(Inspection, json.loads(run("inspect", [path, *more_paths], {"format": "json", "jobs": jobs})[1]))
+def inspect(path: StrPath = ".", *more_paths: StrPath, chat: bool = False, jobs: int | None = None) -> Inspection:
+    """Lists the files and tensors of each checkpoint without judging them, or with `chat` the prompts of its templates."""
+    flags = {"format": "json", "chat": chat, "jobs": jobs}
+    return decode(Inspection, json.loads(run("inspect", [path, *more_paths], flags)[1]))
 
 
 def diff(a: StrPath, b: StrPath, *, jobs: int | None = None) -> Diff:

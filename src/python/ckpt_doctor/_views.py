@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,36 @@ class Contents:
 
 
 @dataclass(frozen=True)
+class StopToken:
+    id: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Conversation:
+    name: str
+    variables: Mapping[str, object]
+    outcome: Literal["renders", "refuses", "raises", "unknown"]
+    prompt: str | None
+    special_tokens: tuple[str, ...]
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Chat:
+    path: str
+    file: str
+    name: str
+    tokens: Mapping[str, str]
+    stop_tokens: tuple[StopToken, ...]
+    conversations: tuple[Conversation, ...]
+
+
+@dataclass(frozen=True)
 class Inspection:
-    checkpoints: tuple[Contents, ...]
+    checkpoints: tuple[Contents, ...] = ()
+    chats: tuple[Chat, ...] = ()
+    """With `chat=True`, in place of the checkpoints."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ Strings words_of(std::string_view line) {
 // Each flag with a value, and the commands that take it. `fix` stands for `check --fix`.
 const std::map<std::string, std::string> commands_by_flag{
     {"--base x", "check fix merge"},
+    {"--chat", "inspect"},
     {"--deep", "check fix"},
     {"--dry-run", "fix"},
     {"--dtype float32", "check fix merge"},

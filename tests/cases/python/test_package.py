@@ -104,7 +104,8 @@ class Package(unittest.TestCase):
     def test_the_keywords_cover_the_flags(self):
         lines = [line.split() for line in output_of(PROGRAM, "--help").splitlines() if line.startswith("  --")]
         flags = {words[0][2:].replace("-", "_") for words in lines} - {"fix", "format", "with_text", "yes"}
-        keywords = {*signature(ckpt_doctor.check).parameters, *signature(ckpt_doctor.fix).parameters}
+        functions = (ckpt_doctor.check, ckpt_doctor.fix, ckpt_doctor.inspect)
+        keywords = {name for function in functions for name in signature(function).parameters}
         self.assertEqual(flags, keywords - {"path", "more_paths", "timeout"})
 
     def test_fix_diff_and_undo(self):
@@ -122,6 +123,12 @@ class Package(unittest.TestCase):
         names = [sorted(path.name for path in Path(output).glob("*-of-*")) for output in ("text", "bytes")]
         self.assertEqual(names[0], names[1])
         self.assertGreater(len(names[0]), 1)
+
+    def test_the_prompts_of_a_template(self):
+        (chat,) = ckpt_doctor.inspect(FIXTURES / "text/chat-model-saved-by-5/model", chat=True).chats
+        self.assertIn(ckpt_doctor.StopToken(4, "<|im_end|>"), chat.stop_tokens)
+        self.assertEqual(chat.conversations[0].outcome, "renders")
+        self.assertIn("capital of Peru?<|im_end|>", chat.conversations[0].prompt)
 
     def test_merge(self):
         report = ckpt_doctor.merge(

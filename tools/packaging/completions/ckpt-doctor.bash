@@ -27,7 +27,8 @@ _ckpt_doctor() {
     undo) flags="--recursive" ;;
     clean) flags="--recursive --yes --jobs" ;;
     explain) flags="--format" formats="text json markdown man" ;;
-    inspect | diff) flags="--format --jobs" ;;
+    inspect) flags="--chat --format --jobs" ;;
+    diff) flags="--format --jobs" ;;
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
         --max-shard-size --base --upload-to --ignore --strict --staged --jobs --format --with-text --version

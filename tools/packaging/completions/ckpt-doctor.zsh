@@ -21,7 +21,8 @@ case $command in
   undo) specs=($recursive '2:checkpoint:_files') ;;
   clean) specs=($recursive $jobs_flag '--yes[do not ask]' '2:checkpoint:_files') ;;
   explain) specs=('--format=[output format]:format:(text json markdown man)' '2:rule:->rule') ;;
-  inspect | diff) specs=($jobs_flag '--format=[output format]:format:(text json)' '*:path:_files') ;;
+  inspect) specs=($jobs_flag '--chat[show the prompts of the chat template]' '--format=[output format]:format:(text json)' '*:path:_files') ;;
+  diff) specs=($jobs_flag '--format=[output format]:format:(text json)' '*:path:_files') ;;
   *)
     specs=(
       $recursive $jobs_flag $shared
