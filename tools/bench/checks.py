@@ -1,7 +1,9 @@
 """The jobs that read headers, configs and tokenizers."""
 
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -75,6 +77,14 @@ class Checks(Jobs):
             )
             every.status = int(not (model / "tokenizer.json").exists())
             race(f"Check for targets: {title}", [self.checker("plain", model), every], 41)
+
+    def template(self) -> None:
+        source = Path(os.environ["LLAMA_CPP_SOURCE"], "models/templates/openai-gpt-oss-120b.jinja")
+        model = self.sparse("8B Llama with a template", LLAMA_8B, 4)
+        shutil.copyfile(source, model / "chat_template.jinja")
+        both = {"without": self.sparse("8B Llama", LLAMA_8B, 4), "with": model}
+        contenders = [Contender(name, [self.binary, "check", folder]) for name, folder in both.items()]
+        race(f"Check: 8B Llama and a chat template of {source.stat().st_size:,} bytes", contenders, 41)
 
     def run(self) -> None:
         run = self.run_of(50)
@@ -157,6 +167,15 @@ class Checks(Jobs):
         race("Check: 640B parameters on 512 ranks", saves, 3)
 
     def jobs(self) -> dict[str, Callable[[], None]]:
-        jobs = [self.headers, self.tokenizer, self.targets, self.run, self.slow_disk, self.hub, self.gguf]
+        jobs = [
+            self.headers,
+            self.tokenizer,
+            self.targets,
+            self.template,
+            self.run,
+            self.slow_disk,
+            self.hub,
+            self.gguf,
+        ]
         jobs += [self.scaling, self.patterns, self.ranks, self.huge_saves]
         return {job.__name__.replace("_", "-"): job for job in jobs}
