@@ -153,7 +153,7 @@ void check_template(const Model& copy, const Model& source, Findings& findings) 
   if (wanted == nullptr || !copy.has_tokenizer) return;
   // Loaders differ in which of a folder's templates they take.
   const auto is_own = [&](const TemplateCopy& one) {
-    return own != nullptr && !chat::difference_between(own->text, one.text);
+    return own != nullptr && !chat::difference_between(own->text, one.text, chat::tokens_of(source));
   };
   if (is_own(*wanted) || (copy.own_files != nullptr && std::ranges::any_of(wanted_copies, [&](const auto& one) {
                             return one.is_read && one.name == "default" && is_own(one);
@@ -163,7 +163,9 @@ void check_template(const Model& copy, const Model& source, Findings& findings) 
       findings.add(Severity::error, own != nullptr ? own->file : settings_file_of(copy, template_name), "{}",
                    own != nullptr ? "its chat template is not the source's" : "it lacks the source's chat template");
   if (own != nullptr)
-    finding.details = {chat::difference_between(own->text, wanted->text).value().sentence("it", "the source")};
+    finding.details = {chat::difference_between(own->text, wanted->text, chat::tokens_of(source))
+                           .value()
+                           .sentence("it", "the source")};
   if (is_utf8(wanted->text) && wanted->text.size() <= limits::template_size.most)
     offer(finding, "take the source's template", copy.restating("chat_template", wanted->text));
 }

@@ -41,7 +41,8 @@ ChangeChart chart_of(const Original& first, const Original& second, bool is_equa
     return used != nullptr ? used->text : "";
   };
   return {std::move(values), comparison::compare_settings(*copy.model, *source.model).differences,
-          chat::difference_between(template_of(*copy.model), template_of(*source.model)).has_value()};
+          chat::difference_between(template_of(*copy.model), template_of(*source.model), chat::tokens_of(*source.model))
+              .has_value()};
 }
 
 // Whether the stored tensors of two models say little of each other.

@@ -26,6 +26,7 @@ struct Tokenizer {
   const Vocabulary* vocabulary = nullptr;
   std::string gap;  // why the ids are only those that the files state; empty when they are the loader's
   std::vector<SpecialToken> specials;
+  std::map<std::string, std::string> named;  // further variables of a template, such as image_token
   std::vector<AddedToken> added;
   std::map<std::string, std::size_t, std::less<>> places;  // in `added`
 

@@ -120,6 +120,15 @@ class TokenizerResolver {
     }
     collect("additional_special_tokens");
     collect("extra_special_tokens");
+    for (const char* place : {"", "/model_specific_special_tokens", "/extra_special_tokens"}) {
+      const Json* tokens = json::find(config_, place);
+      if (tokens == nullptr || !tokens->is_object()) continue;
+      for (const auto& item : tokens->items()) {
+        const auto text = token_text(item.value());
+        const bool is_named = *place != 0 || (item.key().ends_with("_token") && !contains(token_roles, item.key()));
+        if (text && is_named && result_.named.size() < 64) result_.named[item.key()] = *text;
+      }
+    }
   }
 
   void add_listed_tokens() {
