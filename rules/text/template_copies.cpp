@@ -4,6 +4,7 @@
 
 #include "analysis/chat/markers.hpp"
 #include "analysis/context/language_model.hpp"
+#include "analysis/context/models.hpp"
 #include "base/unicode.hpp"
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
@@ -14,6 +15,14 @@ namespace {
 bool compiles(std::string_view source) {
   bool is_valid = false;
   return !defect_while([&] { is_valid = !jinja::parse(source).error; }) && is_valid;
+}
+
+chat::TokenTexts tokens_in(const Context& context) { return chat::tokens_of(*models_of(context).at(0)); }
+
+bool prints_a_chat(std::string_view source, const Context& context) {
+  return chat::prompts_of(source, tokens_in(context))
+      ->between(chat::Conversation::several, chat::turns[0], chat::turns[4])
+      .has_value();
 }
 
 Fix copying(const TemplateCopy& source, const std::string& file) {
@@ -32,11 +41,16 @@ void check_against_file(const Context& context, const std::vector<TemplateCopy>&
       is_utf8(own.text) && !own.text.starts_with(utf8_mark) && !trim(own.text).empty() && compiles(own.text);
   for (const auto& [file, who] : readers) {
     const TemplateCopy* other = default_template(copies, file);
-    const auto difference =
-        other != nullptr && can_be_copied ? chat::difference_between(own.text, other->text) : std::nullopt;
+    const auto difference = other != nullptr && can_be_copied
+                                ? chat::difference_between(own.text, other->text, tokens_in(context))
+                                : std::nullopt;
     if (!difference) continue;
     Finding& finding = findings.add(Severity::warning, file, "chat_template.jinja differs from {}", other->label());
     finding.details = {difference->sentence("the first", "the second"), who};
+    if (!prints_a_chat(own.text, context) && prints_a_chat(other->text, context)) {
+      finding.help = fmt::format("only the one in {} works, so copy that into chat_template.jinja", file);
+      continue;
+    }
     if (!json::find_string(context.checkpoint.json(file), "/chat_template")) continue;
     finding.fix = copying(own, file);
     finding.fix->assume("chat_template.jinja is the one that the model was trained with");
@@ -98,7 +112,8 @@ void check_copies(const Context& context, const std::vector<TemplateCopy>& copie
                      "no chat template is the default one, so apply_chat_template raises unless it is given a name");
     if (in_config != nullptr)
       finding.details = {"A file in additional_chat_templates hides the key of tokenizer_config.json."};
-  } else if (in_config != nullptr && in_json != nullptr && chat::difference_between(in_config->text, in_json->text)) {
+  } else if (in_config != nullptr && in_json != nullptr &&
+             chat::difference_between(in_config->text, in_json->text, tokens_in(context))) {
     // Vision models are published with one template for images and another for text alone.
     findings.add(Severity::note, in_json->file,
                  "a processor reads the template in chat_template.json, and a tokenizer the different one in "
