@@ -6,7 +6,7 @@
 #include "engine/versions.hpp"
 #include "formats/json/json.hpp"
 #include "rules/text/key_fixes.hpp"
-#include "rules/text/rendered_prompts.hpp"
+#include "rules/text/prompts/prompt_check.hpp"
 #include "rules/text/template_copies.hpp"
 
 namespace ckpt_doctor::rules::chat_template {
@@ -33,7 +33,7 @@ class TemplateCheck {
     const bool is_rendered =
         has(copy_.text, "{") && !(is_for_transformers && std::ranges::any_of(parsed.uses, is_fatal));
     // The source shows some faults in the branches that no conversation reaches.
-    const bool has_raised = is_rendered && check_prompts(context_, model_, copy_, *prompts, findings_);
+    const bool has_raised = is_rendered && PromptCheck{context_, model_, copy_, *prompts, findings_}.run();
     if (is_for_transformers) {
       if (!has_raised) check_uses(parsed);
       if (!has_raised) check_appends(parsed.lexemes);
@@ -161,7 +161,11 @@ class TemplateCheck {
     const chat::Endings endings = chat::endings_of(model_);
     const SpecialToken* eos = model_.tokenizer().special("eos_token");
     const bool cannot_stop =
-        std::ranges::any_of(plain, chat::is_turn_end) && (eos == nullptr || !contains(endings.of_last, eos->text));
+        std::ranges::any_of(plain,
+                            [&](const std::string& marker) {
+                              return chat::is_turn_end(marker) || contains(endings.of_last, marker);
+                            }) &&
+        (eos == nullptr || !contains(endings.of_last, eos->text));
     Finding& finding = add(cannot_stop ? Severity::warning : Severity::note,
                            fmt::format("prints {}, which the tokenizer cuts into pieces", listing(plain)));
     finding.help =
@@ -219,6 +223,7 @@ Rule rule() {
       .cause =
           "The template was edited by hand or in only one of its places, was taken from another model, or was left out "
           "of a copy.",
+      .advice = "mend the template, or copy it again from the model that was trained",
       .repair =
           "In a GGUF file, unsafe fixes replace an unusable template by the one in the folder, and type markers as "
           "control tokens. "

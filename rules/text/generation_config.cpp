@@ -247,6 +247,7 @@ Rule rule() {
       .cause =
           "The file was edited by hand, often with values that vLLM or an API accepts, such as `top_k: -1` or "
           "`temperature: 0`.",
+      .advice = "correct or remove that setting",
       .repair =
           "A value of the wrong type is written in the right one, and a setting that changes no result is removed. "
           "A negative pad id becomes the stop token. "

@@ -76,6 +76,7 @@ Rule rule() {
       .cause =
           "One version saved the processor over the other's files, or only one copy was edited. Save into an empty "
           "folder.",
+      .advice = "copy the processor's files from the model that was trained",
       .repair = "An unknown image processor is replaced by that of the model type. That is unsafe.",
       .messages = {"Unrecognized image processor in", "Unrecognized feature extractor in"},
       .check = check,

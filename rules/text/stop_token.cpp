@@ -88,17 +88,36 @@ void check_converted_eos(const Context& context, const chat::Endings& endings, F
 }
 
 // The model learns no end at all, or one that is no token.
-void report_endless_answer(const Model& model, const TemplateCopy& used, const Stops& stops, Findings& findings) {
+void report_endless_answer(const Model& model, const TemplateCopy& used, const Stops& stops, Findings& findings,
+                           chat::Conversation conversation = chat::Conversation::answered) {
   const auto prompts = chat::prompts_of(used.text, chat::tokens_of(model));
-  const jinja::Rendering& answered = prompts->of(chat::Conversation::answered);
+  const jinja::Rendering& answered = prompts->of(conversation);
   const std::size_t end = answered.text.find(chat::turns[1]) + chat::turns[1].size();
   Finding& finding = findings.add(Severity::warning, used.file, "{} ends an answer with no token at which {} stops",
                                   used.label(), stops.program);
-  finding.details = {fmt::format("For a question and its answer, it gives {}",
+  finding.details = {fmt::format("For {}, it gives {}", description_of(conversation),
                                  chat::excerpt_at(answered.text, end, chat::turns[1].size())),
                      fmt::format("That is printed at {}.", line_and_column(used.text, answered.origin_of(end - 1)))};
-  finding.help = fmt::format("a model that was trained with it never stops by itself; print {} after each answer",
-                             token_label(model.tokenizer(), stops.ids[0]));
+  finding.help =
+      fmt::format("print {} after each answer, or a model that is trained with this template never learns to stop",
+                  token_label(model.tokenizer(), stops.ids[0]));
+}
+
+// The template has a stop token after some answers. Gives a conversation in which the last, or an earlier one, has
+// none.
+std::optional<chat::Conversation> with_open_answer(const Model& model, const TemplateCopy& used,
+                                                   const chat::Endings& endings, const Stops& stops) {
+  const auto closes = [&](const std::string& marker) {
+    return chat::is_turn_end(marker) || contains(stops.ids, model.tokenizer().id_of(marker).value_or(UINT64_MAX));
+  };
+  if (std::ranges::none_of(endings.between, closes)) return chat::Conversation::several;
+  if (!endings.of_last.empty()) return std::nullopt;
+  // Some models stop at the token that opens the next question.
+  const auto prompts = chat::prompts_of(used.text, chat::tokens_of(model));
+  const std::string& text = prompts->of(chat::Conversation::answered).text;
+  const bool opens =
+      !chat::is_turn_end(endings.between[0]) && has(text.substr(0, text.find(chat::turns[0])), endings.between[0]);
+  return opens || !closes(endings.between[0]) ? std::nullopt : std::optional(chat::Conversation::answered);
 }
 
 void check_turn_end(const Context& context, const Model& model, Stops stops, Findings& findings) {
@@ -107,19 +126,26 @@ void check_turn_end(const Context& context, const Model& model, Stops stops, Fin
   const TemplateCopy* used = default_template(copies);
   if (used == nullptr || stops.ids.empty() || !has(used->text, "{") || !tokenizer.has_known_ids()) return;
   const chat::Endings endings = chat::endings_of(model);
-  if (!endings.is_known)
-    return findings.unchecked(Aspect::generation, "the chat template gave no answer whose end could be seen");
+  if (!endings.is_known) return findings.unchecked(Aspect::generation, "the chat template shows no end of an answer");
   // A folder may be a base model to train on. A self-contained file is made to be run, and its template is used.
   const bool is_for_chat = model.own_files != nullptr;
-  if (chat::stops_after_answer(endings, tokenizer, stops.ids))
+  if (chat::stops_after_answer(endings, tokenizer, stops.ids)) {
+    if (const auto conversation = with_open_answer(model, *used, endings, stops))
+      report_endless_answer(model, *used, stops, findings, *conversation);
     return is_for_chat ? void() : check_converted_eos(context, endings, findings);
+  }
   auto end = chat::turn_end_in(endings, tokenizer);
   // Only one that is there when no turn follows closes the answer.
   if (!end && !endings.of_last.empty() && tokenizer.id_of(endings.of_last[0]) &&
       contains(endings.between, endings.of_last[0]))
     end = endings.of_last[0];
-  if (!end) {
-    // chat-template reports a marker that is no token.
+  // Another special token there is no convention of a base model.
+  if (end && !chat::is_turn_end(*end) &&
+      std::ranges::any_of(std::array{"bos_token", "pad_token", "unk_token"},
+                          [&](const char* role) { return tokenizer.special_id(role) == tokenizer.id_of(*end); }) &&
+      !is_for_chat)
+    end.reset();
+  if (!end) {  // chat-template reports a marker that is no token.
     const auto is_plain = [&](const std::string& marker) {
       return chat::looks_special(marker) && !tokenizer.id_of(marker);
     };
@@ -159,8 +185,7 @@ void check(const Context& context, const Model& model, Findings& findings) {
   if (model.own_files == nullptr) {
     // Only a folder states its EOS twice, in the tokenizer and in the settings.
     if (has_stale_eos(context)) return;  // a tokenizer-config
-    if (!model.tokenizer().special_id("eos_token"))
-      findings.unchecked(Aspect::generation, "no tokenizer gives an EOS to compare them with");
+    if (!model.tokenizer().special_id("eos_token")) findings.unchecked(Aspect::generation, "no tokenizer names an EOS");
     if (check_eos(context, model, stops->file, stops->ids, findings)) return;
   } else if (!model.tokenizer().has_known_ids() || model.tokenizer().vocabulary->size() == 0) {
     return findings.unchecked(Aspect::generation, stops->file + " has no tokens");

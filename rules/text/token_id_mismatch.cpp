@@ -143,6 +143,7 @@ Rule rule() {
       .cause =
           "A pad token was added without resizing the embedding, or the tokenizer was changed and the configs were "
           "not.",
+      .advice = "set the id to one of the tokenizer's",
       .repair =
           "A pad id that stops the load is set to the tokenizer's, and one that only `generate` uses to the stop "
           "token. "

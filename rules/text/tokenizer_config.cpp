@@ -89,6 +89,7 @@ Rule rule() {
       .cause =
           "The tokenizer was saved by one version for use with the other, saved over an older one, or edited by hand. "
           "Change a tokenizer in Python, and save it into an empty folder.",
+      .advice = "copy the tokenizer's files again from the model that was trained",
       .repair =
           "The files are changed so that both versions give what the one that saved them gives. For a folder that "
           "transformers 5 saved, that takes `--target transformers4`. The fix is unsafe if another version saved the "

@@ -13,8 +13,8 @@ void check_method_name(const Context& context, const std::string& key, Findings&
   });
   if (!affected) return;
   affected
-      ->add(findings, tokenizer_config_name, "{} refuses the key {} of tokenizer_config.json, which is a method's name",
-            affected->who, key)
+      ->add(findings, tokenizer_config_name,
+            "{} refuses the key {} in tokenizer_config.json, because a method has that name", affected->who, key)
       .fix = Fix{"remove " + key, {set_key(key, std::nullopt)}};
 }
 

@@ -57,7 +57,7 @@ void check_past_embedding(const Context& context, const Tensor& embedding, Findi
                                   count_of(embedding.shape()[0], "row"));
   finding.blocks_repair = false;
   finding.tensors = {embedding.name.str()};
-  finding.details.push_back("Without a row: " + listing(shown));
+  finding.details.push_back("These tokens have no row: " + listing(shown));
   if (!named->stated_id) {
     finding.message =
         fmt::format("{} names {} as {}, and loading appends it past the embedding, because no vocabulary has it",
@@ -126,6 +126,9 @@ Rule rule() {
       .cause =
           "Tokens were added without calling `model.resize_token_embeddings(len(tokenizer))`, or the tokenizer or its "
           "config is another model's.",
+      .advice =
+          "call model.resize_token_embeddings(len(tokenizer)) and train the new rows, or use the tokenizer that the "
+          "model was trained with",
       .repair = "An appended special token gets the text that its id in config.json stands for. That is unsafe.",
       .messages = {"index out of range in self", "srcIndex < srcSelectDimSize",
                    "tensor 'token_embd.weight' has wrong shape"},

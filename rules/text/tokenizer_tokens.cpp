@@ -28,7 +28,7 @@ void check_map_entry(const Context& context, const std::string& role, Findings& 
                                   "special_tokens_map.json overrules tokenizer_config.json: {} is {}, not {}", role,
                                   in_map, in_config);
   finding.details = {"transformers 5 saved this tokenizer, and leaves the map of an earlier save in place."};
-  finding.fix = Fix{fmt::format("set {} to {} in the map", role, in_config),
+  finding.fix = Fix{fmt::format("set {} to {} in special_tokens_map.json", role, in_config),
                     {edit::SetJson{token_map_name, "/" + role, json::quote(in_config)}}};
   const auto is_models = [&](const std::string& text) {
     const auto id = tokenizer_of(context).id_of(text);

@@ -39,9 +39,9 @@ std::string error_of(const ChatTemplate& one, chat::Conversation conversation) {
   if (one.prompts.all.empty()) return "it " + (one.prompts.obstacle.empty() ? "is not UTF-8" : one.prompts.obstacle);
   const auto& failure = one.prompts.of(conversation).failure;
   if (!failure) return "";
-  const char* lead = failure->kind == jinja::Failure::Kind::unsupported  ? "ckpt-doctor cannot evaluate "
-                     : failure->kind == jinja::Failure::Kind::over_limit ? "it "
-                                                                         : "";
+  const char* lead = failure->kind == jinja::Failure::Kind::over_limit    ? "it "
+                     : failure->kind >= jinja::Failure::Kind::unsupported ? "ckpt-doctor cannot evaluate "
+                                                                          : "";
   return fmt::format("{}: {}{}", line_and_column(one.copy.text, failure->offset), lead, failure->message);
 }
 

@@ -165,8 +165,9 @@ void walk_below(const Source& source, const std::string& path, const Discovery& 
 void discover(const Source& source, const std::string& path, const Discovery& discovery) {
   if (source.status(path).type == FileType::folder) return walk_below(source, path, discovery);
   const std::string name(base_name(path));
-  const bool is_part_of_folder = parse_weight_name(name) || name.ends_with(".json") || name.ends_with(".distcp") ||
-                                 name.ends_with("_states.pt") || matches_glob("*_world_size_#_rank_#.pt", name) ||
+  const bool is_part_of_folder = parse_weight_name(name) || name.ends_with(".json") || name.ends_with(".jinja") ||
+                                 name.ends_with(".distcp") || name.ends_with("_states.pt") ||
+                                 matches_glob("*_world_size_#_rank_#.pt", name) ||
                                  is_one_of(name, {"latest", ".metadata"});
   Checkpoint checkpoint =
       scan_checkpoint(source, parent_of(path), is_part_of_folder ? "" : name, {.tokenizers = discovery.tokenizers});

@@ -20,16 +20,6 @@ std::string_view marker_at(std::string_view rest, const TokenTexts& tokens) {
                                                                                                : "";
 }
 
-// The markers from the end of one message to the start of the next, or to the end of the prompt.
-std::optional<Strings> markers_after(const std::string* prompt, std::string_view message, std::string_view next,
-                                     const TokenTexts& tokens) {
-  const std::size_t start = prompt != nullptr ? prompt->find(message) : std::string::npos;
-  if (start == std::string::npos) return std::nullopt;
-  std::string_view rest = std::string_view(*prompt).substr(start + message.size());
-  if (!next.empty()) rest = rest.substr(0, rest.find(next));
-  return transformed(markers_in(rest, tokens), [](std::string_view marker) { return std::string(marker); });
-}
-
 }  // namespace
 
 std::vector<std::string_view> markers_in(std::string_view text, const TokenTexts& tokens) {
@@ -75,12 +65,19 @@ Endings endings_of(const Model& model) {
   const std::vector<TemplateCopy> copies = model.templates();
   const TemplateCopy* used = default_template(copies);
   if (used == nullptr) return {};
-  const TokenTexts tokens = tokens_of(model);
+  TokenTexts tokens = tokens_of(model);
   const auto prompts = prompts_of(used->text, tokens);
-  const auto last = markers_after(prompts->text_of(Conversation::answered), turns[1], "", tokens);
-  if (!last) return {};
-  return {true, *last,
-          markers_after(prompts->text_of(Conversation::several), turns[1], turns[2], tokens).value_or(*last)};
+  // A stop token need not be spelled like a marker.
+  for (const std::uint64_t id : model.stops().value_or(Stops()).ids) {
+    if (tokens.size() < most_markers) tokens[std::to_string(id)] = model.tokenizer().text_of(id).value_or("");
+  }
+  const auto last = prompts->between(Conversation::answered, turns[1]);
+  if (!last || prompts->quotes_the_chat()) return {};
+  const auto markers_of = [&](std::string_view text) {
+    return transformed(markers_in(text, tokens), [](std::string_view marker) { return std::string(marker); });
+  };
+  return {true, markers_of(*last),
+          markers_of(prompts->between(Conversation::several, turns[1], turns[2]).value_or(*last))};
 }
 
 bool stops_after_answer(const Endings& endings, const Tokenizer& tokenizer, const std::vector<std::uint64_t>& stops) {

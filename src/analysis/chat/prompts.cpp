@@ -56,6 +56,20 @@ const std::string* Prompts::text_of(Conversation conversation) const {
   return all.empty() || of(conversation).failure ? nullptr : &of(conversation).text;
 }
 
+std::optional<std::string_view> Prompts::between(Conversation conversation, std::string_view message,
+                                                 std::string_view next) const {
+  const std::string* prompt = text_of(conversation);
+  const std::size_t start = prompt != nullptr ? prompt->find(message) : std::string::npos;
+  if (start == std::string::npos) return std::nullopt;
+  const std::string_view rest = std::string_view(*prompt).substr(start + message.size());
+  if (next.empty()) return rest;
+  return has(rest, next) ? std::optional(rest.substr(0, rest.find(next))) : std::nullopt;
+}
+
+bool Prompts::quotes_the_chat() const {
+  return std::ranges::count(between(Conversation::answered, turns[1]).value_or(""), ' ') > 8;
+}
+
 const jinja::Failure* Prompts::gap() const {
   for (const jinja::Rendering& rendering : all) {
     if (rendering.failure && is_gap(rendering)) return &*rendering.failure;
@@ -67,6 +81,9 @@ TokenTexts tokens_of(const Model& model) {
   const bool is_known = model.has_tokenizer && model.tokenizer().has_known_ids();
   TokenTexts tokens = is_known ? TokenTexts() : stand_ins();
   if (model.jinja == JinjaEngine::llama_cpp) tokens.insert({{"bos_token", ""}, {"eos_token", ""}});
+  for (const auto& [name, text] : model.tokenizer().named) {
+    if (is_utf8(text)) tokens[name] = text;
+  }
   for (const SpecialToken& token : model.tokenizer().specials) {
     if (token.role.ends_with("_token") && is_utf8(token.text)) tokens[token.role] = token.text;
   }
@@ -114,10 +131,10 @@ std::string Difference::sentence(std::string_view left_name, std::string_view ri
                      right_name, right);
 }
 
-std::optional<Difference> difference_between(std::string_view left, std::string_view right) {
+std::optional<Difference> difference_between(std::string_view left, std::string_view right, const TokenTexts& tokens) {
   if (left == right) return std::nullopt;
-  const auto first = prompts_of(left, stand_ins());
-  const auto second = prompts_of(right, stand_ins());
+  const auto first = prompts_of(left, tokens);
+  const auto second = prompts_of(right, tokens);
   if (first->all.empty() || second->all.empty()) return Difference();
   if (first->parsed.root.is_same_as(second->parsed.root)) return std::nullopt;
   for (std::size_t place = 0; place < conversation_count; ++place) {

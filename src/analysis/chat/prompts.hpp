@@ -25,6 +25,11 @@ struct Prompts {
   }
   // Null if it was not rendered.
   [[nodiscard]] const std::string* text_of(Conversation conversation) const;
+  // The text after one message, up to the next or to the end. Nothing if either is not there.
+  [[nodiscard]] std::optional<std::string_view> between(Conversation conversation, std::string_view message,
+                                                        std::string_view next = "") const;
+  // A guard or a judge is shown the chat, and then asked about it.
+  [[nodiscard]] bool quotes_the_chat() const;
   // The first failure that says nothing of what Jinja does; null if there is none.
   [[nodiscard]] const jinja::Failure* gap() const;
 };
@@ -44,7 +49,7 @@ struct Difference {
   [[nodiscard]] std::string sentence(std::string_view left_name, std::string_view right_name) const;
 };
 
-std::optional<Difference> difference_between(std::string_view left, std::string_view right);
+std::optional<Difference> difference_between(std::string_view left, std::string_view right, const TokenTexts& tokens);
 
 // The text around a place, quoted so that its white space shows.
 std::string excerpt_at(std::string_view prompt, std::size_t place, std::size_t before = 24, std::size_t after = 48);

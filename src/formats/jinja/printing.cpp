@@ -39,6 +39,8 @@ class Printer {
     if (is_json)
       raise("{} cannot be written as JSON",
             value.is<Undefined>() ? "an undefined value" : fmt::format("a {}", value.type_name()));
+    if (value.is<Function*>() && !value.as<Function*>()->attribute)
+      throw Failure{Failure::Kind::prints_function, "printing a function"};
     if (!value.is<Undefined>()) unsupported(fmt::format("printing a {}", value.type_name()));
     put("Undefined");
   }

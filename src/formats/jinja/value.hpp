@@ -17,10 +17,11 @@ namespace ckpt_doctor::jinja {
 // Why rendering stopped.
 struct Failure {
   enum class Kind {
-    refusal,      // by the template's own raise_exception
-    error,        // Jinja raises
-    forbidden,    // the same, but only in the sandbox of transformers
-    unsupported,  // Jinja may go on, and we cannot
+    refusal,          // by the template's own raise_exception
+    error,            // Jinja raises
+    forbidden,        // the same, but only in the sandbox of transformers
+    unsupported,      // Jinja may go on, and we cannot
+    prints_function,  // and with it an address in memory
     over_limit
   };
   Kind kind;

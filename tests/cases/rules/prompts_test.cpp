@@ -31,13 +31,24 @@ TEST_F(RenderedPrompts, RaisingIsAFaultAndRefusingIsNone) {
   EXPECT_THAT(with(content, content + "{% if m.tool_calls %}{{ m.tool_calls.size() }}{% endif %}"),
               HasSubstr("warning: chat_template.jinja raises for a tool call and its result"));
   EXPECT_EQ(with(start, start + "{% if m.role == 'system' %}{{ raise_exception('no') }}{% endif %}"), "");
-  EXPECT_THAT(with(start, "{{ raise_exception('no') }}" + start), HasSubstr("raises for every chat"));
+  EXPECT_THAT(with(start, "{{ raise_exception('no') }}" + start),
+              HasSubstr("error: chat_template.jinja raises for every chat"));
+  EXPECT_THAT(with(start, start + "{% if m.role not in ['user', 'asistant'] %}{{ raise_exception('no') }}{% endif %}"),
+              HasSubstr("raises for a question and its answer"));
+  EXPECT_THAT(with(start, "{% if enable_thinking is false %}{{ think.off }}{% endif %}" + start),
+              HasSubstr("thinking switched off"));
 }
 
 TEST_F(RenderedPrompts, EachMessageComesOnceWithItsRole) {
   EXPECT_THAT(with(content, "{{ m.text }}"), HasSubstr("error: chat_template.jinja loses the user's message"));
   EXPECT_THAT(with(start, "{% for m in messages if m.role != 'system' %}"), HasSubstr("loses the system message"));
   EXPECT_THAT(with(start, "{% for m in messages[-2:] %}"), HasSubstr("For several turns"));
+  EXPECT_THAT(with(start, "{% for m in messages|sort(attribute='role', reverse=true) %}"),
+              HasSubstr("in another order"));
+  EXPECT_THAT(with(start, start + "{{ messages[0].content if messages[0].role == 'system' and loop.index > 2 }}"),
+              HasSubstr("repeats the system message"));
+  EXPECT_THAT(with(content, content + "{% for call in m.tool_calls %}{{ call.name }}{% endfor %}"),
+              HasSubstr("loses a tool call"));
   EXPECT_THAT(with(content, content + content), HasSubstr("repeats the user's message"));
   EXPECT_THAT(with("{{ m.role }}", "assistant"), HasSubstr("marks the user's and the assistant's turns alike"));
 }
@@ -47,15 +58,24 @@ TEST_F(RenderedPrompts, TheGenerationPromptIsHowAnAnswerBegins) {
   EXPECT_THAT(with("if add_generation_prompt", "if true"), HasSubstr("even without add_generation_prompt"));
   EXPECT_THAT(with(opening, "<|im_start|>assistant"),
               AllOf(HasSubstr(R"(assistant", and an answer follows)"), HasSubstr(R"(assistant\n")")));
-  for (const std::string& other : Strings{"<|im_start|>model\n", "<|im_start|>", "assistant\n", opening + opening})
+  EXPECT_THAT(with("if add_generation_prompt", "if add_generation_prompt and messages|length < 3"),
+              HasSubstr("after a later question"));
+  EXPECT_THAT(with("<|im_end|>", "<|im_end|>" + opening), HasSubstr("after every message"));
+  for (const std::string& other :
+       Strings{"<|im_start|>model\n", "<|im_start|>", "<think>", "assistant\n", opening + opening})
     EXPECT_THAT(with(opening, other), HasSubstr("is not how it begins an answer")) << other;
 }
 
 TEST_F(RenderedPrompts, WhatPublishedTemplatesDoOnPurposeIsNoFault) {
   EXPECT_EQ(with(opening, opening + "<think>\n"), "");
+  EXPECT_EQ(with(opening, opening + "<working>"), "");
+  patch("tokenizer_config.json", R"({"extra_special_tokens": {"boi_token": "<s>"}})");
+  EXPECT_EQ(with(start, "{{ boi_token + 'a' }}" + start), "");
   EXPECT_EQ(with(opening, "<|im_start|>system\nNow give the one best answer.<|im_end|>" + opening), "");
   EXPECT_EQ(with(content, "{{ '<think></think>' if m.role == 'assistant' and loop.last }}" + content), "");
-  EXPECT_EQ(with(content, "{{ 'to tool\n' if m.tool_calls else 'to all\n' if m.role == 'assistant' }}" + content), "");
+  EXPECT_EQ(
+      with(content, "{{ m.tool_calls|tojson if m.tool_calls else 'to all\n' if m.role == 'assistant' }}" + content),
+      "");
   EXPECT_EQ(
       with(
           template_with(),
@@ -69,6 +89,8 @@ TEST_F(RenderedPrompts, PythonValuesStayOutOfThePrompt) {
   EXPECT_THAT(with(content, "{{ [m.content] }}"), HasSubstr("prints a Python list"));
   EXPECT_THAT(with(content, content + "{{ sep_token }}"),
               HasSubstr("prints sep_token, which the tokenizer does not have"));
+  EXPECT_THAT(with(content, "{{ m.content.strip }}"), HasSubstr("prints a method"));
+  EXPECT_THAT(with("{{ m.role }}\n", "{{ m.role }}\\n"), HasSubstr("a backslash and an n"));
   EXPECT_THAT(with(start, "{{ bos_token }}<s>" + start), HasSubstr("prints BOS twice"));
 }
 
@@ -95,6 +117,33 @@ TEST_F(RenderedPrompts, CopiesAreComparedByWhatTheyRender) {
   patch("tokenizer_config.json", nlohmann::json({{"chat_template", template_with()}}).dump());
   EXPECT_EQ(with(content, "{{ m['content'] ~ '' }}"), "");
   EXPECT_THAT(with(content, content + " "), AllOf(HasSubstr("For one question"), HasSubstr("Peru? <|im_end|>")));
+}
+
+TEST_F(RenderedPrompts, ATemplateThatRaisesNeverReplacesACopyThatWorks) {
+  patch("tokenizer_config.json", nlohmann::json({{"chat_template", template_with()}}).dump());
+  EXPECT_THAT(with(content, "{{ message.content }}"), Not(HasSubstr("tokenizer_config.json raises")));
+  expect_refusal();
+}
+
+TEST_F(RenderedPrompts, EveryAnswerEndsInAStopToken) {
+  EXPECT_THAT(with("<|im_end|>", "<|im_end>"), HasSubstr("warning: chat_template.jinja prints <|im_end>"));
+  for (const char* end : {"{{ eos_token if not loop.last }}", "{{ eos_token if loop.last }}", "{{ bos_token }}"}) {
+    put("chat_template.jinja", template_with(fmt::format("{{% if m.role == 'assistant' %}}{}{{% endif %}}", end)));
+    EXPECT_EQ(outline(), "healthy warning[stop-token]") << end;
+  }
+}
+
+TEST_F(RenderedPrompts, AnImageGetsOneToken) {
+  std::filesystem::remove_all(model);
+  start_from("text/image-settings-twice");
+  set_config(R"({"image_token_id": 0})");
+  const auto printing = [&](const std::string& text) {
+    return with(content, "{% if m.content is string %}" + content + "{% else %}{% for part in m.content %}{{ '" + text +
+                             "' if part.type == 'image' else part.text }}{% endfor %}{% endif %}");
+  };
+  EXPECT_EQ(printing("<pad>"), "");
+  EXPECT_THAT(printing("<img>"), HasSubstr("prints no token for an image"));
+  EXPECT_THAT(printing("<pad><pad>"), HasSubstr("twice"));
 }
 
 TEST_F(RenderedPrompts, InspectShowsThePromptAsText) {
