@@ -62,6 +62,10 @@ void check(const Context& context, Findings& findings) {
   const Severity severity = checkpoint.folder->training.optimizer_names.empty() ? Severity::warning : Severity::note;
   for (const std::string& fault : faults)
     findings.add(severity, card_name, "the Hub rejects the front matter of README.md: {}", fault);
+  if (matter.syntax_error.empty() || !contains(context.settings.targets, "llama.cpp") || checkpoint.sets.empty())
+    return;
+  findings.found.back().severity = Severity::error;
+  findings.found.back().details = {"llama.cpp's converter raises on it."};
 }
 
 }  // namespace
@@ -80,6 +84,7 @@ Rule rule() {
       .cause =
           "PEFT and Trainer write the local path of the base model or dataset into the card. Put its id on the Hub "
           "there, or delete the line.",
+      .advice = "correct that field in README.md, or remove it",
       .messages = {"Invalid metadata in README.md", "is not valid. Use a model id from",
                    "push was rejected during YAML metadata verification"},
       .check = check,

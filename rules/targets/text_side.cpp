@@ -44,9 +44,14 @@ void check_placeholders(const Context& context, const Target& target, Findings& 
 
 void check_tokenizer_for_converter(const Context& context, const Target& target, Findings& findings) {
   const Outcome outcome = outcome_of_tokenizer(context, target);
-  if (outcome == Outcome::hashes) {
+  const RawFile* pieces = outcome == Outcome::takes ? context.checkpoint.raw_file("tokenizer.model") : nullptr;
+  if (pieces != nullptr && pieces->vocabulary == nullptr) {
+    add_refusal(findings, *target.loader, "tokenizer.model",
+                "{}'s converter raises on tokenizer.model, which is no SentencePiece model", target.name())
+        .help = "copy it again from the base model, or move it away if tokenizer.json holds the tokenizer";
+  } else if (outcome == Outcome::hashes) {
     check_placeholders(context, target, findings);
-    findings.gaps.push_back({Aspect::targets, "only --run tells whether llama.cpp knows the pre-tokenizer", true});
+    findings.gaps.push_back({Aspect::targets, "only --run tells whether llama.cpp knows the pre-tokenizer", "--run"});
   } else if (outcome == Outcome::untried) {
     findings.unchecked(Aspect::targets, fmt::format("{} was not tried with such a tokenizer", target.name()));
   } else if (outcome == Outcome::refuses) {

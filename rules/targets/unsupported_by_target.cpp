@@ -58,6 +58,7 @@ Rule rule() {
       .cause =
           "Each loader has its own code for each class. Saving with transformers also drops the prediction layers of "
           "a model, and keeps their count in config.json.",
+      .advice = "use another version of the target, or a form of the model that it takes",
       .repair =
           "An absent `architectures` is filled in, and a head that only repeats the embedding is tied to it. Lost "
           "prediction layers are copied from `--base`, or else their count is set to 0. An adapter's names are changed "

@@ -62,6 +62,13 @@ class RunTest : public ChatTest {
   int count_ = 0;
 };
 
+TEST_F(RunTest, TellsWhetherTheConverterKnowsThePreTokenizer) {
+  EXPECT_EQ(outline({"--target", "llama.cpp"}), "healthy");
+  EXPECT_EQ(outline(run_flags({R"({"test_ids": [1, 2, 3]})"}, {"--target", "llama.cpp"})),
+            "damaged error[unsupported-by-target]");
+  EXPECT_TRUE(request().contains("test_text"));
+}
+
 TEST_F(RunTest, OnlyARunChecksTheBehaviour) {
   EXPECT_THAT(behaviour({"--deep"}), HasSubstr("--run"));
   EXPECT_EQ(behaviour(run_flags()), "checked");

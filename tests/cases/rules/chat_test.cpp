@@ -144,6 +144,16 @@ TEST_F(Chat, CopiesMayDifferInTheirLineEnds) {
   EXPECT_THAT(text(), HasSubstr("a processor, and vLLM through it, read the JSON file"));
 }
 
+TEST_F(Chat, TheConverterRaisesOnFilesThatTransformersSkips) {
+  put("tokenizer.model", "IQ== 0\nIg== 1\n");
+  EXPECT_THAT(text({"--target", "llama.cpp"}),
+              HasSubstr("error[unsupported-by-target]: llama.cpp's converter raises on tokenizer.model"));
+  remove("tokenizer.model");
+  put("README.md", "---\ntags: [a\n---\n");
+  EXPECT_EQ(outline(), "healthy warning[model-card]");
+  EXPECT_EQ(outline({"--target", "llama.cpp"}), "damaged error[model-card]");
+}
+
 TEST_F(Chat, ANullKeyHidesTheFileFromLlamaCpp) {
   set_members("tokenizer_config.json", R"({"chat_template": null})");
   EXPECT_EQ(outline(), "healthy");
@@ -176,9 +186,9 @@ TEST_F(Chat, SamplingIsOfferedOnlyIfItWouldWork) {
   expect_refusal();
 }
 
-TEST_F(Chat, TheVerdictRepeatsWhatFailsInTheOtherVersion) {
+TEST_F(Chat, WhatFailsOnlyInTheNewerVersionIsAWarning) {
   set_config(R"({"max_position_embeddings": 64.0})");
-  EXPECT_THAT(text(), HasSubstr("repairable. It fails or behaves differently in transformers 5; --fix repairs that."));
+  EXPECT_THAT(text(), AllOf(HasSubstr("transformers 5 wants an integer"), HasSubstr("1 warning, repairable.")));
   expect_repair();
   EXPECT_THAT(read_whole_file(in_model("config.json")), HasSubstr(R"("max_position_embeddings":64,)"));
 }
