@@ -38,6 +38,9 @@ std::string_view name_of(Severity severity);
 std::string_view name_of(Verdict verdict);
 std::string_view name_of(Aspect aspect);
 
+// Whether training can go on from a checkpoint. Of two, the later one holds.
+enum class Resuming { weights_only, unknown, works, differs, fails };
+
 // What a rule says of one fault.
 struct Problem {
   std::string rule;
@@ -51,7 +54,8 @@ struct Problem {
   bool are_choices_comparable = true;  // they name the same tensors, so `diff` helps to choose
   // Weights are lost, unreadable or ambiguous: while this stands, nothing in the checkpoint is changed.
   bool blocks_repair = false;
-  std::string unsupported_by;  // the name of a target, if the fault lies only in what that takes
+  std::string unsupported_by;           // the name of a target, if the fault lies only in what that takes
+  Resuming resuming = Resuming::works;  // as far as this fault goes
   int fails_in =
       0;  // the major version of transformers that it is about, if that neither wrote the folder nor is a target
 };
@@ -73,7 +77,8 @@ struct ReportedFix {
 
 struct ReportedFinding : Problem {
   std::optional<ReportedFix> fix;
-  bool is_curable = false;  // it goes away with all fixes, the unsafe ones included, or with one of its choices
+  bool is_curable = false;   // it goes away with all fixes, the unsafe ones included, or with one of its choices
+  std::string cured_with{};  // the rule whose fix takes it away too, if it needs none of its own
 
   [[nodiscard]] bool has_fix(ReportedFix::State state) const { return fix && fix->state == state; }
   [[nodiscard]] bool is_fixed() const { return has_fix(ReportedFix::State::applied); }
@@ -82,7 +87,8 @@ struct ReportedFinding : Problem {
 struct Unchecked {
   Aspect what = Aspect::files;
   std::string why;
-  bool awaits_run = false;  // --run closes this gap
+  std::string flag{};             // that closes the gap, if one does
+  bool is_of_components = false;  // their own reports have the reasons
 };
 
 // A loader whose behaviour a report speaks for.
@@ -127,7 +133,7 @@ struct Location {
 // What the next command depends on.
 struct Advice {
   bool holds_kept_file = false;
-  bool needs_output = false;   // the checkpoint cannot be repaired in place
+  std::string output;          // a free name for --output, if the checkpoint cannot be repaired in place
   std::string usable_sibling;  // of a damaged checkpoint: the newest one that is not
   std::string local_folder;    // of a checkpoint on the Hub: where it can be repaired
   std::string download;        // the command that makes that folder, unless it is there
@@ -147,7 +153,9 @@ struct CheckpointReport {
   bool is_blocked = false;                        // weights stay lost, unreadable or ambiguous, so no fix is planned
   std::vector<Component> components;
   Coverage coverage;
-  std::string base;  // the model that it was compared with
+  std::string base;        // the model that it was compared with
+  std::uint64_t size = 0;  // of its weights, settings and training state
+  Resuming resuming = Resuming::weights_only;
   std::vector<std::string> remarks;
   std::vector<std::string> skipped;  // sentences on what .ckpt-doctor.toml kept from being checked
   Changes changes;
@@ -176,8 +184,16 @@ struct Report {
   [[nodiscard]] bool has_open(Severity severity) const;
 };
 
+enum class Verbosity { quiet, normal, verbose };
+
+struct TextStyle {
+  Verbosity verbosity = Verbosity::normal;
+  bool has_colour = false;
+  std::size_t width = 0;  // at which to break sentences; 0 for never
+};
+
 // Strings from files are escaped in every format, so that they cannot steer a terminal or forge an annotation.
-std::string text_report(const Report& report, bool has_colour = false);
+std::string text_report(const Report& report, const TextStyle& style = {});
 std::string json_report(const Report& report, std::string_view text = {});  // with that as the field `text`, if any
 std::string sarif_report(const Report& report);
 std::string github_report(const Report& report);

@@ -128,6 +128,7 @@ Rule rule() {
       .cause =
           "Only the model was saved, or the tokenizer in place of the processor, or the files were copied by a list of "
           "names. Call `save_pretrained` on the tokenizer or processor too.",
+      .advice = "copy the file from where the model was trained",
       .repair =
           "With `--output` and `--base`, the copy takes the config, tokenizer, processor, template and generation "
           "settings that it lacks from the base, if they fit the weights. Taking the tokenizer is unsafe if the "

@@ -37,17 +37,28 @@ class ResumeCheck {
 
   [[nodiscard]] bool has_optimizer() const { return holds("optimizer*") || holds("rank#-of-#-optimizer.pt"); }
 
-  void report(const std::string& file, std::string_view outcome, Severity severity = Severity::warning) {
-    findings_.add(severity, file, "{} is absent, so {}", file, outcome).details = {
-        "Loading the model does not need it."};
+  Finding& add(Severity severity, const std::string& file, std::string_view message) {
+    Finding& finding = findings_.add(severity, file, "{}", message);
+    finding.resuming = Resuming::fails;
+    return finding;
+  }
+
+  Finding& report(const std::string& file, std::string_view outcome, Severity severity = Severity::warning) {
+    Finding& finding = add(severity, file, fmt::format("{} is absent, so {}", file, outcome));
+    finding.details = {"Loading the model does not need it."};
+    return finding;
+  }
+
+  void report_random_state(const std::string& file) {
+    report(file, "a resumed run silently goes on with other random numbers").resuming = Resuming::differs;
   }
 
   // Trainer writes trainer_state.json last, and never looks at its own marker when it resumes.
   void report_marker() {
     const bool has_state = state_.log && !state_.log->is_cut;
     Finding& finding =
-        findings_.add(Severity::warning, std::string(incomplete_save_marker),
-                      "Trainer's save on SIGTERM did not finish, so resuming {}", has_state ? "may fail" : "raises");
+        add(Severity::warning, std::string(incomplete_save_marker),
+            fmt::format("Trainer's save on SIGTERM did not finish, so resuming {}", has_state ? "may fail" : "raises"));
     finding.details = {fmt::format("It removes {} once all files are written.", incomplete_save_marker)};
     finding.help = "resume from an earlier checkpoint by its path, since resume_from_checkpoint=True takes the newest";
     findings_.unchecked(Aspect::training_state, "its save did not finish");
@@ -60,7 +71,7 @@ class ResumeCheck {
     for (const std::string& name : state_.names) count += matches_glob(glob, name) ? 1U : 0U;
     for (std::uint64_t rank = 0; rank < count; ++rank) {
       if (const std::string name = fmt::format("{}{}{}", start, rank, end); !contains(state_.names, name))
-        return report(name, "that rank silently resumes with other random numbers");
+        return report_random_state(name);
     }
   }
 
@@ -68,15 +79,14 @@ class ResumeCheck {
     if (holds(trainer_state_name) && !state_.log)
       findings_.unchecked(Aspect::training_state, "trainer_state.json could not be read");
     if (state_.log && state_.log->is_cut)
-      findings_.add(Severity::warning, trainer_state_name,
-                    "trainer_state.json is empty or cut short, so resuming raises");
+      add(Severity::warning, trainer_state_name, "trainer_state.json is empty or cut short, so resuming raises");
     // This is what save_only_model writes, and save_model at the end of a run.
     if (!has_optimizer() && !holds("scheduler.pt") && !holds("rng_state*.pth") && deepspeed_ == nullptr) return;
     if (!holds(trainer_state_name)) report(trainer_state_name, "resuming raises");
-    if (!holds("rng_state*.pth")) report("rng_state.pth", "a resumed run silently goes on with other random numbers");
+    if (!holds("rng_state*.pth")) report_random_state("rng_state.pth");
     check_numbering("rng_state_", ".pth");
     if (lacks_latest_)
-      findings_.add(Severity::warning, "latest", "DeepSpeed's file `latest` is absent or empty, so resuming raises");
+      add(Severity::warning, "latest", "DeepSpeed's file `latest` is absent or empty, so resuming raises");
     if (deepspeed_ != nullptr || lacks_latest_) {
       if (!holds("scheduler.pt"))
         report("scheduler.pt", "resuming raises, unless DeepSpeed runs the scheduler", Severity::note);
@@ -92,8 +102,7 @@ class ResumeCheck {
     if (deepspeed_ == nullptr && !has_optimizer()) report("optimizer.bin", "load_state raises");
     if (deepspeed_ == nullptr && has_optimizer() && !holds("scheduler.bin"))
       report("scheduler.bin", "load_state raises if the run has a scheduler", Severity::note);
-    if (!holds("random_states_#.pkl"))
-      report("random_states_0.pkl", "a resumed run silently goes on with other random numbers");
+    if (!holds("random_states_#.pkl")) report_random_state("random_states_0.pkl");
     check_numbering("random_states_", ".pkl");
   }
 
@@ -101,8 +110,8 @@ class ResumeCheck {
     if (deepspeed_->is_folder_absent) {
       if (severity != Severity::note) report(deepspeed_->tag, "resuming raises");
     } else if (deepspeed_->lacks_masters) {
-      findings_.add(severity, deepspeed_->folder.empty() ? "." : deepspeed_->folder,
-                    "the optimizer's files, *_optim_states.pt, are absent, so resuming raises");
+      add(severity, deepspeed_->folder.empty() ? "." : deepspeed_->folder,
+          "the optimizer's files, *_optim_states.pt, are absent, so resuming raises");
     } else if (!deepspeed_->missing_files.empty()) {
       if (severity != Severity::note) report(deepspeed_->missing_files[0], "resuming raises");
     }

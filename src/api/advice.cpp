@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/executor.hpp"
+#include "report/saves.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
 #include "source/local_disk.hpp"
@@ -12,25 +13,13 @@
 namespace ckpt_doctor {
 namespace {
 
-bool is_numbered_checkpoint(std::string_view name) {
-  return matches_glob("*checkpoint*#", name) || matches_glob("*step*#", name) || matches_glob("*epoch*#", name);
-}
-
-// Even a warning about its values makes a checkpoint no place to go back to.
-bool is_usable(const CheckpointReport& report) {
-  const auto doubts_values = [](const ReportedFinding& finding) {
-    return finding.severity != Severity::note && rule_named(finding.rule).stage == Stage::values;
-  };
-  return report.verdict() < Verdict::needs_choice && std::ranges::none_of(report.findings, doubts_values);
-}
-
 std::string newest_usable_child(const Source& source, const std::string& parent, const Settings& settings,
                                 std::span<const CheckpointReport> reports) {
   Strings names;
   defect_while([&] { names = source.list(parent); });
   for (auto name = names.rbegin(); name != names.rend(); ++name) {
     std::string path = path_below(parent, *name);
-    if (!is_numbered_checkpoint(*name) || source.link_status(path).type != FileType::folder) continue;
+    if (!is_step_name(*name) || source.link_status(path).type != FileType::folder) continue;
     const auto known = std::ranges::find(reports, path, [](const CheckpointReport& one) { return one.location.path; });
     if (known != reports.end() && !is_usable(*known)) continue;
     Checkpoint child = scan_checkpoint(source, path);
@@ -55,7 +44,7 @@ void judge_pipeline(CheckpointReport& pipeline, std::span<const CheckpointReport
     for (const Unchecked& gap : part->coverage.unchecked) gaps[gap.what].push_back(component.name);
   }
   if (!unread.empty()) add_gap(pipeline.coverage, {Aspect::files, "those in " + listing(unread) + " were not read"});
-  for (const auto& [aspect, names] : gaps) add_gap(pipeline.coverage, {aspect, "see " + listing(names)});
+  for (const auto& [aspect, names] : gaps) add_gap(pipeline.coverage, {aspect, "see " + listing(names), "", true});
 }
 
 }  // namespace
@@ -68,6 +57,21 @@ void add_gap(Coverage& coverage, Unchecked gap) {
 }
 
 bool needs_output(const std::string& folder) { return is_cache_snapshot(folder) || !is_writable(folder); }
+
+std::string free_output_name(const Location& location) {
+  const std::string own = resolved_path(location.folder);
+  // The cache names a snapshot by its commit, and its repository two folders up.
+  const std::string name(base_name(is_cache_snapshot(own) ? parent_of(parent_of(own)) : own));
+  const bool is_here_free = !relative_path(own, resolved_path(".")) && !needs_output(".");
+  const std::string stem =
+      join_path(is_here_free                   ? ""
+                : needs_output(parent_of(own)) ? RuntimeScope::current().variable("HOME")
+                                               : parent_of(own),
+                name.substr(name.rfind("--") == std::string::npos ? 0 : name.rfind("--") + 2) + "-fixed");
+  std::string path = stem;
+  for (int number = 2; local_disk().link_status(path).exists(); ++number) path = fmt::format("{}-{}", stem, number);
+  return path;
+}
 
 void note_recent_writes(const Source& source, CheckpointReport& report) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
@@ -105,7 +109,7 @@ void note_usable_siblings(const Source& source, Settings settings, std::span<Che
   for (CheckpointReport& report : reports) {
     if (report.own_verdict() != Verdict::damaged) continue;
     const std::string& folder = report.location.folder;
-    const std::string parent = is_numbered_checkpoint(base_name(folder)) ? parent_of(folder) : folder;
+    const std::string parent = is_step_name(base_name(folder)) ? parent_of(folder) : folder;
     const auto [sibling, is_new] = by_parent.try_emplace(parent);
     if (is_new) sibling->second = newest_usable_child(source, parent, settings, reports);
     report.advice.usable_sibling = sibling->second;

@@ -15,6 +15,8 @@ void add_gap(Coverage& coverage, Unchecked gap);
 
 // Whether only --output can repair a checkpoint on the local disk.
 bool needs_output(const std::string& folder);
+// A folder that --output could write: in the current one if that can be, or else beside the checkpoint or at home.
+std::string free_output_name(const Location& location);
 
 // Remarks on a damaged checkpoint whose faulty files were written in the last minutes.
 void note_recent_writes(const Source& source, CheckpointReport& report);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/loaders/loaders.hpp"
+#include "api/advice.hpp"
 #include "api/bases.hpp"
 #include "api/examine.hpp"
 #include "api/merge_plan.hpp"
@@ -31,7 +32,7 @@ bool stands_in_the_way(const Problem& problem) {
 
 CheckpointReport report_on(const Checkpoint& checkpoint, const Settings& settings) {
   CheckpointReport report = diagnose(checkpoint, settings, all_rules()).report;
-  report.advice.needs_output = is_cache_snapshot(checkpoint.folder->path);
+  if (is_cache_snapshot(checkpoint.folder->path)) report.advice.output = free_output_name(report.location);
   return report;
 }
 

@@ -261,8 +261,9 @@ class Run {
     Diagnosis diagnosis = examine(std::move(checkpoint), visit.own.settings, options(), visit.request, flag_tally_);
     CheckpointReport& report = diagnosis.report;
     report.skipped = visit.own.skipped;
-    report.advice.needs_output = place.is_local() && !makes_copy() && !report.findings.empty() &&
-                                 (is_lone_pickle || needs_output(report.location.folder));
+    if (place.is_local() && !makes_copy() && !report.findings.empty() &&
+        (is_lone_pickle || needs_output(report.location.folder)))
+      report.advice.output = free_output_name(report.location);
     return diagnosis;
   }
 

@@ -68,7 +68,7 @@ std::string test_text_for(const Settings& settings) {
 
 void close_gaps(const Coverage& of_run, Coverage& coverage) {
   std::erase_if(coverage.unchecked, [&](const Unchecked& gap) {
-    const bool is_closed = gap.awaits_run && contains(of_run.checked, gap.what);
+    const bool is_closed = gap.flag == "--run" && contains(of_run.checked, gap.what);
     if (is_closed) coverage.checked.push_back(gap.what);
     return is_closed;
   });
@@ -120,7 +120,7 @@ Trial Trials::trial_in(const std::string& python, const Json& request, const Str
 void Trials::try_model(const TrialSubject& subject, CheckpointReport& report, Strings& failures) {
   const auto leave_untried = [&](std::string why) { add_gap(report.coverage, {Aspect::behaviour, std::move(why)}); };
   std::erase_if(report.coverage.unchecked, [](const Unchecked& gap) { return gap.what == Aspect::behaviour; });
-  if (has_unfit_files(report)) return leave_untried("skipped while weights are lost, unreadable or ambiguous");
+  if (has_unfit_files(report)) return leave_untried("skipped while weights are lost, unreadable or in conflict");
   const bool is_copy = subject.settings.is_copied;
   if (!report.failure.empty() || (is_copy && report.changes.destination.empty()) || repairer_.was_interrupted())
     return leave_untried("the repair left no result to run");

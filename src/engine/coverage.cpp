@@ -64,12 +64,12 @@ std::vector<JudgedLoader> judged_loaders(const Context& context) {
 
 Coverage coverage_of(const Context& context, const std::vector<Rule>& rules, std::vector<Unchecked> gaps) {
   Coverage coverage{.loaders = judged_loaders(context)};
-  std::stable_partition(gaps.begin(), gaps.end(), [](const Unchecked& gap) { return !gap.awaits_run; });
+  std::stable_partition(gaps.begin(), gaps.end(), [](const Unchecked& gap) { return gap.flag != "--run"; });
   for (const Aspect aspect : aspects_of(context)) {
     // The earliest gap is the deepest: a file that is not read is not read under --deep either.
     const auto gap = std::ranges::find(gaps, aspect, &Unchecked::what);
     if (aspect == Aspect::behaviour && !context.settings.trials) {
-      coverage.unchecked.push_back({aspect, "only --run tries the model"});
+      coverage.unchecked.push_back({aspect, "only --run tries the model", "--run"});
     } else if (gap != gaps.end()) {
       coverage.unchecked.push_back(*gap);
     } else if (std::none_of(rules.begin(), rules.end(), [&](const Rule& rule) {

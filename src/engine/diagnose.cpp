@@ -22,7 +22,10 @@ class History {
     std::erase_if(records_, [&](const Record& old) {
       return !old.was_applied && subjects.contains({old.finding.rule, old.finding.file});
     });
-    for (Record& record : records_) record.stands = false;
+    for (Record& record : records_) {
+      if (record.stands) record.cured_with = last_applied_;
+      record.stands = false;
+    }
     for (const StagedFinding& finding : pass.findings) records_.push_back({as_reported(finding), finding.stage});
   }
 
@@ -30,7 +33,8 @@ class History {
   void note_applied(const Pass& pass, std::size_t place, std::span<const std::string> removed_files) {
     Record& record = records_.at(records_.size() - pass.findings.size() + place);
     record.was_applied = true;
-    for (const std::string& file : removed_files) removals_[file] = record.finding.fix;
+    last_applied_ = record.finding.rule;
+    for (const std::string& file : removed_files) removals_[file] = {record.finding.fix, last_applied_};
   }
 
   // A finding that is no longer reported was fixed, went with its file, or was only the consequence of another.
@@ -39,10 +43,11 @@ class History {
       if (record.stands) continue;
       ReportedFinding& finding = record.finding;
       if (!record.was_applied && removals_.contains(finding.file)) {
-        finding.fix = removals_.at(finding.file);
+        std::tie(finding.fix, record.cured_with) = removals_.at(finding.file);
         if (is_planned) finding.help.clear();  // it was about getting the file back
       }
       if (!finding.fix) continue;
+      if (!record.was_applied && record.cured_with != finding.rule) finding.cured_with = record.cured_with;
       record.was_applied = finding.is_curable = true;
       if (is_planned) finding.fix->state = ReportedFix::State::planned;
     }
@@ -68,10 +73,13 @@ class History {
     Stage stage = Stage::files;
     bool stands = true;  // the last pass reported it
     bool was_applied = false;
+    std::string cured_with{};
   };
 
   std::vector<Record> records_;
-  std::map<std::string, std::optional<ReportedFix>> removals_;  // the fix that removed each file
+  std::map<std::string, std::pair<std::optional<ReportedFix>, std::string>>
+      removals_;  // the fix and rule that removed each file
+  std::string last_applied_;
 };
 
 std::vector<Component> components_of(const Folder& folder) {
@@ -83,6 +91,31 @@ std::vector<Component> components_of(const Folder& folder) {
     if (!contains(folder.absent_components, name)) components.push_back({name, std::nullopt, is_only_config});
   }
   return components;
+}
+
+std::uint64_t size_of(const Folder& folder) {
+  std::uint64_t size = 0;
+  for (const auto& [name, status] : folder.listing) size += status.type == FileType::regular ? status.size : 0;
+  return size;
+}
+
+Resuming resuming_of(const Checkpoint& checkpoint, const CheckpointReport& report) {
+  const TrainingState& state = checkpoint.folder->training;
+  const bool has_ranks =
+      std::ranges::any_of(checkpoint.sets, [](const WeightSet& set) { return set.distribution.has_value(); });
+  const bool has_state = has_ranks || !state.optimizer_names.empty();
+  Resuming resuming = !has_state                                                  ? Resuming::weights_only
+                      : contains(report.coverage.checked, Aspect::training_state) ? Resuming::works
+                                                                                  : Resuming::unknown;
+  for (const ReportedFinding& finding : report.findings) {
+    if (finding.severity == Severity::note) continue;
+    const bool is_lost = finding.blocks_repair && !finding.is_curable && finding.unsupported_by.empty();
+    if (finding.resuming != Resuming::works)
+      resuming = std::max(resuming, finding.resuming);
+    else if (has_state && (is_lost || (!finding.fix && contains(state.names, finding.file))))
+      resuming = Resuming::fails;
+  }
+  return resuming;
 }
 
 class Engine {
@@ -111,6 +144,8 @@ class Engine {
     report.findings = std::move(history_).sorted();
     for (const Finding& finding : pass_.ignored_blockers) report.ignored_blockers.push_back(as_reported(finding));
     report.coverage = coverage_of(context_, rules_, pass_.gaps);
+    report.size = size_of(*draft_.checkpoint.folder);
+    report.resuming = resuming_of(draft_.checkpoint, report);
     if (has_plan && !guesses) diagnosis.repaired = std::move(draft_);
     return diagnosis;
   }

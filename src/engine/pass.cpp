@@ -53,13 +53,13 @@ std::optional<DataFault> run_rule(const Context& context, const Rule& rule, cons
 // Why a stage's rules cannot run; empty when they can.
 std::string obstacle_to(Stage stage, const Pass& pass) {
   if (std::ranges::any_of(pass.findings, &Finding::hides_others) || (stage == Stage::model && pass.is_blocked()))
-    return "skipped while weights are lost, unreadable or ambiguous";
+    return "skipped while weights are lost, unreadable or in conflict";
   return "";
 }
 
-void add_gap(const Rule& rule, const std::string& why, Pass& pass) {
-  pass.gaps.push_back({aspect_of(rule), why});
-  if (rule.second_aspect) pass.gaps.push_back({*rule.second_aspect, why});
+void add_gap(const Rule& rule, const std::string& why, Pass& pass, const std::string& flag = "") {
+  pass.gaps.push_back({aspect_of(rule), why, flag});
+  if (rule.second_aspect) pass.gaps.push_back({*rule.second_aspect, why, flag});
 }
 
 void run_stage(const Context& context, const std::vector<Rule>& rules, Stage stage, Pass& pass) {
@@ -73,7 +73,7 @@ void run_stage(const Context& context, const std::vector<Rule>& rules, Stage sta
               !obstacle.empty() ? obstacle
               : is_quick        ? "only --deep reads them all"
                                 : "some rules are turned off",
-              pass);
+              pass, obstacle.empty() && is_quick ? "--deep" : "");
     const Check& check = is_quick ? rule.quick_check : rule.check;
     // A rule that is turned off still guards the repair, if it is about lost or ambiguous weights.
     if (!obstacle.empty() || !check || (!is_wanted && stage > Stage::layout)) continue;

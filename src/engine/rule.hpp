@@ -83,6 +83,7 @@ struct Rule {
   std::string_view summary;
   std::string_view explanation;            // what is wrong, and what loaders do with it
   std::string_view cause;                  // on the training side, and how to save properly
+  std::string_view advice;                 // what to do if no fix is offered, and the finding has no help of its own
   std::string_view repair;                 // empty for a rule that never offers a fix
   std::vector<std::string_view> messages;  // parts of the errors that loaders and savers print; `*` is a gap
   Check check;
