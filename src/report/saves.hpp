@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/text.hpp"
+#include "ckpt_doctor/report.hpp"
+
+namespace ckpt_doctor {
+
+using Parts = std::vector<const CheckpointReport*>;
+
+// What a user takes for one checkpoint: a step of a run, or a model, with its components and whatever else is nested in
+// it.
+struct Save {
+  std::string path;
+  std::string run;  // the folder of the run that it belongs to, if any
+  bool is_step = false;
+  Parts parts;
+};
+
+// The saves of a run are together: its steps in their order, and then its other models.
+std::vector<Save> saves_in(const Report& report);
+
+bool is_step_name(std::string_view name);  // such as checkpoint-500
+
+// Whether one could go back to it. Even a warning about its values rules that out.
+bool is_usable(const CheckpointReport& report);
+
+// The first of those with the gravest verdict.
+const CheckpointReport& gravest_of(const Parts& parts);
+
+// The deepest folder that is or holds all of them; empty if there is none.
+std::string common_folder(const std::vector<Save>& saves);
+// A path as it is called in that folder.
+std::string name_in(const std::string& folder, const std::string& path);
+
+}  // namespace ckpt_doctor
