@@ -5,6 +5,7 @@
 #include "base/path.hpp"
 #include "base/wording.hpp"
 #include "model/file_names.hpp"
+#include "report/summary.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -62,17 +63,44 @@ std::string Commands::fix() const {
   if (!options.dtype.empty()) command += " --dtype " + options.dtype;
   if (!options.max_shard_size.empty()) command += " --max-shard-size " + shell_quote(options.max_shard_size);
   if (!options.output.empty()) command += " --output " + shell_path(options.output);
+  if (options.deep) command += " --deep";
   if (options.run) command += " --run";
   for (const std::string& python : options.pythons)
     command += " --python " + (has(python, "/") ? shell_path(python) : shell_quote(python));
   if (!options.run_text.empty()) command += " --run-text " + shell_path(options.run_text);
   if (options.keep_tied) command += " --keep-tied";
   if (options.unsafe_fixes) command += " --unsafe-fixes";
-  if (checkpoint.advice.needs_output) command += " --output DIR";
+  if (!checkpoint.advice.output.empty()) command += " --output " + shell_path(checkpoint.advice.output);
   // While a choice is open, the commands that are suggested bring their own --keep.
   if (checkpoint.advice.holds_kept_file && std::ranges::none_of(checkpoint.findings, needs_choice))
     command += " --keep " + shell_path(options.keep);
   return command;
+}
+
+NextStep Commands::next_step() const {
+  const Verdict verdict = checkpoint.verdict();
+  if (!checkpoint.failure.empty()) return {};
+  const bool has_planned =
+      any_open(checkpoint, [](const ReportedFinding& finding) { return finding.has_fix(ReportedFix::State::planned); });
+  const bool is_safe_elsewhere = verdict != Verdict::damaged && !checkpoint.advice.output.empty() &&
+                                 any_open(checkpoint, [](const ReportedFinding& finding) {
+                                   return finding.fix && finding.fix->is_safe_elsewhere;
+                                 });
+  if (has_planned || is_safe_elsewhere || verdict == Verdict::repairable) return {"Run:", fix()};
+  const ReportedFinding* first = nullptr;
+  for (const ReportedFinding& finding : checkpoint.findings) {
+    if (finding.severity == Severity::note || finding.is_fixed() ||
+        (checkpoint.own_verdict() == Verdict::damaged && finding.is_curable))
+      continue;
+    if (first == nullptr) first = &finding;
+    if (checkpoint.own_verdict() == Verdict::damaged) break;
+    if (finding.fix && !finding.fix->is_safe())
+      return {"If what the fix assumes is true, run:", fix() + " --unsafe-fixes"};
+    if (const Strings commands = compare(finding); !commands.empty()) return {"Before you choose, run:", commands[0]};
+    if (needs_choice(finding))
+      return {"Before you choose, run:", "ckpt-doctor inspect " + shell_path(checkpoint.location.path)};
+  }
+  return first != nullptr ? NextStep{"More on the cause:", "ckpt-doctor explain " + first->rule} : NextStep();
 }
 
 Strings Commands::compare(const ReportedFinding& finding) const {

@@ -5,11 +5,18 @@
 
 namespace ckpt_doctor {
 
+struct NextStep {
+  std::string lead;
+  std::string command;  // empty if there is nothing to do
+};
+
 // The commands that a report suggests for one checkpoint, quoted for a shell.
 struct Commands {
   const Options& options;
   const CheckpointReport& checkpoint;
 
+  // The one command with which its report ends.
+  [[nodiscard]] NextStep next_step() const;
   // Repairs it with the flags that were given.
   [[nodiscard]] std::string fix() const;
   // For a finding that needs a choice: the command that compares the choices, if one helps, and one to take each.

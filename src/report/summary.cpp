@@ -5,7 +5,6 @@
 #include <array>
 #include <map>
 
-#include "base/unicode.hpp"
 #include "base/wording.hpp"
 #include "report/commands.hpp"
 
@@ -32,136 +31,157 @@ std::string in_words(const std::vector<Aspect>& aspects) {
   return listing(names, names.size());
 }
 
-std::string tally(const CheckpointReport& checkpoint) {
-  Strings parts;
-  for (const Severity severity : {Severity::error, Severity::warning}) {
-    const auto count = std::count_if(
-        checkpoint.findings.begin(), checkpoint.findings.end(),
-        [&](const ReportedFinding& finding) { return finding.severity == severity && !finding.is_fixed(); });
-    if (count > 0) parts.push_back(count_of(static_cast<std::uint64_t>(count), name_of(severity)));
+std::vector<const ReportedFinding*> open_findings(const Parts& parts) {
+  std::vector<const ReportedFinding*> open;
+  for (const CheckpointReport* part : parts) {
+    for (const ReportedFinding& finding : part->findings) {
+      if (!finding.is_fixed()) open.push_back(&finding);
+    }
   }
-  return listing(parts);
+  return open;
 }
 
-std::string healthy_sentence(const Coverage& coverage, const std::string& warnings) {
-  if (coverage.checked.empty())
-    return warnings.empty() ? "no fault found, but nothing was checked in full."
-                            : warnings + ", and nothing was checked in full.";
-  if (warnings.empty()) return fmt::format("no fault found in its {}.", in_words(coverage.checked));
-  return fmt::format("{}, and no error found in its {}.", warnings, in_words(coverage.checked));
+std::string healthy_sentence(const Parts& parts, const std::string& warnings) {
+  if (std::ranges::all_of(parts, [](const CheckpointReport* part) { return part->coverage.checked.empty(); }))
+    return warnings.empty() ? "no fault found, but nothing was checked in full"
+                            : warnings + ", and nothing was checked in full";
+  return warnings.empty() ? "no fault found" : warnings + ", and no error found";
 }
+
+// The checkpoints that have one gap.
+struct SharedGap {
+  const Unchecked* first = nullptr;
+  std::vector<std::pair<const Save*, const CheckpointReport*>> places;
+
+  // Empty if that is all of them, or if a flag closes it.
+  [[nodiscard]] std::string scope(const std::vector<Save>& saves) const {
+    const auto name_of_part = [&](const auto& place) { return name_in(saves[0].path, place.second->location.path); };
+    if (!first->flag.empty() || places.size() >= (saves.size() == 1 ? saves[0].parts.size() : saves.size())) return "";
+    if (saves.size() == 1)
+      return name_of_part(places[0]) == "." ? "" : " of " + listing(transformed(places, name_of_part), 3);
+    return " of " + (places.size() == 1 ? places[0].first->path : count_of(places.size(), "checkpoint"));
+  }
+};
 
 }  // namespace
 
 bool any_open(const CheckpointReport& checkpoint, bool (*test)(const ReportedFinding&)) {
-  return std::any_of(checkpoint.findings.begin(), checkpoint.findings.end(), [&](const ReportedFinding& finding) {
-    return finding.severity != Severity::note && !finding.is_fixed() && test(finding);
+  return std::ranges::any_of(open_findings({&checkpoint}), [&](const ReportedFinding* finding) {
+    return finding->severity != Severity::note && test(*finding);
   });
 }
 
-Strings faulty_components(const CheckpointReport& checkpoint) {
-  const Verdict own = checkpoint.own_verdict() == Verdict::repaired ? Verdict::healthy : checkpoint.own_verdict();
-  Strings names;
-  for (const Component& component : checkpoint.components) {
-    if (component.verdict > own && component.verdict != Verdict::repaired) names.push_back(component.name);
+std::string tally_of(const Parts& parts) {
+  Strings counts;
+  for (const Severity severity : {Severity::error, Severity::warning}) {
+    const auto count = std::ranges::count(open_findings(parts), severity, &Problem::severity);
+    if (count > 0) counts.push_back(count_of(static_cast<std::uint64_t>(count), name_of(severity)));
   }
-  return names;
+  return listing(counts);
 }
 
-std::string verdict_sentence(const CheckpointReport& checkpoint) {
-  if (const Strings faulty = faulty_components(checkpoint); !faulty.empty())
-    return fmt::format("{}, because of {}.", name_of(checkpoint.verdict()), listing(faulty));
-  const std::string open = tally(checkpoint);
-  const std::string rest = open.empty() ? "." : ", with " + open + ".";
-  switch (checkpoint.verdict()) {
+Strings refusing_targets(const Parts& parts) {
+  Strings targets;
+  for (const ReportedFinding* finding : open_findings(parts)) {
+    if (finding->severity != Severity::error || finding->is_curable) continue;
+    if (finding->unsupported_by.empty()) return {};
+    if (!contains(targets, finding->unsupported_by)) targets.push_back(finding->unsupported_by);
+  }
+  return targets;
+}
+
+std::string scope_clause(const Parts& parts) {
+  Strings named;
+  for (const JudgedLoader& loader : parts.at(0)->coverage.loaders) {
+    if (loader.is_named) named.push_back(fmt::format("{} ({})", loader.name, loader.version));
+  }
+  const std::string& base = parts[0]->base;
+  const bool has_base =
+      !base.empty() && std::ranges::all_of(parts, [&](const CheckpointReport* part) { return part->base == base; });
+  return (named.empty() ? "" : " for " + listing(named, named.size())) + (has_base ? " against the base " + base : "");
+}
+
+std::string verdict_sentence(const Parts& parts) {
+  const CheckpointReport& gravest = gravest_of(parts);
+  const std::string open = tally_of(parts);
+  const std::string scope = scope_clause(parts);
+  const std::string rest = (open.empty() ? "" : ", with " + open) + scope + ".";
+  const auto any_part = [&](bool (*test)(const ReportedFinding&)) {
+    return std::ranges::any_of(parts, [&](const CheckpointReport* part) { return any_open(*part, test); });
+  };
+  switch (gravest.own_verdict()) {
     case Verdict::healthy:
-      return healthy_sentence(checkpoint.coverage, open);
+      return healthy_sentence(parts, open) + scope + ".";
     case Verdict::repaired:
-      return (checkpoint.changes.destination.empty() ? "repaired" : "repaired into " + checkpoint.changes.destination) +
+      return (gravest.changes.destination.empty() ? "repaired" : "repaired into " + parts[0]->changes.destination) +
              rest;
     case Verdict::repairable:
-      return open + (any_open(checkpoint, [](const ReportedFinding& finding) { return !finding.fix; })
-                         ? ", partly repairable."
-                         : ", repairable.");
+      return open + scope +
+             (any_part([](const ReportedFinding& finding) { return !finding.fix; }) ? ", partly repairable."
+                                                                                    : ", repairable.");
     case Verdict::needs_choice:
-      return open.empty() ? "the repair needs your choice." : open + ". The repair needs your choice.";
+      return open.empty() ? "the repair needs your choice." : open + scope + ". The repair needs your choice.";
     case Verdict::damaged:
       break;
   }
-  const bool withholds_fix = checkpoint.is_blocked && any_open(checkpoint, [](const ReportedFinding& finding) {
-                               return finding.fix.has_value();
-                             });
+  if (const Strings targets = refusing_targets(parts); !targets.empty())
+    return fmt::format("{}{}. {} cannot take it as it is.", open, scope, listing(targets));
+  const bool withholds_fix =
+      gravest.is_blocked && any_open(gravest, [](const ReportedFinding& finding) { return finding.fix.has_value(); });
   return "damaged" + rest +
-         (withholds_fix ? " No fix is applied while weights are lost, unreadable or ambiguous." : "");
+         (withholds_fix ? " No fix is applied while weights are lost, unreadable or in conflict." : "");
 }
 
-std::string version_sentence(const CheckpointReport& checkpoint) {
+std::string version_sentence(const Parts& parts) {
   std::map<int, std::vector<const ReportedFinding*>> by_version;
-  for (const ReportedFinding& finding : checkpoint.findings) {
-    if (finding.fails_in != 0 && !finding.is_fixed()) by_version[finding.fails_in].push_back(&finding);
+  for (const ReportedFinding* finding : open_findings(parts)) {
+    if (finding->fails_in != 0 && finding->severity == Severity::note) by_version[finding->fails_in].push_back(finding);
   }
-  std::string sentence;
+  Strings sentences;
   for (const auto& [version, findings] : by_version) {
     const bool has_cure =
         std::ranges::all_of(findings, [](const auto* one) { return one->fix && one->fix->is_safe(); });
-    sentence += fmt::format(" It fails or behaves differently in transformers {}", version);
-    // The fix of a note is applied only once its version is a target.
-    const bool has_note =
-        std::ranges::any_of(findings, [](const auto* one) { return one->severity == Severity::note; });
-    const std::string target = has_note ? fmt::format(" --target transformers{}", version) : "";
+
     // The command that checked a repository takes no --fix.
-    const std::string fix = checkpoint.advice.local_folder.empty() ? "--fix" : plain_fix_command(checkpoint);
-    sentence += has_cure ? fmt::format("; {}{} repairs that.", printable(fix), target) : ".";
+    const std::string fix = parts[0]->advice.local_folder.empty() ? "--fix" : plain_fix_command(*parts[0]);
+    sentences.push_back(has_cure ? fmt::format("For transformers {0}, run {1} --target transformers{0}.", version, fix)
+                                 : fmt::format("It fails or behaves differently in transformers {}.", version));
   }
-  return sentence;
+  return join(sentences, " ");
 }
 
-Strings coverage_sentences(const CheckpointReport& checkpoint) {
-  const Coverage& coverage = checkpoint.coverage;
-  Strings sentences;
-  if (checkpoint.verdict() != Verdict::healthy && !coverage.checked.empty())
-    sentences.push_back("Checked: " + in_words(coverage.checked) + ".");
-  Strings named;
-  for (const JudgedLoader& loader : coverage.loaders) {
-    if (loader.is_named) named.push_back(fmt::format("{} ({})", loader.name, loader.version));
+std::string checked_sentence(const Coverage& coverage) {
+  return coverage.checked.empty() ? "" : "Checked: " + in_words(coverage.checked) + ".";
+}
+
+std::string unchecked_sentence(const std::vector<Save>& saves, Reasons reasons) {
+  std::map<std::pair<Aspect, std::string>, SharedGap> gaps;
+  for (const Save& save : saves) {
+    for (const CheckpointReport* part : save.parts) {
+      for (const Unchecked& gap : part->coverage.unchecked) {
+        if (gap.is_of_components && reasons != Reasons::all) continue;
+        SharedGap& shared = gaps[{gap.what, gap.flag}];
+        if (shared.first == nullptr) shared.first = &gap;
+        if (saves.size() == 1 || shared.places.empty() || shared.places.back().first != &save)
+          shared.places.emplace_back(&save, part);
+      }
+    }
   }
-  if (!named.empty()) sentences.push_back("Targets: " + listing(named, named.size()) + ".");
-  if (!checkpoint.base.empty()) sentences.push_back("Base: " + checkpoint.base);
-  Strings reasons;
-  std::map<std::string, std::vector<Aspect>> by_reason;
-  for (const Unchecked& gap : coverage.unchecked) {
-    if (!by_reason.contains(gap.why)) reasons.push_back(gap.why);
-    by_reason[gap.why].push_back(gap.what);
+  Strings endings;
+  std::map<std::string, std::vector<Aspect>> by_ending;
+  for (const auto& [key, shared] : gaps) {
+    const Unchecked& gap = *shared.first;
+    const std::string& why =
+        reasons == Reasons::all || (gap.flag.empty() && reasons != Reasons::none) ? gap.why : gap.flag;
+    const std::string ending = fmt::format("{} ({})", shared.scope(saves), why.empty() ? "see -v" : why);
+    if (!by_ending.contains(ending)) endings.push_back(ending);
+    by_ending[ending].push_back(gap.what);
   }
-  for (std::string& reason : reasons) {
-    const std::vector<Aspect>& aspects = by_reason.at(reason);
+  const auto clause = [&](const std::string& ending) {
     // Any checkpoint has files that were checked, so "files" alone would say too much.
-    reason = fmt::format("{}{} ({})", aspects[0] == Aspect::files ? "some " : "", in_words(aspects), reason);
-  }
-  if (!reasons.empty()) sentences.push_back("Not checked: " + join(reasons, "; ") + ".");
-  return sentences;
-}
-
-std::string totals_sentence(const Report& report) {
-  std::map<Verdict, std::uint64_t> counts;
-  std::uint64_t partly = 0;
-  // Every checkpoint lacks these without their flags, which would make the count say nothing.
-  std::vector<Aspect> unasked;
-  if (!report.options.deep) unasked.push_back(Aspect::values);
-  if (!report.options.run) unasked.push_back(Aspect::behaviour);
-  const auto counts_as_gap = [&](const Unchecked& gap) { return !contains(unasked, gap.what); };
-  for (const CheckpointReport& checkpoint : report.checkpoints) {
-    ++counts[checkpoint.verdict()];
-    if (std::ranges::any_of(checkpoint.coverage.unchecked, counts_as_gap)) ++partly;
-  }
-  Strings parts;
-  for (const auto& [verdict, count] : counts)
-    parts.push_back(
-        fmt::format("{} {}", count, verdict == Verdict::healthy ? "with no error found" : name_of(verdict)));
-  return fmt::format("{}: {}. {} fully checked{}, {} partly checked.",
-                     count_of(report.checkpoints.size(), "checkpoint"), join(parts, ", "),
-                     report.checkpoints.size() - partly, unasked.empty() ? "" : " apart from " + in_words(unasked),
-                     partly);
+    return (by_ending[ending][0] == Aspect::files ? "some " : "") + in_words(by_ending[ending]) + ending;
+  };
+  return endings.empty() ? "" : "Not checked: " + join(transformed(endings, clause), ", ") + ".";
 }
 
 }  // namespace ckpt_doctor

@@ -1,22 +1,26 @@
 #pragma once
 
-#include "base/text.hpp"
-#include "ckpt_doctor/report.hpp"
+#include "report/saves.hpp"
 
+// The sentences with which a text report ends.
 namespace ckpt_doctor {
 
-// The sentences with which a text report ends a checkpoint, and a run.
+// "2 errors and 1 warning", of those that are not fixed.
+std::string tally_of(const Parts& parts);
+// The targets that do not take the model, if nothing else keeps it from being repaired.
+Strings refusing_targets(const Parts& parts);
 
-// What follows the checkpoint's path: "2 errors, repairable."
-std::string verdict_sentence(const CheckpointReport& checkpoint);
-// What follows that, when a version of transformers that is no target would not load the folder as its writer does.
-std::string version_sentence(const CheckpointReport& checkpoint);
-// What was checked, unless the verdict has said so, and what was not.
-Strings coverage_sentences(const CheckpointReport& checkpoint);
-std::string totals_sentence(const Report& report);
+// What follows the path: "2 errors, repairable."
+std::string verdict_sentence(const Parts& parts);
+// The named targets with their versions, and the base: "for vLLM (0.36.0)". Empty if there are none.
+std::string scope_clause(const Parts& parts);
 
-// The components that are worse off than their pipeline's own folder.
-Strings faulty_components(const CheckpointReport& checkpoint);
+// Each is empty if there is nothing to say.
+std::string checked_sentence(const Coverage& coverage);
+enum class Reasons { none, short_for_flags, all };
+std::string unchecked_sentence(const std::vector<Save>& saves, Reasons reasons);
+// That a version of transformers which is no target would not load the folder as its writer does.
+std::string version_sentence(const Parts& parts);
 
 // Whether an error or warning that is not fixed passes the test.
 bool any_open(const CheckpointReport& checkpoint, bool (*test)(const ReportedFinding&));

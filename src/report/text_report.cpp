@@ -1,180 +1,273 @@
 #include <fmt/format.h>
 
-#include <array>
 #include <set>
 
-#include "base/unicode.hpp"
 #include "base/wording.hpp"
 #include "model/names.hpp"
 #include "report/commands.hpp"
+#include "report/finding_list.hpp"
+#include "report/run_table.hpp"
 #include "report/summary.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
+Parts parts_of(const std::vector<Save>& saves) {
+  Parts parts;
+  for (const Save& save : saves) parts.insert(parts.end(), save.parts.begin(), save.parts.end());
+  return parts;
+}
+
+std::string left_behind_sentence(const Changes& changes) {
+  Strings files;
+  Strings names;
+  for (const LeftBehind& left : changes.left_behind) {
+    files.push_back(left.file == "." ? "the rank files" : left.file);
+    names.insert(names.end(), left.names.begin(), left.names.end());
+  }
+  if (names.empty()) return "";
+  return fmt::format("{} in {}: {}.", changes.needed_space ? "Would leave behind" : "Left behind",
+                     listing(folded_files(files)),
+                     fold_names(names).size() == names.size() ? listing(names) : summarize_names(names));
+}
+
+Strings change_sentences(const Changes& changes, bool is_copy) {
+  const std::string written = listing(folded_files(changes.written), 6);
+  const std::string removed = listing(folded_files(changes.removed), 6);
+  Strings sentences;
+  if (std::string left = left_behind_sentence(changes); !left.empty()) sentences.push_back(std::move(left));
+  if (!changes.not_copied.empty())
+    sentences.push_back(fmt::format("Not copied, since they are not known to be the model's own files: {}.",
+                                    listing(changes.not_copied, 40)));
+  if (changes.needed_space) {
+    if (!written.empty()) sentences.push_back("Would write " + written + ".");
+    if (!removed.empty())
+      sentences.push_back(is_copy ? "Would leave out " + removed + "."
+                                  : "Would move " + removed + " to the backup folder.");
+    sentences.push_back(
+        fmt::format("The repair needs {} of free space. Nothing was changed.", human_size(*changes.needed_space)));
+  } else if (!changes.destination.empty()) {
+    sentences.push_back(fmt::format("Wrote {} {}, and left the source as it was.",
+                                    written.empty() ? "a copy to" : written + " into", changes.destination));
+  } else {
+    if (!written.empty()) sentences.push_back("Wrote " + written + ".");
+    if (!removed.empty()) sentences.push_back("Moved " + removed + " to the backup folder.");
+  }
+
+  return sentences;
+}
+
 class TextReport {
  public:
-  TextReport(const Report& report, bool has_colour) : report_(report), has_colour_(has_colour) {}
+  TextReport(const Report& report, const TextStyle& style)
+      : report_(report), is_quiet_(style.verbosity == Verbosity::quiet), page_(style), saves_(saves_in(report)) {}
 
-  std::string render() {
-    const std::vector<CheckpointReport>& checkpoints = report_.checkpoints;
-    for (const CheckpointReport& checkpoint : checkpoints) {
-      const Commands commands{report_.options, checkpoint};
-      const bool needs_heading = checkpoints.size() > 1 && !checkpoint.findings.empty();
-      if (needs_heading && !text_.empty() && !text_.ends_with("\n\n")) text_ += '\n';
-      if (needs_heading) text_ += styled("1;4", checkpoint.location.path) + "\n";
-      told_fixes_.clear();
-      for (const ReportedFinding& finding : checkpoint.findings) add_finding(commands, finding);
-      for (const std::string& remark : checkpoint.remarks) line(remark);
-      add_left_behind(checkpoint.changes);
-      add_changes(commands);
-      add_verdict(checkpoint);
-      add_next_step(commands);
-      if (needs_heading && &checkpoint != &checkpoints.back()) text_ += '\n';
+  std::string render() && {
+    if (saves_.empty()) return "";
+    if (page_.shows_all()) {
+      for (const Save& save : saves_) {
+        for (const CheckpointReport* part : save.parts) add_in_full(*part);
+      }
+      if (saves_.size() > 1) add_table();
+    } else {
+      add_in_short();
     }
-    if (checkpoints.size() > 1) text_ += '\n' + totals_sentence(report_) + '\n';
-    if (report_.upload) add_upload(*report_.upload);
-    return std::move(text_);
+    if (report_.upload && !is_quiet_) add_upload(*report_.upload);
+    return std::move(page_).text();
   }
 
  private:
-  [[nodiscard]] std::string styled(std::string_view code, std::string_view text) const {
-    return has_colour_ ? fmt::format("\x1b[{}m{}\x1b[0m", code, printable(text)) : printable(text);
+  void add_in_full(const CheckpointReport& checkpoint) {
+    const std::vector<Save> alone{{.path = checkpoint.location.path, .parts = {&checkpoint}}};
+    const NextStep next = Commands{report_.options, checkpoint}.next_step();
+    const bool needs_heading = report_.checkpoints.size() > 1 && !checkpoint.findings.empty();
+    if (needs_heading) page_.paragraph(0, {{checkpoint.location.path, "1;4"}});
+    list_findings(page_, report_.options, alone, next.command, true);
+    add_doings(checkpoint, "");
+    add_verdict(checkpoint.location.path, verdict_sentence({&checkpoint}), checkpoint.own_verdict());
+    for (const std::string& sentence : {checked_sentence(checkpoint.coverage), unchecked_sentence(alone, Reasons::all),
+                                        skipped_sentence({&checkpoint}), version_sentence({&checkpoint})}) {
+      if (!sentence.empty()) page_.line(sentence, 2);
+    }
+    add_usable_sibling(checkpoint);
+    if (!next.command.empty()) page_.command(0, {next.lead}, next.command);
+    page_.end_block();
   }
 
-  void line(std::string_view text) { text_ += printable(text) + "\n"; }
-  void labelled(std::string_view label, std::string_view text) {
-    text_ += "  " + styled("36", label) + " " + printable(text) + "\n";
+  void add_in_short() {
+    const NextStep next = is_quiet_ ? NextStep() : next_step();
+    list_findings(page_, report_.options, saves_, next.command, !is_quiet_);
+    if (is_quiet_) return;
+    const Parts parts = parts_of(saves_);
+    const std::string folder = common_folder(saves_);
+    if (std::ranges::count_if(parts, [](const CheckpointReport* part) {
+          return !part->changes.written.empty() || !part->changes.removed.empty();
+        }) > 3) {
+      add_many_doings(parts, folder);
+    } else {
+      for (const CheckpointReport* part : parts)
+        add_doings(*part, part->location.path == folder ? "" : name_in(folder, part->location.path) + ": ");
+    }
+    if (saves_.size() > 1) {
+      add_table();
+    } else {
+      const std::string nested = parts.size() > 1 ? " and " + count_of(parts.size() - 1, "subfolder") : "";
+      add_verdict(saves_[0].path + (parts[0]->location.path == saves_[0].path ? nested : ""), verdict_sentence(parts),
+                  gravest_of(parts).own_verdict());
+      add_limits();
+      add_usable_sibling(gravest_of(parts));
+    }
+    if (!next.command.empty()) page_.command(0, {next.lead}, next.command);
   }
 
-  // One fix may cure several findings, and is told once, unless it says more than before.
-  bool is_news(const ReportedFix& fix) {
-    const auto next = told_fixes_.lower_bound(fix.summary);
-    return (next == told_fixes_.end() || !next->starts_with(fix.summary)) && told_fixes_.insert(fix.summary).second;
+  // Of the newest among the gravest.
+  [[nodiscard]] NextStep next_step() const {
+    if (report_.upload && !report_.upload->leftovers.empty()) return {};  // its commands follow
+    NextStep next;
+    std::pair<Verdict, bool> gravest;
+    for (const Save& save : saves_) {
+      const CheckpointReport& worst = gravest_of(save.parts);
+      const Verdict verdict = worst.own_verdict() == Verdict::repaired ? Verdict::healthy : worst.own_verdict();
+      // A pipeline is repaired as a whole.
+      const bool is_pipeline =
+          verdict == Verdict::repairable && !save.parts[0]->components.empty() && save.parts[0]->verdict() == verdict;
+      Parts candidates{is_pipeline ? save.parts[0] : &worst};
+      candidates.insert(candidates.end(), save.parts.begin(), save.parts.end());
+      for (const CheckpointReport* part : candidates) {
+        NextStep step = Commands{report_.options, *part}.next_step();
+        if (step.command.empty()) continue;
+        if (const std::pair gravity(verdict, save.is_step); next.command.empty() || gravity >= gravest) {
+          gravest = gravity;
+          next = std::move(step);
+        }
+        break;
+      }
+    }
+    const auto is_repairable = [](const Save& save) {
+      return gravest_of(save.parts).own_verdict() == Verdict::repairable;
+    };
+    if (gravest.first == Verdict::repairable && std::ranges::count_if(saves_, is_repairable) > 1)
+      next.lead = "To repair the last of them, run:";
+    return next;
   }
 
-  void add_finding(const Commands& commands, const ReportedFinding& finding) {
-    constexpr std::array colours{"1;34", "1;33", "1;31"};
-    const bool is_fixed = finding.is_fixed();
-    const std::string_view colour = is_fixed ? "1;32" : colours.at(static_cast<std::size_t>(finding.severity));
-    text_ += styled(colour, fmt::format("{}[{}]", is_fixed ? "fixed" : name_of(finding.severity), finding.rule));
-    text_ += styled("1", ": " + finding.message) + "\n";
-    for (const std::string& detail : is_fixed ? Strings() : finding.details) line("  " + detail);
-    if (finding.fix && finding.severity != Severity::note && is_news(*finding.fix)) {
-      labelled(finding.fix->is_safe() || is_fixed ? "fix:" : "unsafe fix:", finding.fix->summary);
-      if (!finding.fix->is_safe()) labelled("assumes:", assumption_of(*finding.fix));
-    }
-    if (!finding.help.empty()) labelled("help:", finding.help);
-    for (const std::string& command : commands.compare(finding)) labelled("compare:", command);
-    for (const std::string& command : commands.choose(finding)) labelled("choose:", command);
-    text_ += '\n';
+  void add_table() {
+    page_.end_block();
+    add_run_table(page_, saves_);
+    page_.end_block();
+    const Parts parts = parts_of(saves_);
+    std::string totals = totals_sentence(saves_);
+    add_verdict(common_folder(saves_), totals.insert(totals.size() - 1, scope_clause(parts)),
+                gravest_of(parts).own_verdict());
+    if (!page_.shows_all()) add_limits();
+    for (const std::string& sentence : run_sentences(saves_)) page_.line(sentence);
   }
 
-  void add_changes(const Commands& commands) {
-    const Changes& changes = commands.checkpoint.changes;
-    const std::string written = listing(folded_files(changes.written), 6);
-    const std::string removed = listing(folded_files(changes.removed), 6);
-    if (!changes.not_copied.empty())
-      line(fmt::format("Not copied, since they are not known to be the model's own files: {}.",
-                       listing(changes.not_copied, 40)));
-    if (changes.needed_space) {
-      if (!written.empty()) line("Would write " + written + ".");
-      if (!removed.empty())
-        line(report_.options.output.empty() ? "Would move " + removed + " to the backup folder."
-                                            : "Would leave out " + removed + ".");
-      return line(
-          fmt::format("The repair needs {} of free space. Nothing was changed.", human_size(*changes.needed_space)));
+  void add_verdict(const std::string& path, const std::string& sentence, Verdict verdict) {
+    const char* colour = verdict == Verdict::healthy || verdict == Verdict::repaired ? "32" : "33";
+    page_.paragraph(0, {{path.empty() ? "" : path + ":", "1"}, {(path.empty() ? "" : " ") + sentence, colour}});
+  }
+
+  static std::string skipped_sentence(const Parts& parts) {
+    Strings sentences;
+    for (const CheckpointReport* part : parts) {
+      for (const std::string& sentence : part->skipped) {
+        if (!contains(sentences, sentence)) sentences.push_back(sentence);
+      }
     }
-    if (!changes.destination.empty()) {
-      line(fmt::format("Wrote {} {}, and left the source as it was.", written.empty() ? "a copy to" : written + " into",
-                       changes.destination));
-    } else if (!written.empty()) {
-      line("Wrote " + written + ".");
+    return sentences.empty() ? "" : "Skipped: " + join(sentences, " ");
+  }
+
+  // The trouble with another version of transformers, or else the first note if there is room.
+  [[nodiscard]] std::string notes_sentence(const Parts& parts) const {
+    Strings notes;
+    std::set<std::string_view> known;
+    for (const CheckpointReport* part : parts) {
+      for (const ReportedFinding& finding : part->findings) {
+        if (finding.severity == Severity::note && known.insert(finding.message).second)
+          notes.push_back(fmt::format("note[{}]: {}", finding.rule, finding.message));
+      }
     }
-    if (!removed.empty() && changes.destination.empty()) line("Moved " + removed + " to the backup folder.");
-    if (!changes.originals.empty()) {
-      line(fmt::format("The originals are in {}.", changes.originals));
-      line(fmt::format("  Restore them: ckpt-doctor undo {0}    Delete them: ckpt-doctor clean {0}",
-                       shell_path(commands.checkpoint.location.folder)));
+    const std::string version = version_sentence(parts);
+    if (notes.empty()) return version;
+    const std::string count = fmt::format("-v shows {}.", count_of(notes.size(), "note"));
+    const std::string first =
+        fmt::format("{}.{}", notes[0], notes.size() > 1 ? fmt::format(" -v shows {} more.", notes.size() - 1) : "");
+    return !version.empty() ? version + " " + count : page_.fits(2, first) && tally_of(parts).empty() ? first : count;
+  }
+
+  // At most two lines on what the verdict does not cover; one if there were remarks.
+  void add_limits() {
+    const Parts parts = parts_of(saves_);
+    std::string unchecked = unchecked_sentence(saves_, Reasons::short_for_flags);
+    if (!page_.fits(2, unchecked)) unchecked = unchecked_sentence(saves_, Reasons::none);
+    Strings lines{std::string(trim(unchecked + " " + skipped_sentence(parts))), notes_sentence(parts)};
+    std::erase(lines, "");
+    if (!told_remarks_.empty() && tally_of(parts).empty() && lines.size() > 1) lines = {join(lines, " ")};
+    for (const std::string& line : lines) page_.line(line, 2);
+  }
+
+  void add_doings(const CheckpointReport& checkpoint, const std::string& lead) {
+    for (const std::string& remark : checkpoint.remarks) {
+      if (told_remarks_.insert(remark).second || page_.shows_all()) page_.line(lead + remark);
     }
-    if (const std::string command = commands.check_upload(); !command.empty()) {
-      line("If the old files are on the Hub, a plain upload leaves them there. To see which must go:");
-      line("  " + command);
+    for (const std::string& sentence : change_sentences(checkpoint.changes, !report_.options.output.empty()))
+      page_.line(lead + sentence);
+    if (!checkpoint.changes.originals.empty()) {
+      page_.line("The originals are in " + checkpoint.changes.originals + ".");
+      page_.command(2, {"Restore them:"}, "ckpt-doctor undo " + shell_path(checkpoint.location.folder));
+      page_.command(2, {"Delete them:"}, "ckpt-doctor clean " + shell_path(checkpoint.location.folder));
     }
+    if (const std::string command = Commands{report_.options, checkpoint}.check_upload();
+        !command.empty() && (saves_.size() == 1 || page_.shows_all())) {
+      page_.line("If the old files are on the Hub, an upload leaves them there. To see which must go:");
+      page_.command(2, {}, command);
+    }
+  }
+
+  void add_many_doings(const Parts& parts, const std::string& folder) {
+    std::vector<std::pair<std::string, Strings>> doings;
+    for (const CheckpointReport* part : parts) {
+      Strings sentences = part->remarks;
+      std::ranges::move(change_sentences(part->changes, !report_.options.output.empty()),
+                        std::back_inserter(sentences));
+      const std::string text = join(sentences, " ");
+      auto known = std::ranges::find(doings, text, [](const auto& doing) { return doing.first; });
+      if (known == doings.end()) known = doings.emplace(known, text, Strings());
+      known->second.push_back(name_in(folder, part->location.path));
+    }
+    for (const auto& [text, names] : doings) {
+      if (!text.empty()) page_.line(fmt::format("{}: {}", listing(names, 3), text));
+    }
+    if (std::ranges::any_of(parts, [](const CheckpointReport* part) { return !part->changes.originals.empty(); }))
+      page_.line(
+          "Each keeps its originals. `ckpt-doctor undo PATH` restores them, and `ckpt-doctor clean PATH` deletes "
+          "them.");
+  }
+
+  void add_usable_sibling(const CheckpointReport& checkpoint) {
+    if (!checkpoint.advice.usable_sibling.empty())
+      page_.line("The newest good checkpoint is " + checkpoint.advice.usable_sibling + ".");
   }
 
   void add_upload(const Upload& upload) {
     if (upload.leftovers.empty()) return;
-    line(fmt::format(
+    page_.line(fmt::format(
         "A plain upload would leave {} in {}, to hide or contradict your files. To delete {} as you upload:",
         listing(folded_files(upload.leftovers), 12), upload.repository, upload.leftovers.size() > 1 ? "them" : "it"));
     for (const std::string& command : upload.commands)
-      text_ += "  " + styled("1", command) + (&command == &upload.commands.back() ? "\n" : " &&\n");
-  }
-
-  void add_left_behind(const Changes& changes) {
-    Strings files;
-    Strings names;
-    for (const LeftBehind& left : changes.left_behind) {
-      files.push_back(left.file == "." ? "the rank files" : left.file);
-      names.insert(names.end(), left.names.begin(), left.names.end());
-    }
-    if (names.empty()) return;
-    line(fmt::format("{} in {}: {}.", changes.needed_space ? "Would leave behind" : "Left behind",
-                     listing(folded_files(files)),
-                     fold_names(names).size() == names.size() ? listing(names) : summarize_names(names)));
-  }
-
-  void add_verdict(const CheckpointReport& checkpoint) {
-    const bool is_good = checkpoint.verdict() == Verdict::healthy || checkpoint.verdict() == Verdict::repaired;
-    text_ += styled("1", checkpoint.location.path + ":") + " " +
-             styled(is_good ? "32" : "33", verdict_sentence(checkpoint)) + version_sentence(checkpoint) + "\n";
-    for (const std::string& sentence : coverage_sentences(checkpoint)) line("  " + sentence);
-    for (const std::string& sentence : checkpoint.skipped) {
-      if (told_skipped_.insert(sentence).second) line("  Skipped: " + sentence);
-    }
-    if (!checkpoint.advice.usable_sibling.empty())
-      line("The newest checkpoint that shows no damage is " + checkpoint.advice.usable_sibling + ".");
-  }
-
-  void add_next_step(const Commands& commands) {
-    const CheckpointReport& checkpoint = commands.checkpoint;
-    const Verdict verdict = checkpoint.verdict();
-    if (!checkpoint.failure.empty() || (!faulty_components(checkpoint).empty() && verdict != Verdict::repairable))
-      return;
-    const bool has_planned = any_open(
-        checkpoint, [](const ReportedFinding& finding) { return finding.has_fix(ReportedFix::State::planned); });
-    const bool is_safe_elsewhere = verdict != Verdict::damaged && checkpoint.advice.needs_output &&
-                                   any_open(checkpoint, [](const ReportedFinding& finding) {
-                                     return finding.fix && finding.fix->is_safe_elsewhere;
-                                   });
-    if (has_planned || is_safe_elsewhere || verdict == Verdict::repairable) {
-      text_ += "Run: " + styled("1", commands.fix()) + "\n";
-    } else if (verdict == Verdict::damaged) {
-      add_cause_of_damage(checkpoint);
-    } else if (any_open(checkpoint,
-                        [](const ReportedFinding& finding) { return finding.fix && !finding.fix->is_safe(); })) {
-      text_ += "If what the unsafe fix assumes is true, run: " + styled("1", commands.fix() + " --unsafe-fixes") + "\n";
-    }
-  }
-
-  // The first error that neither a fix nor a choice would cure.
-  void add_cause_of_damage(const CheckpointReport& checkpoint) {
-    for (const ReportedFinding& finding : checkpoint.findings) {
-      if (finding.severity == Severity::error && !finding.is_curable)
-        return line("More on the cause: ckpt-doctor explain " + finding.rule);
-    }
+      page_.command(2, {}, command + (&command == &upload.commands.back() ? "" : " &&"));
   }
 
   const Report& report_;
-  bool has_colour_;
-  std::string text_;
-  std::set<std::string> told_fixes_;
-  std::set<std::string> told_skipped_;
+  bool is_quiet_;
+  Page page_;
+  std::vector<Save> saves_;
+  std::set<std::string> told_remarks_;
 };
 
 }  // namespace
 
-std::string text_report(const Report& report, bool has_colour) { return TextReport(report, has_colour).render(); }
+std::string text_report(const Report& report, const TextStyle& style) { return TextReport(report, style).render(); }
 
 }  // namespace ckpt_doctor

@@ -21,7 +21,7 @@ class ChatTest : public FolderTest {
   }
   void remove(const std::string& name) const { std::filesystem::remove(in_model(name)); }
   [[nodiscard]] std::string text(Strings flags = {}) const {
-    flags.insert(flags.begin(), {"check", model});
+    flags.insert(flags.begin(), {"check", model, "-v"});
     return run_tool(flags).out;
   }
 };
