@@ -13,21 +13,6 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   check_rope(context, findings);
 }
 
-// transformers says the same of a type that is newer than itself, but none of those has a capital or a dot.
-bool names_misspelt_type(std::string_view log) {
-  constexpr std::string_view lead = "has model type `";
-  const std::size_t start = log.find(lead);
-  if (start == std::string_view::npos) return false;
-  const std::string_view rest = log.substr(start + lead.size(), 100);
-  const std::string_view type = rest.substr(0, rest.find('`'));
-  return type != lower_case(type) || has(type, ".");
-}
-
-// Generation settings that were taken from config.json fail with the same words as those of generation_config.json.
-bool blames_config(std::string_view log) {
-  return names_misspelt_type(log) || (has(log, "from_model_config") && has(log, "pad_token_id < 0"));
-}
-
 }  // namespace
 
 Rule rule() {
@@ -46,6 +31,7 @@ Rule rule() {
       .cause =
           "The config was edited by hand, saved from a wrapped model, kept from the quantized base after a merge, or "
           "written by transformers 5 for use with transformers 4.",
+      .advice = "correct config.json, or copy it again from the model that was trained",
       .repair =
           "In a GGUF file, a whole number of another type is stored as u32. "
           "A value with one reading is spelled as transformers wants it, a stale `quantization_config` is removed, and "
@@ -80,7 +66,6 @@ Rule rule() {
                    "invalid n_rot",
                    "has wrong array length"},
       .check = both(on_transformers(check), format_faults(FormatFault::settings)),
-      .recognises = blames_config,
   };
 }
 

@@ -1,7 +1,7 @@
 #include "api/trial_findings.hpp"
 
-#include "ckpt_doctor/explain.hpp"
 #include "engine/rule.hpp"
+#include "report/log_matching.hpp"
 #include "rules/registry.hpp"
 
 namespace ckpt_doctor {
@@ -22,7 +22,7 @@ bool can_break(const Rule& rule, LoadFailure::Part part) {
 }
 
 ReportedFinding* finding_that_foretold(const LoadFailure& failure, int major, CheckpointReport& report) {
-  const Strings causes = rules_behind(failure.words);
+  const Strings causes = read_log(failure.words).rules;
   ReportedFinding* likely = nullptr;
   for (ReportedFinding& finding : report.findings) {
     if (finding.is_fixed() || (finding.fails_in != 0 && finding.fails_in != major)) continue;
@@ -60,7 +60,7 @@ void match_load_failures(Trial& trial, CheckpointReport& report) {
       finding->details.push_back(fmt::format("{}: {}", trial.library, failure.words));
       raise_to_error(*finding);
       failure.is_reported = true;
-    } else if (const Strings causes = rules_behind(failure.words); !causes.empty()) {
+    } else if (const Strings causes = read_log(failure.words).rules; !causes.empty()) {
       failure.cause = fmt::format("{} See ckpt-doctor explain {}", rule_named(causes[0]).summary, causes[0]);
       if (causes.size() > 1) failure.cause += fmt::format(", or else {}", causes[1]);
     }

@@ -2,7 +2,6 @@
 #include <ostream>
 
 #include "base/error.hpp"
-#include "base/wording.hpp"
 #include "ckpt_doctor/explain.hpp"
 #include "cli/commands.hpp"
 
@@ -10,8 +9,8 @@ namespace ckpt_doctor {
 namespace {
 
 // The error of a job is at the end of its log, so a long one is cut from the front.
-std::string read_log(std::istream& in) {
-  constexpr std::size_t most_kept = 16 << 20;
+std::string end_of_log(std::istream& in) {
+  constexpr std::size_t most_kept = 1 << 20;
   std::string log;
   std::string block(1 << 16, '\0');
   while (in.read(block.data(), static_cast<std::streamsize>(block.size())) || in.gcount() > 0) {
@@ -21,12 +20,7 @@ std::string read_log(std::istream& in) {
   return log;
 }
 
-struct Explanation {
-  Strings rules;
-  std::string text;
-};
-
-Explanation explain(std::string text, Environment& environment) {
+Explanation explain(std::string text, Environment& environment, const TextStyle& style) {
   if (text.empty()) {
     return {
         rule_names(),
@@ -34,16 +28,13 @@ Explanation explain(std::string text, Environment& environment) {
   }
   const bool is_log = text == "-";
   if (is_log && environment.is_input_terminal) environment.err << "Paste the error, then press Ctrl-D.\n";
-  if (is_log) text = read_log(environment.in);
-  const Strings names = rules_behind(text);
+  if (is_log) text = end_of_log(environment.in);
+  Explanation explanation = explain_error(text, style);
   // One word that is no loader's message is a rule's name, or a typo of one.
-  if (!is_log && (contains(rule_names(), text) || (names.empty() && text.find_first_of(" \n") == std::string::npos)))
-    return {{text}, rule_page(text)};
-  if (names.empty())
-    return {{}, "No rule lists a message in that text. To examine the folder itself, run: ckpt-doctor check PATH\n"};
-  std::string pages = "That error points to " + listing(names, names.size()) + ".\n";
-  for (const std::string& name : names) pages += "\n" + rule_page(name, false);
-  return {names, pages + "\nIf weights were written, find out which applies with: ckpt-doctor check PATH\n"};
+  if (!is_log &&
+      (contains(rule_names(), text) || (explanation.rules.empty() && text.find_first_of(" \n") == std::string::npos)))
+    return {{text}, rule_page(text, style)};
+  return explanation;
 }
 
 }  // namespace
@@ -55,7 +46,7 @@ ExitStatus run_explain(const Invocation& invocation, Environment& environment) {
     environment.out << (invocation.format == "man" ? rule_reference_as_man() : rule_reference_as_markdown());
     return no_error_remains;
   }
-  const auto [rules, text] = explain(join(invocation.operands, " "), environment);
+  const auto [rules, text] = explain(join(invocation.operands, " "), environment, style_of(invocation, environment));
   environment.out << (invocation.format == "json" ? explanation_as_json(rules, text) : text);
   return rules.empty() ? error_remains : no_error_remains;
 }

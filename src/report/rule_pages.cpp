@@ -1,5 +1,6 @@
 #include "ckpt_doctor/explain.hpp"
 #include "engine/rule.hpp"
+#include "report/page.hpp"
 #include "rules/registry.hpp"
 
 namespace ckpt_doctor {
@@ -9,23 +10,6 @@ std::vector<const Rule*> by_name() {
   std::vector<const Rule*> sorted = transformed(all_rules(), [](const Rule& rule) { return &rule; });
   std::ranges::sort(sorted, {}, &Rule::name);
   return sorted;
-}
-
-std::string wrapped(std::string_view text, std::string_view indent) {
-  constexpr std::size_t width = 100;
-  std::string lines(indent);
-  std::size_t line_start = 0;
-  for (const std::string_view word : split(text, ' ')) {
-    const bool is_first = lines.size() == line_start + indent.size();
-    if (!is_first && lines.size() - line_start + word.size() >= width) {
-      line_start = lines.size() + 1;
-      lines.append("\n").append(indent);
-    } else if (!is_first) {
-      lines += ' ';
-    }
-    lines += word;
-  }
-  return lines + "\n";
 }
 
 std::string shown_message(std::string_view message) {
@@ -48,15 +32,22 @@ std::string as_roff(std::string_view text) {
 
 }  // namespace
 
-std::string rule_page(const std::string& name, bool lists_messages) {
+std::string rule_page(const std::string& name, const TextStyle& style) {
   const Rule& rule = rule_named(name);
-  std::string page = fmt::format("{}: {}\n\n{}\nCause, and how to avoid it\n{}", rule.name, rule.summary,
-                                 wrapped(rule.explanation, "  "), wrapped(rule.cause, "  "));
-  if (!rule.repair.empty()) page += "\nRepair\n" + wrapped(rule.repair, "  ");
-  if (!lists_messages || rule.messages.empty()) return page;
-  page += "\nErrors that point here\n";
-  for (const std::string_view message : rule.messages) page += "  " + shown_message(message) + "\n";
-  return page;
+  Page page(
+      {.has_colour = style.has_colour, .width = style.width == 0 ? 100 : std::min<std::size_t>(style.width, 100)});
+  page.paragraph(0, {{name + ":", "1"}, {fmt::format(" {}", rule.summary)}});
+  for (const auto& [title, text] :
+       {std::pair("", rule.explanation), {"Cause, and how to avoid it", rule.cause}, {"Repair", rule.repair}}) {
+    if (text.empty()) continue;
+    page.end_block();
+    if (*title != 0) page.paragraph(0, {{title, "1"}});
+    page.line(std::string(text), 2);
+  }
+  page.end_block();
+  if (!rule.messages.empty()) page.paragraph(0, {{"Errors that point here", "1"}});
+  for (const std::string_view message : rule.messages) page.line(shown_message(message), 2);
+  return std::move(page).text();
 }
 
 std::string rule_list() {

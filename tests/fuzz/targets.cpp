@@ -95,6 +95,14 @@ Strings vocabulary_seeds() {
   return seeds;
 }
 
+Strings log_seeds() {
+  return {
+      "Traceback (most recent call last):\n  File \"transformers/a.py\"\nOSError: No such file or directory: "
+      "'./a/model-00001-of-00002.bin'",
+      "size mismatch for a.lora_A: copying a param with shape torch.Size([8, 4]) from checkpoint, the shape in current "
+      "model is torch.Size([2, 4])"};
+}
+
 Strings card_seeds() { return {"---\nbase_model: &a [b, {c: d}]\nwidget: *a\ntext: |\n  e\n---\n"}; }
 
 Strings hub_seeds() {
@@ -147,6 +155,7 @@ constexpr auto all_targets = std::to_array<Target>({
     {"template", run_template, template_seeds},
     {"vocabulary", run_vocabulary, vocabulary_seeds, mutate_members},
     {"card", run_card, card_seeds},
+    {"log", run_log, log_seeds},
     {"hub", run_hub, hub_seeds, mutate_members},
     {"text", run_repair, text_seeds, mutate_below_heading, Fuzzed::below_heading},
     {"families", run_repair, family_seeds, mutate_below_heading, Fuzzed::below_heading},

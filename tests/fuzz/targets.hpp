@@ -37,6 +37,7 @@ void run_json(std::string_view input);
 void run_template(std::string_view input);
 void run_vocabulary(std::string_view input);
 void run_gguf(std::string_view input);
+void run_log(std::string_view input);
 void run_card(std::string_view input);
 void run_hub(std::string_view input);  // as an address, a listing and a Link header
 void run_journal(std::string_view input);

@@ -4,6 +4,7 @@
 #include "analysis/loaders/own_code.hpp"
 #include "base/limits.hpp"
 #include "base/unicode.hpp"
+#include "ckpt_doctor/explain.hpp"
 #include "formats/front_matter.hpp"
 #include "formats/jinja/jinja.hpp"
 #include "formats/tokenizer/merges.hpp"
@@ -45,6 +46,11 @@ void run_vocabulary(std::string_view input) {
     if (file.vocabulary) exercise_vocabulary(*file.vocabulary, input);
     if (const auto pieces = parse_sentencepiece(input)) exercise_vocabulary(*pieces, input);
   });
+}
+
+void run_log(std::string_view input) {
+  const std::string text = explain_error(input, {.width = 80}).text;
+  require(is_utf8(text) && !has(text, "\x1b") && std::ranges::count(text, '\n') <= 20, "an answer is short text");
 }
 
 void run_card(std::string_view input) {

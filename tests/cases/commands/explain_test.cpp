@@ -1,4 +1,8 @@
+#include "ckpt_doctor/explain.hpp"
+
+#include "base/regex.hpp"
 #include "engine/rule.hpp"
+#include "formats/json/json.hpp"
 #include "rules/registry.hpp"
 #include "support/folder_test.hpp"
 
@@ -6,12 +10,9 @@ namespace ckpt_doctor::testing {
 namespace {
 
 Strings rules_named_for(const std::string& log) {
-  const std::string page = run_tool({"explain", "-"}, "Traceback (most recent call last):\n  ...\n" + log + "\n").out;
-  Strings names;
-  for (const Rule& rule : all_rules()) {
-    if (has(page.substr(0, page.find('\n')), rule.name)) names.emplace_back(rule.name);
-  }
-  return names;
+  return run_tool({"explain", "-", "--format", "json"}, "Traceback (most recent call last):\n  ...\n" + log + "\n")
+      .json()
+      .at("rules");
 }
 
 TEST(Explain, NamesTheRulesBehindPastedErrors) {
@@ -42,7 +43,54 @@ TEST(Explain, EveryListedMessageLeadsToItsRule) {
 TEST(Explain, TakesTheErrorAsArgumentsAndSaysHowToSave) {
   const Result result = run_tool({"explain", "---> Some tensors share memory", "--whatever"});
   EXPECT_EQ(result.status, 0);
-  EXPECT_THAT(result.out, AllOf(HasSubstr("save_pretrained"), HasSubstr("--clone-tensors")));
+  EXPECT_THAT(result.out, HasSubstr("save_pretrained"));
+}
+
+std::string answer_to(const std::string& log) { return explain_error(log, {.width = 80}).text; }
+
+std::string size_mismatch(const char* name, const char* stored, const char* wanted) {
+  return fmt::format(
+      "size mismatch for {}: copying a param with shape torch.Size([{}]) from checkpoint, the shape in current model "
+      "is torch.Size([{}]).",
+      name, stored, wanted);
+}
+
+TEST(Explain, ReadsTheNamesAndShapes) {
+  const std::vector<std::pair<std::string, const char*>> cases{
+      {size_mismatch("base_model.model.lm_head.weight", "32002, 64", "32000, 64"), "resize_token_embeddings(32002)"},
+      {size_mismatch("lm_head.weight", "32002, 64", "32000, 64"), "Set vocab_size to 32002"},
+      {size_mismatch("base_model.model.q.lora_A.default.weight", "8, 64", "16, 64"), "has the rank 8"},
+      {size_mismatch("base_model.model.q.lora_A.default.weight", "8, 64", "8, 128"), "base of another size"},
+      {size_mismatch("model.norm.weight", "0", "64"), "ZeRO-3"},
+      {size_mismatch("classifier.bias", "5", "2"), "num_labels=5"},
+      {"ValueError: Unrecognized model in ./out/final. Should have a `model_type` key", "LoRA adapter"},
+      {"FileNotFoundError: No such file or directory: ./out/model-00002-of-00003.safetensors",
+       "ckpt-doctor check ./out\n"}};
+  for (const auto& [log, part] : cases) EXPECT_THAT(explain_error(log).text, HasSubstr(part)) << log;
+}
+
+TEST(Explain, EveryKnownErrorHasRulesAndAShortAnswer) {
+  const Json table = json::table("errors.json");
+  for (const Json& known : table.at("causes")) {
+    for (const std::string& rule : known.at("rules").get<Strings>()) EXPECT_THAT(rule_names(), Contains(rule));
+    for (const std::string& pattern : known.at("when").get<Strings>())
+      EXPECT_TRUE(Regex(pattern).find("a", 0)) << pattern;
+    EXPECT_LT(known.at("cause").get<std::string>().size() + known.at("cure").get<std::string>().size(), 500U);
+  }
+  for (const Rule& rule : all_rules()) {
+    for (const std::string_view message : rule.messages)
+      EXPECT_LE(std::ranges::count(answer_to(replaced(std::string(message), "*", "x")), '\n'), 20);
+  }
+}
+
+TEST(Explain, AWarningBeforeAnotherErrorIsNotItsCause) {
+  const std::string warning =
+      "Some weights were not initialized from the model checkpoint\nTraceback (most recent call last):\n";
+  for (const char* error : {"torch.OutOfMemoryError: CUDA out of memory.", "KeyError: 'text'",
+                            "  File \"my.py\", line 1\nJSONDecodeError: Extra data"})
+    EXPECT_THAT(explain_error(warning + error).rules, IsEmpty()) << error;
+  EXPECT_THAT(answer_to(warning + "KeyError: 'text'"),
+              HasSubstr("An earlier warning in the log looks like missing-tensor."));
 }
 
 TEST(Explain, ListsAndShowsEveryRule) {

@@ -30,9 +30,8 @@ NOT_THE_FAULT = re.compile(
 
 
 def rules_behind(binary, log):
-    answer = subprocess.run([binary, "explain", "-"], input=log, capture_output=True, text=True, check=False).stdout
-    named = re.match(r"That error points to (.*)\.", answer)
-    return re.split(r", | and ", named[1]) if named else []
+    command = [binary, "explain", "-", "--format", "json"]
+    return json.loads(subprocess.run(command, input=log, capture_output=True, text=True, check=False).stdout)["rules"]
 
 
 def reported_rules(binary, folder):
