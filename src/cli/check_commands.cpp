@@ -11,18 +11,14 @@ Notation notation_of(const Invocation& invocation) {
   return invocation.format == "json" ? Notation::json : Notation::text;
 }
 
-bool has_colour(const Environment& environment) {
-  const auto& variable = environment.runtime.variable;
-  return environment.is_output_terminal && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
-}
-
 }  // namespace
 
 ExitStatus run_check(const Invocation& invocation, Environment& environment) {
   const Report report = (invocation.fix ? repair : check)(invocation.subject, invocation.options, environment.runtime);
-  if (invocation.format == "text") environment.out << text_report(report, has_colour(environment));
+  if (invocation.format == "text") environment.out << text_report(report, style_of(invocation, environment));
   if (invocation.format == "json")
-    environment.out << json_report(report, invocation.with_text ? text_report(report) : "");
+    environment.out << json_report(report,
+                                   invocation.with_text ? text_report(report, style_of(invocation, environment)) : "");
   if (invocation.format == "sarif") environment.out << sarif_report(report);
   if (invocation.format == "github") environment.out << github_report(report);
   environment.out.flush();
@@ -34,8 +30,9 @@ ExitStatus run_check(const Invocation& invocation, Environment& environment) {
 ExitStatus run_merge(const Invocation& invocation, Environment& environment) {
   const Merged merged = merge(invocation.operands[0], invocation.options, environment.runtime);
   const bool is_json = invocation.format == "json";
-  std::string text = text_report(merged.report, !is_json && has_colour(environment));
-  if (!merged.is_written) text += printable("Nothing was written to " + invocation.options.output + ".") + "\n";
+  std::string text = text_report(merged.report, style_of(invocation, environment));
+  if (!merged.is_written && !invocation.quiet)
+    text += printable("Nothing was written to " + invocation.options.output + ".") + "\n";
   environment.out << (is_json ? json_report(merged, invocation.with_text ? text : "") : text);
   return !merged.is_written || merged.report.has_open(Severity::error) ? error_remains : no_error_remains;
 }

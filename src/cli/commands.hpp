@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ckpt_doctor/report.hpp"
 #include "cli/invocation.hpp"
 #include "cli/run.hpp"
 
@@ -17,6 +18,7 @@ ExitStatus run_diff(const Invocation& invocation, Environment& environment);
 using Command = ExitStatus (*)(const Invocation&, Environment&);
 Command command_named(const std::string& name);
 
+TextStyle style_of(const Invocation& invocation, const Environment& environment);
 void complain(Environment& environment, std::string_view message);
 
 }  // namespace ckpt_doctor

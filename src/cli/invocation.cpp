@@ -2,7 +2,6 @@
 
 #include <boost/program_options.hpp>
 #include <map>
-#include <sstream>
 
 #include "base/error.hpp"
 #include "base/known_names.hpp"
@@ -30,7 +29,8 @@ const std::map<std::string, CommandShape>& command_shapes() {
        {run_merge,
         1,
         1,
-        {"base", "output", "dtype", "max-shard-size", "target", "ignore", "jobs", "format", "with-text"},
+        {"base", "output", "dtype", "max-shard-size", "target", "ignore", "quiet", "verbose", "jobs", "format",
+         "with-text"},
         {"text", "json"}}},
       {"undo", {run_undo, 1, 1, {"recursive"}, {"text"}}},
       {"clean", {run_clean, 1, 1, {"recursive", "yes", "jobs"}, {"text"}}},
@@ -59,39 +59,36 @@ po::options_description describe_flags(Invocation& into) {
   const auto list = [](std::optional<Strings>& field) {
     return po::value<Strings>()->value_name("LIST")->notifier([&field](const Strings& all) { field = items_in(all); });
   };
-  po::options_description flags("Options", 100);
+  po::options_description flags;
   auto add = flags.add_options();
-  add("fix", on(into.fix), "apply safe repairs; the originals are kept");
-  add("unsafe-fixes", on(options.unsafe_fixes), "with --fix: also those that rest on a stated guess");
+  add("fix", on(into.fix), "apply the safe repairs, and keep the originals");
+  add("unsafe-fixes", on(options.unsafe_fixes), "also apply those that rest on a stated guess");
   add("keep", one(options.keep, "FILE"), "of two sets of weights, keep the one with this file");
-  add("keep-tied", on(options.keep_tied), "store every name of a tie, for strict load_state_dict");
-  add("recursive", on(options.recursive), "with --fix, undo or clean: also nested checkpoints");
-  add("dry-run", on(options.dry_run), "with --fix: show the plan and the space it needs; write nothing");
-  add("output", one(options.output, "DIR"), "with --fix or merge: write the result there, and leave PATH alone");
-  add("dtype", one(options.dtype, "TYPE"), "with --output, or for rank files: cast to float32, bfloat16 or float16");
-  add("max-shard-size", one(options.max_shard_size, "SIZE"),
-      "with --output, or for rank files: the largest weight file, such as 5GB");
-  add("base", one(options.base, "DIR"),
-      "the model that PATH was trained from: to compare with, to merge into, or to complete --output from");
-  add("source", one(options.source, "PATH"), "the model or adapter that PATH was made of: it must still be that model");
-  add("upload-to", one(options.upload_to, "ADDRESS"), "judge hf://OWNER/NAME as an upload of PATH would leave it");
+  add("keep-tied", on(options.keep_tied), "store tied weights under each of their names");
+  add("recursive", on(options.recursive), "include nested checkpoints");
+  add("dry-run", on(options.dry_run), "show the plan and the space it needs; write nothing");
+  add("output", one(options.output, "DIR"), "write the result there, and leave the source alone");
+  add("dtype", one(options.dtype, "TYPE"), "cast the copy to float32, bfloat16 or float16");
+  add("max-shard-size", one(options.max_shard_size, "SIZE"), "the largest weight file of the copy, such as 5GB");
+  add("base", one(options.base, "DIR"), "the model that it was trained from");
+  add("source", one(options.source, "PATH"), "the model that it was merged or converted from");
+  add("upload-to", one(options.upload_to, "ADDRESS"), "judge hf://OWNER/NAME as an upload would leave it");
   add("deep", on(options.deep), "also read every value");
-  add("run", on(options.run), "also load the model and run it, a layer at a time; needs torch and transformers");
-  add("python", po::value(&options.pythons)->value_name("PROGRAM"),
-      "with --run: the Python to use in place of python3; may be repeated");
-  add("run-text", one(options.run_text, "FILE"), "with --run: text that the model should know, in place of English");
-  add("target", list(options.targets),
-      "more loaders that must work: transformers4, transformers4.39, transformers5, peft, diffusers, vllm, llama.cpp, "
-      "mergekit, mergekit-lazy");
+  add("run", on(options.run), "also run the model; needs torch and transformers");
+  add("python", po::value(&options.pythons)->value_name("PROGRAM"), "the Python for --run; may be repeated");
+  add("run-text", one(options.run_text, "FILE"), "the text for --run, in place of English");
+  add("target", list(options.targets), "loaders that must work: vllm, llama.cpp and others");
   add("select", list(options.select), "report only these rules");
   add("ignore", list(options.ignore), "do not report these rules");
-  add("strict", on(into.strict), "warnings fail too");
+  add("strict", on(into.strict), "exit with 1 for a warning too");
   add("staged", on(into.subject.staged), "judge what git is about to commit");
-  add("jobs", po::value<std::string>()->value_name("N"), "threads; also CKPT_DOCTOR_JOBS");
-  add("format", one(into.format, "FORMAT"), "text, json, sarif or github; with explain, also markdown or man");
-  add("with-text", on(into.with_text), "with --format json: add the text report as the field `text`");
-  add("chat", on(into.chat), "with inspect: show the prompt that the chat template gives, and the stop tokens");
-  add("yes", on(into.yes), "with clean: do not ask");
+  add("quiet,q", on(into.quiet), "print only errors and warnings");
+  add("verbose,v", on(into.verbose), "print everything, notes included");
+  add("jobs", po::value<std::string>()->value_name("N"), "the number of threads");
+  add("format", one(into.format, "FORMAT"), "");  // the command has its own list
+  add("with-text", on(into.with_text), "add the text report to the JSON one");
+  add("chat", on(into.chat), "show the chat prompt and the stop tokens instead");
+  add("yes", on(into.yes), "do not ask");
   add("help,h", on(into.wants_help), "show this help");
   add("version,V", on(into.wants_version), "show the version");
   return flags;
@@ -129,8 +126,9 @@ void take_command(Invocation& invocation) {
   for (const auto& [name, shape] : command_shapes()) commands.push_back(name);
   if (contains(commands, word)) {
     invocation.wants_help = invocation.wants_help || word == "help";
-    if (word != "help") invocation.command = word;
     invocation.operands.erase(invocation.operands.begin());
+    if (word == "help") return take_command(invocation);
+    invocation.command = invocation.help_topic = word;
   } else if (!local_disk().link_status(word).exists() && !has(word, "/")) {
     if (word == "fix" || word == "repair") fail("there is no command '{}'; did you mean 'check --fix'?", word);
     if (nearest(word, commands)) require_known("command or path", word, commands);
@@ -155,6 +153,7 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
   if (given.count("max-shard-size") > 0 && invocation.options.max_shard_size.empty())
     fail("--max-shard-size takes a size");
   if (given.count("run-text") > 0 && invocation.options.run_text.empty()) fail("--run-text takes a file");
+  if (invocation.quiet && invocation.verbose) fail("--quiet does not go with --verbose");
   if (invocation.with_text && invocation.format != "json") fail("--with-text goes with --format json");
   if (invocation.command != "check") return;
   for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output", "max-shard-size"}) {
@@ -185,6 +184,7 @@ Invocation parse_invocation(const Strings& arguments) {
   const po::variables_map given = read_flags(flags, arguments, invocation.operands);
   take_command(invocation);
   if (!invocation.operands.empty()) invocation.subject.paths = invocation.operands;
+  if (invocation.fix && invocation.command == "check") invocation.help_topic = "fix";
   if (invocation.wants_help || invocation.wants_version) return invocation;
   if (given.count("jobs") > 0) invocation.jobs = parse_jobs("--jobs", given["jobs"].as<std::string>());
   check_combination(invocation, given);
@@ -193,22 +193,17 @@ Invocation parse_invocation(const Strings& arguments) {
 
 Command command_named(const std::string& name) { return command_shapes().at(name).run; }
 
-std::string help_text() {
+std::vector<std::pair<std::string, std::string>> describe(const std::string& command, const Strings& flags) {
   Invocation unused;
-  std::ostringstream text;
-  text << "Checks that a model checkpoint will load the intended weights, and repairs it.\n\n"
-          "Usage:\n"
-          "  ckpt-doctor [check] [PATH...]           check folders, files or hf://OWNER/NAME; the default is .\n"
-          "  ckpt-doctor merge ADAPTER --output DIR  add a LoRA to its base, which --base DIR names\n"
-          "  ckpt-doctor undo PATH                   restore the folder as it was before the last repair\n"
-          "  ckpt-doctor clean PATH                  delete the kept originals, after asking\n"
-          "  ckpt-doctor explain [RULE | TEXT | -]   a rule's page, the rules behind an error, or all rules\n"
-          "  ckpt-doctor inspect [PATH...]           files, tensors, dtypes, sizes and aliases\n"
-          "  ckpt-doctor diff A B                    names, shapes and values of two models, in any formats\n\n"
-       << describe_flags(unused)
-       << "\nExit status: 0 no error remains; 1 one does, or a warning with --strict; 2 the tool could not\ndo its "
-          "job.\n";
-  return text.str();
+  const po::options_description all = describe_flags(unused);
+  const CommandShape& shape = command_shapes().at(command);
+  return transformed(flags.empty() ? shape.flags : flags, [&](const std::string& name) {
+    const po::option_description& flag = all.find(name, false);
+    const std::string brief = flag.canonical_display_name(po::command_line_style::allow_dash_for_short);
+    const std::string value = flag.semantic()->max_tokens() > 0 ? " " + flag.format_parameter() : "";
+    return std::pair(fmt::format("{}--{}{}", brief == name ? "" : brief + ", ", name, value),
+                     name == "format" ? join(shape.formats, ", ") : flag.description());
+  });
 }
 
 }  // namespace ckpt_doctor

@@ -15,10 +15,13 @@ struct Invocation {
   Options options;
   bool fix = false;
   bool strict = false;
+  bool quiet = false;
+  bool verbose = false;
   bool yes = false;
   bool chat = false;
   bool with_text = false;
   bool wants_help = false;
+  std::string help_topic;
   bool wants_version = false;
   std::string format = "text";
   std::optional<unsigned> jobs;
@@ -26,7 +29,8 @@ struct Invocation {
 
 // Throws Error with what is wrong and, for a typo, the nearest spelling.
 Invocation parse_invocation(const Strings& arguments);
-std::string help_text();
+// The spelling and the meaning of those flags, or of all that the command takes.
+std::vector<std::pair<std::string, std::string>> describe(const std::string& command, const Strings& flags);
 unsigned parse_jobs(std::string_view source, const std::string& text);
 
 }  // namespace ckpt_doctor

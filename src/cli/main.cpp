@@ -1,3 +1,4 @@
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -31,6 +32,7 @@ int main(int argc, char** argv) {
   tune_process();
   ckpt_doctor::Environment environment{
       std::cin, std::cout, std::cerr, {}, ::isatty(STDIN_FILENO) != 0, ::isatty(STDOUT_FILENO) != 0};
+  if (winsize window{}; ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0) environment.width = window.ws_col;
   if (::isatty(STDERR_FILENO) != 0) environment.runtime.on_progress = ckpt_doctor::progress_line(std::cerr);
   try {
     return ckpt_doctor::run({argv + 1, argv + argc}, environment);

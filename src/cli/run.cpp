@@ -4,13 +4,15 @@
 
 #include "base/unicode.hpp"
 #include "cli/commands.hpp"
+#include "cli/help.hpp"
 
 namespace ckpt_doctor {
 namespace {
 
 ExitStatus dispatch(const Invocation& invocation, Environment& environment) {
   if (invocation.wants_help || invocation.wants_version) {
-    environment.out << (invocation.wants_help ? help_text() : "ckpt-doctor " CKPT_DOCTOR_VERSION "\n");
+    environment.out << (invocation.wants_help ? help_text(invocation.help_topic)
+                                              : "ckpt-doctor " CKPT_DOCTOR_VERSION "\n");
     return no_error_remains;
   }
   const std::string jobs = environment.runtime.variable("CKPT_DOCTOR_JOBS");
@@ -33,6 +35,15 @@ ExitStatus run(const Strings& arguments, Environment& environment) {
     complain(environment, error.what());
   }
   return could_not_work;
+}
+
+TextStyle style_of(const Invocation& invocation, const Environment& environment) {
+  const Verbosity verbosity = invocation.quiet     ? Verbosity::quiet
+                              : invocation.verbose ? Verbosity::verbose
+                                                   : Verbosity::normal;
+  if (invocation.format != "text" || !environment.is_output_terminal) return {verbosity};
+  const auto& variable = environment.runtime.variable;
+  return {verbosity, variable("NO_COLOR").empty() && variable("TERM") != "dumb", environment.width};
 }
 
 void complain(Environment& environment, std::string_view message) {

@@ -15,6 +15,7 @@ struct Environment {
   Runtime runtime;
   bool is_input_terminal = false;
   bool is_output_terminal = false;
+  std::size_t width = 0;  // of that terminal
 };
 
 enum ExitStatus : int { no_error_remains = 0, error_remains = 1, could_not_work = 2 };

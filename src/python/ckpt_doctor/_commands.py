@@ -41,6 +41,8 @@ def check(
     select: Names | None = None,
     ignore: Names | None = None,
     strict: bool = False,
+    quiet: bool = False,
+    verbose: bool = False,
     keep: StrPath | None = None,
     keep_tied: bool = False,
     dtype: str | None = None,
@@ -53,7 +55,7 @@ def check(
     flags: dict[str, FlagValue]
     flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
     flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "staged": staged, "upload_to": upload_to}
-    flags |= trial_flags(run, python, run_text)
+    flags |= trial_flags(run, python, run_text) | {"quiet": quiet, "verbose": verbose}
     return report_of("check", [path, *more_paths], {**flags, "source": source, "jobs": jobs}, timeout)
 
 
@@ -74,6 +76,8 @@ def fix(
     select: Names | None = None,
     ignore: Names | None = None,
     strict: bool = False,
+    quiet: bool = False,
+    verbose: bool = False,
     keep: StrPath | None = None,
     keep_tied: bool = False,
     dtype: str | None = None,
@@ -85,7 +89,7 @@ def fix(
     flags = {"deep": deep, "base": base, "target": target, "select": select, "ignore": ignore, "strict": strict}
     flags |= {"keep": keep, "keep_tied": keep_tied, "dtype": dtype, "output": output, "unsafe_fixes": unsafe_fixes}
     flags |= {"recursive": recursive, "dry_run": dry_run, "max_shard_size": max_shard_size, "fix": True}
-    flags |= trial_flags(run, python, run_text)
+    flags |= trial_flags(run, python, run_text) | {"quiet": quiet, "verbose": verbose}
     return report_of("check", [path, *more_paths], {**flags, "source": source, "jobs": jobs})
 
 
@@ -98,10 +102,14 @@ def merge(
     max_shard_size: int | str | None = None,
     target: Names | None = None,
     ignore: Names | None = None,
+    quiet: bool = False,
+    verbose: bool = False,
     jobs: int | None = None,
 ) -> Report:
     """Adds a LoRA to its base. The report is not `ok` if they do not fit, and nothing is written then."""
+    flags: dict[str, FlagValue]
     flags = {"output": output, "base": base, "dtype": dtype, "target": target, "ignore": ignore}
+    flags |= {"quiet": quiet, "verbose": verbose}
     return report_of("merge", [adapter], {**flags, "max_shard_size": max_shard_size, "jobs": jobs})
 
 

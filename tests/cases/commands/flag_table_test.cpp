@@ -29,6 +29,8 @@ const std::map<std::string, std::string> commands_by_flag{
     {"--keep-tied", "check fix"},
     {"--max-shard-size 5GB", "fix merge"},
     {"--output x", "fix merge"},
+    {"--quiet", "check fix merge"},
+    {"--verbose", "check fix merge"},
     {"--recursive", "clean fix undo"},
     {"--python x", "check fix"},
     {"--run", "check fix"},
@@ -48,9 +50,13 @@ TEST_F(FlagTable, HasEveryFlagOfTheHelp) {
   std::set<std::string> listed;
   for (const auto& [flag, commands] : commands_by_flag) listed.insert(words_of(flag)[0]);
   std::set<std::string> offered;
-  const std::string help = help_text();
-  for (const std::string_view line : split(help, '\n')) {
-    if (line.starts_with("  --")) offered.insert(words_of(trim(line))[0]);
+  for (const char* command : {"check", "check --fix", "merge", "undo", "clean", "explain", "inspect", "diff", "help"}) {
+    const std::string help = run_tool(words_of(std::string(command) + " --help")).out;
+    EXPECT_LE(std::ranges::count(help, '\n'), 24) << command;
+    for (const std::string_view line : split(help, '\n')) {
+      EXPECT_LE(line.size(), 80U) << line;
+      if (line.starts_with("  -")) offered.insert(words_of(line.substr(line.find("--")))[0]);
+    }
   }
   EXPECT_EQ(listed, offered);
 }

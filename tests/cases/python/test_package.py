@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -102,8 +103,9 @@ class Package(unittest.TestCase):
             self.assertEqual(given, ["--run", *(f"--python={one}" for one in wanted)])
 
     def test_the_keywords_cover_the_flags(self):
-        lines = [line.split() for line in output_of(PROGRAM, "--help").splitlines() if line.startswith("  --")]
-        flags = {words[0][2:].replace("-", "_") for words in lines} - {"fix", "format", "with_text", "yes"}
+        helps = "".join(output_of(PROGRAM, *words, "--help") for words in (["check"], ["--fix"], ["inspect"]))
+        flags = {flag.replace("-", "_") for flag in re.findall(r"^  (?:-., )?--([\w-]+)", helps, re.MULTILINE)}
+        flags -= {"fix", "format", "with_text", "yes"}
         functions = (ckpt_doctor.check, ckpt_doctor.fix, ckpt_doctor.inspect)
         keywords = {name for function in functions for name in signature(function).parameters}
         self.assertEqual(flags, keywords - {"path", "more_paths", "timeout"})

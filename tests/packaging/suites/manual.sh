@@ -1,8 +1,14 @@
 # shellcheck shell=bash disable=SC2154 # harness.sh sets the variables
 # The man pages and the completions, against what the program says of itself.
 
-flags_of_help() { "$program" --help | sed -n 's/^  \(-. \[ \)\{0,1\}\(--[a-z-]*\).*/\2/p' | sort; }
-commands_of_help() { "$program" --help | sed -n 's/^  ckpt-doctor \[\{0,1\}\([a-z]*\).*/\1/p' | sort; }
+flags_of_help() {
+  local command
+  {
+    for command in --fix $(commands_of_help); do "$program" "$command" --help; done | sed -n 's/^  \(-., \)\{0,1\}\(--[a-z-]*\).*/\2/p'
+    printf '%s\n' --help --version
+  } | sort -u
+}
+commands_of_help() { "$program" --help | sed -n '/^Usage:/,/^$/s/^  \([a-z]*\).*/\1/p' | sort; }
 
 the_man_page_has_an_entry_for_every_flag_and_command() {
   local page=$root/man/ckpt-doctor.1

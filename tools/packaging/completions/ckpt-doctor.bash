@@ -23,7 +23,7 @@ _ckpt_doctor() {
     if [[ " $commands " == *" $word "* ]]; then command=$word && break; fi
   done
   case $command in
-    merge) flags="--base --output --dtype --max-shard-size --target --ignore --jobs --format --with-text" ;;
+    merge) flags="--base --output --dtype --max-shard-size --target --ignore --jobs --format --with-text --quiet --verbose" ;;
     undo) flags="--recursive" ;;
     clean) flags="--recursive --yes --jobs" ;;
     explain) flags="--format" formats="text json markdown man" ;;
@@ -32,7 +32,7 @@ _ckpt_doctor() {
     *)
       flags="--fix --unsafe-fixes --keep --keep-tied --recursive --dry-run --output --dtype --deep --target --select
         --max-shard-size --base --upload-to --ignore --strict --staged --jobs --format --with-text --version
-        --run --python --run-text --source"
+        --run --python --run-text --source --quiet --verbose"
       formats="text json sarif github"
       ;;
   esac

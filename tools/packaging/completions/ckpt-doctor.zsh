@@ -13,6 +13,8 @@ local -a shared=(
   '--max-shard-size=[the largest weight file to write]:size:(500MB 2GB 5GB 50GB)'
   "*--target=[more loaders that must work]:loader:_sequence compadd - $loaders"
   '*--ignore=[do not report these rules]:rule:->rules'
+  '(-v --verbose)'{-q,--quiet}'[print only errors and warnings]'
+  '(-q --quiet)'{-v,--verbose}'[print everything]'
   '--with-text[add the text report to the JSON one]'
 )
 
