@@ -137,6 +137,7 @@ Rule rule() {
           "The config is from another run, or an exporter wrote it. Only the training run knows the right one: `r` "
           "also "
           "sets the adapter's scale, so it is not guessed from the shapes.",
+      .advice = "use the adapter_config.json and the weights of one and the same run",
       .repair =
           "An absent or miscased `peft_type` is set, and a number that is written as a string becomes a number. "
           "Turning the string `\"false\"` into false is unsafe.",

@@ -258,6 +258,7 @@ Rule rule() {
       .cause =
           "The adapter was trained on another model, or on another class of it, such as the language model of a "
           "vision-language model. Or the run added tokens or a head, and did not save them.",
+      .advice = "load the adapter on the model that it was trained from",
       .repair =
           "If exactly one change to the start of the names makes every module fit, the tensors are renamed. That is "
           "unsafe, because the adapter then no longer fits the class that it was trained on. "

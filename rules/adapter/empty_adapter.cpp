@@ -22,6 +22,7 @@ Rule rule() {
           "The state dict was filtered twice, typically by patching `model.state_dict` with "
           "`get_peft_model_state_dict`, or its names carried torch.compile's prefix. Call `save_pretrained` on "
           "the unwrapped PEFT model, and nothing else.",
+      .advice = "go back to an earlier checkpoint",
       .messages = {"Found missing adapter keys"},
       .check = both(on_adapter(check), on_lora_files(check)),
   };

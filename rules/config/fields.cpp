@@ -171,7 +171,8 @@ class FieldCheck {
       }
       if (bare.empty()) continue;
       affected_versions(context_, Version::transformers5, Version::transformers4)
-          .add(findings_, config_name(), "transformers 4 takes the number in {} for an object", item.key())
+          .add(findings_, config_name(), "transformers 4 cannot read how transformers 5 writes infinity in {}",
+               item.key())
           .fix = Fix{"write it as " + bare, {edit::SetJson{config_name(), pointer(item.key()), bare}}};
     }
   }

@@ -215,7 +215,7 @@ void check_rope(const Context& context, Findings& findings) {
   if (obstacle.empty() || is_lost_in_5)
     finding.fix = std::move(fix);
   else
-    finding.details.push_back(fmt::format("No config would give it these settings: {}.", obstacle));
+    finding.details.push_back(fmt::format("There is no fix, because {}.", obstacle));
 }
 
 }  // namespace ckpt_doctor::rules::config_mismatch

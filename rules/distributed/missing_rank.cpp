@@ -36,6 +36,7 @@ Rule rule() {
       .cause =
           "Each node wrote its files to its own disk, or the job ended before all ranks had saved. Gather the "
           "files of all nodes into one folder.",
+      .advice = "look on the other nodes of the job, and copy the absent files here",
       .messages = {"Expected * of '*_optim_states.pt'", "No such file or directory*.distcp",
                    "No such file or directory*_states.pt", "No such file or directory*model_world_size_",
                    "No such file or directory*model_optim_rng.pt", "No such file or directory*consolidated.*.pth",

@@ -45,6 +45,7 @@ Rule rule() {
           "options=StateDictOptions(full_state_dict=True, cpu_offload=True))` or "
           "`accelerator.get_state_dict(model)` on every rank, on the outermost FSDP module, and save the result "
           "on rank 0.",
+      .advice = "go back to the trainer's rank files",
       .messages = {"Attempted to access the data pointer on an invalid python storage",
                    "got mixed torch.Tensor and DTensor", "Unsupported global: GLOBAL torch.distributed.tensor.DTensor",
                    "'weight' must be 2-D", "does not have a sharding strategy registered",

@@ -35,6 +35,7 @@ Rule rule() {
       .cause =
           "An edit by hand left a trailing comma, or a Windows editor or PowerShell's `>` added a byte order mark "
           "or wrote UTF-16.",
+      .advice = "mend the file, or copy it again",
       .repair =
           "A byte order mark or UTF-16 is rewritten as plain UTF-8. A syntax error gets its line and column, and "
           "is yours to correct.",

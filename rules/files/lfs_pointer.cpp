@@ -10,7 +10,7 @@ void check(const Context& context, Findings& findings) {
   for (Finding& finding : findings.found) {
     finding.severity = Severity::note;
     finding.blocks_repair = false;
-    finding.details = {"Its content went unchecked."};
+    finding.details = {"Its content was not checked."};
   }
 }
 
@@ -28,6 +28,7 @@ Rule rule() {
       .cause =
           "The repository was cloned without Git LFS, or with GIT_LFS_SKIP_SMUDGE=1. Run `git lfs install` and "
           "`git lfs pull`.",
+      .advice = "run `git lfs install && git lfs pull` in the folder",
       .messages = {"header too large", "HeaderTooLarge", "invalid load key, 'v'", "Unsupported operand 118",
                    "without having git-lfs installed", "invalid magic characters: 'vers'"},
       .check = check,

@@ -17,6 +17,7 @@ Rule rule() {
           "A download saved an error page or stopped after reserving its space, a file was renamed instead of "
           "converted, or a home-made writer broke the format. Download with `hf download`, and write with the "
           "safetensors library.",
+      .advice = "download, copy or save the file again",
       .repair =
           "A header padded with NUL bytes, a pickle under a safetensors name and safetensors under a `.bin` name "
           "are written again as valid safetensors. Anything else must be fetched or saved again.",

@@ -32,6 +32,7 @@ Rule rule() {
           "file out again means rewriting history. A binary file of up to 10 MiB that the upstream branch already has "
           "passes. Checked under `--staged` only.",
       .cause = "The file's pattern is not in .gitattributes, or Git LFS was not installed when the file was added.",
+      .advice = "track the file with Git LFS, and commit it again",
       .messages = {"contains files larger than 10 MiB", "rejected because it contains binary files",
                    "exceeds GitHub's file size limit"},
       .check = check,

@@ -14,6 +14,7 @@ Rule rule() {
       .cause =
           "A save, copy or download was stopped or ran out of disk. In a distributed job, call "
           "`accelerator.wait_for_everyone()` before the job exits or uploads.",
+      .advice = "download or copy it again, or go back to an earlier checkpoint",
       .messages = {"failed to read magic", "failed to read tensor data", "failed finding central directory",
                    "MetadataIncompleteBuffer", "incomplete metadata, file not fully covered", "invalid header length",
                    "unexpected EOF, expected", "pickle data was truncated", "unexpected pos * vs",

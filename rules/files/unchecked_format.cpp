@@ -39,7 +39,7 @@ void check(const Context& context, Findings& findings) {
   std::map<std::string, Strings> by_format;
   for (const auto& [name, format] : checkpoint.folder->unread_files) by_format[format].push_back(name);
   for (const auto& [format, names] : by_format) {
-    findings.add(Severity::note, names[0], "{} went unchecked: ckpt-doctor does not read {}", listing(names), format);
+    findings.add(Severity::note, names[0], "{} was not checked: ckpt-doctor does not read {}", listing(names), format);
     record_gap(checkpoint, "ckpt-doctor does not read " + format, findings);
   }
   const auto is_standalone = [](const WeightSet& set) { return set.library == Library::none; };
@@ -79,7 +79,7 @@ Rule rule() {
   return {
       .name = "unchecked-format",
       .stage = Stage::files,
-      .summary = "Weights in a format that ckpt-doctor does not read went unchecked.",
+      .summary = "Weights were not checked, because ckpt-doctor does not read their format.",
       .explanation =
           "ONNX, Flax, TensorFlow, CTranslate2 and other such files are not read, nor is a TorchScript program "
           "or a saved tensor that is named directly. A `.pt`, `.pth` or `.ckpt` file in a "
@@ -88,6 +88,7 @@ Rule rule() {
           "architecture. "
           "Nor is a GGUF tensor of a type that is not known.",
       .cause = "Nothing is wrong; the note only keeps silence from passing for health.",
+      .advice = "update the loader, or convert the model again",
       .messages = {"has invalid ggml type"},
       .check = both(check, format_faults(FormatFault::unread)),
   };

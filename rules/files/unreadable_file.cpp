@@ -26,6 +26,7 @@ Rule rule() {
       .cause =
           "Copying a Hugging Face cache snapshot copies its links without their blobs: use `cp -L`. safetensors "
           "0.8 writes files that only their owner may read.",
+      .advice = "correct the file's owner or its permissions",
       .messages = {"Permission denied*safetensors", "safetensors*Permission denied"},
       .check = check,
       .reports = ThrownFault{DataFault::Kind::unreadable, "copy or download the file again"},

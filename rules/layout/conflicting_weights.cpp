@@ -67,8 +67,7 @@ void check_pickle(const Context& context, const WeightSet& loaded, const WeightS
                                         pickle.name(), loaded.name());
   finding.tensors = names;
   if (!names.empty()) finding.details.push_back("They differ in " + summarize_names(names));
-  finding.details.push_back(
-      fmt::format("{} is the one loaded by {}.", loaded.name(), loaders_of(context, loaded).text()));
+  finding.details.push_back(fmt::format("{} is loaded by {}.", loaded.name(), loaders_of(context, loaded).text()));
   finding.choices = is_fallback ? Strings{pickle.name()} : Strings{loaded.name(), pickle.name()};
   if (is_kept(context, pickle) || (is_kept(context, loaded) && !is_fallback)) {
     const WeightSet& loser = is_kept(context, pickle) ? loaded : pickle;

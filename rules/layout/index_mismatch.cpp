@@ -174,6 +174,7 @@ Rule rule() {
           "name in two shards, the later file wins. "
           "The parts of a split GGUF model must agree with their names and with the count in the first.",
       .cause = "Shards were edited or replaced without their index, or the index was written by hand.",
+      .advice = "copy the whole save again, with its own index",
       .repair =
           "The index is rebuilt from the shards, and a second copy of a tensor is dropped if it has the same "
           "bytes. There is no repair for a tensor that is lost, or stored twice with different values.",

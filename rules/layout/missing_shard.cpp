@@ -63,6 +63,7 @@ Rule rule() {
       .cause =
           "A copy, upload or download did not finish, a commit left the file out, or each node of a job kept its "
           "own files.",
+      .advice = "download or copy the absent file",
       .messages = {"No such file or directory*-of-0*.safetensors", "No such file or directory*-of-0*.bin",
                    "does not appear to have files named", "no file named*found in",
                    "No such file or directory: *.safetensors", "failed to load GGUF split", "invalid split file name",

@@ -73,6 +73,7 @@ Rule rule() {
       .cause =
           "`save_pretrained` writes the config first, so a save that raised, often over shared tensors, leaves "
           "just that. Look for the error in the job's log, and paste it into `ckpt-doctor explain`.",
+      .advice = "copy the weights in, or save the model again",
       .repair =
           "An adapter's shards are joined, and diffusers' `.bin` shards converted. An unsafe fix gives the only "
           "weights in the folder the name that the library looks for.",

@@ -11,16 +11,16 @@ void check_whole_series(const Context& context, const WeightSet& loose, const st
   const RivalSets comparison(context, rivals);
   const bool is_leftover = comparison.winner() != nullptr && comparison.winner()->layout != Layout::loose_shards &&
                            !loaders_merging(context, *comparison.winner(), loose.name()).has_target;
-  Finding& finding = findings.add(is_leftover ? Severity::warning : Severity::error, loose.name(),
-                                  "{} begins a whole series of {} that no index names", loose.name(),
-                                  count_of(loose.files.size(), "shard"));
+  Finding& finding =
+      findings.add(is_leftover ? Severity::warning : Severity::error, loose.name(),
+                   "{} is the first of {} that no index lists", loose.name(), count_of(loose.files.size(), "shard"));
   comparison.conclude(finding);
 }
 
 void check_part_of_series(const Context& context, const WeightSet& loose, const WeightSet& model, Findings& findings) {
   const Strings files = loose.present_files();
   Finding& finding =
-      findings.add(Severity::warning, loose.name(), "{}: in no index, and part of another save", listing(files, 2));
+      findings.add(Severity::warning, loose.name(), "{}: left from another save, and in no index", listing(files, 2));
   // A loader that globs takes any safetensors before a pickle.
   const AffectedLoaders misled =
       model.format == loose.format ? loaders_merging(context, model, loose.name()) : loaders_of(context, loose);

@@ -18,7 +18,7 @@ void check(const Context& context, Findings& findings) {
         findings.add(affected.severity(), set.name(), "{} names no shard that is here; the weights are in {}",
                      set.name(), describe(*other));
     if (!affected.empty())
-      finding.details.push_back(fmt::format("Loading starts from this index, and fails, in {}.", affected.text()));
+      finding.details.push_back(fmt::format("Loading follows this index and fails in {}.", affected.text()));
     if (rivals.size() > 1 || !flaw_of(context, *other).empty() ||
         (set.index->json.defect && set.index->json.defect->kind == Defect::Kind::unreadable))
       continue;

@@ -19,7 +19,7 @@ void check_pair(const Context& context, const WeightSet& single, const WeightSet
       findings.add(is_harmless ? Severity::warning : Severity::error, single.name(), "{} {} {} beside it",
                    single.name(), single_readers.empty() ? "is hidden by" : "hides", describe(shards));
   if (!single_readers.empty())
-    finding.details.push_back(fmt::format("This file is loaded, and the index ignored, by {}.", single_readers.text()));
+    finding.details.push_back(fmt::format("This file is loaded in place of the shards by {}.", single_readers.text()));
   if (!shard_readers.empty())
     finding.details.push_back(fmt::format("The shards are loaded by {}.", shard_readers.text()));
   if (single_readers.has_target && shard_readers.has_target && comparison.winner() == nullptr) {
@@ -48,7 +48,7 @@ Rule rule() {
   return {
       .name = "stray-single-file",
       .stage = Stage::layout,
-      .summary = "A single weight file stands beside an index and its shards.",
+      .summary = "A single weight file lies beside an index and its shards.",
       .explanation =
           "transformers loads the single file and ignores the index; with safetensors, vLLM, llama.cpp, mergekit and "
           "diffusers do "

@@ -20,7 +20,7 @@ void report_names(const Context& context, const WeightSet& set, Version version,
     finding.details.resize(most_shown);
     finding.details.push_back("and " + count_of(misnaming.patterns.size() - most_shown, "other pattern"));
   }
-  finding.details.emplace_back("The loader does without their values, and only logs it.");
+  finding.details.emplace_back("The loader logs a warning and leaves those weights untrained.");
   finding.tensors = misnaming.stored;
   finding.explained = std::move(misnaming.supplied);
   finding.explained.insert(finding.explained.end(), misnaming.stored.begin(), misnaming.stored.end());

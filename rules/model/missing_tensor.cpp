@@ -62,8 +62,8 @@ bool are_rebuilt_by_other(const Context& context, const WeightSet& model, Versio
 std::string effect_on(const Model& model) {
   if (model.is_strict) return model.loader + " refuses the model.";
   return model.weights->library == Library::diffusers
-             ? "diffusers only logs it, and the model then fails or has random values."
-             : "transformers fills in random values, and only logs it.";
+             ? "diffusers logs a warning, and the model then fails or has random values."
+             : "transformers logs a warning and fills in random values.";
 }
 
 bool report(const Context& context, const Model& model, const Audit& audit, Version version, Absence kind,
@@ -153,6 +153,7 @@ Rule rule() {
       .cause =
           "A conversion or merge dropped it, the config is from a larger model, or an untied head was taken for a "
           "tied one. The values are not here, and setting `tie_word_embeddings` would only hide a lost head.",
+      .advice = "copy the save again with its own config.json, or go back to an earlier checkpoint",
       .messages = {"unable to find tensor", "were not initialized from the model checkpoint",
                    "Missing key(s) in state_dict", "Following weights were not initialized from checkpoint",
                    "| MISSING", "Cannot copy out of meta tensor", ".experts.*| MISMATCH | Reinit due to size",

@@ -104,6 +104,7 @@ Rule rule() {
       .cause =
           "The embeddings were resized and the config of the base model was saved, the config is from another "
           "model, or a conversion transposed a matrix.",
+      .advice = "use the config.json that was saved with these weights",
       .repair = "When `vocab_size` alone explains every mismatch, an unsafe fix sets it to the number of rows stored.",
       .messages = {"binary_op: unsupported types", "size mismatch for", "Trying to set a tensor of shape",
                    "ignore_mismatched_sizes", "| MISMATCH", "Cannot load*because*expected shape",

@@ -87,8 +87,9 @@ std::vector<Edit> storing(const Context& context, const WeightSet& model,
 
 void report_lone_alias(const Context& context, const WeightSet& model, const architecture::Tie& tie,
                        Findings& findings) {
-  Finding& finding = findings.add(severity_in_version_4(context), model.home_of({tie.alias}),
-                                  "the tie is stored as {}, where loaders want {}", tie.alias, tie.source);
+  Finding& finding =
+      findings.add(severity_in_version_4(context), model.home_of({tie.alias}),
+                   "the tied weight is stored only as {}, and loaders look for {}", tie.alias, tie.source);
   finding.tensors = {tie.alias};
   finding.details.emplace_back("transformers 4 leaves both without values.");
   for (const Target& target : targets_of(context, model)) {
@@ -182,9 +183,9 @@ void check_kept_ties(const Context& context, const WeightSet& model, Findings& f
   if (absent.empty()) return;
   Strings aliases;
   for (const auto& [alias, source] : absent) aliases.push_back(alias);
-  Finding& finding =
-      findings.add(Severity::warning, model.name(), "{} {} not stored, and --keep-tied asks for every name of a tie",
-                   listing(aliases), aliases.size() == 1 ? "is" : "are");
+  Finding& finding = findings.add(Severity::warning, model.name(),
+                                  "{} {} not stored, and --keep-tied asks for every name of a tied weight",
+                                  listing(aliases), aliases.size() == 1 ? "is" : "are");
   finding.fix = storing_tied_names(context, model, storing(context, model, absent));
 }
 

@@ -39,7 +39,7 @@ bool report(const Context& context, const Model& model, const Audit& audit, Vers
   finding.list_tensors(names);
   if (!are_skipped)
     finding.details.push_back(
-        model.loader + (model.is_strict ? " refuses the model." : " leaves that out of the model, and only logs it."));
+        model.loader + (model.is_strict ? " refuses the model." : " logs a warning and loads the model without that."));
   if (!model.is_strict &&
       std::ranges::all_of(names, [](const std::string& name) { return name.starts_with("v_head.summary."); })) {
     finding.severity = Severity::note;
@@ -82,6 +82,7 @@ Rule rule() {
       .cause =
           "The config names another class or fewer layers than were trained, or leaves a switch such as "
           "`attention_bias` off; or a custom head was saved with the model.",
+      .advice = "if the model was trained with those tensors, name its class in config.json; otherwise they do no harm",
       .messages = {"were not used when initializing", "Unexpected key(s) in state_dict",
                    "There is no module or parameter named", "Can not map tensor", "| UNEXPECTED",
                    "wrong number of tensors; expected"},

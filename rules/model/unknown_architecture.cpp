@@ -103,6 +103,7 @@ Rule rule() {
       .cause =
           "Nothing need be wrong. Load the model once with `output_loading_info=True` to see what transformers "
           "says.",
+      .advice = "update the loader, or pass trust_remote_code=True if you trust the folder's code",
       .messages = {"CLIP cannot be used as main model", "unknown projector type",
                    "but Transformers does not recognize this architecture",
                    "contains custom code which must be executed", "unknown model architecture",

@@ -11,8 +11,7 @@ void check(const Context& context, Findings& findings) {
       if (!file.pickle || file.rewrite || !file.pickle->is_compressed) continue;
       const AffectedLoaders affected = loaders_refusing(context, *set, "compressed-archive");
       Finding& finding = findings.add(affected.severity(), file.name, "{} is a compressed archive", file.name);
-      if (!affected.empty())
-        finding.details.push_back("Misread as garbage, without an error, by " + affected.text() + ".");
+      if (!affected.empty()) finding.details.push_back("It silently loads as garbage in " + affected.text() + ".");
       finding.fix = conversion(context, *set);
     }
   }

@@ -14,7 +14,8 @@ void check(const Context& context, Findings& findings) {
           findings.add(severity, file.name, "{} keeps its weights under the key {}, where loaders do not look",
                        file.name, file.pickle->nested_under);
       if (!file.pickle->siblings.empty())
-        finding.details.push_back("Beside them, and not part of the repair: " + listing(file.pickle->siblings, 6));
+        finding.details.push_back("The file also holds these, which the repair leaves out: " +
+                                  listing(file.pickle->siblings, 6));
       finding.fix = conversion(context, *set);
       if (finding.fix) finding.fix->summary = "take the weights out, as safetensors";
     }

@@ -35,6 +35,7 @@ Rule rule() {
       .cause =
           "The file was tampered with, or an object with a custom `__reduce__` was saved. Do not load it with "
           "`weights_only=False`; get the model from its source as safetensors.",
+      .advice = "do not load it, and get the model from a source that you trust",
       .messages = {"whose module * is blocked", "Unsupported global: GLOBAL *eval ",
                    "Unsupported global: GLOBAL *exec "},
       .check = check,

@@ -19,14 +19,13 @@ void check_weights(const Context& context, const WeightSet& set, Findings& findi
           loaders_of(context, set, [&](const Loader& loader) { return !admits_global(loader.unpickler, use.name); });
       if (affected.empty()) continue;
       if (finding == nullptr)
-        finding = &findings.add(Severity::warning, file.name, "{} names {}, which not every loader admits", file.name,
-                                use.name);
+        finding =
+            &findings.add(Severity::warning, file.name, "{} names {}, which some loaders refuse", file.name, use.name);
       if (affected.severity() > finding->severity)
         finding->message = fmt::format("{} names {}, which is refused by {}", file.name, use.name, affected.text());
       finding->severity = std::max(finding->severity, affected.severity());
-      if (finding->details.size() < 8)
-        finding->details.push_back(
-            fmt::format("{} at offset {}: refused by {}", use.name, use.offset, affected.text()));
+      if (finding->details.size() < 4)
+        finding->details.push_back(fmt::format("{} is refused by {}.", use.name, affected.text()));
     }
   }
   if (finding == nullptr) return;
@@ -80,6 +79,7 @@ Rule rule() {
           "Tensors carried Python attributes or were of a subclass, as under DeepSpeed, or other objects were "
           "saved beside them. Save with `save_pretrained`, or `{k: v.detach().clone() for k, v in "
           "state_dict.items()}`.",
+      .advice = "if you trust the file, load it in Python and save a state dict of plain tensors",
       .repair =
           "The weights are converted to safetensors. Nothing from the pickle is called, and the attributes are "
           "left behind.",

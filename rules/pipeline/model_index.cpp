@@ -76,7 +76,7 @@ void check_unknown_class(const std::string& component, const ComponentFolder& fo
     finding.help = "give it the library and the class of the model itself";
     return;
   }
-  finding.fix = Fix{fmt::format("name {}, as which it was saved", saved),
+  finding.fix = Fix{fmt::format("name its own class, {}", saved),
                     {edit::SetJson{index_name(), (Json::json_pointer() / component).to_string(),
                                    Json::array({owner, saved}).dump()}}};
   if (!is_wrapper) finding.fix->assume(fmt::format("{} is not a class of a newer {}", name, library));

@@ -40,6 +40,7 @@ Rule rule() {
       .cause =
           "A component or the base model was swapped by copying folders, or the list was edited by hand. Load the "
           "parts, put them together in Python, and save the whole.",
+      .advice = "copy the list and its folders from one and the same save",
       .repair = "A wrapper's class in model_index.json is replaced by the class as which the component was saved.",
       .messages = {"KeyError: '_class_name'", "expected*but only*were passed", "no file named scheduler_config.json",
                    "sentence_transformers*dense.py*mat1 and mat2 shapes cannot be multiplied"},

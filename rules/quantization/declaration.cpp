@@ -25,7 +25,7 @@ void report_side_file(const Context& context, const WeightSet& set, const Quanti
                              !is_named_target(context, Version::transformers5);
   Finding& finding =
       findings.add(is_for_others ? Severity::warning : Severity::error, config_name(),
-                   "the quantization settings stand only in {}, which transformers does not read", side.name);
+                   "the quantization settings are only in {}, which transformers does not read", side.name);
   finding.details = {"transformers takes the model for an unquantized one: it raises, or silently gives wrong values."};
   finding.blocks_repair = false;
   if (!side.read_by.empty()) return finding.details.push_back(side.read_by + " read that file.");

@@ -158,8 +158,9 @@ Rule rule() {
       .cause =
           "A converter or a merge copied only the tensors named `weight`, or saved the config of the unquantized "
           "model. Old releases of AutoGPTQ and AutoAWQ wrote their settings only to a file of their own.",
+      .advice = "copy the weights and the quantization_config of one and the same save",
       .repair =
-          "Settings that stand only in the quantizer's own file are copied into config.json, if the tensors fit them.",
+          "Settings that are only in the quantizer's own file are copied into config.json, if the tensors fit them.",
       .messages = {"were not used when initializing*.qweight", "were not used when initializing*weight_scale",
                    "qweight*| UNEXPECTED", "weight_scale*| UNEXPECTED", "weight_scale*| MISSING", ".scales*| MISSING",
                    "expected m1 and m2 to have the same dtype*signed char", "same dtype*Float8_e4m3fn",

@@ -117,18 +117,18 @@ void check_twins(const Context& context, const WeightSet& set, const std::string
   const bool may_be_meant = !is_decided(audit) && 2 * diverged.size() > all.size();
   const bool loads_as_it_is = diverged.empty() && is_complete(audit);
   Finding& finding = findings.add(may_be_meant || loads_as_it_is ? Severity::warning : Severity::error, set.name(),
-                                  "{}: {} stand both with and without the prefix `{}`", describe(set),
+                                  "{}: {} are stored both with and without the prefix `{}`", describe(set),
                                   count_of(all.size(), "tensor"), prefix);
   finding.tensors = diverged.empty() ? all : diverged;
   if (diverged.empty()) {
     finding.details.push_back(summarize_names(all));
     if (!unwrapped.moved.empty())
-      finding.details.push_back(
-          fmt::format("Found only under `{}`, where loaders do not look: {}", prefix, listing(unwrapped.moved)));
+      finding.details.push_back(fmt::format("These are stored only under `{}`, where loaders do not look: {}", prefix,
+                                            listing(unwrapped.moved)));
     return offer_fix(context, set, std::move(unwrapped), finding);
   }
   finding.details.push_back(
-      fmt::format("Neither copy can be dropped, because the twins differ in {}", summarize_names(diverged)));
+      fmt::format("Neither copy can be dropped, because the two differ in {}", summarize_names(diverged)));
   finding.help = "load the wrapper class, and save the copy that was trained";
 }
 
@@ -202,7 +202,7 @@ Rule rule() {
   return {
       .name = "duplicate-prefix",
       .stage = Stage::tensors,
-      .summary = "Tensors stand both under their own names and under a wrapper's attribute.",
+      .summary = "Tensors are stored both under their own names and under a wrapper's attribute.",
       .explanation =
           "A wrapper class that keeps the model as `self.lm` and its body as `self.transformer` saves each tensor "
           "as `X` and as `lm.X`, and the head only as `lm.lm_head.weight`, where loaders do not find it. "
@@ -210,6 +210,7 @@ Rule rule() {
       .cause =
           "The wrapper was saved instead of the model. Save `wrapper.lm` with `save_pretrained` and any extra "
           "head apart, or make the second attribute a property.",
+      .advice = "save the inner model and not its wrapper",
       .repair =
           "A twin is dropped only if it is the same storage or the same bytes. A name found only under the "
           "wrapper loses the prefix, and one outside it stays. The fix is safe only where the table of architectures "

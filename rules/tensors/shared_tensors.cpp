@@ -89,7 +89,7 @@ void check(const Context& context, const WeightSet& set, Findings& findings) {
                 [&](const std::string& name) { return !std::binary_search(shared.begin(), shared.end(), name); });
   if (!set.is_pickle() && dropped.empty()) return;
 
-  Finding& finding = findings.add(Severity::warning, set.name(), "{}: {} share their bytes", set.name(),
+  Finding& finding = findings.add(Severity::warning, set.name(), "{}: {} share memory with another tensor", set.name(),
                                   count_of(shared.size(), "name"));
   finding.tensors = shared;
   finding.details.push_back(shared.size() <= 3 ? listing(shared) : summarize_names(shared));
@@ -118,6 +118,7 @@ Rule rule() {
           "The head is tied to the embedding, a merge repeats a layer, or a wrapper holds the model under a "
           "second name. Save with `save_pretrained` on the unwrapped model, with `tie_word_embeddings` set as the "
           "model really is. For repeated layers in mergekit, pass `--clone-tensors`.",
+      .advice = "save with save_pretrained or safetensors.torch.save_model, which handle tied weights",
       .repair =
           "The weights are converted to safetensors. A name is dropped only where the loader is known to tie it "
           "again, and the embedding's name stays; every other name is written in full. `--keep-tied` stores all "

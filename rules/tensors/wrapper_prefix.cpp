@@ -72,7 +72,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
     if (!holds_unmerged_lora(context, set))
       finding.help = "load the state dict into the PEFT model, call merge_and_unload(), and save the result";
   } else if (!rename) {
-    finding.details.emplace_back("Without it, two tensors would have the same name.");
+    finding.details.emplace_back("Without the prefix, two tensors would have the same name.");
     finding.help = "load the wrapped model, and save the unwrapped one";
   } else {
     std::vector<Edit> edits{*rename};
@@ -115,6 +115,7 @@ Rule rule() {
           "The model was saved while wrapped by DistributedDataParallel, torch.compile, FSDP, activation "
           "checkpointing, TRL or PEFT. Save `accelerator.unwrap_model(model, keep_torch_compile=False)`, and call "
           "`merge_and_unload()` on a PEFT model first.",
+      .advice = "unwrap the model, and save it again",
       .repair =
           "The segments are taken out, in the shards and the index together. That is refused if two names would "
           "collide, or if the weights hold an unmerged LoRA, which would be silently lost. It is unsafe for a class "

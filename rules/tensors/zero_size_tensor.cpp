@@ -25,7 +25,7 @@ void check(const Context& context, Findings& findings) {
     Finding& finding = findings.add(severity_of_damage(context, set), set.name(), "{}: {} empty", describe(set),
                                     count_is(empty.size(), "weight"));
     finding.list_tensors(names_of(empty), shapes_of(empty));
-    finding.details.emplace_back("cause: a DeepSpeed ZeRO-3 rank saved without gathering its parameters");
+    finding.details.emplace_back("A DeepSpeed ZeRO-3 rank saved without gathering its parameters.");
     offer_hidden_set(context, set, finding);
 
     const WeightSet* primary = primary_set(checkpoint, set.library);
@@ -63,6 +63,7 @@ Rule rule() {
           "The parameters were not gathered before the save. Call `accelerator.get_state_dict(model)` on every "
           "rank, and `save_pretrained(state_dict=...)` on the main process only; with Trainer, set "
           "`stage3_gather_16bit_weights_on_model_save` and call `trainer.save_model()` on every rank.",
+      .advice = "go back to the trainer's rank files, or to an earlier checkpoint",
       .repair =
           "If the folder holds a complete set, or the rank files, the placeholders are moved to the backup folder. "
           "Otherwise the values are not here, and there is no repair.",

@@ -62,6 +62,7 @@ Rule rule() {
           "since git last saw it is only a warning. This runs under `--deep`, and the CRCs are also verified "
           "before any conversion.",
       .cause = "A failing disk, faulty memory, or a damaged transfer. Copy or download the file again.",
+      .advice = "download or copy the file again",
       .messages = {"Bad CRC-32", "Consistency check failed"},
       .check = check,
       .reports = ThrownFault{DataFault::Kind::wrong_checksum, "copy or download the file again"},

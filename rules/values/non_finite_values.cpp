@@ -49,7 +49,10 @@ void check_file(const Context& context, const WeightSet& set, const WeightFile& 
   if (finding == nullptr) return;
   Strings faults;
   if (nans + infinities > 0)
-    faults.push_back(fmt::format("{} NaN and {} infinite values", with_commas(nans), with_commas(infinities)));
+    faults.push_back(nans == 0 ? count_of(infinities, "infinite value")
+                     : infinities == 0
+                         ? count_of(nans, "NaN value")
+                         : fmt::format("{} NaN and {} infinite values", with_commas(nans), with_commas(infinities)));
   if (scales > 0) faults.push_back(count_of(scales, "NaN or infinite block scale"));
   finding->message = fmt::format("{} holds {}, in {}", set.distribution ? "the consolidated model" : file.name,
                                  join(faults, ", and "), count_of(finding->tensors.size(), "tensor"));
@@ -80,7 +83,7 @@ void check_sample(const Context& context, const WeightSet& set, Findings& findin
   if (names.empty()) return;
   std::sort(names.begin(), names.end(), natural_less);
   Finding& finding = findings.add(std::min(severity, severity_of_damage(context, set)), set.home_of(names),
-                                  "NaN or infinity stands in {} of the {} that were sampled", names.size(),
+                                  "there is NaN or infinity in {} of the {} that were sampled", names.size(),
                                   count_of(samples.size(), "tensor"));
   finding.details = {listing(names, 3)};
   finding.tensors = std::move(names);
@@ -116,6 +119,7 @@ Rule rule() {
       .cause =
           "Training diverged, or a cast to float16 overflowed. Go back to an earlier checkpoint, or cast from the "
           "float32 weights to bfloat16.",
+      .advice = "go back to the last checkpoint before the run diverged",
       .messages = {"probability tensor contains either `inf`, `nan`", "has invalid data",
                    "ggml_validate_row_data: found"},
       .check = both(on_values(check_file), add_logged_divergence),

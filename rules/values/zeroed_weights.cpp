@@ -121,6 +121,7 @@ Rule rule() {
       .cause =
           "Download the file again. For an adapter: it was saved before the first step, or its parameters were "
           "not in the optimizer.",
+      .advice = "fetch the file again, or go back to an earlier checkpoint",
       .check = on_values(check),
       .shows_during_save = true,
   };

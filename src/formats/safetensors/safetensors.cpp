@@ -115,7 +115,7 @@ void read(WeightFile& file, std::string_view start) {
   data->size = std::min(present, needed);
   if (bytes.view().find('\0', text.size()) != std::string_view::npos) {
     file.defects.push_back(
-        {Defect::Kind::malformed, "pads its header with NUL bytes, where only spaces may stand", {}, true});
+        {Defect::Kind::malformed, "pads its header with NUL bytes, where only spaces are allowed", {}, true});
   }
   if (present < needed) file.defects.push_back(truncation(file.tensors, present, needed));
   if (present > needed) file.defects.push_back(surplus(source, data_start, present - needed));
