@@ -38,7 +38,7 @@ TEST_F(Advice, APipelinesOwnFaultDoesNotHideAComponents) {
   put("model_index.json", "\xEF\xBB\xBF{\"_class_name\": \"ToyPipeline\", \"unet\": [\"diffusers\", \"UNet2DModel\"]}");
   put_cut_model("unet/diffusion_pytorch_model.safetensors");
   EXPECT_EQ(outline(), "damaged damaged error[invalid-json] error[truncated-file]");
-  EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("damaged, because of unet"), Not(HasSubstr("intact"))));
+  EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("in: unet"), HasSubstr("1 subfolder: damaged")));
   EXPECT_EQ(check({"--fix"}).json().at("checkpoints").at(0).at("verdict"), "damaged");
 }
 

@@ -41,7 +41,8 @@ TEST_F(AdapterBase, IsTheNamedFolderOrElseTheConfigsOwn) {
   set_adapter(R"({"revision": "../refs/main"})");
   EXPECT_TRUE(used_base().is_null());
   set_adapter(nlohmann::json{{"base_model_name_or_path", base}}.dump());
-  EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("layout and base model."), HasSubstr("Base: " + base)));
+  EXPECT_THAT(run_tool({model, "-v"}).out,
+              AllOf(HasSubstr("layout and base model."), HasSubstr("against the base " + base)));
 }
 
 TEST_F(AdapterBase, ThatCannotBeUsedStopsTheRun) {
@@ -87,7 +88,7 @@ TEST_F(AdapterBase, AModuleThatVersion5RenamesIsLostThere) {
 
 TEST_F(AdapterBase, OfAnUnknownClassIsNoEvidenceAgainstAName) {
   set_base_config(R"({"model_type": "toy", "architectures": ["Toy"]})");
-  EXPECT_THAT(run_tool({model, "--base", base}).out, HasSubstr("layout and base model."));
+  EXPECT_THAT(run_tool({model, "--base", base, "-v"}).out, HasSubstr("layout and base model."));
   add_module("model.extra.q_proj", 8, 8);
   EXPECT_EQ(outline(with_base), "healthy");
   EXPECT_THAT(merge().err, HasSubstr("not known whether the base has a module model.extra.q_proj"));

@@ -34,9 +34,9 @@ TEST_F(CoverageTest, AKnownModelLacksOnlyWhatDeepAndRunCheck) {
   EXPECT_THAT(checked(), ElementsAre("files", "layout", "architecture"));
   EXPECT_THAT(unchecked(), ElementsAre(Pair("behaviour", HasSubstr("--run")), Pair("values", HasSubstr("--deep"))));
   EXPECT_THAT(unchecked({"--deep"}), ElementsAre(Key("behaviour")));
-  EXPECT_THAT(run_tool({model, "--deep"}).out,
-              ::testing::EndsWith(model + ": no fault found in its files, layout, tensor shapes and values.\n  Not "
-                                          "checked: behaviour (only --run tries the model).\n"));
+  EXPECT_THAT(run_tool({model, "--deep", "-v"}).out,
+              ::testing::EndsWith(model + ": no fault found.\n  Checked: files, layout, tensor shapes and values.\n  "
+                                          "Not checked: behaviour (only --run tries the model).\n"));
 }
 
 TEST_F(CoverageTest, AUnetWithTwoTensorsIsNotCalledWhole) {
@@ -107,12 +107,12 @@ TEST_F(CoverageTest, EachPartOfAFolderIsListed) {
   EXPECT_THAT(checked(), ElementsAre("files", "layout", "architecture", "tokenizer", "chat-template", "generation"));
 }
 
-TEST_F(CoverageTest, TheSummaryCountsPartlyCheckedFoldersApart) {
+TEST_F(CoverageTest, TheSummaryNamesAFolderThatWasOnlyPartlyChecked) {
   put("other/model.onnx", "ONNX");
   const std::string run = std::exchange(model, in_model("llama"));
   put_llama();
-  EXPECT_THAT(run_tool({run}).out, HasSubstr("1 fully checked apart from values and behaviour, 1 partly checked."));
-  EXPECT_THAT(run_tool({run, "--deep"}).out, HasSubstr("1 fully checked apart from behaviour, 1 partly checked."));
+  EXPECT_THAT(run_tool({run}).out,
+              HasSubstr("values of " + run + "/other (ckpt-doctor does not read ONNX), values (--deep)"));
 }
 
 TEST_F(CoverageTest, ALostLayerIsNamedAsOne) {

@@ -35,7 +35,7 @@ class Gguf : public FolderTest {
 
 TEST_F(Gguf, ASoundFileIsCheckedInFull) {
   EXPECT_EQ(judged({"--deep"}), "healthy");
-  EXPECT_THAT(report({"--deep"}),
+  EXPECT_THAT(report({"--deep", "-v"}),
               AllOf(HasSubstr("files, layout, tensor shapes, values, tokenizer, chat template and generation"),
                     Not(HasSubstr("Not checked"))));
   EXPECT_THAT(report({"inspect"}), AllOf(HasSubstr("key: llama.block_count (u32): 3"), HasSubstr("F32 [32, 6]"),
@@ -133,7 +133,7 @@ TEST_F(Gguf, ADraftHoldsOnlyItsOwnLayers) {
 }
 
 TEST_F(Gguf, TheMarkerThatOpensTheAnswerIsNoEndOfTurn) {
-  file.set("tokenizer.chat_template", template_with("", "<|over|>") + "{{ eos_token if not add_generation_prompt }}");
+  file.set("tokenizer.chat_template", template_with("{{ eos_token if m.role == 'assistant' }}", "<|over|>"));
   EXPECT_EQ(judged(), "healthy");
 }
 

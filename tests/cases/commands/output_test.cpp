@@ -35,8 +35,8 @@ TEST_F(Output, TurnsALoneTrainingFileIntoSafetensors) {
     model = workspace.path("last." + extension);
     put_file(model, save.archive(root));
     output = workspace.path(extension);
-    EXPECT_THAT(run_tool({model}).out,
-                ::testing::EndsWith("Run: ckpt-doctor check " + model + " --fix --output DIR\n"));
+    EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("Run: ckpt-doctor check " + model + " --fix --output "),
+                                             ::testing::EndsWith("-fixed\n")));
     expect_repair({"--output", output});
     EXPECT_THAT(list_folder(output), ElementsAre("model.safetensors"));
     EXPECT_EQ(load_saved(output), llama());

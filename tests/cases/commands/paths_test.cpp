@@ -10,7 +10,7 @@ TEST_F(Paths, EachGetsItsOwnVerdictOnce) {
   start_from("healthy/sharded");
   const std::string broken = workspace.copy("files/empty-file", "broken");
   EXPECT_EQ(outline({broken, model + "/", in_model("config.json")}), "healthy damaged error[malformed-file]");
-  EXPECT_THAT(run_tool({model, broken}).out, HasSubstr("2 checkpoints: 1 with no error found, 1 damaged."));
+  EXPECT_THAT(run_tool({model, broken}).out, HasSubstr("2 checkpoints, 1 with no fault found and 1 damaged."));
 }
 
 TEST_F(Paths, OneDamagedPathDoesNotStopAnothersRepair) {
@@ -111,7 +111,7 @@ TEST_F(CacheSnapshot, DeepComparesEachBlobWithItsName) {
 TEST_F(CacheSnapshot, IsRepairedOnlyIntoAnotherFolder) {
   download("pickle/sharded");
   const auto before = snapshot(workspace.path("models--org--net"));
-  EXPECT_THAT(run_tool({model}).out, HasSubstr("--fix --output DIR"));
+  EXPECT_THAT(run_tool({model}).out, HasSubstr("net-fixed\n"));
   EXPECT_EQ(check({"--fix"}).status, 2);
 
   const std::string output = workspace.path("out");

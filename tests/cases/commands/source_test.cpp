@@ -23,7 +23,7 @@ TEST(MemorySource, EveryFixtureGivesTheSameReportAsFromDisk) {
     for (const bool deep : {false, true}) {
       Report from_disk = ckpt_doctor::check({{folder}}, {.deep = deep}, {.now_ns = 0});
       for (CheckpointReport& checkpoint : from_disk.checkpoints)
-        checkpoint.advice.needs_output = false;  // in a read-only checkout
+        checkpoint.advice.output.clear();  // in a read-only checkout
       const Report from_memory = ckpt_doctor::check({{in_memory}, &memory}, {.deep = deep});
       EXPECT_EQ(json_report(from_memory), replaced(json_report(from_disk), folder, in_memory)) << name;
       findings += from_memory.checkpoints.at(0).findings.size();

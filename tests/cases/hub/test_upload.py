@@ -99,7 +99,7 @@ class Upload(UploadCase):
     def test_every_suggested_repair_names_a_folder(self):
         self.fill(files_in(FIXTURES / "text/saved-by-5-for-4/model"))
         self.publish({})
-        self.assertIn("; ckpt-doctor check out --fix --target transformers4 repairs that.", self.text())
+        self.assertIn("run ckpt-doctor check out --fix --target transformers4.", self.text())
         self.publish(files_in(self.folder))
         text = self.run_tool("check", "hf://owner/name").stdout
         self.assertIn("--local-dir name && ckpt-doctor check name --fix --target transformers4 repairs that.", text)

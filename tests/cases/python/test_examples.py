@@ -105,4 +105,4 @@ class Examples(unittest.TestCase):
     def test_the_report_in_the_readme_is_real(self):
         [shown] = [text for kind, text in blocks_of(PAGES[0]) if kind == "text"]
         printed = self.run_in(ROOT, "ckpt-doctor", "check", "fixtures/layout/stray-from-accelerate/model").stdout
-        self.assertEqual(shown, re.sub(r"^note\[.*?\n\n", "", printed, flags=re.S | re.M))
+        self.assertEqual(shown, printed)

@@ -37,7 +37,7 @@ class OtherLibraries : public FolderTest {
     const auto before = snapshot(model);
     EXPECT_EQ(alarms({"--fix", "--unsafe-fixes"}), "");
     EXPECT_TRUE(snapshot(model) == before);
-    EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("for " + library), HasSubstr("Not checked")));
+    EXPECT_THAT(run_tool({model, "-v"}).out, AllOf(HasSubstr("for " + library), HasSubstr("Not checked")));
   }
 
   // The weights of the Llama in 8 bits, as optimum-quanto stores one module.

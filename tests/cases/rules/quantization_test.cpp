@@ -104,7 +104,7 @@ TEST_F(Quantized, WhatIsNotKnownIsUncheckedAndNoFault) {
     save(without(".scales", tensors));
     set_settings(settings);
     EXPECT_EQ(own_findings(), "");
-    EXPECT_THAT(text(), HasSubstr("; quantization ("));
+    EXPECT_THAT(text(), HasSubstr(", quantization ("));
   }
   start("fp8");
   tensors[down + ".scale_weight"] = tensors.at(down + ".weight_scale_inv");

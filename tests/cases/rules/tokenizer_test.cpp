@@ -32,7 +32,7 @@ TEST_F(Tokenizers, ThePiecesOfASentencePieceModelAreCounted) {
   put("tokenizer.model", sentencepiece_of(tokens(23)));
   EXPECT_EQ(outline(), "healthy");
   put("tokenizer.model", sentencepiece_of(tokens(24)));
-  EXPECT_THAT(text(), HasSubstr("Without a row: t23 (23)"));
+  EXPECT_THAT(text(), HasSubstr("These tokens have no row: t23 (23)"));
   put("tokenizer.model", sentencepiece_of(tokens(23)).substr(0, 40));
   EXPECT_THAT(text(), HasSubstr("error[tokenizer-config]: tokenizer.model ends in the middle"));
 }
@@ -67,7 +67,7 @@ TEST_F(Tokenizers, AUnigramVocabularyIsNumberedByPosition) {
   for (const std::string& token : tokens(24)) pieces.push_back({token, -1.5});
   use_only("PreTrainedTokenizerFast");
   put("tokenizer.json", nlohmann::json{{"model", {{"type", "Unigram"}, {"vocab", pieces}}}}.dump());
-  EXPECT_THAT(text(), HasSubstr("Without a row: t23 (23)"));
+  EXPECT_THAT(text(), HasSubstr("These tokens have no row: t23 (23)"));
 }
 
 TEST_F(Tokenizers, AnAddedTokenTakesTheNextFreeIdWhateverIsStated) {

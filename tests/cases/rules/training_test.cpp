@@ -41,7 +41,7 @@ class TrainingRun : public FolderTest {
 
 TEST_F(TrainingRun, TrainerNeedsAllOfItsFilesOrNone) {
   EXPECT_EQ(complaints({"trainer_state.json", "optimizer.pt", "scheduler.pt", "rng_state.pth"}), "");
-  EXPECT_THAT(run_tool({model}).out, HasSubstr("tensor shapes and training state."));
+  EXPECT_THAT(run_tool({model, "-v"}).out, HasSubstr("tensor shapes and training state."));
   EXPECT_EQ(complaints({"trainer_state.json", "training_args.bin"}), "");
   EXPECT_EQ(complaints({"optimizer.pt", "scheduler.pt", "rng_state.pth"}),
             "trainer_state.json is absent, so resuming raises");

@@ -18,7 +18,7 @@ class NearestClass : public FolderTest {
 
 TEST_F(NearestClass, AnOddNameIsJudgedByTheModelType) {
   EXPECT_EQ(outline_of(llama(), odd_name), "healthy");
-  EXPECT_THAT(run_tool({model}).out, HasSubstr("layout and tensor shapes"));
+  EXPECT_THAT(run_tool({model, "-v"}).out, HasSubstr("layout and tensor shapes"));
   EXPECT_EQ(outline_of(without("layers.1.", llama()), odd_name), "damaged error[missing-tensor]");
   const StateDict with_head = merged(without("lm_head", llama()), {{"reward.weight", Dice(0).floats({1, 8})}});
   EXPECT_EQ(outline_of(with_head, odd_name), "healthy");
