@@ -1,4 +1,4 @@
-#include "values/vectorized/sums.hpp"
+#include "values/sums.hpp"
 
 #include <gtest/gtest.h>
 

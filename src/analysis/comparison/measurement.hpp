@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "values/matrix.hpp"
-#include "values/vectorized/sums.hpp"
+#include "values/sums.hpp"
 
 namespace ckpt_doctor::comparison {
 

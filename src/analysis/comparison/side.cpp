@@ -8,7 +8,7 @@
 #include "analysis/loaders/name_tables.hpp"
 #include "base/limits.hpp"
 #include "formats/json/json.hpp"
-#include "values/vectorized/ggml_blocks.hpp"
+#include "values/ggml_blocks.hpp"
 
 namespace ckpt_doctor::comparison {
 namespace {

@@ -1,10 +1,10 @@
-#include "values/vectorized/sums.hpp"
+#include "values/sums.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
-#include "values/vectorized/kernel.hpp"
+#include "values/kernels/kernel.hpp"
 
 namespace ckpt_doctor {
 namespace {

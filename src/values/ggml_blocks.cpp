@@ -1,4 +1,4 @@
-#include "values/vectorized/ggml_blocks.hpp"
+#include "values/ggml_blocks.hpp"
 
 #include <array>
 #include <bit>
@@ -7,8 +7,8 @@
 #include <map>
 #include <memory>
 
+#include "values/kernels/kernel.hpp"
 #include "values/reader.hpp"
-#include "values/vectorized/kernel.hpp"
 
 namespace ckpt_doctor {
 namespace {
