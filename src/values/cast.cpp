@@ -7,18 +7,11 @@
 #include <cstring>
 #include <limits>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 namespace ckpt_doctor {
 namespace {
 
 constexpr std::uint32_t f32_magnitude = 0x7FFFFFFF;
 constexpr std::uint32_t f32_infinity = 0x7F800000;
-// The smallest magnitudes that round to infinity.
-constexpr std::uint32_t bf16_overflow = 0x7F7F8000;
-constexpr std::uint32_t f16_overflow = 0x477FF000;
 
 template <typename Number>
 Number load(const char* bytes) {
@@ -78,52 +71,13 @@ bool narrow_portably(DType dtype, const char* from, char* to, std::size_t count)
   return fits;
 }
 
-// The vector kernels take whole groups of eight and return how many elements they did.
-#ifdef __x86_64__
-[[gnu::target("avx2,f16c")]] std::size_t widen_with_avx2(DType dtype, const char* from, char* to, std::size_t count) {
-  std::size_t done = 0;
-  for (; done + 8 <= count; done += 8) {
-    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + 2 * done));
-    const __m256i wide = dtype == DType::bf16 ? _mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16)
-                                              : _mm256_castps_si256(_mm256_cvtph_ps(halves));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + 4 * done), wide);
-  }
-  return done;
-}
-
-// Stops at the first group with a value that is too large or not finite, and leaves that to the portable kernel.
-[[gnu::target("avx2,f16c")]] std::size_t narrow_with_avx2(DType dtype, const char* from, char* to, std::size_t count) {
-  const __m256i largest = _mm256_set1_epi32(static_cast<int>(dtype == DType::bf16 ? bf16_overflow : f16_overflow) - 1);
-  std::size_t done = 0;
-  for (; done + 8 <= count; done += 8) {
-    const __m256i bits = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + 4 * done));
-    const __m256i magnitudes = _mm256_and_si256(bits, _mm256_set1_epi32(f32_magnitude));
-    if (_mm256_movemask_epi8(_mm256_cmpgt_epi32(magnitudes, largest)) != 0) break;
-    __m128i halves;
-    if (dtype == DType::bf16) {
-      const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-      const __m256i rounded =
-          _mm256_srli_epi32(_mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF))), 16);
-      halves = _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1));
-    } else {
-      halves = _mm256_cvtps_ph(_mm256_castsi256_ps(bits), _MM_FROUND_TO_NEAREST_INT);
-    }
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + 2 * done), halves);
-  }
-  return done;
-}
-#else
-std::size_t widen_with_avx2(DType /*dtype*/, const char* /*from*/, char* /*to*/, std::size_t /*count*/) { return 0; }
-std::size_t narrow_with_avx2(DType /*dtype*/, const char* /*from*/, char* /*to*/, std::size_t /*count*/) { return 0; }
-#endif
-
-void widen(DType dtype, const char* from, char* to, std::size_t count, Kernels kernels) {
-  const std::size_t done = kernels == Kernels::avx2 ? widen_with_avx2(dtype, from, to, count) : 0;
+void widen(DType dtype, const char* from, char* to, std::size_t count, const Kernels& kernels) {
+  const std::size_t done = kernels.widen(dtype, from, to, count);
   widen_portably(dtype, from + 2 * done, to + 4 * done, count - done);
 }
 
-bool narrow(DType dtype, const char* from, char* to, std::size_t count, Kernels kernels) {
-  const std::size_t done = kernels == Kernels::avx2 ? narrow_with_avx2(dtype, from, to, count) : 0;
+bool narrow(DType dtype, const char* from, char* to, std::size_t count, const Kernels& kernels) {
+  const std::size_t done = kernels.narrow(dtype, from, to, count);
   return narrow_portably(dtype, from + 4 * done, to + 2 * done, count - done);
 }
 
@@ -141,15 +95,8 @@ double decode_float8(DType dtype, std::uint8_t byte) {
 
 }  // namespace
 
-Kernels best_kernels() {
-#ifdef __x86_64__
-  // Every processor with AVX2 has F16C.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Kernels::avx2;
-#endif
-  return Kernels::portable;
-}
-
-bool cast_floats(DType from_dtype, std::span<const char> from, DType to_dtype, std::span<char> to, Kernels kernels) {
+bool cast_floats(DType from_dtype, std::span<const char> from, DType to_dtype, std::span<char> to,
+                 const Kernels& kernels) {
   const std::size_t count = from.size() / unit_size(from_dtype);
   if (from_dtype == to_dtype) {
     std::copy(from.begin(), from.end(), to.begin());

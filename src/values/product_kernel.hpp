@@ -28,6 +28,6 @@ struct Product {
 
 // Adds the scaled product to `sums`. Each element is summed in one order with fused multiply-adds, so its bits depend
 // neither on the kernel nor on how the rows are divided.
-void add_product(const Product& product, std::span<float> sums, Kernels kernels = best_kernels());
+void add_product(const Product& product, std::span<float> sums, const Kernels& kernels = best_kernels());
 
 }  // namespace ckpt_doctor

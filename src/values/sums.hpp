@@ -30,8 +30,9 @@ struct ChangeSums {
   void operator+=(const ChangeSums& more);
 };
 
-ErrorSums sum_errors(std::span<const float> copy, std::span<const float> source, Kernels kernels = best_kernels());
+ErrorSums sum_errors(std::span<const float> copy, std::span<const float> source,
+                     const Kernels& kernels = best_kernels());
 ChangeSums sum_changes(std::span<const float> copy, std::span<const float> source, std::span<const float> base,
-                       Kernels kernels = best_kernels());
+                       const Kernels& kernels = best_kernels());
 
 }  // namespace ckpt_doctor

@@ -72,7 +72,7 @@ class SliceSurveyor {
   DType dtype_;
   const BlockEncoding* blocks_;
   Slice slice_;
-  Kernels kernels_ = best_kernels();
+  const Kernels& kernels_ = best_kernels();
   TensorSurvey survey_;
   ZeroRun open_run_;
   ZeroRun longest_run_;

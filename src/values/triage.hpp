@@ -13,6 +13,6 @@ struct Triage {
 };
 
 // A first look at whole elements, at memory speed, to tell whether they deserve a second.
-Triage triage(DType dtype, std::span<const char> values, Kernels kernels = best_kernels());
+Triage triage(DType dtype, std::span<const char> values, const Kernels& kernels = best_kernels());
 
 }  // namespace ckpt_doctor

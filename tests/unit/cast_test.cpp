@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "support/state_dict.hpp"
+#include "unit/all_kernels.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -15,7 +16,7 @@ struct CastResult {
   bool fits = false;
 };
 
-CastResult cast_with(Kernels kernels, DType from, const std::string& bytes, DType to) {
+CastResult cast_with(const Kernels& kernels, DType from, const std::string& bytes, DType to) {
   CastResult result{std::string(bytes.size() / unit_size(from) * unit_size(to), '\0')};
   result.fits = cast_floats(from, bytes, to, result.bytes, kernels);
   return result;
@@ -45,7 +46,7 @@ TEST(Cast, RoundsToNearestEvenAndReportsOverflow) {
       {0x477FEFFF, DType::f16, 0x7BFF},                                            // just below 65,520
       {0xC77FF000, DType::f16, 0xFC00, false},  {0xFF800000, DType::f16, 0xFC00}};
   constexpr std::size_t count = 35;  // whole vectors and a tail
-  for (const Kernels kernels : {Kernels::portable, best_kernels()}) {
+  for (const Kernels& kernels : all_kernels()) {
     for (const Rounding& known : roundings) {
       const CastResult result = cast_with(kernels, DType::f32, raw_bytes(std::vector(count, known.from)), known.dtype);
       EXPECT_EQ(result.bytes, raw_bytes(std::vector(count, known.to))) << std::hex << known.from;
@@ -55,7 +56,7 @@ TEST(Cast, RoundsToNearestEvenAndReportsOverflow) {
 }
 
 TEST(Cast, ANanStaysANanWhateverItsPayload) {
-  for (const Kernels kernels : {Kernels::portable, best_kernels()}) {
+  for (const Kernels& kernels : all_kernels()) {
     for (const DType dtype : {DType::bf16, DType::f16}) {
       for (const std::uint32_t nan : {0x7F800001U, 0x7FFFFFFFU, 0xFFC00000U}) {
         const CastResult result = cast_with(kernels, DType::f32, raw_bytes(std::vector(32, nan)), dtype);
@@ -84,11 +85,44 @@ TEST(Cast, VectorKernelsGiveThePortableBytes) {
   for (const DType from : {DType::f32, DType::bf16, DType::f16}) {
     for (const DType to : {DType::f32, DType::bf16, DType::f16}) {
       if (from == to) continue;
-      const CastResult portable = cast_with(Kernels::portable, from, input, to);
-      const CastResult best = cast_with(best_kernels(), from, input, to);
-      EXPECT_TRUE(best.bytes == portable.bytes && best.fits == portable.fits)
-          << info(from).name << " to " << info(to).name;
+      const CastResult portable = cast_with(scalar_kernels(), from, input, to);
+      for (const Kernels& kernels : all_kernels()) {
+        const CastResult result = cast_with(kernels, from, input, to);
+        EXPECT_TRUE(result.bytes == portable.bytes && result.fits == portable.fits)
+            << info(from).name << " to " << info(to).name;
+      }
     }
+  }
+}
+
+// The vector kernels stop at the first value that does not fit, so these all do.
+TEST(Cast, EveryInstructionSetRoundsAlike) {
+  std::vector<std::uint32_t> values;
+  for (std::uint32_t bits = 0; bits < f16_overflow; bits += 0x1000)
+    values.insert(values.end(), {bits, (bits + 1) | 0x80000000U, bits + 0xFFF});
+  const std::string input = " " + raw_bytes(values);
+  for (const DType to : {DType::bf16, DType::f16}) {
+    const std::string wanted = cast_with(scalar_kernels(), DType::f32, input.substr(1), to).bytes;
+    for (const Kernels& kernels : all_kernels()) {
+      std::string unaligned(wanted.size() + 1, ' ');
+      EXPECT_TRUE(cast_floats(DType::f32, std::span(input).subspan(1), to, std::span(unaligned).subspan(1), kernels));
+      EXPECT_TRUE(unaligned.substr(1) == wanted) << info(to).name;
+    }
+  }
+  EXPECT_GE(all_kernels().size(), 2U);
+}
+
+TEST(Cast, EveryInstructionSetDecodesBlocksAlike) {
+  const std::string bytes = Dice(3).bytes(1024);
+  for (const char* type :
+       {"Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4"}) {
+    const auto decoded_by = [&](const Kernels& kernels) {
+      std::vector<float> values(256);
+      kernels.decoder_of(type)(reinterpret_cast<const std::uint8_t*>(bytes.data()), {.values = 256}, values);
+      return raw_bytes(values);
+    };
+    for (const Kernels& kernels : all_kernels())
+      EXPECT_TRUE(decoded_by(kernels) == decoded_by(all_kernels().back())) << type;
   }
 }
 

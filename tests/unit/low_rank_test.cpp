@@ -1,6 +1,7 @@
 #include "values/low_rank.hpp"
 
 #include "support/lora_test.hpp"
+#include "unit/all_kernels.hpp"
 #include "values/product_kernel.hpp"
 #include "values/reader.hpp"
 
@@ -26,11 +27,13 @@ TEST(LowRank, EveryKernelGivesTheSameBits) {
     };
     const std::vector<float> left = floats(rows * rank);
     const std::vector<float> right = floats(tiled_size(rank, columns));
-    std::vector<float> sums = floats(rows * columns);
-    std::vector<float> portable = sums;
-    add_product({left.data(), right.data(), rows, rank, columns, 0.3F}, sums);
-    add_product({left.data(), right.data(), rows, rank, columns, 0.3F}, portable, Kernels::portable);
-    EXPECT_EQ(sums, portable);
+    const std::vector<float> start = floats(rows * columns);
+    const auto sums_by = [&](const Kernels& kernels) {
+      std::vector<float> sums = start;
+      add_product({left.data(), right.data(), rows, rank, columns, 0.3F}, sums, kernels);
+      return sums;
+    };
+    for (const Kernels& kernels : all_kernels()) EXPECT_EQ(sums_by(kernels), sums_by(scalar_kernels()));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "support/state_dict.hpp"
+#include "unit/all_kernels.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -57,7 +58,7 @@ std::vector<double> terms_of(const ErrorSums& errors, const ChangeSums& changes)
 TEST(Sums, CountEachElementOnceAtAnyLength) {
   for (const std::size_t size : {0U, 1U, 7U, 8U, 9U, 2047U, 2048U, 2049U, 10001U}) {
     const ThreeVersions made = versions_of_size(size);
-    for (const Kernels kernels : {Kernels::portable, best_kernels()}) {
+    for (const Kernels& kernels : all_kernels()) {
       EXPECT_EQ(terms_of(sum_errors(made.copy, made.source, kernels),
                          sum_changes(made.copy, made.source, made.base, kernels)),
                 terms_of(made.errors, made.changes))

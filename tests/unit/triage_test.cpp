@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "support/state_dict.hpp"
+#include "unit/all_kernels.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
@@ -13,7 +14,7 @@ void expect_triage(DType dtype, std::uint64_t bits, std::size_t place, bool is_n
   const std::size_t unit = unit_size(dtype);
   std::string values(count * unit, '\0');
   values.replace(place % count * unit, unit, raw_bytes<std::uint64_t>({bits}), 0, unit);
-  for (const Kernels kernels : {Kernels::portable, best_kernels()}) {
+  for (const Kernels& kernels : all_kernels()) {
     EXPECT_TRUE(triage(dtype, values, kernels) == (Triage{bits == 0, is_non_finite}))
         << info(dtype).name << " at " << place << ": " << std::hex << bits;
   }
