@@ -48,7 +48,7 @@ Rule rule() {
       .cause =
           "`torch.save(model)` was called instead of `torch.save(model.state_dict())`, or the model was still on "
           "the meta device, or was pruned or quantized in place. Save a state dict of dense tensors.",
-      .advice = "if you trust the file, load it in Python and save a state dict of plain tensors",
+      .advice = "save the model again, as a state dict of plain tensors",
       .messages = {"Cannot copy out of meta tensor", "with TorchScript archives passed to",
                    "Expected state_dict to be dict-like", "_empty_affine_quantized",
                    "Creation of quantized tensor requires", "Cannot access storage of SparseTensorImpl"},

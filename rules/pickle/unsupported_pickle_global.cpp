@@ -79,7 +79,7 @@ Rule rule() {
           "Tensors carried Python attributes or were of a subclass, as under DeepSpeed, or other objects were "
           "saved beside them. Save with `save_pretrained`, or `{k: v.detach().clone() for k, v in "
           "state_dict.items()}`.",
-      .advice = "if you trust the file, load it in Python and save a state dict of plain tensors",
+      .advice = "save the model again, as a state dict of plain tensors",
       .repair =
           "The weights are converted to safetensors. Nothing from the pickle is called, and the attributes are "
           "left behind.",

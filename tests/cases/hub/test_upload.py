@@ -102,7 +102,7 @@ class Upload(UploadCase):
         self.assertIn("run ckpt-doctor check out --fix --target transformers4.", self.text())
         self.publish(files_in(self.folder))
         text = self.run_tool("check", "hf://owner/name").stdout
-        self.assertIn("--local-dir name && ckpt-doctor check name --fix --target transformers4 repairs that.", text)
+        self.assertIn("--local-dir name && ckpt-doctor check name --fix --target transformers4.", text)
 
     def test_no_local_repair_is_suggested_for_a_file_that_only_the_repository_has(self):
         self.fill({"README.md": b"# Model"})
