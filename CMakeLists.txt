@@ -25,6 +25,7 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers)
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overread>) # GCC 12 misjudges every move of a small_vector
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-reference>) # GCC 13 suspects every reference that a lookup returns
 add_compile_options(-ffp-contract=off) # so that a merge gives the same bytes from every compiler
 add_compile_definitions(_FILE_OFFSET_BITS=64)
 if(CKPT_DOCTOR_WERROR)

@@ -1,6 +1,7 @@
 #include "base/checksum.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <libdeflate.h>
 #include <zlib.h>
 

@@ -7,7 +7,7 @@ namespace ckpt_doctor {
 
 std::vector<std::uint64_t> blocks_with_bad_scales(const BlockEncoding& encoding, std::uint64_t offset,
                                                   std::span<const char> bytes) {
-  const std::size_t size = (std::bit_width(encoding.exponent_bits) + 7U) / 8;
+  const std::size_t size = (static_cast<std::size_t>(std::bit_width(encoding.exponent_bits)) + 7) / 8;
   const std::uint64_t end = offset + bytes.size();
   std::vector<std::uint64_t> found;
   for (std::uint64_t block = offset / encoding.bytes; block * encoding.bytes < end; ++block) {

@@ -17,10 +17,15 @@
 #include "source/local_file.hpp"
 
 // The released program is built for a glibc that lacks these two wrappers, and runs on kernels that have the calls.
-#if defined(__GLIBC__) && __GLIBC__ == 2 && __GLIBC_MINOR__ < 27 && defined(__x86_64__)
+#if defined(__GLIBC__) && __GLIBC__ == 2 && __GLIBC_MINOR__ < 27 && (defined(__x86_64__) || defined(__aarch64__))
 #include <unistd.h>
+#ifdef __x86_64__
 #define copy_file_range(...) syscall(326, __VA_ARGS__)
 #define renameat2(...) syscall(316, __VA_ARGS__)
+#else
+#define copy_file_range(...) syscall(285, __VA_ARGS__)
+#define renameat2(...) syscall(276, __VA_ARGS__)
+#endif
 #define RENAME_NOREPLACE 1
 #endif
 

@@ -26,10 +26,12 @@ std::vector<WeightSet> group(std::map<std::string, WeightFile> files) {
     set.layout = Layout::loose_shards;
     for (std::uint64_t number = 1; number <= split->count; ++number) {
       auto part = files.extract(split->name_of(number));
-      absent_count += part ? 0U : 1U;
-      set.files.push_back(
-          part ? std::move(part.mapped())
-               : WeightFile{.name = split->name_of(number), .defects = {{Defect::Kind::absent, "is absent"}}});
+      if (part) {
+        set.files.push_back(std::move(part.mapped()));
+        continue;
+      }
+      ++absent_count;
+      set.files.push_back({.name = split->name_of(number), .defects = {{Defect::Kind::absent, "is absent"}}});
     }
   }
   return sets;

@@ -1,6 +1,7 @@
 #include "formats/safetensors/safetensors.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <tuple>
 
