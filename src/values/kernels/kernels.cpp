@@ -29,6 +29,15 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// Empty braces would leave NEON's vectors without values.
+template <std::size_t Count, typename Tag>
+HWY_INLINE std::array<hn::Vec<Tag>, Count> zeros(Tag tag) {
+  std::array<hn::Vec<Tag>, Count> vectors{};
+#pragma GCC unroll 16
+  for (auto& vector : vectors) vector = hn::Zero(tag);
+  return vectors;
+}
+
 #include "values/kernels/blocks-inl.hpp"
 #include "values/kernels/cast-inl.hpp"
 #include "values/kernels/product-inl.hpp"

@@ -12,7 +12,7 @@ HWY_INLINE void add_rows(const Product& product, std::size_t row, float* sums) {
   const float* right = product.tiled_right;
   const auto scale = hn::Set(tag, product.scale);
   for (std::size_t column = 0; column + tile_width <= columns; column += tile_width) {
-    std::array<hn::Vec<decltype(tag)>, Height * width> totals{};
+    auto totals = zeros<Height * width>(tag);
     for (std::size_t k = 0; k < rank; ++k, right += tile_width) {
 #pragma GCC unroll 16
       for (std::size_t i = 0; i < totals.size(); ++i)

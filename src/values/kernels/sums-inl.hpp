@@ -8,7 +8,7 @@ using FloatVector = hn::Vec<Floats>;
 template <typename Terms, std::size_t Inputs>
 HWY_INLINE void add_lanes(const std::array<const float*, Inputs>& inputs, std::size_t first, std::size_t count,
                           std::array<FloatVector, Terms::count>& sums) {
-  std::array<FloatVector, Inputs> values{};
+  std::array<FloatVector, Inputs> values = zeros<Inputs>(Floats());
   for (std::size_t i = 0; i < Inputs; ++i)
     std::memcpy(static_cast<void*>(&values[i]), inputs[i] + first, count * sizeof(float));
   const auto terms = Terms::of(values);
@@ -22,7 +22,7 @@ std::array<double, Terms::count> sum_terms(std::array<const float*, Inputs> inpu
   std::array<double, Terms::count> totals{};
   for (std::size_t done = 0; done < size;) {
     const std::size_t end = std::min(size, done + 256 * lanes);
-    std::array<FloatVector, Terms::count> sums{};
+    std::array<FloatVector, Terms::count> sums = zeros<Terms::count>(Floats());
     for (; done + lanes <= end; done += lanes) add_lanes<Terms>(inputs, done, lanes, sums);
     if (done < end) add_lanes<Terms>(inputs, done, end - done, sums);
     done = end;
