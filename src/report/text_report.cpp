@@ -188,7 +188,7 @@ class TextReport {
           notes.push_back(fmt::format("note[{}]: {}", finding.rule, finding.message));
       }
     }
-    const std::string version = version_sentence(parts);
+    std::string version = version_sentence(parts);
     if (notes.empty()) return version;
     const std::string count = fmt::format("-v shows {}.", count_of(notes.size(), "note"));
     const std::string first =

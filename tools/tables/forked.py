@@ -36,10 +36,11 @@ def map_forked(function: Callable[[Any], Any], jobs: Iterable[Any]) -> dict[Any,
             process.start()
             theirs.close()
             running[ours] = job, process
-        for pipe in wait(list(running)):
+        ready = wait(list(running))
+        for pipe in [one for one in running if one in ready]:
             job, process = running.pop(pipe)
             try:
-                results[job] = pipe.recv()  # type: ignore[union-attr]
+                results[job] = pipe.recv()
             except EOFError:
                 print(f"no result for {job}", file=sys.stderr)
             process.kill()

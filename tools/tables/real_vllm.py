@@ -163,7 +163,8 @@ class Model:
     """The model that vLLM builds for a config, before any weight is loaded."""
 
     def __init__(self, config: Any) -> None:
-        self.config, self.manager = config, None
+        self.config = config
+        self.manager: Any = None
         with self._current():
             if not torch.distributed.is_initialized():
                 init_distributed_environment(1, 0, f"file://{tempfile.mktemp()}", 0, "gloo")
@@ -183,7 +184,7 @@ class Model:
         """The names whose values end up in the model. Raises what vLLM raises."""
         with self._current(), _Reads() as reads:
             self.module.load_weights(reads.watch(tensors.items()))
-        return reads.used_by(self.module)
+        return set(reads.used_by(self.module))
 
     def blank(self) -> None:
         for parameter in self.module.parameters():
@@ -196,7 +197,7 @@ class Model:
         return [name for name, one in named if name.endswith(("weight", "bias")) and one.float().isnan().any()]
 
     def load(self) -> tuple[Tensors, set[str]]:
-        """Loads the folder with vLLM's loader. Gives what that read last under each name, and the names that were used."""
+        """Loads the folder with vLLM's loader. Gives the last tensor of each name, and the names that were used."""
         loader = get_model_loader(self.config.load_config)
         read_all = loader.get_all_weights
         with self._current(), _Reads() as reads:
@@ -231,7 +232,6 @@ class Model:
                     self.config, torch.device("cpu"), self.module.embedding_modules
                 )
                 self.manager.create_lora_manager(self.module, self.config)
-            assert self.manager is not None
             self.manager.remove_all_adapters()
             self.manager.add_adapter(LoRARequest("adapter", 1, str(adapter)))
         layers = {id(layer): layer for layer in self.manager._adapter_manager.modules.values()}.values()

@@ -1,4 +1,4 @@
-"""Writes rules/data/targets/transformers4.txt and transformers5.txt from what cross_loads.py left: releases_table.py ZOO."""
+"""releases_table.py ZOO writes rules/data/targets/transformers*.txt from what cross_loads.py left there."""
 
 from __future__ import annotations
 

@@ -53,7 +53,7 @@ def _sentencepiece_model() -> bytes:
 
 
 def save(kind: str | None, folder: Path, size: int | None = None) -> None:
-    """Replaces the folder's tokenizer. That with byte fallback is cut to `size`, and gets a tokenizer.model as `sentencepiece`."""
+    """Replaces the folder's tokenizer. One with byte fallback is cut to `size`; `sentencepiece` adds a .model file."""
     for name in FILES:
         (folder / name).unlink(missing_ok=True)
     if kind is None:

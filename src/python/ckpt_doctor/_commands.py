@@ -119,8 +119,8 @@ def undo(path: StrPath, *, recursive: bool = False) -> Undone:
 
 
 def inspect(path: StrPath = ".", *more_paths: StrPath, chat: bool = False, jobs: int | None = None) -> Inspection:
-    """Lists the files and tensors of each checkpoint without judging them, or with `chat` the prompts of its templates."""
-    flags = {"format": "json", "chat": chat, "jobs": jobs}
+    """Lists each checkpoint's files and tensors without judging them, or with `chat` the prompts of its templates."""
+    flags: dict[str, FlagValue] = {"format": "json", "chat": chat, "jobs": jobs}
     return decode(Inspection, json.loads(run("inspect", [path, *more_paths], flags)[1]))
 
 

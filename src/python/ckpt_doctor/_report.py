@@ -1,6 +1,6 @@
 """What `check`, `fix` and `merge` return. The fields are those of the JSON report."""
 
-from dataclasses import dataclass, field, field
+from dataclasses import dataclass, field
 from typing import Literal
 
 

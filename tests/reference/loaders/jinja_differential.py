@@ -31,7 +31,9 @@ SEEDS = [
 {% endfor %}{% generation %}{{ messages[-1].content.split('</think>')[::-1] | first }}{% endgeneration %}""",
     r"""{% raw %}{{ not code }}{% endraw %}{% set text | upper %}a{{ 10 is divisibleby 5 }}{% endset %}
 {% filter trim %} {{ text is not none }} {% endfilter %}{% with a = 1, b = 0x1F %}{{ [a].0 <= b % 2 }}{% endwith %}
-{% macro show(a, depth) %}{{ caller(depth) }}{% endmacro %}{% call(x) show(*[1], **{'depth': 2}) %}{{ x }}{% endcall %}{{ messages | map(attribute='role') | join(", ") }}""",
+{% macro show(a, depth) %}{{ caller(depth) }}{% endmacro %}
+{% call(x) show(*[1], **{'depth': 2}) %}{{ x }}{% endcall %}
+{{ messages | map(attribute='role') | join(", ") }}""",
 ]
 PIECES = re.compile(r"\{[{%#]-?|-?[}%#]\}|\w+|\s+|.", re.DOTALL)
 EXTRAS = ["{{", "}}", "{%", "%}", "{#", "'", '"', "\\", "(", ")", "[", "]", "{", "}", ",", ":", "|", "=", ".", "é", "’"]

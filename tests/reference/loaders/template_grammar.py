@@ -248,7 +248,7 @@ STATEMENTS = [
     "<% for x in [[1, [2]], 3] recursive %><{ loop(x) if x is sequence else x ~ loop.depth }><% endfor %>",
     *("<% set s %>BODY<% endset %>", "<% set s | trim %>BODY<% endset %>", "<% filter upper %>BODY<% endfilter %>"),
     *("<% with x = ANY, n = NUMBER %>BODY<% endwith %>", "<% generation %>BODY<% endgeneration %>"),
-    "<% macro more(x, n=NUMBER) %>BODY<{ varargs }><{ kwargs }><% endmacro %><{ more(ANY, 1, ANY, k=ANY) }><{ more() }>",
+    "<% macro more(x, n=NUMBER) %>BODY<{ varargs }><{ kwargs }><% endmacro %><{ more(ANY, 1, x, k=ANY) }><{ more() }>",
     "<% macro wrap() %>(<{ caller(ANY) }>)<% endmacro %><% call(x) wrap() %>BODY<% endcall %>",
 ]
 WORDS = ["a", " ", "\n", "  \n  ", "\t", " b \n", "\r\n", "\n\n", "\u00a0", "} %"]
