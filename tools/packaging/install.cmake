@@ -10,7 +10,15 @@ else()
   set(man_folder "${CMAKE_INSTALL_MANDIR}")
 endif()
 
-install(TARGETS ckpt-doctor RUNTIME DESTINATION "${bin_folder}")
+if(SKBUILD AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
+  # The wheel takes the shared libraries along, so that it outlives them. An RPATH, unlike a RUNPATH, also serves their own needs.
+  set_target_properties(ckpt-doctor PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/ckpt-doctor")
+  target_link_options(ckpt-doctor PRIVATE LINKER:--disable-new-dtags)
+  install(TARGETS ckpt-doctor RUNTIME_DEPENDENCIES PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread)[.]so"
+          RUNTIME DESTINATION "${bin_folder}" LIBRARY DESTINATION "${SKBUILD_DATA_DIR}/lib/ckpt-doctor")
+else()
+  install(TARGETS ckpt-doctor RUNTIME DESTINATION "${bin_folder}")
+endif()
 install(FILES man/ckpt-doctor.1 DESTINATION "${man_folder}/man1")
 install(FILES man/ckpt-doctor-rules.7 DESTINATION "${man_folder}/man7")
 install(FILES docs/report.schema.json "${notices}" DESTINATION "${data_folder}/ckpt-doctor")

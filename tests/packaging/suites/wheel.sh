@@ -8,7 +8,9 @@ installs_with_pip() {
   env -C "$1" "$venv/bin/python" -m pip install --no-build-isolation "$2"
   grep -x "Tag: py3-none-linux_.*" "$venv"/lib/*/site-packages/"ckpt_doctor_bin-$version.dist-info/WHEEL"
   has_data_files "$venv/share" site-functions
-  needs_only_simdjson "$venv/bin/ckpt-doctor"
+  # Whatever is no part of glibc comes from the environment itself.
+  exits 0 ldd "$venv/bin/ckpt-doctor"
+  exits 1 grep -Ev "linux-vdso|ld-linux|lib(c|m|dl|rt|pthread)\.so|=> $venv/" <<<"$output"
   checks_and_repairs "$venv/bin/ckpt-doctor"
   exits 0 "$venv/bin/python" -c 'import ckpt_doctor; ckpt_doctor.check("model").raise_for_errors()'
   exits 0 "$venv/bin/python" -m ckpt_doctor model
