@@ -12,7 +12,7 @@ install_both() {
 
 the_wheel_and_the_tarball_hold_one_program() {
   install_both
-  exits 0 "$old_tools/bin/auditwheel" show dist/*.whl
+  exits 0 "$old_tools/bin/auditwheel" show dist/*x86_64.whl
   says manylinux_2_12_x86_64
   cmp venv/bin/ckpt-doctor .local/bin/ckpt-doctor
   has_data_files venv/share site-functions
