@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "analysis/architecture/classes.hpp"
 #include "analysis/architecture/stored_tensors.hpp"
 #include "model/audit.hpp"
 
@@ -26,25 +27,5 @@ Audit audit_nearest(const nlohmann::json& config, StoredTensors& stored);
 
 // Whether `auto_map` names a config or a model in the folder's own code.
 bool names_remote_model(const nlohmann::json& config);
-
-// Whether some version of transformers has this model class, even if the table cannot judge it.
-bool is_known_class(std::string_view class_name);
-bool is_known_class(std::string_view class_name, Version version);
-
-// The model type of a class; empty when it is not known.
-std::string model_type_of(std::string_view class_name);
-
-// The classes that the auto mappings give a model type, those that generate first.
-std::vector<std::string> classes_of(std::string_view model_type);
-
-// Globs of the names that transformers keeps in float32 when it loads the class in bfloat16, or in float16.
-std::vector<std::string> float32_globs(std::string_view class_name, bool is_for_float16);
-
-// For each of the names on disk, whether transformers or diffusers keeps that tensor of the class in float32.
-std::vector<bool> kept_in_float32(std::string_view class_name, const std::vector<std::string>& names,
-                                  bool is_for_float16);
-
-// The default of tie_word_embeddings for a model type; nullopt when unknown or when the versions disagree.
-std::optional<bool> ties_by_default(std::string_view model_type);
 
 }  // namespace ckpt_doctor::architecture
