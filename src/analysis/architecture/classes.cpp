@@ -43,7 +43,7 @@ std::vector<std::string> classes_of(std::string_view model_type) {
   std::vector<std::string> classes;
   for (const Release release : all_releases) {
     for (const std::string_view name : classes_in(release, model_type)) {
-      if (std::find(classes.begin(), classes.end(), name) == classes.end()) classes.emplace_back(name);
+      if (!contains(classes, name)) classes.emplace_back(name);
     }
   }
   return classes;

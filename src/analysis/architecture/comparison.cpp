@@ -70,7 +70,7 @@ class Comparison : public NeedsVisitor {
   }
 
   bool is_stored(Spellings names) override {
-    return locate(names, [&](std::string_view name) { return find_any_form(name); }).has_value();
+    return locate(names, [&](std::string_view name) { return find_any_form(tensors_, name); }).has_value();
   }
 
   bool takes_series(const Series& series) override {
@@ -150,11 +150,6 @@ class Comparison : public NeedsVisitor {
       }
     }
     return std::nullopt;
-  }
-
-  std::optional<std::size_t> find_any_form(std::string_view name) const {
-    const auto found = tensors_.find(name);
-    return found ? found : find_packed_form(tensors_, name);
   }
 
   std::string spell(Spellings names) {

@@ -111,7 +111,7 @@ Value contains_value(Arguments a, Heap& heap) {
   if (a[1].is<const Dict*>()) return {!heap.find(a[1].dict(), a[0]).is<Absent>()};
   if (a[1].is<std::string_view>()) {
     heap.spend(a[1].text().size());
-    return {a[1].text().find(a[0].text()) != std::string_view::npos};
+    return {has(a[1].text(), a[0].text())};
   }
   const List& items = a[1].list();
   return {std::any_of(items.begin(), items.end(), [&](const Value& item) { return heap.equal(item, a[0]); })};

@@ -44,7 +44,7 @@ struct TensorGroup {
 
 // Appends, or moves to the end, so that the name in memory stays last.
 void add_spelling(std::vector<std::string>& spellings, std::string spelling, bool is_last) {
-  const bool is_new = std::find(spellings.begin(), spellings.end(), spelling) == spellings.end();
+  const bool is_new = !contains(spellings, spelling);
   if (is_new || (is_last && spellings.back() != spelling)) spellings.push_back(std::move(spelling));
 }
 

@@ -49,10 +49,7 @@ class ParameterLister : public NeedsVisitor {
 
  private:
   void locate(Parameter& parameter) const {
-    const auto find = [&](const std::string& name) {
-      const auto found = tensors_.find(name);
-      return found ? found : find_packed_form(tensors_, name);
-    };
+    const auto find = [&](const std::string& name) { return find_any_form(tensors_, name); };
     for (const std::string& name : parameter.names) {
       parameter.name_on_disk = name;
       if ((parameter.stored = find(name))) return;

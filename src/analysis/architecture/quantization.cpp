@@ -70,6 +70,11 @@ std::optional<std::size_t> find_packed_form(const StoredTensors& stored, std::st
   return find_with_ending(stored, weight, quantizers().packed_endings);
 }
 
+std::optional<std::size_t> find_any_form(const StoredTensors& stored, std::string_view weight) {
+  const auto found = stored.find(weight);
+  return found ? found : find_packed_form(stored, weight);
+}
+
 bool has_scales(const StoredTensors& stored, std::string_view weight) {
   return find_with_ending(stored, weight, quantizers().scale_endings).has_value();
 }

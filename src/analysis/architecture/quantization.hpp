@@ -52,6 +52,9 @@ bool stores_packed_weights(std::string_view method);
 // The tensor that holds the values of a weight under another name, such as GPTQ's qweight.
 std::optional<std::size_t> find_packed_form(const StoredTensors& stored, std::string_view weight);
 
+// The weight under its own name, or else in a packed form.
+std::optional<std::size_t> find_any_form(const StoredTensors& stored, std::string_view weight);
+
 // Whether scales are stored for a weight that kept its name.
 bool has_scales(const StoredTensors& stored, std::string_view weight);
 

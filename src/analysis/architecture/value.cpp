@@ -16,6 +16,8 @@ constexpr std::size_t steps_per_kept_item = 8;
 constexpr std::int64_t longest_list = 100'000;
 constexpr int deepest_list = 8;
 
+[[noreturn]] void reject_too_large() { throw Undecidable("the config describes a model too large to list"); }
+
 template <typename T>
 T held_as(const Value& value, std::string_view wanted) {
   if (!value.is<T>()) value.reject(wanted);
@@ -42,11 +44,11 @@ Config& Value::config() const { return *held_as<Config*>(*this, "a model's confi
 
 void Heap::spend(std::size_t steps) {
   spent_ += steps;
-  if (spent_ > most_steps) throw Undecidable("the config describes a model too large to list");
+  if (spent_ > most_steps) reject_too_large();
 }
 
 std::size_t Heap::list_size(std::int64_t count) {
-  if (count > longest_list) throw Undecidable("the config describes a model too large to list");
+  if (count > longest_list) reject_too_large();
   return static_cast<std::size_t>(std::max<std::int64_t>(count, 0));
 }
 
