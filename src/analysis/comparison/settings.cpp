@@ -4,7 +4,7 @@
 
 #include "analysis/architecture/audit.hpp"
 #include "analysis/comparison/pairing.hpp"
-#include "formats/json/json.hpp"
+#include "analysis/loaders/loaders.hpp"
 
 namespace ckpt_doctor::comparison {
 namespace {
@@ -24,7 +24,7 @@ bool means_the_same(const Json& left, const Json& right, bool is_partial) {
 
 // Version 5 gave the language models of many composite models a type of their own.
 std::string family_in(const Json& settings) {
-  const std::string type = json::find_string(settings, "/model_type").value_or("").substr(0, 40);
+  const std::string type = type_named_in(settings).substr(0, 40);
   return type.ends_with("_text") ? type.substr(0, type.size() - 5) : type;
 }
 
@@ -58,7 +58,7 @@ SettingsComparison compare_settings(const Model& copy, const Model& source) {
   if (own.contains("sliding_layers") && wanted.contains("sliding_layers") &&
       own.at("sliding_layers").empty() != wanted.at("sliding_layers").empty())
     wanted.erase("sliding_window");
-  const bool has_defaults = !architecture::classes_of(json::find_string(own, "/model_type").value_or("")).empty();
+  const bool has_defaults = !architecture::classes_of(type_named_in(own)).empty();
   for (const auto& setting : wanted.items()) {
     if (setting.key() == "model_type") continue;
     if (!own.contains(setting.key())) {

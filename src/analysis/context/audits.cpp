@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/context/cache.hpp"
+#include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/loaders/sentence_modules.hpp"
 #include "formats/json/json.hpp"
@@ -79,7 +80,7 @@ std::string_view name_of(Version version) {
 }
 
 std::optional<std::string> class_behind_wrapper(const Json& config) {
-  const std::string name = json::find_string(config, "/architectures/0").value_or("");
+  const std::string name = class_named_in(config);
   if (contains(name_tables().wrapper_classes, name) || name.starts_with("PeftModel")) return "";
   // FSDP2 subclasses the model under this name.
   constexpr std::string_view prefix = "FSDP";
@@ -92,7 +93,7 @@ Version writer_version(const Context& context) {
   const std::string version = json::find_string(config, "/transformers_version").value_or("");
   if (parse_number(first_segment(version)).value_or(0) >= 5) return Version::transformers5;
   // A model that came out before its class was released states whichever version its makers had patched.
-  const std::string name = json::find_string(config, "/architectures/0").value_or("");
+  const std::string name = class_named_in(config);
   const bool needs_5 = !architecture::is_known_class(name, Version::transformers4) &&
                        architecture::is_known_class(name, Version::transformers5) &&
                        !architecture::names_remote_model(config);

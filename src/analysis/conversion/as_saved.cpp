@@ -4,7 +4,7 @@
 #include "analysis/architecture/audit.hpp"
 #include "analysis/architecture/parameters.hpp"
 #include "analysis/conversion/conversion.hpp"
-#include "formats/json/json.hpp"
+#include "analysis/loaders/loaders.hpp"
 #include "model/views.hpp"
 
 namespace ckpt_doctor::conversion {
@@ -79,10 +79,10 @@ std::optional<std::vector<Tensor>> under_saved_names(const std::vector<Tensor>& 
 // verl loads a critic from the actor's config, and leaves the actor's class in it.
 std::string class_of_critic(const std::vector<Tensor>& tensors, const Json& config) {
   const TensorLookup stored(pointers_to(tensors));
-  const std::string named = json::find_string(config, "/architectures/0").value_or("");
+  const std::string named = class_named_in(config);
   if (!stored.contains("score.bias") || stored.contains("lm_head.weight") || named.ends_with("Classification"))
     return "";
-  const Strings classes = architecture::classes_of(json::find_string(config, "/model_type").value_or(""));
+  const Strings classes = architecture::classes_of(type_named_in(config));
   const auto found =
       std::ranges::find_if(classes, [](const std::string& name) { return name.ends_with("ForTokenClassification"); });
   return found == classes.end() ? "" : *found;
@@ -93,10 +93,9 @@ std::string class_of_critic(const std::vector<Tensor>& tensors, const Json& conf
 Conversion as_saved(const std::vector<Tensor>& tensors, const Json& config, bool is_version_5) {
   if (tensors.empty() || config.contains("auto_map")) return {tensors};
   const std::string critic = class_of_critic(tensors, config);
-  const std::string named = critic.empty() ? json::find_string(config, "/architectures/0").value_or("") : critic;
+  const std::string named = critic.empty() ? class_named_in(config) : critic;
   for (const std::string& class_name :
-       named.empty() ? architecture::classes_of(json::find_string(config, "/model_type").value_or(""))
-                     : Strings{named}) {
+       named.empty() ? architecture::classes_of(type_named_in(config)) : Strings{named}) {
     std::optional<std::vector<Tensor>> saved;
     try {
       defect_while([&] { saved = under_saved_names(tensors, class_name, config, is_version_5); });

@@ -2,6 +2,7 @@
 
 #include "analysis/architecture/audit.hpp"
 #include "analysis/conversion/config.hpp"
+#include "analysis/loaders/loaders.hpp"
 #include "base/path.hpp"
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
@@ -62,7 +63,7 @@ Strings maps_in(const Json& row) { return {row.begin() + 1, row.end()}; }
 
 Conversion with_given_config(const Dialect& dialect, const std::vector<Tensor>& tensors, const RunSettings& run,
                              Json config) {
-  const std::string type = json::find_string(config, "/model_type").value_or("");
+  const std::string type = type_named_in(config);
   const Json& families = dialect_table(dialect.name).at("families");
   const auto family = std::ranges::find_if(families, [&](const Json& row) { return row.at(0) == type; });
   if (family == families.end()) {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/architecture/quantization.hpp"
+#include "analysis/loaders/loaders.hpp"
 #include "formats/json/json.hpp"
 #include "model/names.hpp"
 #include "values/compare.hpp"
@@ -127,8 +128,8 @@ bool BaseModel::is_opaque(std::string_view path) const {
 }
 
 Strings classes_for(const Config& adapter, const Json& base_config) {
-  const std::string own = json::find_string(base_config, "/architectures/0").value_or("");
-  Strings known = architecture::classes_of(json::find_string(base_config, "/model_type").value_or(""));
+  const std::string own = class_named_in(base_config);
+  Strings known = architecture::classes_of(type_named_in(base_config));
   if (architecture::is_known_class(own)) known.insert(known.begin(), own);
   if (&config_of_class(adapter.trained_class(), base_config) != &base_config) known.push_back(adapter.trained_class());
   Strings classes;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "base/wording.hpp"
 #include "formats/json/json.hpp"
@@ -19,8 +20,7 @@ bool is_in_new_head(std::string_view name) {
 // 0.19.1.
 bool has_transposed_experts(const Config& config, const Json& base_config) {
   const std::string version = config.peft_version();
-  const bool is_marked =
-      contains(peft_table().transposed_experts, json::find_string(base_config, "/model_type").value_or(""));
+  const bool is_marked = contains(peft_table().transposed_experts, type_named_in(base_config));
   if (natural_less(version, "0.19")) return true;
   return version == "0.19.0" ? !is_marked : is_marked;
 }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "analysis/architecture/quantization.hpp"
+#include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/module_names.hpp"
 #include "analysis/lora/merged_config.hpp"
 #include "analysis/lora/updates.hpp"
@@ -180,8 +181,7 @@ class MergePlanner {
       tied.insert(tied.end(), {source, alias});
       if (!tie.flags.empty()) tied_by_flag.insert(tied_by_flag.end(), {source, alias});
       if (stays_tied(*source, *alias)) continue;
-      if (tie.flags.empty() ||
-          contains(name_tables().scale_output_when_tied, json::find_string(base_config_, "/model_type").value_or("")))
+      if (tie.flags.empty() || contains(name_tables().scale_output_when_tied, type_named_in(base_config_)))
         refuse("the adapter makes {} differ from {}, and this model cannot untie them", tie.alias, tie.source);
       if (flags.empty())
         merge_.remarks.push_back(fmt::format(

@@ -4,6 +4,7 @@
 
 #include "analysis/context/audits.hpp"
 #include "analysis/context/comparisons.hpp"
+#include "analysis/loaders/loaders.hpp"
 #include "analysis/loaders/name_tables.hpp"
 #include "analysis/weights/soundness.hpp"
 #include "formats/json/json.hpp"
@@ -17,7 +18,7 @@ bool config_ties_embeddings(const Json& config) {
   const Json* nested = json::find(config, "/text_config");
   const Json& deciding = nested != nullptr && nested->is_object() ? *nested : config;
   if (const auto flag = json::find_flag(deciding, "/tie_word_embeddings")) return *flag;
-  return architecture::ties_by_default(json::find_string(deciding, "/model_type").value_or("")).value_or(false);
+  return architecture::ties_by_default(type_named_in(deciding)).value_or(false);
 }
 
 // For a class that the table lacks: the one head and the one embedding, by their usual names.
