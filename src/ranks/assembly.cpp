@@ -18,6 +18,15 @@ void Assembly::require_intact(const WeightFile& file) {
   distribution.broken_file = file.name;
 }
 
+bool Assembly::add_rank_file(WeightFile file) {
+  if (file.defect(Defect::Kind::absent) != nullptr) {
+    distribution.missing_files.push_back(file.name);
+    return false;
+  }
+  require_intact(pickles.emplace_back(std::move(file)));
+  return true;
+}
+
 void Assembly::attempt(const std::function<void()>& step) {
   if (const auto defect = has_failed() ? std::nullopt : defect_while(step))
     refuse(defect->message, "check that all its files are from one save");
@@ -50,14 +59,17 @@ bool any_matches(const Strings& names, std::string_view glob) {
   return std::ranges::any_of(names, [&](const std::string& name) { return matches_glob(glob, name); });
 }
 
+void count_name(pickle::Value key, std::uint64_t& total) {
+  limits::tensor_count.enforce(total += 1 + key.raw_text().size() / 256);
+}
+
 std::vector<Tensor> tensors_in(TorchFile& torch, pickle::Value state_dict,
                                const std::function<bool(std::string_view)>& is_skipped) {
   std::vector<Tensor> tensors;
   std::uint64_t cost = 0;
   for (const auto& [key, value] : state_dict.pairs()) {
     if (!is_pickled_tensor(value) || (is_skipped && is_skipped(key.raw_text()))) continue;
-    // A name far longer than real ones counts as several tensors, which bounds the memory of its copies.
-    limits::tensor_count.enforce(cost += 1 + key.raw_text().size() / 256);
+    count_name(key, cost);
     tensors.emplace_back(dense_tensor(torch, value)).name = tensor_name_of(key);
   }
   return tensors;

@@ -19,6 +19,9 @@ struct Assembly {
   // The first reason stands.
   void refuse(const std::string& reason, std::string_view advice);
   void require_intact(const WeightFile& file);
+  // Keeps a rank file among the pickles and requires it to be intact. Names an absent one as missing, and returns
+  // false.
+  bool add_rank_file(WeightFile file);
   // Unless it has failed already, runs a step, and takes what that throws for a refusal.
   void attempt(const std::function<void()>& step);
 };
@@ -29,6 +32,10 @@ WeightFile read_rank_file(FolderReader& reader, const std::string& name,
 
 // Pickles in a subfolder that no reader has opened are still judged.
 void add_unread_pickles(FolderReader& reader, const std::string& subfolder, Assembly& assembly);
+
+// Adds a name to a count of tensors, and throws FormatError past their limit.
+// A name far longer than real ones counts as several tensors, which bounds the memory of its copies.
+void count_name(pickle::Value key, std::uint64_t& total);
 
 // The dense tensors of a state dict, apart from those for which `is_skipped` holds. Throws FormatError.
 std::vector<Tensor> tensors_in(TorchFile& torch, pickle::Value state_dict,

@@ -20,7 +20,6 @@ namespace {
 constexpr const char* megatron_tracker = "latest_checkpointed_iteration.txt";
 
 bool holds_zero_files(const Strings& names) { return any_matches(names, "*mp_rank_#_*_states.pt"); }
-bool holds_dcp_files(const Strings& names) { return any_matches(names, "__#_#.distcp"); }
 
 class DistributedScan {
  public:

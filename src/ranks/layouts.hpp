@@ -15,6 +15,8 @@ struct StoredObject {
 };
 using StoredObjects = std::map<std::string, StoredObject>;
 
+bool holds_dcp_files(const Strings& names);
+
 // Nothing is assembled, and no refusal given, for a folder that holds only an optimizer.
 Assembly assemble_dcp(FolderReader& reader, const std::string& subfolder, StoredObjects& objects);
 void refuse_flat_parameters(Distribution& distribution);

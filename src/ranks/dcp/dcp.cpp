@@ -181,6 +181,8 @@ class DcpAssembler {
 
 }  // namespace
 
+bool holds_dcp_files(const Strings& names) { return any_matches(names, "__#_#.distcp"); }
+
 Assembly assemble_dcp(FolderReader& reader, const std::string& subfolder, StoredObjects& objects) {
   return DcpAssembler(reader, subfolder).assemble(objects);
 }

@@ -66,10 +66,8 @@ Assembly assemble_rank_safetensors(const std::vector<WeightFile>& files) {
   for (std::uint64_t rank = 1; rank <= distribution.rank_count; ++rank) {
     if (!ranks.contains(rank)) distribution.missing_files.push_back(fmt::format("shard-{:05}-*.safetensors", rank));
   }
-  if (defect && distribution.missing_files.empty()) {
-    distribution.refusal = defect->message;
-    distribution.advice = "check that every rank's file is here, and from one save";
-  }
+  if (defect && distribution.missing_files.empty())
+    assembly.refuse(defect->message, "check that every rank's file is here, and from one save");
   return assembly;
 }
 

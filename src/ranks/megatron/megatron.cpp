@@ -7,7 +7,7 @@
 namespace ckpt_doctor {
 namespace {
 
-bool is_rank_folder(const std::string& name) { return matches_glob("mp_rank_#*", name) && !has(name, "."); }
+using megatron::is_rank_folder;
 
 bool names_backend(FolderReader& reader, const std::string& subfolder) {
   if (!contains(reader.try_to_list(subfolder).value_or(Strings()), "metadata.json")) return false;
@@ -46,7 +46,7 @@ bool holds_megatron_files(FolderReader& reader, const std::string& subfolder) {
     return files.empty() || any_matches(files, "model*_rng.pt");
   };
   if (std::ranges::any_of(names, is_rank_folder)) return std::ranges::any_of(names, is_its_rank);
-  const bool is_distributed = contains(names, ".metadata") || any_matches(names, "__#_#.distcp");
+  const bool is_distributed = contains(names, ".metadata") || holds_dcp_files(names);
   // Megatron writes metadata.json last, so an unfinished save has only common.pt.
   return (is_distributed && contains(names, "common.pt")) || names_backend(reader, subfolder);
 }

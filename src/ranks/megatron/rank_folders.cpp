@@ -58,17 +58,11 @@ class RankFolders {
   }
 
   Assembly assemble() {
-    const Strings folders = filtered(reader_.list(subfolder_), [](const std::string& name) {
-      return matches_glob("mp_rank_#*", name) && !has(name, ".");
-    });
+    const Strings folders = filtered(reader_.list(subfolder_), is_rank_folder);
     std::vector<RankFile> read(folders.size());
     parallel_for(Work::waiting, folders.size(), [&](std::size_t i) { read[i] = read_rank(folders[i], i == 0); });
     for (std::size_t i = 0; i < folders.size(); ++i) {
-      if (read[i].file.defect(Defect::Kind::absent) == nullptr) {
-        assembly_.require_intact(assembly_.pickles.emplace_back(read[i].file));
-      } else {
-        assembly_.distribution.missing_files.push_back(read[i].file.name);
-      }
+      assembly_.add_rank_file(read[i].file);
       by_folder_[folders[i]] = std::move(read[i]);
     }
     assembly_.attempt([&] { find_positions(); });
@@ -215,6 +209,8 @@ class RankFolders {
 };
 
 }  // namespace
+
+bool is_rank_folder(const std::string& name) { return matches_glob("mp_rank_#*", name) && !has(name, "."); }
 
 Assembly assemble_rank_folders(FolderReader& reader, const std::string& subfolder) {
   return RankFolders(reader, subfolder).assemble();

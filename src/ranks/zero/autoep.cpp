@@ -66,12 +66,8 @@ void add_expert_files(FolderReader& reader, RankGroup& group) {
     });
   });
   for (std::size_t i = 0; i < files.size(); ++i) {
-    if (files[i].defect(Defect::Kind::absent) != nullptr) {
-      assembly.distribution.missing_files.push_back(names[i]);
-      continue;
-    }
-    assembly.require_intact(assembly.pickles.emplace_back(std::move(files[i])));
-    std::ranges::move(tensors[i], std::back_inserter(assembly.tensors));
+    if (assembly.add_rank_file(std::move(files[i])))
+      std::ranges::move(tensors[i], std::back_inserter(assembly.tensors));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/limits.hpp"
 #include "formats/torch/torch_tensor.hpp"
 #include "model/views.hpp"
+#include "ranks/assembly.hpp"
 #include "ranks/zero/options.hpp"
 #include "values/reader.hpp"
 
@@ -28,9 +29,8 @@ std::span<const Value> bounded_items(Value list) {
   return list.items();
 }
 
-// A name far longer than real ones counts as several tensors, which bounds the memory of its copies.
 std::string counted_name(Value key, std::uint64_t& total) {
-  limits::tensor_count.enforce(total += 1 + key.raw_text().size() / 256);
+  count_name(key, total);
   return tensor_name_of(key);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/limits.hpp"
 #include "formats/torch/torch_tensor.hpp"
+#include "ranks/assembly.hpp"
 
 namespace ckpt_doctor::zero {
 namespace {
@@ -31,7 +32,7 @@ TensorMap read_tensor_map(pickle::Value affine_map) {
   TensorMap map;
   std::uint64_t total = 0;
   for (const auto& [key, entry] : affine_map["params"].pairs()) {
-    limits::tensor_count.enforce(total += 1 + key.raw_text().size() / 256);
+    count_name(key, total);
     MappedTensor& tensor = map[name_in_pattern(key)];
     tensor = {pickle::sizes_of(entry["logical_shape"]).value_or(Shape()), {}, affine_map["version"].integer() == 1};
     for (const auto& [rank, shard] : entry["ranks"].pairs()) {

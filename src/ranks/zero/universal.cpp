@@ -23,13 +23,7 @@ void add_universal_masters(FolderReader& reader, const ModelFile& model, Assembl
       assembly.tensors[i] = is_flat ? reshape(std::move(tensor), own_shape) : std::move(tensor);
     });
   });
-  for (WeightFile& file : files) {
-    if (file.defect(Defect::Kind::absent) != nullptr) {
-      assembly.distribution.missing_files.push_back(file.name);
-    } else {
-      assembly.require_intact(assembly.pickles.emplace_back(std::move(file)));
-    }
-  }
+  for (WeightFile& file : files) assembly.add_rank_file(std::move(file));
   if (parameters.empty()) assembly.refuse("its model file has no param_shapes", "convert the save again");
 }
 
