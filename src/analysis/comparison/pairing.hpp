@@ -11,7 +11,7 @@ void align(const std::vector<Side*>& sides);
 // For each weight of `side`, that of `other`; null where there is none.
 std::vector<const Weight*> counterparts(const Side& side, const Side& other);
 
-// The size of a head, from the first side that states it; 0 if none does.
+// The size of a head, as the source states it, or else the copy; 0 if neither does.
 std::uint64_t head_size_of(const std::vector<Side*>& sides);
 bool is_rotated_by_heads(const Weight& weight, std::uint64_t head_size);  // it gives queries or keys
 

@@ -13,8 +13,8 @@ namespace ckpt_doctor {
 
 struct Cache;
 
-// One state of a checkpoint. What is derived from it is asked for by including its header: engine/audits.hpp,
-// engine/affected_loaders.hpp or engine/comparisons.hpp. Each answer is worked out once, on first use.
+// One state of a checkpoint. What is derived from it is asked for by including its header: audits.hpp,
+// comparisons.hpp and the others in this folder. Each answer is worked out once, on first use.
 class Context {
  public:
   Context(const Checkpoint& state, const Settings& chosen);  // as it was scanned
