@@ -18,6 +18,9 @@ void check_adapter_gaps(const WeightSet& adapter, const LoraView& lora, Findings
 void check_companion(const Context& context, const Model& companion, Findings& findings);
 // Compares the base that --base names with the one in the adapter's config: by values if both are here, else by name.
 void check_recorded_base(const Context& context, Findings& findings);
+// Reports tokens that neither the adapter nor the base has rows for, and a base that must be resized first.
+void check_new_tokens(const Context& context, const WeightSet& adapter, const lora::Fit& fit, Findings& findings);
+
 // The fix for an adapter whose modules lie elsewhere in the base, if exactly one change of their paths' start fits.
 std::optional<Fix> remapping(const Context& context, const WeightSet& adapter, const LoraView& lora);
 
