@@ -22,7 +22,7 @@ bool shows_other_values(const Context& context, const WeightSet& mistral, const 
       {"layers.0.attention.wv.weight", "model.layers.0.self_attn.v_proj.weight"},
       {"layers.0.feed_forward.w2.weight", "model.layers.0.mlp.down_proj.weight"},
   }};
-  return std::any_of(counterparts.begin(), counterparts.end(), [&](const auto& names) {
+  return std::ranges::any_of(counterparts, [&](const auto& names) {
     const Tensor* theirs = context.tensors(mistral).find(names[0]);
     const Tensor* ours = context.tensors(model).find(names[1]);
     return theirs != nullptr && ours != nullptr && can_cast(theirs->dtype) && can_cast(ours->dtype) &&

@@ -112,8 +112,8 @@ bool is_meant(const Context& context, const WeightSet& set, const Discrepancy& d
   std::unordered_set<std::string_view> unneeded;
   for (const auto& extra : audit_of(context, set).unexpected)
     unneeded.insert(context.tensors(set).all()[extra.stored]->name);
-  return is_complete(audit_of(context, set)) && std::all_of(discrepancy.tensors.begin(), discrepancy.tensors.end(),
-                                                            [&](const auto& name) { return unneeded.contains(name); });
+  return is_complete(audit_of(context, set)) &&
+         std::ranges::all_of(discrepancy.tensors, [&](const auto& name) { return unneeded.contains(name); });
 }
 
 void check_index(const Context& context, const WeightSet& set, const Index& index, Findings& findings) {

@@ -15,7 +15,7 @@ void check(const Context& context, Findings& findings) {
              other.variant == set.variant && !other.distribution &&
              (other.layout != Layout::loose_shards || other.absent_files().empty());
     };
-    if (std::any_of(sets.begin(), sets.end(), competes)) continue;
+    if (std::ranges::any_of(sets, competes)) continue;
     const WeightSet* primary = primary_set(context.checkpoint, set.library);
     // A pickle set behind sound safetensors is an alternative that nothing loads.
     const bool is_spare =

@@ -15,8 +15,7 @@ bool is_leftover(const Context& context, const WeightSet& set) {
   const auto may_be_model = [&](const WeightSet* other) {
     return is_unknown(*other) || flaw_of(context, *other).empty();
   };
-  return std::any_of(rivals.begin(), rivals.end(), may_be_model) ||
-         (primary != nullptr && primary->format < set.format) ||
+  return std::ranges::any_of(rivals, may_be_model) || (primary != nullptr && primary->format < set.format) ||
          (primary != nullptr && primary->format > set.format && primary->variant.empty() && may_be_model(primary) &&
           rivals.empty());
 }
@@ -33,7 +32,7 @@ void check_set(const Context& context, const WeightSet& set, Findings& findings)
   if (set.index) {
     for (const IndexEntry& entry : *set.index->entries) {
       if (!context.tensors(set).contains(entry.tensor) &&
-          std::binary_search(absent.begin(), absent.end(), set.index->shards[entry.shard], natural_less))
+          std::ranges::binary_search(absent, set.index->shards[entry.shard], natural_less))
         finding.tensors.emplace_back(entry.tensor);
     }
     finding.details.push_back(fmt::format("{} lost: {}", count_of(finding.tensors.size(), "tensor"),

@@ -49,8 +49,7 @@ void check(const Context& context, Findings& findings) {
                    json::quote(set->variant));
     }
     const auto holds_nothing = [](const WeightFile& file) { return file.tensors.empty() && file.opaque().empty(); };
-    if (set->library != Library::peft && set->is_intact() &&
-        std::all_of(set->files.begin(), set->files.end(), holds_nothing)) {
+    if (set->library != Library::peft && set->is_intact() && std::ranges::all_of(set->files, holds_nothing)) {
       findings.add(Severity::error, set->name(), "{} holds no tensors", set->name()).help = "save the model again";
     }
   }

@@ -22,8 +22,7 @@ std::vector<Library> libraries_described(const Checkpoint& checkpoint) {
 }
 
 bool has_library(const Checkpoint& checkpoint, Library library) {
-  return std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(),
-                     [&](const WeightSet& set) { return set.library == library; });
+  return std::ranges::any_of(checkpoint.sets, [&](const WeightSet& set) { return set.library == library; });
 }
 
 // Many tools write configs like those of transformers and diffusers, and open files of their own choosing.
@@ -32,8 +31,7 @@ bool may_be_for_another_tool(const Checkpoint& checkpoint, const Library library
     const auto& metadata = set.files.empty() ? std::nullopt : set.files[0].metadata;
     return metadata && metadata->contains("format") && metadata->at("format") == "mlx";
   };
-  if (contains(checkpoint.folder->entries, "quantize_config.json") ||
-      std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_mlx))
+  if (contains(checkpoint.folder->entries, "quantize_config.json") || std::ranges::any_of(checkpoint.sets, is_mlx))
     return true;
   if (library == Library::diffusers) return !has_library(checkpoint, Library::transformers);
   return library == Library::transformers && !checkpoint.config().contains("auto_map") &&
@@ -71,8 +69,7 @@ void check_own_library(const Context& context, Findings& findings) {
   const auto is_of_ranks = [](const WeightSet& set) { return set.distribution.has_value(); };
   if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.folder->unread_files.empty() ||
       checkpoint.has_gguf() || only_joins_components(checkpoint) || has_library(checkpoint, Library::peft) ||
-      std::any_of(libraries.begin(), libraries.end(), finds_some) ||
-      std::any_of(checkpoint.sets.begin(), checkpoint.sets.end(), is_of_ranks))
+      std::ranges::any_of(libraries, finds_some) || std::ranges::any_of(checkpoint.sets, is_of_ranks))
     return;
   const Library library = libraries[0];
   // Full weights beside an adapter's config are a stray-adapter.
@@ -167,8 +164,7 @@ void check_named_targets(const Context& context, Findings& findings) {
 }  // namespace
 
 Strings weight_files_in(const Checkpoint& checkpoint) {
-  Strings names;
-  for (const WeightSet& set : checkpoint.sets) names.push_back(set.name());
+  Strings names = transformed(checkpoint.sets, &WeightSet::name);
   for (const WeightFile& file : checkpoint.folder->other_pickles) {
     const bool is_full_model = file.name == "pytorch_model_fsdp.bin";
     if (is_full_model ||

@@ -56,8 +56,7 @@ const Tensor* stored_behind(const TensorLookup& tensors, const std::vector<archi
 // Each name that the edits would leave without values maps to the stored one that it has them from.
 std::map<std::string, std::string> untied_by(const Context& context, const WeightSet& model,
                                              const architecture::Tie& parted, const std::vector<Edit>& edits) {
-  Strings flags;
-  for (const Edit& edit : edits) flags.push_back(std::get<edit::SetJson>(edit).pointer);
+  const Strings flags = transformed(edits, [](const Edit& edit) { return std::get<edit::SetJson>(edit).pointer; });
   const TensorLookup& tensors = context.tensors(model);
   std::map<std::string, std::string> untied;
   for (const Version version : {writer_version(context), other_version(context)}) {
@@ -181,8 +180,7 @@ void check_kept_ties(const Context& context, const WeightSet& model, Findings& f
   std::map<std::string, std::string> absent = certain_ties(context, model);
   std::erase_if(absent, [&](const auto& tie) { return tensors.contains(tie.first) || !tensors.contains(tie.second); });
   if (absent.empty()) return;
-  Strings aliases;
-  for (const auto& [alias, source] : absent) aliases.push_back(alias);
+  const Strings aliases = transformed(absent, [](const auto& tie) { return tie.first; });
   Finding& finding = findings.add(Severity::warning, model.name(),
                                   "{} {} not stored, and --keep-tied asks for every name of a tied weight",
                                   listing(aliases), aliases.size() == 1 ? "is" : "are");

@@ -8,8 +8,8 @@ void check(const Context& context, Findings& findings) {
   for (const WeightSet* set : context.primary_sets()) {
     for (const WeightFile& file : set->files) {
       if (!file.pickle) continue;
-      std::vector<OpaqueEntry> entries = file.pickle->opaque;
-      std::erase_if(entries, [](const OpaqueEntry& entry) { return entry.kind == OpaqueEntry::Kind::partial; });
+      std::vector<OpaqueEntry> entries = filtered(
+          file.pickle->opaque, [](const OpaqueEntry& entry) { return entry.kind != OpaqueEntry::Kind::partial; });
       if (entries.empty()) continue;
       std::stable_partition(entries.begin(), entries.end(),
                             [](const auto& entry) { return entry.kind == OpaqueEntry::Kind::unusable; });

@@ -75,8 +75,7 @@ void offer_fix(const Context& context, const WeightSet& set, Unwrapped unwrapped
   const std::vector<const Tensor*>& tensors = context.tensors(set).all();
   for (const std::string& alias :
        unwrapped.moved.empty() ? Strings() : droppable_aliases(context, set, unwrapped.names)) {
-    if (std::erase(unwrapped.moved, alias) > 0)
-      std::replace(unwrapped.names.begin(), unwrapped.names.end(), alias, std::string());
+    if (std::erase(unwrapped.moved, alias) > 0) std::ranges::replace(unwrapped.names, alias, std::string());
   }
   edit::Drop drop{set.id, {}};
   for (std::size_t i = 0; i < tensors.size(); ++i) {

@@ -41,8 +41,8 @@ void check(const Context& context, const WeightSet& model, Findings& findings) {
   const std::vector<const Tensor*>& tensors = context.tensors(model).all();
   const Tensor& head = *tensors[body.heads[0]];
 
-  Strings bare = names_of(tensors);
-  std::erase_if(bare, [&](const std::string& name) { return !contains(body.modules, first_segment(name)); });
+  Strings bare =
+      filtered(names_of(tensors), [&](const std::string& name) { return contains(body.modules, first_segment(name)); });
   Finding& finding = findings.add(severity_under(context, Version::transformers4), model.name(),
                                   "{} stored without the prefix `{}`", count_is(bare.size(), "tensor"), body.prefix);
   finding.list_tensors(

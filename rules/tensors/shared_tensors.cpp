@@ -29,7 +29,7 @@ std::optional<Comb> comb_of(const Tensor& tensor) {
   for (std::size_t axis = 0; axis < box->extent.size(); ++axis) {
     if (box->extent[axis] > 1 && box->strides[axis] > 0) axes.emplace_back(box->strides[axis], box->extent[axis]);
   }
-  std::sort(axes.begin(), axes.end());
+  std::ranges::sort(axes);
   Comb comb{0, 1};
   for (const auto& [stride, extent] : axes) {
     if (comb.period == 0 && stride <= comb.width) {
@@ -65,8 +65,7 @@ Strings shared_names(const std::vector<const Tensor*>& tensors) {
   constexpr std::size_t most_neighbours = 64;  // keeps a file of many aliases from taking quadratic time
   std::set<std::string> names;
   for (auto& [storage, extents] : by_storage) {
-    std::stable_sort(extents.begin(), extents.end(),
-                     [](const Extent& left, const Extent& right) { return left.begin < right.begin; });
+    std::ranges::stable_sort(extents, {}, &Extent::begin);
     for (std::size_t i = 0; i < extents.size(); ++i) {
       for (std::size_t j = i + 1;
            j < std::min(extents.size(), i + most_neighbours) && extents[j].begin < extents[i].end; ++j) {
@@ -85,8 +84,7 @@ void check(const Context& context, const WeightSet& set, Findings& findings) {
   const Strings shared = shared_names(context.tensors(set).all());
   if (shared.empty()) return;
   Strings dropped = droppable_aliases(context, set, names_of(context.tensors(set).all()));
-  std::erase_if(dropped,
-                [&](const std::string& name) { return !std::binary_search(shared.begin(), shared.end(), name); });
+  std::erase_if(dropped, [&](const std::string& name) { return !std::ranges::binary_search(shared, name); });
   if (!set.is_pickle() && dropped.empty()) return;
 
   Finding& finding = findings.add(Severity::warning, set.name(), "{}: {} share memory with another tensor", set.name(),

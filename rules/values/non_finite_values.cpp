@@ -81,7 +81,7 @@ void check_sample(const Context& context, const WeightSet& set, Findings& findin
     if (set.is_self_contained || is_surely_trained(*tensor)) severity = Severity::error;
   }
   if (names.empty()) return;
-  std::sort(names.begin(), names.end(), natural_less);
+  std::ranges::sort(names, natural_less);
   Finding& finding = findings.add(std::min(severity, severity_of_damage(context, set)), set.home_of(names),
                                   "there is NaN or infinity in {} of the {} that were sampled", names.size(),
                                   count_of(samples.size(), "tensor"));
