@@ -10,8 +10,6 @@
 namespace ckpt_doctor::rules::base_mismatch {
 namespace {
 
-constexpr const char* use_right_base = "use the base that the adapter was trained on";
-
 std::string class_of(const lora::Fit& fit) {
   return fit.base->class_name.empty() ? "the base" : "the base's " + fit.base->class_name;
 }
@@ -39,11 +37,11 @@ void report_misfits(const Context& context, const WeightSet& adapter, const Lora
 }
 
 void report_unadapted(const WeightSet& adapter, const LoraView& lora, const lora::Fit& fit, Findings& findings) {
+  if (fit.unadapted.empty()) return;
   std::set<std::string> kinds;
   for (const lora::Placement& placement : fit.placements)
     kinds.insert(without_numbers(owner_of(placement.parameter->names.back())));
   const auto has_siblings = [&](const std::string& module) { return kinds.contains(without_numbers(module)); };
-  if (fit.unadapted.empty()) return;
   const Strings lost = filtered(fit.unadapted, has_siblings);
   const bool is_random = json::find_flag(lora.config.json, "/init_lora_weights") == false;
   // An adapter for the language model alone targets a vision tower's modules of the same names, to no effect.

@@ -14,6 +14,8 @@ void check_adapter_gaps(const WeightSet& adapter, const LoraView& lora, Findings
 
 // The parts of base-mismatch.
 
+inline constexpr const char* use_right_base = "use the base that the adapter was trained on";
+
 // Compares a self-contained adapter or projector with the base, or else with the models beside it.
 void check_companion(const Context& context, const Model& companion, Findings& findings);
 // Compares the base that --base names with the one in the adapter's config: by values if both are here, else by name.

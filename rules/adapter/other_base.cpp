@@ -54,7 +54,7 @@ void check_recorded_base(const Context& context, Findings& findings) {
                                   "the adapter names {} as its base, and {} {}", name, given,
                                   differs ? "has other weights" : "has another name");
   finding.details = {"On another model of the same shape, it loads without a word and gives other outputs."};
-  finding.help = "use the base that the adapter was trained on";
+  finding.help = use_right_base;
 }
 
 }  // namespace ckpt_doctor::rules

@@ -65,11 +65,10 @@ void check_number(const Json& config, const std::string& field, bool is_whole, F
 void check_switch(const Json& config, const std::string& field, Findings& findings) {
   const auto text = json::find_string(config, "/" + field);
   if (!text || lower_case(*text) != "false") return;
-  findings
-      .add(Severity::error, settings_file(), "{} is the string {}, which PEFT takes for true", field,
-           json::quote(*text))
-      .fix = setting_to(field, "false");
-  findings.found.back().fix->assume("the run had it off, and did not read it from this file");
+  Finding& finding = findings.add(Severity::error, settings_file(), "{} is the string {}, which PEFT takes for true",
+                                  field, json::quote(*text));
+  finding.fix = setting_to(field, "false");
+  finding.fix->assume("the run had it off, and did not read it from this file");
 }
 
 void check_choices(const Json& config, Findings& findings) {

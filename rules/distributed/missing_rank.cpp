@@ -9,16 +9,17 @@ void check(const Context& context, Findings& findings) {
   if (ranks == nullptr) return;
   const Strings missing = missing_rank_files(context, *ranks);
   if (missing.empty()) return;
-  const bool has_weights = has_own_weights(context, *ranks) || !ranks->distribution.value().exported_to.empty();
+  const Distribution& distribution = ranks->distribution.value();
+  const bool has_weights = has_own_weights(context, *ranks) || !distribution.exported_to.empty();
   Finding& finding = findings.add(has_weights ? Severity::note : Severity::error, ranks->name(), "{} absent from {}",
                                   count_is(missing.size(), "file"), describe_ranks(*ranks));
-  if (ranks->distribution.value().is_folder_absent) {
-    finding.message = fmt::format("`{}` names {}, and its rank files are not here", ranks->distribution.value().tracker,
-                                  ranks->name());
+  if (distribution.is_folder_absent) {
+    finding.message =
+        fmt::format("`{}` names {}, and its rank files are not here", distribution.tracker, ranks->name());
   } else {
     finding.details.push_back(listing(missing, 8));
   }
-  if (ranks->distribution && !has_weights) mention_other_steps(*ranks->distribution, finding);
+  if (!has_weights) mention_other_steps(distribution, finding);
   finding.help = has_weights ? "the model loads without them, but the run cannot resume from here"
                              : "look on the other nodes of the job, and copy what is absent here";
 }

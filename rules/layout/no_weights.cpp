@@ -10,8 +10,10 @@ namespace {
 
 void check_staged_removal(const Checkpoint& checkpoint, Findings& findings) {
   const Strings& removed = checkpoint.folder->staged.value().removed_weights;
-  if (removed.empty() && checkpoint.expects_weights()) findings.unchecked(Aspect::layout, "no weights are staged");
-  if (removed.empty()) return;
+  if (removed.empty()) {
+    if (checkpoint.expects_weights()) findings.unchecked(Aspect::layout, "no weights are staged");
+    return;
+  }
   findings.add(Severity::error, removed[0], "this commit removes {}, and leaves no weights", listing(removed)).help =
       "git add the files that replace them: git commit -a does not add new files";
 }

@@ -118,11 +118,14 @@ void check_configured_name(const Context& context, Findings& findings) {
   }
 }
 
+bool is_target_for_transformers(const Context& context, const Loader& loader) {
+  return contains(context.settings.targets, loader.id) && contains(loader.libraries, Library::transformers);
+}
+
 void check_targets_against_owner(const Context& context, const OtherLibrary& owner, Findings& findings) {
   Strings lost;
   for (const Loader& loader : all_loaders()) {
-    if (contains(context.settings.targets, loader.id) && contains(loader.libraries, Library::transformers))
-      lost.push_back(loader.name);
+    if (is_target_for_transformers(context, loader)) lost.push_back(loader.name);
   }
   if (lost.empty() || owner.is_for_component) return;
   Finding& finding = findings.add(Severity::error, owner.files.at(0), "{} {} no weights: only {} loads {}",
@@ -137,15 +140,13 @@ void check_named_targets(const Context& context, Findings& findings) {
   if (!checkpoint.describes(Library::transformers) || has_library(checkpoint, Library::peft)) return;
   const WeightSet* model = context.model();
   Strings files = model != nullptr ? Strings{model->name()} : Strings();
-  for (const auto& [file, format] :
-       checkpoint.sets.empty() ? checkpoint.folder->unread_files : std::map<std::string, std::string>())
-    files.push_back(file);
-  for (const WeightSet& set : checkpoint.self_contained) {
-    if (checkpoint.sets.empty()) files.push_back(set.name());
+  if (checkpoint.sets.empty()) {
+    for (const auto& [file, format] : checkpoint.folder->unread_files) files.push_back(file);
+    for (const WeightSet& set : checkpoint.self_contained) files.push_back(set.name());
   }
   Strings lost;
   for (const Loader& loader : all_loaders()) {
-    if (!contains(context.settings.targets, loader.id) || !contains(loader.libraries, Library::transformers)) continue;
+    if (!is_target_for_transformers(context, loader)) continue;
     // transformers loads a variant on request.
     const bool reads_it =
         model != nullptr && ((loader.transformers_major > 0 && !model->is_configured) ||

@@ -66,8 +66,11 @@ void check_source(const Context& context, const Original& original, Findings& fi
   if (sets.empty()) findings.unchecked(Aspect::source, "no loader finds a model here");
   for (const WeightSet* set : sets) {
     if (!original.checkpoint) return findings.unchecked(Aspect::source, original.path + " has no such weights");
-    set->is_intact() ? compare_with_source(context, *set, original, findings)
-                     : findings.unchecked(Aspect::source, set->name() + " cannot be read whole");
+    if (set->is_intact()) {
+      compare_with_source(context, *set, original, findings);
+    } else {
+      findings.unchecked(Aspect::source, set->name() + " cannot be read whole");
+    }
   }
 }
 

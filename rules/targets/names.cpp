@@ -57,9 +57,11 @@ void check_head(const Context& context, const WeightSet& model, const Target& ta
       add_refusal(findings, loader, model.home_of({tie.alias}), "{} always ties the head of {}, and {} {}", loader.name,
                   target.class_name, outcome == Outcome::refuses ? "raises on" : "silently drops", tie.alias);
   finding.tensors = {tie.alias};
-  if (!differs) finding.fix = tying(context, model, tie);
-  if (differs)
+  if (differs) {
     finding.help = "the head was trained apart, so run the model with transformers, or train it with the tie";
+  } else {
+    finding.fix = tying(context, model, tie);
+  }
 }
 
 void report_names(const WeightSet& model, const Target& target, Outcome outcome, Strings names, Findings& findings) {

@@ -88,11 +88,12 @@ void check_text_side(const Context& context, const Target& target, Findings& fin
   if (!context.checkpoint.has(Part::tokenizer) && embedding_of(context) != nullptr)
     add_refusal(findings, loader, config_name(), "there is no tokenizer, so {} does not start", loader.name).help =
         "copy the tokenizer's files from the base model, or serve with --tokenizer DIR";
-  if (target.entry.value().has("needs-processor") && !context.checkpoint.has(Part::processor))
+  const bool needs_processor = target.entry.value().has("needs-processor");
+  if (needs_processor && !context.checkpoint.has(Part::processor))
     add_refusal(findings, loader, config_name(), "there are no processor settings, which {} needs for {}", loader.name,
                 target.class_name)
         .help = "copy preprocessor_config.json from the base model";
-  if (target.entry->has("needs-processor"))
+  if (needs_processor)
     findings.unchecked(Aspect::targets, fmt::format("the processor was not tried with {}", loader.name));
   if (generates_text(context)) check_sampling(context, loader, findings);
 }

@@ -12,6 +12,9 @@
 namespace ckpt_doctor::rules::duplicate_prefix {
 namespace {
 
+constexpr const char* help_after_renaming =
+    "names change, so the wrapper class will not load the result; the plain model will";
+
 // The first segment under which most names have a twin without it; empty when there is none.
 std::string find_wrapper_attribute(const TensorLookup& tensors) {
   std::map<std::string_view, std::pair<std::size_t, std::size_t>> counts;  // names, and those with a twin
@@ -91,7 +94,7 @@ void offer_fix(const Context& context, const WeightSet& set, Unwrapped unwrapped
   finding.help =
       unwrapped.moved.empty()
           ? "only aliases are dropped, so the wrapper class still loads the result with safetensors.torch.load_model"
-          : "names change, so the wrapper class will not load the result; the plain model will";
+          : help_after_renaming;
 }
 
 void check_twins(const Context& context, const WeightSet& set, const std::string& prefix, Findings& findings) {
@@ -161,7 +164,7 @@ void check_doubled(const Context& context, const WeightSet& set, Findings& findi
     finding.fix = renaming(context, set, "take the prefix off", {*rename});
   if (finding.fix && !is_shown)
     finding.fix->assume(fmt::format("the model that loads this has no part named `{}`", attribute));
-  finding.help = "names change, so the wrapper class will not load the result; the plain model will";
+  finding.help = help_after_renaming;
 }
 
 void check(const Context& context, const WeightSet& set, Findings& findings) {

@@ -35,8 +35,10 @@ class TemplateCheck {
     // The source shows some faults in the branches that no conversation reaches.
     const bool has_raised = is_rendered && PromptCheck{context_, model_, copy_, *prompts, findings_}.run();
     if (is_for_transformers) {
-      if (!has_raised) check_uses(parsed);
-      if (!has_raised) check_appends(parsed.lexemes);
+      if (!has_raised) {
+        check_uses(parsed);
+        check_appends(parsed.lexemes);
+      }
       if (copy_.file == tokenizer_config_name && targets_4_39(context_)) check_for_4_39(parsed.lexemes);
     } else if (is_default && std::ranges::any_of(parsed.lexemes, &jinja::Lexeme::is_raw)) {
       offer_other(add(Severity::error, "has a raw block, which llama.cpp's Jinja lacks"));
@@ -181,7 +183,8 @@ class TemplateCheck {
 void check(const Context& context, const Model& model, Findings& findings) {
   constexpr std::size_t most_templates = 64;
   const std::vector<TemplateCopy> copies = model.templates();
-  if (copies.size() > most_templates) findings.unchecked(Aspect::chat_template, "there are more than 64");
+  if (copies.size() > most_templates)
+    findings.unchecked(Aspect::chat_template, fmt::format("there are more than {}", most_templates));
   for (const TemplateCopy& copy : std::span(copies).first(std::min(copies.size(), most_templates)))
     TemplateCheck(context, model, copy, findings).run();
 }

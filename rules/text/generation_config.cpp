@@ -53,8 +53,11 @@ class SettingsCheck {
     check_factor("repetition_penalty");
     for (const char* key : {"num_beams", "max_new_tokens", "max_length"}) check_type(key, "integer");
     refuse("num_beams", number("num_beams") == 0, "it must be at least 1");
-    if (samples()) check_sampling();
-    if (!samples()) check_type("top_k", "integer");
+    if (samples()) {
+      check_sampling();
+    } else {
+      check_type("top_k", "integer");
+    }
     const Json* eos = json::find(values_, "/eos_token_id");
     if (Finding* finding = refuse(
             "eos_token_id", eos != nullptr && std::ranges::any_of(*eos, [](const Json& id) { return !id.is_number(); }),
@@ -220,8 +223,9 @@ void check(const Context& context, Findings& findings) {
   if (!generates_text(context))
     return findings.unchecked(Aspect::generation, "no config names a class that is known to generate text");
   const std::string source = generation_source(context);
-  if (source == config_name()) findings.unchecked(Aspect::generation, "generation_config.json could not be read");
-  if (source != config_name()) {
+  if (source == config_name()) {
+    findings.unchecked(Aspect::generation, "generation_config.json could not be read");
+  } else {
     SettingsCheck overruled(context, config_name(), findings);
     overruled.check_loading();
     overruled.check_saving(context.checkpoint.json(source));

@@ -132,7 +132,8 @@ void check_turn_end(const Context& context, const Model& model, Stops stops, Fin
   if (chat::stops_after_answer(endings, tokenizer, stops.ids)) {
     if (const auto conversation = with_open_answer(model, *used, endings, stops))
       report_endless_answer(model, *used, stops, findings, *conversation);
-    return is_for_chat ? void() : check_converted_eos(context, endings, findings);
+    if (!is_for_chat) check_converted_eos(context, endings, findings);
+    return;
   }
   auto end = chat::turn_end_in(endings, tokenizer);
   // Only one that is there when no turn follows closes the answer.
