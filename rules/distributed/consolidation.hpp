@@ -18,7 +18,7 @@ Strings missing_rank_files(const Context& context, const WeightSet& distributed)
 // "global_step500 (DeepSpeed ZeRO-3, 8 ranks)".
 std::string describe_ranks(const WeightSet& distributed);
 
-// Tells of the DeepSpeed steps that lie beside the chosen one.
+// Tells of the other steps that lie beside the chosen one.
 void mention_other_steps(const Distribution& distribution, Finding& finding);
 
 // Gives a finding the fix that replaces the folder's own weights by the consolidated ones, or says why there is none.

@@ -15,7 +15,7 @@ std::string settings_file_of(const Model& model, const std::string& in_folder = 
   return model.own_files != nullptr ? model.own_files->name() : in_folder;
 }
 
-// Such as a longer context, the change may be one that the user made on purpose.
+// The fix is unsafe, since the user may have made the change on purpose, as for a longer context.
 void offer(Finding& finding, std::string summary, std::vector<Edit> edits) {
   if (!edits.empty()) finding.fix = Fix{std::move(summary), std::move(edits), "you did not mean to change it"};
 }
@@ -48,7 +48,7 @@ bool is_spelled_alike(const Model& model, const Model& other) {
   return model.converted_as.empty() == other.converted_as.empty() || (keeps_spelling(model) && keeps_spelling(other));
 }
 
-// Returns whether the ids are the same.
+// Returns false if a token was found to be absent, or under another id.
 bool check_vocabulary(const Model& model, const Model& other, Aspect aspect, Findings& findings) {
   if (!model.has_tokenizer && other.has_tokenizer && aspect == Aspect::source)
     findings.add(Severity::note, settings_file_of(model), "it lacks the source's tokenizer");

@@ -4,7 +4,7 @@
 namespace ckpt_doctor::rules::cast_overflow {
 namespace {
 
-// Reading a value that overflows throws a DataFault under this rule's name.
+// Reading a value that overflows throws a DataFault, which is reported under this rule's name.
 void check(const Context& context, Findings& /*findings*/) { surveys_of(context); }
 
 }  // namespace

@@ -16,7 +16,7 @@ struct PromptCheck {
   const chat::Prompts& prompts;
   Findings& findings;
 
-  // Judges what the template renders. Returns whether it was seen to raise.
+  // Judges what the template renders. Returns whether it was seen to raise, or is not meant for our conversations.
   [[nodiscard]] bool run() const;
 
   // `fault` follows the template's name.
@@ -32,7 +32,7 @@ struct PromptCheck {
   [[nodiscard]] bool must_take_plain_form() const;
 };
 
-// Each returns whether it has reported a fault.
+// The first two return whether they have reported a fault.
 bool check_raising(const PromptCheck& check);
 bool check_messages(const PromptCheck& check);
 void check_generation_prompt(const PromptCheck& check);
