@@ -126,17 +126,15 @@ Rule rule() {
       .aspect = Aspect::base,
       .summary = "An adapter disagrees with its adapter_config.json.",
       .explanation =
-          "PEFT raises on an absent `peft_type`, a wrong rank, or a module of `modules_to_save` that is not stored. It "
-          "silently drops what the config does not target or leaves out by `exclude_modules` or `layers_to_transform`, "
-          "and DoRA vectors without `use_dora`. It takes 8 for an absent `lora_alpha`. It leaves an absent matrix, "
-          "vector or layer at its initial value, and a classifier's unsaved head at random. In the LoRA file of a "
-          "diffusion model, the two matrices of each pair are "
-          "compared. "
-          "So are those of a GGUF LoRA.",
+          "PEFT raises on an absent `peft_type`, a wrong rank, or a module of `modules_to_save` that is not stored. "
+          "It silently drops what the config does not target or leaves out by `exclude_modules` or "
+          "`layers_to_transform`, and DoRA vectors without `use_dora`. It takes 8 for an absent `lora_alpha`. It "
+          "leaves an absent matrix, vector or layer at its initial value, and a classifier's unsaved head at random. "
+          "In the LoRA file of a diffusion model, the two matrices of each pair are compared. So are those of a GGUF "
+          "LoRA.",
       .cause =
           "The config is from another run, or an exporter wrote it. Only the training run knows the right one: `r` "
-          "also "
-          "sets the adapter's scale, so it is not guessed from the shapes.",
+          "also sets the adapter's scale, so it is not guessed from the shapes.",
       .advice = "use the adapter_config.json and the weights of one and the same run",
       .repair =
           "An absent or miscased `peft_type` is set, and a number that is written as a string becomes a number. "

@@ -20,8 +20,8 @@ Rule rule() {
       .explanation = "PEFT and diffusers load it with a warning at most, and the result is the base model.",
       .cause =
           "The state dict was filtered twice, typically by patching `model.state_dict` with "
-          "`get_peft_model_state_dict`, or its names carried torch.compile's prefix. Call `save_pretrained` on "
-          "the unwrapped PEFT model, and nothing else.",
+          "`get_peft_model_state_dict`, or its names carried torch.compile's prefix. Call `save_pretrained` on the "
+          "unwrapped PEFT model, and nothing else.",
       .advice = "go back to an earlier checkpoint",
       .messages = {"Found missing adapter keys"},
       .check = both(on_adapter(check), on_lora_files(check)),

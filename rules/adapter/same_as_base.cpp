@@ -76,8 +76,7 @@ Rule rule() {
           "update that rounding would lose.",
       .cause =
           "The adapter was not loaded before the merge, because its names did not fit. Or `unload()` was called in "
-          "place "
-          "of `merge_and_unload()`, the base was saved by mistake, or the update was too small for the dtype.",
+          "place of `merge_and_unload()`, the base was saved by mistake, or the update was too small for the dtype.",
       .check = check,
   };
 }

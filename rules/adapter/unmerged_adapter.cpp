@@ -162,8 +162,7 @@ Rule rule() {
           "leaves those layers at random values, with only a log line.",
       .cause =
           "The model inside a PEFT model was saved, or `merge_adapter()` was called in place of `merge_and_unload()`. "
-          "Save "
-          "what `merge_and_unload()` returns, or save the adapter and use `ckpt-doctor merge`.",
+          "Save what `merge_and_unload()` returns, or save the adapter and use `ckpt-doctor merge`.",
       .repair =
           "The update is added to the weights, the LoRA's tensors are dropped, and the others get their own names. "
           "That needs the run's adapter_config.json in the folder, for the scale. After `merge_adapter()` the update "

@@ -33,11 +33,10 @@ Rule rule() {
           "written by transformers 5 for use with transformers 4.",
       .advice = "correct config.json, or copy it again from the model that was trained",
       .repair =
-          "In a GGUF file, a whole number of another type is stored as u32. "
-          "A value with one reading is spelled as transformers wants it, a stale `quantization_config` is removed, and "
-          "renamed fields are repeated under their older names, if the target obeys those for the model type. The "
-          "entries that `layer_types` has for prediction layers are removed. The rest "
-          "of the file stays as it was.",
+          "In a GGUF file, a whole number of another type is stored as u32. A value with one reading is spelled as "
+          "transformers wants it, a stale `quantization_config` is removed, and renamed fields are repeated under "
+          "their older names, if the target obeys those for the model type. The entries that `layer_types` has for "
+          "prediction layers are removed. The rest of the file stays as it was.",
       .messages = {"GGML_ASSERT(hparams.n_expert_used",
 
                    "must be equal to the number of layer types",

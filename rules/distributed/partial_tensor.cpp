@@ -42,9 +42,8 @@ Rule rule() {
           "The other ranks' values are not in the file, so nothing is reshaped.",
       .cause =
           "One rank saved its own state dict. Call `get_model_state_dict(model, "
-          "options=StateDictOptions(full_state_dict=True, cpu_offload=True))` or "
-          "`accelerator.get_state_dict(model)` on every rank, on the outermost FSDP module, and save the result "
-          "on rank 0.",
+          "options=StateDictOptions(full_state_dict=True, cpu_offload=True))` or `accelerator.get_state_dict(model)` "
+          "on every rank, on the outermost FSDP module, and save the result on rank 0.",
       .advice = "go back to the trainer's rank files",
       .messages = {"Attempted to access the data pointer on an invalid python storage",
                    "got mixed torch.Tensor and DTensor", "Unsupported global: GLOBAL torch.distributed.tensor.DTensor",

@@ -72,23 +72,19 @@ Rule rule() {
       .summary = "The weights exist only in a trainer's own files.",
       .explanation =
           "Loaders cannot read the rank files of DeepSpeed, FSDP, verl, Megatron-Core, torchtitan or Lightning. The "
-          "rule "
-          "is silent where the folder has usable weights of its own. Meta's and Mistral's formats work in their own "
-          "libraries, so they are a fault only for a named target that cannot load them. DeepSpeed's pipelines, NVMe "
-          "offload and FSDP1 flat parameters are recognised and refused. So is a family of models that has no tested "
-          "map, and a setting that changes the model in a way that no map follows.",
+          "rule is silent where the folder has usable weights of its own. Meta's and Mistral's formats work in their "
+          "own libraries, so they are a fault only for a named target that cannot load them. DeepSpeed's pipelines, "
+          "NVMe offload and FSDP1 flat parameters are recognised and refused. So is a family of models that has no "
+          "tested map, and a setting that changes the model in a way that no map follows.",
       .cause =
           "The run saved only its sharded state. For ZeRO-3 set `stage3_gather_16bit_weights_on_model_save`; for "
           "FSDP save the final model with `FULL_STATE_DICT`; for verl add `hf_model` to `save_contents`.",
       .repair =
           "The tensors are put together into safetensors, under the names that transformers saves, with the dtype of "
           "`--dtype`, else of the config, else of the training. What the class or the run keeps in float32 stays so. "
-          "The "
-          "config comes from beside the save or from `--base`; writing one from the trainer's arguments is unsafe. A "
-          "PEFT "
-          "run yields the adapter that PEFT would save. Choosing among several models or adapters in one save is "
-          "unsafe. "
-          "The rank files stay as they are, so training can resume.",
+          "The config comes from beside the save or from `--base`; writing one from the trainer's arguments is "
+          "unsafe. A PEFT run yields the adapter that PEFT would save. Choosing among several models or adapters in "
+          "one save is unsafe. The rank files stay as they are, so training can resume.",
       .messages = {"no file named*found in directory",
                    "Can't find 'adapter_config.json'",
                    "use zero_to_fp32.py to recover weights",

@@ -81,12 +81,11 @@ Rule rule() {
       .stage = Stage::files,
       .summary = "Weights were not checked, because ckpt-doctor does not read their format.",
       .explanation =
-          "ONNX, Flax, TensorFlow, CTranslate2 and other such files are not read, nor is a TorchScript program "
-          "or a saved tensor that is named directly. A `.pt`, `.pth` or `.ckpt` file in a "
-          "folder is only searched for code, since it may not be weights; name the file itself to have it "
-          "checked in full. The weights of another library, such as LitGPT or GLiNER, are not compared with an "
-          "architecture. "
-          "Nor is a GGUF tensor of a type that is not known.",
+          "ONNX, Flax, TensorFlow, CTranslate2 and other such files are not read, nor is a TorchScript program or a "
+          "saved tensor that is named directly. A `.pt`, `.pth` or `.ckpt` file in a folder is only searched for "
+          "code, since it may not be weights; name the file itself to have it checked in full. The weights of another "
+          "library, such as LitGPT or GLiNER, are not compared with an architecture. Nor is a GGUF tensor of a type "
+          "that is not known.",
       .cause = "Nothing is wrong; the note only keeps silence from passing for health.",
       .advice = "update the loader, or convert the model again",
       .messages = {"has invalid ggml type"},

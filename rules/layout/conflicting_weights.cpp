@@ -119,9 +119,8 @@ Rule rule() {
           "Loaders take the safetensors without a word, though the pickle may be the later save. A few samples of "
           "each tensor are compared, or all values under `--deep`; a difference that rounding to another dtype "
           "explains does not count. The rule also reports files that vLLM or llama.cpp, lacking an index, would merge "
-          "into the "
-          "model, and a Mistral `consolidated.safetensors` that vLLM would load in its place, if that is not the same "
-          "model.",
+          "into the model, and a Mistral `consolidated.safetensors` that vLLM would load in its place, if that is not "
+          "the same model.",
       .cause =
           "Saving as `.bin` does not delete the safetensors of an earlier save, nor the other way round. Save "
           "into an empty folder.",

@@ -71,10 +71,8 @@ Rule rule() {
       .cause = "A save with another shard count, or a copy, went into a folder that was not empty.",
       .repair =
           "Part of a series is moved to the backup folder when the model has all its names; one with names of its own "
-          "may be their "
-          "only copy, and stays. A whole set is moved to the backup folder if it is broken or holds the same values, "
-          "and "
-          "otherwise needs `--keep FILE`.",
+          "may be their only copy, and stays. A whole set is moved to the backup folder if it is broken or holds the "
+          "same values, and otherwise needs `--keep FILE`.",
       .check = check,
   };
 }

@@ -47,8 +47,7 @@ Rule rule() {
           "from a save with another shard count. Save into an empty folder.",
       .repair =
           "Beside a usable single file the index is moved to the backup folder. Beside a whole series of shards that "
-          "holds its "
-          "tensors, it is rebuilt.",
+          "holds its tensors, it is rebuilt.",
       .messages = {"No such file or directory*-of-0*.safetensors", "Cannot find any model weights with"},
       .check = check,
   };

@@ -51,18 +51,16 @@ Rule rule() {
       .summary = "A single weight file lies beside an index and its shards.",
       .explanation =
           "transformers loads the single file and ignores the index; with safetensors, vLLM, llama.cpp, mergekit and "
-          "diffusers do "
-          "the opposite. No loader says a word about the other set.",
+          "diffusers do the opposite. No loader says a word about the other set.",
       .cause =
           "Under ZeRO-3, a rank other than the main one saved its emptied parameters; or the model was saved "
           "whole and later as shards, which leaves the old file. Save on the main process only, and into an empty "
           "folder.",
       .repair =
-          "The broken or redundant set, which may be the shards, is moved to the backup folder. Two complete sets that "
-          "differ need "
-          "a choice: `--keep FILE`, or `--unsafe-fixes`, which keeps the shards, because saving whole would have "
-          "deleted them. A cut file that gets loaded is never moved unasked: the weights that would load in its "
-          "place may be the base of a fine-tune.",
+          "The broken or redundant set, which may be the shards, is moved to the backup folder. Two complete sets "
+          "that differ need a choice: `--keep FILE`, or `--unsafe-fixes`, which keeps the shards, because saving "
+          "whole would have deleted them. A cut file that gets loaded is never moved unasked: the weights that would "
+          "load in its place may be the base of a fine-tune.",
       .messages = {"Trying to set a tensor of shape torch.Size([0])", "copying a param with shape torch.Size([0])"},
       .check = check,
   };

@@ -228,9 +228,8 @@ Rule rule() {
       .repair =
           "A lone head is renamed to the embedding. When both differ, the flag is cleared, and any other name that it "
           "ties is stored; a model whose layers share tensors through that flag, as Zamba's do, is left alone. For T5 "
-          "and its kin that is unsafe, because the flag also scales their logits. Nested "
-          "flags that disagree are made to agree with the version that wrote them. With `--keep-tied`, an absent head "
-          "is stored.",
+          "and its kin that is unsafe, because the flag also scales their logits. Nested flags that disagree are made "
+          "to agree with the version that wrote them. With `--keep-tied`, an absent head is stored.",
       .messages = {"Cannot copy out of meta tensor", "but both are present in the checkpoints"},
       .check = on_transformers(check),
       .second_aspect = Aspect::targets,

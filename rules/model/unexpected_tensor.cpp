@@ -75,10 +75,9 @@ Rule rule() {
       .summary = "A tensor is stored that the architecture has no place for.",
       .explanation =
           "transformers ignores it, which loses whatever was trained into it, and vLLM and llama.cpp's converter "
-          "mostly fail on it. Old buffers, "
-          "multi-token-prediction layers, and the pooler and heads of BERT's pretraining, which loaders skip on "
-          "purpose, are a note, and so is TRL's value head. "
-          "llama.cpp refuses a GGUF file with one.",
+          "mostly fail on it. Old buffers, multi-token-prediction layers, and the pooler and heads of BERT's "
+          "pretraining, which loaders skip on purpose, are a note, and so is TRL's value head. llama.cpp refuses a "
+          "GGUF file with one.",
       .cause =
           "The config names another class or fewer layers than were trained, or leaves a switch such as "
           "`attention_bias` off; or a custom head was saved with the model.",

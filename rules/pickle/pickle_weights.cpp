@@ -53,9 +53,8 @@ Rule rule() {
           "It was saved with `safe_serialization=False` or `torch.save`, often to get past an error about shared "
           "tensors. Save with `save_pretrained` and its defaults.",
       .repair =
-          "The weights are converted to safetensors, shards and index included, after their CRCs are verified. "
-          "Code that opens the `.bin` by name must change, so the fix is unsafe unless a config names a library that "
-          "finds "
+          "The weights are converted to safetensors, shards and index included, after their CRCs are verified. Code "
+          "that opens the `.bin` by name must change, so the fix is unsafe unless a config names a library that finds "
           "safetensors. A pickle with a dtype that transformers 4 refuses in safetensors, such as complex64, stays.",
       .messages = {"we now require users to upgrade torch to at least v2.6", "CVE-2025-32434"},
       .check = on_primary_sets(check),

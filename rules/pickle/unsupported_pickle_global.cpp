@@ -72,9 +72,8 @@ Rule rule() {
       .summary = "A pickle names a class or function that a loader refuses.",
       .explanation =
           "Restricted unpicklers admit a fixed list. `_rebuild_from_type_v2` passes torch and fails mergekit's lazy "
-          "reader, so "
-          "it is a warning unless `--target mergekit-lazy` is given. In training state, a global that is not an "
-          "ordinary one is a note.",
+          "reader, so it is a warning unless `--target mergekit-lazy` is given. In training state, a global that is "
+          "not an ordinary one is a note.",
       .cause =
           "Tensors carried Python attributes or were of a subclass, as under DeepSpeed, or other objects were "
           "saved beside them. Save with `save_pretrained`, or `{k: v.detach().clone() for k, v in "

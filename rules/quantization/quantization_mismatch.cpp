@@ -150,11 +150,10 @@ Rule rule() {
       .summary = "Quantized weights lack their scales or their settings, or do not fit them.",
       .explanation =
           "Packed values mean nothing without their scales, and a loader learns of both only from "
-          "`quantization_config`. Without either it often loads wrong values and says nothing. Each module is compared "
-          "with its scheme: GPTQ, AWQ, bitsandbytes, FP8, compressed-tensors, MXFP4, NVFP4, MLX or quanto. Float8 "
-          "weights with "
-          "neither scales nor settings are a warning, since they may be a plain cast. Settings over weights that are "
-          "all floats are a `config-mismatch`.",
+          "`quantization_config`. Without either it often loads wrong values and says nothing. Each module is "
+          "compared with its scheme: GPTQ, AWQ, bitsandbytes, FP8, compressed-tensors, MXFP4, NVFP4, MLX or quanto. "
+          "Float8 weights with neither scales nor settings are a warning, since they may be a plain cast. Settings "
+          "over weights that are all floats are a `config-mismatch`.",
       .cause =
           "A converter or a merge copied only the tensors named `weight`, or saved the config of the unquantized "
           "model. Old releases of AutoGPTQ and AutoAWQ wrote their settings only to a file of their own.",

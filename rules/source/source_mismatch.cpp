@@ -103,17 +103,14 @@ Rule rule() {
       .summary = "The model is not the one that it was merged, cast, quantized or converted from.",
       .explanation =
           "Every file is valid, and the model gives other outputs than the one that was trained. The rule needs "
-          "`--source`. It decodes "
-          "each tensor, and allows the error that its encoding should give. With `--base`, or an adapter as the "
-          "source, it measures how much of "
-          "the fine-tune's change is there, even where that is smaller than the error. It also compares the settings "
-          "that change the outputs, the "
-          "vocabulary, the stop tokens and the chat template. With `--base` alone, a setting that a fine-tune would "
-          "hardly have changed is a warning.",
+          "`--source`. It decodes each tensor, and allows the error that its encoding should give. With `--base`, or "
+          "an adapter as the source, it measures how much of the fine-tune's change is there, even where that is "
+          "smaller than the error. It also compares the settings that change the outputs, the vocabulary, the stop "
+          "tokens and the chat template. With `--base` alone, a setting that a fine-tune would hardly have changed is "
+          "a warning.",
       .cause =
           "A merge skipped a kind of module, dropped `modules_to_save` or used another scale. Or an export read the "
-          "base's folder, or wrote a "
-          "default in place of a setting that it did not know.",
+          "base's folder, or wrote a default in place of a setting that it did not know.",
       .repair =
           "An unsafe fix gives a setting, a stop token or the template the source's value, in a GGUF file too. Weights "
           "are never changed.",

@@ -107,10 +107,10 @@ Rule rule() {
       .stage = Stage::tensors,
       .summary = "Tensor names carry the segments of a training wrapper.",
       .explanation =
-          "Loaders find none of the names that they expect, and leave the model at its initial values with only a "
-          "log line. The segments are `module`, `_orig_mod`, `_fsdp_wrapped_module`, "
-          "`_checkpoint_wrapped_module`, `pretrained_model` and `base_model.model`, and any other prefix that the "
-          "architecture shows to be foreign. A real submodule called `module` stays.",
+          "Loaders find none of the names that they expect, and leave the model at its initial values with only a log "
+          "line. The segments are `module`, `_orig_mod`, `_fsdp_wrapped_module`, `_checkpoint_wrapped_module`, "
+          "`pretrained_model` and `base_model.model`, and any other prefix that the architecture shows to be foreign. "
+          "A real submodule called `module` stays.",
       .cause =
           "The model was saved while wrapped by DistributedDataParallel, torch.compile, FSDP, activation "
           "checkpointing, TRL or PEFT. Save `accelerator.unwrap_model(model, keep_torch_compile=False)`, and call "

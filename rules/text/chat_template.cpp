@@ -219,10 +219,9 @@ Rule rule() {
           "template is rendered for a few conversations. It must not raise, lose or repeat a message, mark the roles "
           "alike, ignore the generation prompt, or print `None`, a Python list or an absent token. A template may "
           "refuse a conversation with `raise_exception`. An unknown filter in a branch that was not reached is a "
-          "warning. Up to four files can hold a template, and "
-          "tokenizers, processors and llama.cpp each prefer another. "
-          "llama.cpp aborts on a GGUF file whose template does not parse, and cuts a marker that is typed as a normal "
-          "token into pieces.",
+          "warning. Up to four files can hold a template, and tokenizers, processors and llama.cpp each prefer "
+          "another. llama.cpp aborts on a GGUF file whose template does not parse, and cuts a marker that is typed as "
+          "a normal token into pieces.",
       .cause =
           "The template was edited by hand or in only one of its places, was taken from another model, or was left out "
           "of a copy.",

@@ -119,10 +119,10 @@ Rule rule() {
       .summary = "The tokenizer has token ids that the embedding has no row for.",
       .explanation =
           "The model loads, and fails with an index error or a device-side assert once such a token occurs. A special "
-          "token that is in no vocabulary is silently appended, and counts too. More "
-          "rows than tokens is padding, and fine. Placeholders for images, video and audio are replaced before "
-          "the look-up, and are not counted. A mask token alone is a note, unless the model is one that fills masks. "
-          "In a GGUF file, the rows must equal the tokens.",
+          "token that is in no vocabulary is silently appended, and counts too. More rows than tokens is padding, and "
+          "fine. Placeholders for images, video and audio are replaced before the look-up, and are not counted. A "
+          "mask token alone is a note, unless the model is one that fills masks. In a GGUF file, the rows must equal "
+          "the tokens.",
       .cause =
           "Tokens were added without calling `model.resize_token_embeddings(len(tokenizer))`, or the tokenizer or its "
           "config is another model's.",

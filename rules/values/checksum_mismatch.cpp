@@ -56,11 +56,9 @@ Rule rule() {
       .summary = "A file no longer has the checksum that was recorded for it.",
       .explanation =
           "torch does not verify an archive's CRCs, so a flipped bit loads unnoticed. In a Hugging Face cache, each "
-          "file's hash is compared with "
-          "its blob's name. In a work tree, the SHA-256 of weights is compared with the Git LFS pointer; a file "
-          "written "
-          "since git last saw it is only a warning. This runs under `--deep`, and the CRCs are also verified "
-          "before any conversion.",
+          "file's hash is compared with its blob's name. In a work tree, the SHA-256 of weights is compared with the "
+          "Git LFS pointer; a file written since git last saw it is only a warning. This runs under `--deep`, and the "
+          "CRCs are also verified before any conversion.",
       .cause = "A failing disk, faulty memory, or a damaged transfer. Copy or download the file again.",
       .advice = "download or copy the file again",
       .messages = {"Bad CRC-32", "Consistency check failed"},

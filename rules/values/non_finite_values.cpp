@@ -112,10 +112,9 @@ Rule rule() {
       .summary = "Weights hold NaN or infinity.",
       .explanation =
           "One such value spreads to every output. A plain check samples every layer and every kind of tensor, which "
-          "shows a run that diverged, also if it trained only a part of the model. `--deep` scans every value of every "
-          "float dtype, float8 included. Masks and clipping "
-          "bounds may hold infinity. A NaN loss at the end of trainer_state.json is a warning. "
-          "In a GGUF file, the scale of each quantized block counts too.",
+          "shows a run that diverged, also if it trained only a part of the model. `--deep` scans every value of "
+          "every float dtype, float8 included. Masks and clipping bounds may hold infinity. A NaN loss at the end of "
+          "trainer_state.json is a warning. In a GGUF file, the scale of each quantized block counts too.",
       .cause =
           "Training diverged, or a cast to float16 overflowed. Go back to an earlier checkpoint, or cast from the "
           "float32 weights to bfloat16.",

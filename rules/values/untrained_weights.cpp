@@ -227,18 +227,14 @@ Rule rule() {
       .stage = Stage::values,
       .summary = "A head, a layer or a chat token is as it was initialised, in a trained model.",
       .explanation =
-          "It loads without a word, and the model writes nonsense or never ends its turn. A matrix counts as untrained "
-          "if up to a million of its values have the "
-          "deviation and the kurtosis of a fresh one. A token's row of the head does if it is zero, random, or the "
-          "mean of the "
-          "others. That is a warning if the model "
-          "is meant to stop at the token, and otherwise a note. A model whose layers are mostly near their start is "
-          "not judged, and neither are quantized "
-          "weights, adapters, or files on the Hub.",
+          "It loads without a word, and the model writes nonsense or never ends its turn. A matrix counts as "
+          "untrained if up to a million of its values have the deviation and the kurtosis of a fresh one. A token's "
+          "row of the head does if it is zero, random, or the mean of the others. That is a warning if the model is "
+          "meant to stop at the token, and otherwise a note. A model whose layers are mostly near their start is not "
+          "judged, and neither are quantized weights, adapters, or files on the Hub.",
       .cause =
           "A script loaded weights under other names, filled in the rest at random, and saved the result. Or tokens "
-          "were added for a LoRA that trains "
-          "neither the embedding nor the head.",
+          "were added for a LoRA that trains neither the embedding nor the head.",
       .check = on_tensors(check),
       .quick_check = on_tensors(check),
   };
