@@ -7,8 +7,8 @@
 #include "report/saves.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
+#include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"
-#include "write/session.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -18,9 +18,9 @@
 #include "formats/json/json.hpp"
 #include "rules/registry.hpp"
 #include "scan/scan.hpp"
+#include "source/hub/cache.hpp"
 #include "write/copy_layout.hpp"
 #include "write/output_folder.hpp"
-#include "write/session.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -20,8 +20,8 @@
 #include "scan/discover.hpp"
 #include "scan/scan.hpp"
 #include "source/git.hpp"
+#include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"
-#include "write/session.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -15,7 +15,7 @@
 #include "base/unicode.hpp"
 #include "rules/registry.hpp"
 #include "source/hub/address.hpp"
-#include "write/session.hpp"
+#include "source/hub/cache.hpp"
 
 namespace ckpt_doctor {
 namespace {

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "base/reading.hpp"
+#include "source/hub/cache.hpp"
 #include "source/local_disk.hpp"
 #include "write/journal.hpp"
 
@@ -33,14 +34,6 @@ std::chrono::nanoseconds time_since_activity(const RepairFolder& repair) {
 }
 
 }  // namespace
-
-bool is_cache_snapshot(const std::string& folder) {
-  for (std::string path = resolved_path(folder); path.size() > 1; path = parent_of(path)) {
-    if (base_name(path) == "snapshots" && status_of(join_path(parent_of(path), "blobs")).type == FileType::folder)
-      return true;
-  }
-  return false;
-}
 
 Session::Session(Disk& target, const std::string& folder) : disk(target), backups(local_disk(), folder) {
   stop_if_interrupted();

@@ -55,7 +55,4 @@ class Session : boost::noncopyable {
   std::int64_t recorded_modified_ns_ = 0;
 };
 
-// Whether a folder is part of a Hugging Face cache, whose snapshots are links to blobs that several models may share.
-bool is_cache_snapshot(const std::string& folder);
-
 }  // namespace ckpt_doctor

@@ -21,6 +21,14 @@ std::string hub_home() {
   return path_in_variable("HF_HOME", join_path(caches, "huggingface"));
 }
 
+bool is_cache_snapshot(const std::string& folder) {
+  for (std::string path = resolved_path(folder); path.size() > 1; path = parent_of(path)) {
+    if (base_name(path) == "snapshots" && status_of(join_path(parent_of(path), "blobs")).type == FileType::folder)
+      return true;
+  }
+  return false;
+}
+
 std::optional<KnownDigest> cache_digest_of(const std::string& path) {
   const auto target = link_target_of(path);
   if (!target || base_name(parent_of(*target)) != "blobs" || !is_hash(base_name(*target))) return std::nullopt;

@@ -13,6 +13,9 @@ namespace ckpt_doctor {
 std::string path_in_variable(const char* name, const std::string& fallback);
 std::string hub_home();
 
+// Whether a folder is part of a Hugging Face cache, whose snapshots are links to blobs that several models may share.
+bool is_cache_snapshot(const std::string& folder);
+
 // The hash in the name of the blob that a file of a snapshot links to.
 std::optional<KnownDigest> cache_digest_of(const std::string& path);
 
