@@ -126,7 +126,7 @@ MergedFolder merged_folder(const Checkpoint& base, const Checkpoint& adapter) {
   for (const Origins& origins : {files, subfolders_of(base, adapter, chain)}) {
     for (const auto& [name, from] : origins) {
       chosen.push_back({name, from->folder->path});
-      folder.entries.push_back(files.contains(name) ? name.substr(0, name.find('/')) : name);
+      folder.entries.push_back(files.contains(name) ? top_of(name) : name);
       if (from->json_files.contains(name)) checkpoint.json_files.emplace(name, from->json_files.at(name));
       if (from->folder->raw_files.contains(name)) folder.raw_files.emplace(name, from->folder->raw_files.at(name));
     }

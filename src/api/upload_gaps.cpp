@@ -209,7 +209,6 @@ Strings models_left_out(const UploadContents& contents) {
 }
 
 Strings extras_in_upload(const UploadContents& contents) {
-  const auto top_of = [](const std::string& path) { return path.substr(0, path.find('/')); };
   std::set<std::string> with_model;
   Strings extras;
   for (const std::string& path : contents.sent) {

@@ -25,6 +25,8 @@ std::string folder_in(std::string_view name) { return has(name, "/") ? parent_of
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+std::string top_of(std::string_view name) { return std::string(name.substr(0, name.find('/'))); }
+
 bool stays_inside(std::string_view name) {
   const auto parts = split(name, '/');
   return !has(name, std::string_view("\0", 1)) && std::none_of(parts.begin(), parts.end(), [](auto part) {

@@ -9,10 +9,11 @@ namespace ckpt_doctor {
 
 std::string join_path(std::string_view folder, std::string_view name);
 std::string path_below(std::string_view folder, std::string_view name);  // the same, without a leading "./"
-std::string with_slash(std::string_view folder);                         // ending in exactly one
+std::string with_slash(std::string_view folder);                         // adds one unless it ends in one
 std::string parent_of(std::string_view path);                            // "." for a bare name
 std::string folder_in(std::string_view name);                            // the same, but "" for a bare name
 std::string_view base_name(std::string_view path);
+std::string top_of(std::string_view name);  // "a" for "a/b/c", and for "a"
 
 // Whether a name taken from a file stays below its folder: relative, and without "..".
 bool stays_inside(std::string_view name);

@@ -26,7 +26,7 @@ std::set<std::string> claimed_entries(const Checkpoint& checkpoint) {
     claimed.insert("huggingface");
   for (const WeightSet& set : checkpoint.sets) {
     for (const WeightFile& file : set.files) {
-      if (has(file.name, "/")) claimed.insert(file.name.substr(0, file.name.find('/')));
+      if (has(file.name, "/")) claimed.insert(top_of(file.name));
     }
   }
   return claimed;

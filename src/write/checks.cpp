@@ -17,7 +17,7 @@ Strings changed_entries(const Strings& before, const Strings& after) {
   const std::set<std::string> other(after.begin(), after.end());
   Strings changed;
   std::set_symmetric_difference(one.begin(), one.end(), other.begin(), other.end(), std::back_inserter(changed));
-  std::erase(changed, backup_path.substr(0, backup_path.find('/')));
+  std::erase(changed, top_of(backup_path));
   return changed;
 }
 

@@ -43,7 +43,7 @@ void write_into(Disk& disk, Plan& plan, const OutputFolder& output, const std::s
   for (Shared<Folder>& source : plan.sources) {
     // The output folder may stand beside a file that was named, and is no sign of a save.
     const std::string below = relative_path(resolved_path(source->path), resolved_path(output.path)).value_or("");
-    if (!below.empty()) source.edit().entries.push_back(below.substr(0, below.find('/')));
+    if (!below.empty()) source.edit().entries.push_back(top_of(below));
   }
   check_again(plan, local_disk(), partial);
   for (const std::string& folder : folders) disk.sync_folder(folder);
@@ -101,7 +101,7 @@ void publish(Disk& disk, Plan plan, const OutputFolder& output) {
     write_into(disk, plan, output, partial);
 
     std::set<std::string> tops;
-    for (const Output& file : plan.outputs) tops.insert(file.name.substr(0, file.name.find('/')));
+    for (const Output& file : plan.outputs) tops.insert(top_of(file.name));
     Strings names(tops.begin(), tops.end());
     std::stable_partition(names.begin(), names.end(), [](const std::string& name) { return !starts_a_load(name); });
     for (const std::string& name : names) {
