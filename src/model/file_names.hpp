@@ -56,6 +56,9 @@ inline bool is_self_contained_name(std::string_view name) { return format_of_nam
 // The extension by which loaders choose that format's parser.
 const std::string& extension_of(Format format);
 
+// macOS leaves a "._" companion beside each file that it copies to another file system.
+inline bool is_mac_companion(std::string_view name) { return name.starts_with("._"); }
+
 struct PartFile {
   enum class Reading { parsed, streamed, raw };  // JSON that is too large to keep as a tree is streamed
   Part part;

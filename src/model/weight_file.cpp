@@ -56,4 +56,10 @@ bool WeightFile::declares_format() const {
   return metadata && metadata->contains("format") && is_one_of(metadata->at("format"), {"pt", "mlx", "tf", "flax"});
 }
 
+std::string first_bytes_of(const WeightFile& file, std::uint64_t size) {
+  std::string start;
+  if (file.file) defect_while([&] { start = file.file->peek(0, size); });
+  return start;
+}
+
 }  // namespace ckpt_doctor

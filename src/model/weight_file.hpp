@@ -101,4 +101,7 @@ struct WeightFile {
   [[nodiscard]] bool declares_other_framework() const;  // TensorFlow or Flax
 };
 
+// Up to `size` bytes from the start of a file; empty if it cannot be read.
+std::string first_bytes_of(const WeightFile& file, std::uint64_t size);
+
 }  // namespace ckpt_doctor

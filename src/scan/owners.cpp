@@ -44,12 +44,6 @@ const std::vector<Trademark>& all_trademarks() {
   return trademarks;
 }
 
-std::string start_of(const WeightFile& file, std::uint64_t size) {
-  std::string start;
-  if (file.file) defect_while([&] { start = file.file->peek(0, size); });
-  return start;
-}
-
 bool holds_any(const WeightFile& file, const Globs& tensors) {
   return std::ranges::any_of(file.tensors, [&](const Tensor& tensor) { return tensors.match(tensor.name); });
 }
@@ -120,7 +114,7 @@ class OwnerFinder {
 
   static bool is_no_pickle(const Trademark& trademark, const WeightFile& file) {
     return !trademark.no_pickles.patterns.empty() && trademark.weights.match(file.name) && file.globals().empty() &&
-           trademark.no_pickles.match(start_of(file, identifying_size));
+           trademark.no_pickles.match(first_bytes_of(file, identifying_size));
   }
 
   [[nodiscard]] bool is_of_transformers() const {
@@ -136,7 +130,7 @@ class OwnerFinder {
     return trademark.beside.empty() || std::ranges::any_of(trademark.beside, [&](const auto& marker) {
              return contains(checkpoint_.folder->entries, marker.first) &&
                     (marker.second == "*" ||
-                     matches_glob(marker.second, start_of(aside_.open(marker.first), most_read)));
+                     matches_glob(marker.second, first_bytes_of(aside_.open(marker.first), most_read)));
            });
   }
 

@@ -26,9 +26,6 @@
 namespace ckpt_doctor {
 namespace {
 
-// macOS leaves a "._" companion beside each file that it copies to another file system.
-bool is_mac_companion(std::string_view name) { return name.starts_with("._"); }
-
 Strings files_among(const Checkpoint& checkpoint, FolderReader& reader) {
   return filtered(checkpoint.folder->entries, [&](const std::string& name) {
     // A folder under a weight file's name is kept, so that it is reported.

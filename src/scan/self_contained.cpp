@@ -21,10 +21,7 @@ std::vector<WeightSet> read_sets_of(const SelfContainedFormat& format, const Str
 // Ollama keeps its files under their digests.
 bool is_of_format(const SelfContainedFormat& format, FolderReader& reader, const std::string& name) {
   if (format_of_name(name) || name_tables().unread_format(name)) return format_of_name(name) == format.format;
-  const WeightFile file = reader.open(name);
-  std::string start;
-  if (file.file) defect_while([&] { start = file.file->peek(0, format.signature.size()); });
-  return start == format.signature;
+  return first_bytes_of(reader.open(name), format.signature.size()) == format.signature;
 }
 
 }  // namespace
@@ -45,7 +42,7 @@ bool read_lone_self_contained(FolderReader& reader, Checkpoint& checkpoint) {
     Strings parts{lone};
     Strings others;
     for (const std::string& name : checkpoint.folder->entries) {
-      if (name != lone && !name.starts_with("._"))
+      if (name != lone && !is_mac_companion(name))
         (format.first_part(name) == format.first_part(lone) ? parts : others).push_back(name);
     }
     checkpoint.self_contained = read_sets_of(format, parts, reader);
