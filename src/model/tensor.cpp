@@ -67,6 +67,10 @@ bool Tensor::is_verbatim() const {
          !pieces()[0].storage->is_big_endian && dtype == stored_dtype && !is_negated && !is_conjugated;
 }
 
+bool Tensor::is_strided() const {
+  return std::ranges::any_of(pieces(), [](const Piece& piece) { return piece.box != nullptr; });
+}
+
 Shape contiguous_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (std::size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];

@@ -76,6 +76,7 @@ struct Tensor {
 
   // Whether the values are one uncompressed range of a file, needing no change.
   [[nodiscard]] bool is_verbatim() const;
+  [[nodiscard]] bool is_strided() const;  // some piece has a box
 };
 
 // Values that are computed from other tensors as they are read, a block at a time.

@@ -155,8 +155,7 @@ std::vector<Tensor> unstack(const Tensor& tensor) {
 
 Tensor reshape(Tensor tensor, const Shape& shape) {
   if (tensor.shape() == shape) return tensor;
-  const bool is_strided = std::ranges::any_of(tensor.pieces(), [](const Piece& piece) { return piece.box != nullptr; });
-  if (is_strided || tensor.element_count() != product(shape))
+  if (tensor.is_strided() || tensor.element_count() != product(shape))
     malformed("{} has the shape {}, and should have {}", tensor.name, shape_text(tensor.shape()), shape_text(shape));
   require_plain(tensor);
   tensor.form.edit().shape = shape;

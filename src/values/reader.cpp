@@ -109,8 +109,7 @@ void refuse_overflow(const Tensor& tensor, DType too_narrow) {
 
 std::uint64_t reading_step(const Tensor& tensor) {
   if (tensor.formula()) return computed_step;
-  const bool is_strided = std::ranges::any_of(tensor.pieces(), [](const Piece& piece) { return piece.box != nullptr; });
-  return is_strided ? strided_step : cached_step;
+  return tensor.is_strided() ? strided_step : cached_step;
 }
 
 }  // namespace ckpt_doctor
