@@ -171,9 +171,7 @@ Strings names_of(const std::vector<const Tensor*>& tensors) {
 }
 
 Strings shapes_of(const std::vector<const Tensor*>& tensors) {
-  Strings shapes;
-  for (const Tensor* tensor : tensors) shapes.push_back(shape_text(tensor->shape()));
-  return shapes;
+  return transformed(tensors, [](const Tensor* tensor) { return shape_text(tensor->shape()); });
 }
 
 std::optional<std::string_view> first_repeated(const std::vector<std::string_view>& names) {

@@ -2,6 +2,7 @@
 
 #include "base/executor.hpp"
 #include "base/limits.hpp"
+#include "base/text.hpp"
 #include "values/reader.hpp"
 
 namespace ckpt_doctor {
@@ -25,10 +26,7 @@ std::vector<Slice> cut_into_slices(const std::vector<std::uint64_t>& sizes, std:
 }
 
 std::vector<Slice> cut_into_slices(const std::vector<const Tensor*>& tensors, std::uint64_t slice_size) {
-  std::vector<std::uint64_t> sizes;
-  sizes.reserve(tensors.size());
-  for (const Tensor* tensor : tensors) sizes.push_back(tensor->byte_size());
-  return cut_into_slices(sizes, slice_size);
+  return cut_into_slices(transformed(tensors, &Tensor::byte_size), slice_size);
 }
 
 void for_each_slice(const std::vector<Slice>& slices, const std::string& label,

@@ -220,10 +220,8 @@ bool are_equal_but_for_rounding(const std::vector<TensorPair>& pairs) {
       return false;
   }
   fetch_in_full(pairs);
-  std::vector<const Tensor*> lefts;
-  for (const auto& [left, right] : pairs) lefts.push_back(left);
   std::atomic<bool> is_equal{true};
-  const std::vector<Slice> slices = cut_into_slices(lefts);
+  const std::vector<Slice> slices = cut_into_slices(transformed(pairs, &TensorPair::first));
   for_each_slice(slices, "comparing", [&](std::size_t place) {
     const auto& [left, right] = pairs[slices[place].item];
     if (is_equal && !is_slice_a_cast(*left, *right, slices[place])) is_equal = false;

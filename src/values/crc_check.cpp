@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "base/checksum.hpp"
+#include "base/text.hpp"
 #include "values/blocks.hpp"
 
 namespace ckpt_doctor {
@@ -19,10 +20,7 @@ std::vector<StoragePtr> storages_with_crc(const std::vector<const Tensor*>& tens
 }
 
 std::vector<StoragePtr> failing_crc(const std::vector<StoragePtr>& storages) {
-  std::vector<std::uint64_t> sizes;
-  sizes.reserve(storages.size());
-  for (const StoragePtr& storage : storages) sizes.push_back(storage->size);
-  const std::vector<Slice> slices = cut_into_slices(sizes);
+  const std::vector<Slice> slices = cut_into_slices(transformed(storages, &Storage::size));
   std::vector<std::uint32_t> slice_crcs(slices.size());
   for_each_slice(slices, "checking CRCs", [&](std::size_t place) {
     const Slice& slice = slices[place];

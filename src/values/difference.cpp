@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/text.hpp"
 #include "values/blocks.hpp"
 #include "values/cast.hpp"
 #include "values/reader.hpp"
@@ -48,10 +49,7 @@ bool can_measure(const Tensor& left, const Tensor& right) {
 }
 
 std::vector<Difference> measure_differences(const std::vector<TensorPair>& pairs) {
-  std::vector<const Tensor*> lefts;
-  lefts.reserve(pairs.size());
-  for (const TensorPair& pair : pairs) lefts.push_back(pair.first);
-  const std::vector<Slice> slices = cut_into_slices(lefts);
+  const std::vector<Slice> slices = cut_into_slices(transformed(pairs, &TensorPair::first));
   std::vector<Difference> parts(slices.size());
   for_each_slice(slices, "comparing", [&](std::size_t place) {
     const TensorPair& pair = pairs[slices[place].item];

@@ -7,6 +7,7 @@
 
 #include "base/checksum.hpp"
 #include "base/executor.hpp"
+#include "base/text.hpp"
 #include "values/block_scales.hpp"
 #include "values/blocks.hpp"
 #include "values/crc_check.hpp"
@@ -211,8 +212,8 @@ FileSurvey collect(const SurveyRequest& request, KnownValues& known) {
   }
   std::vector<StoragePtr> storages = storages_with_crc(pointers_to(file.tensors));
   if (file.pickle && file.pickle->own_bytes) storages.push_back(file.pickle->own_bytes);
-  std::vector<StoragePtr> unread = storages;
-  std::erase_if(unread, [&](const StoragePtr& storage) { return known.has_its_crc.contains(storage); });
+  const auto unread =
+      filtered(storages, [&](const StoragePtr& storage) { return !known.has_its_crc.contains(storage); });
   for (const StoragePtr& storage : failing_crc(unread)) known.has_its_crc[storage] = false;
   for (const StoragePtr& storage : storages) {
     if (!known.has_its_crc.try_emplace(storage, true).first->second) result.failing_crc.push_back(storage);
