@@ -114,11 +114,11 @@ Originals::Originals(const std::string& named, Bases& bases) {
   if (source.status(join_path(place_->path, pipeline_index_name)).exists()) return;  // only its components have weights
   whole_ = model_at(source, place_->path, "cannot read --source");
   if (weights_of(whole_).library == Library::mistral) {
-    if (std::string unused; auto repaired = converted(*whole_.checkpoint, unused)) {
+    if (std::string obstacle; auto repaired = converted(*whole_.checkpoint, obstacle)) {
       whole_.set = primary_set(*repaired, Library::transformers)->id;
       whole_.checkpoint = std::make_shared<const Checkpoint>(std::move(*repaired));
     } else {
-      fail("cannot read --source {}: {}", place_->path, unused);
+      fail("cannot read --source {}: {}", place_->path, obstacle);
     }
   }
   if (weights_of(whole_).library != Library::peft) {

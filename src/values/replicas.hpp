@@ -19,7 +19,7 @@ std::string quick_disagreement_of(const std::vector<Replica>& replicas);
 // Says which two files hold the same values for different parts of a matrix; "" if none do. Goes by samples.
 std::string repetition_among(const std::vector<Tensor>& parts);
 
-// Compares in full what that has only sampled. Throws DataFault.
+// Compares in full what quick_disagreement_of has only sampled. Throws DataFault.
 void require_agreement(const std::vector<Replica>& replicas);
 
 }  // namespace ckpt_doctor

@@ -22,8 +22,11 @@ class CopyLayout {
     for (const std::string& folder : excluded) {
       if (!contains(components_, place_of(folder))) settled_.insert(copy_.excluded.emplace_back(place_of(folder)));
     }
-    const auto& chosen = models.at(0).files.chosen;
-    chosen ? add_entries(*chosen, 0) : add_subfolder({"", root}, 0);
+    if (const auto& chosen = models.at(0).files.chosen) {
+      add_entries(*chosen, 0);
+    } else {
+      add_subfolder({"", root}, 0);
+    }
     // A file that was named is copied whatever it holds.
     if (const std::string& name = copy_.plan.sources.at(0)->lone_file; !name.empty() && copy_.plan.outputs.empty())
       copy_.plan.outputs.push_back(copy_of(name, local_disk().open(path_below(root, name))));

@@ -105,8 +105,7 @@ class Planner {
     for (const WeightFile& file : set.files) {
       if (!file.rewrite || !file.file) continue;
       removed_.insert(file.name);
-      if (!file.pickle) continue;
-      if (file.pickle->own_bytes) plan_.sources_with_crc.push_back(file.pickle->own_bytes);
+      if (file.pickle && file.pickle->own_bytes) plan_.sources_with_crc.push_back(file.pickle->own_bytes);
     }
     const auto is_emptied = [](const WeightFile& file) { return file.rewrite && file.tensors.empty(); };
     const bool lost_a_shard = set.files.size() > 1 && std::erase_if(set.files, is_emptied) > 0;

@@ -178,7 +178,11 @@ std::vector<std::uint32_t> write_outputs(Disk& disk, const Plan& plan,
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
     stop_if_interrupted();
     if (unsynced.size() == most_open_outputs) sync_all();
-    has_many_small&& is_small(plan.outputs[i]) ? small.push_back(i) : unsynced.push_back(write(i));
+    if (has_many_small && is_small(plan.outputs[i])) {
+      small.push_back(i);
+    } else {
+      unsynced.push_back(write(i));
+    }
   }
   // Syncs that wait together share one commit of the file system's journal.
   parallel_for(Work::waiting, small.size(), [&](std::size_t i) { write(small[i])->finish(); });
