@@ -88,7 +88,7 @@ bool block_differs(const Tensor& left, const Tensor& right, std::uint64_t offset
   for (std::size_t i = 0; i < block.size() / left_unit; ++i) {
     const double one = decode_element(left.dtype, block.data() + i * left_unit);
     const double two = decode_element(right.dtype, other.data() + i * right_unit);
-    if (std::isnan(one) != std::isnan(two)) return true;
+    if (std::isnan(one) != std::isnan(two) || ((std::isinf(one) || std::isinf(two)) && one != two)) return true;
     if (std::abs(one - two) > tolerance * std::max(std::abs(one), std::abs(two)) + subnormal_step) return true;
   }
   return false;

@@ -61,6 +61,15 @@ TEST_F(Rivals, ShardsThatAnotherIndexNamesTooAreNotMoved) {
   expect_refusal();
 }
 
+TEST_F(Rivals, AnInfinityIsNoRoundedNumber) {
+  const StateDict numbers{{"w", {DType::f32, {2}, raw_bytes<float>({1, 1})}}};
+  put("pytorch_model.bin", torch_file_of(numbers));
+  for (const std::uint16_t half : {std::uint16_t{0x3C00}, std::uint16_t{0x7C00}}) {
+    put("model.safetensors", safetensors_of({{"w", {DType::f16, {2}, raw_bytes<std::uint16_t>({0x3C00, half})}}}));
+    EXPECT_EQ(has(outline(), "conflicting-weights"), half == 0x7C00);
+  }
+}
+
 TEST_F(Rivals, KeepSettlesAPickleAgainstSafetensors) {
   start_from("layout/pickle-conflicts-with-safetensors");
   const std::string pickle = workspace.path("kept.bin");
