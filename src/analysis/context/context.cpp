@@ -41,7 +41,10 @@ void Context::forget(const Edit& edit) {
   cache_->packed_weights.clear();
   const auto set = set_named_by(edit);
   // The other edits change configs and headers, and leave every tensor where it is.
-  if (!set) return cache_->audits.clear();
+  if (!set) {
+    cache_->with_source.clear();  // the config says how tensors are paired and decoded
+    return cache_->audits.clear();
+  }
   cache_->lookups.erase(*set);
   cache_->audits.erase(*set);
   cache_->with_source.erase(*set);
