@@ -104,9 +104,9 @@ Resuming resuming_of(const Checkpoint& checkpoint, const CheckpointReport& repor
   const bool has_ranks =
       std::ranges::any_of(checkpoint.sets, [](const WeightSet& set) { return set.distribution.has_value(); });
   const bool has_state = has_ranks || !state.optimizer_names.empty();
-  Resuming resuming = !has_state                                                  ? Resuming::weights_only
-                      : contains(report.coverage.checked, Aspect::training_state) ? Resuming::works
-                                                                                  : Resuming::unknown;
+  if (has_state && !report.ignored_blockers.empty()) return Resuming::fails;
+  const bool is_known = state.names.empty() ? !has_state : contains(report.coverage.checked, Aspect::training_state);
+  Resuming resuming = !is_known ? Resuming::unknown : has_state ? Resuming::works : Resuming::weights_only;
   for (const ReportedFinding& finding : report.findings) {
     if (finding.severity == Severity::note) continue;
     const bool is_lost = finding.blocks_repair && !finding.is_curable && finding.unsupported_by.empty();

@@ -8,7 +8,9 @@
 
 #include "base/path.hpp"
 #include "base/wording.hpp"
+#include "engine/rule.hpp"
 #include "report/summary.hpp"
+#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -40,7 +42,15 @@ Page::Span verdict_cell(const Save& save) {
 }
 
 Resuming resuming_of(const Save& save) {
-  return std::ranges::max(transformed(save.parts, [](const CheckpointReport* part) { return part->resuming; }));
+  const Resuming resuming =
+      std::ranges::max(transformed(save.parts, [](const CheckpointReport* part) { return part->resuming; }));
+  const auto has_bad_values = [](const CheckpointReport* part) {
+    return any_open(*part, [](const ReportedFinding& finding) {
+      return finding.severity == Severity::error && rule_named(finding.rule).stage == Stage::values;
+    });
+  };
+  return resuming != Resuming::weights_only && std::ranges::any_of(save.parts, has_bad_values) ? Resuming::fails
+                                                                                               : resuming;
 }
 
 std::string resuming_cell(const Save& save) {
@@ -84,7 +94,8 @@ std::string sentence_on(SaveRange run) {
   if (resumable != nullptr && resumable != good)
     text += fmt::format(" The newest that resumes is {}.", base_name(resumable->path));
   if (bad != run.end())
-    text += fmt::format(" The trouble begins at {}.", bad->path == bad->run ? "the final model" : base_name(bad->path));
+    text += fmt::format(" The {} {}.", &*bad < good ? "first with trouble is" : "trouble begins at",
+                        bad->path == bad->run ? "the final model" : base_name(bad->path));
   return text;
 }
 

@@ -30,8 +30,9 @@ std::string step_folder_of(const Location& location) {
 }  // namespace
 
 bool is_step_name(std::string_view name) {
-  return std::ranges::any_of(std::array{"*checkpoint*#", "*step*#", "*epoch*#", "iter_#"},
-                             [&](const char* glob) { return matches_glob(glob, name); });
+  // Trainer writes a step under tmp- and then renames it.
+  return !name.starts_with("tmp-") && std::ranges::any_of(std::array{"*checkpoint*#", "*step*#", "*epoch*#", "iter_#"},
+                                                          [&](const char* glob) { return matches_glob(glob, name); });
 }
 
 bool is_usable(const CheckpointReport& report) {

@@ -45,7 +45,14 @@ std::string healthy_sentence(const Parts& parts, const std::string& warnings) {
   if (std::ranges::all_of(parts, [](const CheckpointReport* part) { return part->coverage.checked.empty(); }))
     return warnings.empty() ? "no fault found, but nothing was checked in full"
                             : warnings + ", and nothing was checked in full";
-  return warnings.empty() ? "no fault found" : warnings + ", and no error found";
+  const auto has_unread_weights = [](const CheckpointReport* part) {
+    const auto is_unread = [](const Unchecked& gap) {
+      return gap.what == Aspect::values && gap.flag.empty() && !gap.is_of_components;
+    };
+    return !contains(part->coverage.checked, Aspect::files) && std::ranges::any_of(part->coverage.unchecked, is_unread);
+  };
+  return (warnings.empty() ? "no fault found" : warnings + ", and no error found") +
+         (std::ranges::any_of(parts, has_unread_weights) ? " in the files that were read" : "");
 }
 
 // The checkpoints that have one gap.
@@ -132,7 +139,7 @@ std::string verdict_sentence(const Parts& parts) {
          (withholds_fix ? " No fix is applied while weights are lost, unreadable or in conflict." : "");
 }
 
-std::string version_sentence(const Parts& parts) {
+std::string version_sentence(const Parts& parts, bool are_many) {
   std::map<int, std::vector<const ReportedFinding*>> by_version;
   for (const ReportedFinding* finding : open_findings(parts)) {
     if (finding->fails_in != 0 && finding->severity == Severity::note) by_version[finding->fails_in].push_back(finding);
@@ -143,7 +150,8 @@ std::string version_sentence(const Parts& parts) {
         std::ranges::all_of(findings, [](const auto* one) { return one->fix && one->fix->is_safe(); });
 
     // The command that checked a repository takes no --fix.
-    const std::string fix = parts[0]->advice.local_folder.empty() ? "--fix" : plain_fix_command(*parts[0]);
+    const std::string fix = parts[0]->advice.local_folder.empty() ? (are_many ? "--fix --recursive" : "--fix")
+                                                                  : plain_fix_command(*parts[0]);
     sentences.push_back(has_cure ? fmt::format("For transformers {0}, run {1} --target transformers{0}.", version, fix)
                                  : fmt::format("It fails or behaves differently in transformers {}.", version));
   }

@@ -20,7 +20,7 @@ std::string checked_sentence(const Coverage& coverage);
 enum class Reasons { none, short_for_flags, all };
 std::string unchecked_sentence(const std::vector<Save>& saves, Reasons reasons);
 // That a version of transformers which is no target would not load the folder as its writer does.
-std::string version_sentence(const Parts& parts);
+std::string version_sentence(const Parts& parts, bool are_many);
 
 // Whether an error or warning that is not fixed passes the test.
 bool any_open(const CheckpointReport& checkpoint, bool (*test)(const ReportedFinding&));

@@ -86,7 +86,7 @@ class TextReport {
     add_doings(checkpoint, "");
     add_verdict(checkpoint.location.path, verdict_sentence({&checkpoint}), checkpoint.own_verdict());
     for (const std::string& sentence : {checked_sentence(checkpoint.coverage), unchecked_sentence(alone, Reasons::all),
-                                        skipped_sentence({&checkpoint}), version_sentence({&checkpoint})}) {
+                                        skipped_sentence({&checkpoint}), version_sentence({&checkpoint}, false)}) {
       if (!sentence.empty()) page_.line(sentence, 2);
     }
     add_usable_sibling(checkpoint);
@@ -120,6 +120,17 @@ class TextReport {
     if (!next.command.empty()) page_.command(0, {next.lead}, next.command);
   }
 
+  // A step of verl has an actor and a critic, and one command repairs both.
+  [[nodiscard]] NextStep step_for(const Save& save, const CheckpointReport& part) const {
+    const auto is_repairable = [](const CheckpointReport* one) { return one->own_verdict() == Verdict::repairable; };
+    const bool is_in_place =
+        part.advice.output.empty() && part.advice.local_folder.empty() && part.location.path == part.location.folder;
+    if (!is_repairable(&part) || !is_in_place || !save.parts[0]->components.empty() ||
+        std::ranges::count_if(save.parts, is_repairable) < 2)
+      return Commands{report_.options, part}.next_step();
+    return {"Run:", Commands{report_.options, {.location = {save.path, save.path}}}.fix() + " --recursive"};
+  }
+
   // Of the newest among the gravest.
   [[nodiscard]] NextStep next_step() const {
     if (report_.upload && !report_.upload->leftovers.empty()) return {};  // its commands follow
@@ -134,7 +145,7 @@ class TextReport {
       Parts candidates{is_pipeline ? save.parts[0] : &worst};
       candidates.insert(candidates.end(), save.parts.begin(), save.parts.end());
       for (const CheckpointReport* part : candidates) {
-        NextStep step = Commands{report_.options, *part}.next_step();
+        NextStep step = step_for(save, *part);
         if (step.command.empty()) continue;
         if (const std::pair gravity(verdict, save.is_step); next.command.empty() || gravity >= gravest) {
           gravest = gravity;
@@ -168,8 +179,11 @@ class TextReport {
     page_.paragraph(0, {{path.empty() ? "" : path + ":", "1"}, {(path.empty() ? "" : " ") + sentence, colour}});
   }
 
-  static std::string skipped_sentence(const Parts& parts) {
+  [[nodiscard]] std::string skipped_sentence(const Parts& parts) const {
     Strings sentences;
+    if (!report_.options.select.value_or(Strings()).empty()) sentences.emplace_back("all rules but those of --select.");
+    if (const Strings ignored = report_.options.ignore.value_or(Strings()); !ignored.empty())
+      sentences.push_back(listing(ignored) + ".");
     for (const CheckpointReport* part : parts) {
       for (const std::string& sentence : part->skipped) {
         if (!contains(sentences, sentence)) sentences.push_back(sentence);
@@ -188,7 +202,8 @@ class TextReport {
           notes.push_back(fmt::format("note[{}]: {}", finding.rule, finding.message));
       }
     }
-    std::string version = version_sentence(parts);
+    std::string version =
+        gravest_of(parts).own_verdict() == Verdict::damaged ? "" : version_sentence(parts, saves_.size() > 1);
     if (notes.empty()) return version;
     const std::string count = fmt::format("-v shows {}.", count_of(notes.size(), "note"));
     const std::string first =

@@ -64,6 +64,22 @@ TEST_F(ShortReport, AFolderOfRunsHasARowForEachSoundRun) {
                             HasSubstr("The newest good checkpoint is " + model + "/b/checkpoint-5.")));
 }
 
+TEST_F(ShortReport, ARunWithBadValuesDoesNotResumeAndSaysWhatWasSkipped) {
+  add_steps(sound, 1, 1);
+  add_steps("training/diverged", 2, 2);
+  static_cast<void>(workspace.copy(sound, "model/tmp-checkpoint-3"));
+  EXPECT_THAT(run_tool({model}).out,
+              AllOf(Not(::testing::ContainsRegex("damaged +yes")), HasSubstr("/checkpoint-1. The trouble")));
+  EXPECT_THAT(run_tool({model, "--ignore", "non-finite-values"}).out, HasSubstr("Skipped: non-finite-values."));
+}
+
+TEST_F(ShortReport, OneCommandRepairsAllModelsOfAStep) {
+  for (const char* name : {"actor", "critic"})
+    static_cast<void>(workspace.copy("pickle/sharded", join_path("model/global_step_3", name)));
+  EXPECT_THAT(run_tool({model}).out,
+              ::testing::EndsWith("ckpt-doctor check " + model + "/global_step_3 --fix --recursive\n"));
+}
+
 TEST_F(ShortReport, AConsequenceFoldsUnderItsCause) {
   start_from("layout/stray-from-accelerate");
   EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("  also: model.safetensors: 21 weights are empty"),
