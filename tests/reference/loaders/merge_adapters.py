@@ -31,6 +31,8 @@ def gives_live_outputs(binary, kind, folder):
     live = trained(kind, folder / "base", torch.float32)
     live.save_pretrained(folder / "adapter")
     found = findings(binary, folder / "adapter", "--ignore", "model-card")
+    # These adapters have no tokenizer, which is a fault of its own in one that was resized.
+    found = [one for one in found if "PEFT needs resize_token_embeddings" not in one["message"]]
     if alarms := [one for one in found if not one["message"].startswith("under transformers 5") or IS_5]:
         return alarms[0]["message"]
     wanted = outputs_of(live)
