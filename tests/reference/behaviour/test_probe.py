@@ -155,7 +155,7 @@ class Safety(ProbeTest):
         )
         before = {path: path.read_bytes() for path in self.folder.iterdir()}
         variables = os.environ | {"PYTHONPATH": f":.:{self.folder}"}
-        done = subprocess.run(self.command(), cwd=self.folder, env=variables, capture_output=True, text=True)
+        done = subprocess.run([*self.command(), "-v"], cwd=self.folder, env=variables, capture_output=True, text=True)
         self.assertIn("its loss is", done.stdout, done.stderr)
         self.assertFalse((self.scratch / "imported").exists())
         self.assertEqual({path: path.read_bytes() for path in self.folder.iterdir()}, before)
