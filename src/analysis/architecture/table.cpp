@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "base/embedded.hpp"
@@ -15,11 +17,10 @@ std::string_view line_at(std::string_view file, std::size_t start) {
   return file.substr(start, file.find('\n', start) - start);
 }
 
-// Where the first record after this position begins. Every line of a record but its header starts with a tab.
-std::size_t next_record(std::string_view file, std::size_t position) {
-  do {
+// Where the first record from this position on begins. Every line of a record but its header starts with a tab.
+std::size_t record_from(std::string_view file, std::size_t position) {
+  while (position > 0 && position < file.size() && (file[position - 1] != '\n' || file[position] == '\t'))
     position += line_at(file, position).size() + 1;
-  } while (position < file.size() && file[position] == '\t');
   return position;
 }
 
@@ -34,13 +35,14 @@ std::optional<Record> find_record(std::string_view file, std::string_view header
   std::size_t low = 0;
   std::size_t high = file.size();
   while (low < high) {
-    const std::size_t past_middle = next_record(file, low + (high - low) / 2);
-    const std::size_t start = past_middle < high ? past_middle : low;
-    const std::string_view found = line_at(file, start);
-    if (found < header) {
-      low = next_record(file, start);
-    } else if (found > header) {
-      high = start;
+    // What is passed over here is left out of the next range, because a record can have 90 kB.
+    const std::size_t middle = low + (high - low) / 2;
+    const std::size_t start = record_from(file.substr(0, high), middle);
+    const std::string_view found = start < high ? line_at(file, start) : "";
+    if (start >= high || found > header) {
+      high = middle;
+    } else if (found < header) {
+      low = start + 1;
     } else {
       Record rows;
       for (std::size_t at = start + found.size() + 1; at < file.size() && file[at] == '\t';) {
@@ -58,10 +60,15 @@ std::optional<Record> find_record(Release release, std::string_view kind, std::s
   return find_record(file_of(release), fmt::format("{} {}", kind, name));
 }
 
-Record shared_record(std::string_view reference) {
+const Record& shared_record(std::string_view reference) {
+  // The checkpoints of a run all ask for the same ones.
+  static std::mutex mutex;
+  static std::map<std::string, Record, std::less<>> records;
+  const std::lock_guard lock(mutex);
+  if (const auto known = records.find(reference); known != records.end()) return known->second;
   std::optional<Record> record = find_record(embedded::table("architectures/shared.txt"), reference);
   if (!record) throw BrokenTable(fmt::format("the table lacks the record {}", reference));
-  return std::move(*record);
+  return records.emplace(reference, std::move(*record)).first->second;
 }
 
 }  // namespace ckpt_doctor::architecture

@@ -55,6 +55,6 @@ std::optional<Record> find_record(std::string_view file, std::string_view header
 std::optional<Record> find_record(Release release, std::string_view kind, std::string_view name);
 
 // The record behind a reference such as "#0123456789".
-Record shared_record(std::string_view reference);
+const Record& shared_record(std::string_view reference);
 
 }  // namespace ckpt_doctor::architecture
