@@ -1,7 +1,10 @@
 #include "values/spread.hpp"
 
 #include <algorithm>
+#include <span>
 #include <unordered_map>
+
+#include "base/executor.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -59,8 +62,7 @@ std::vector<SampleChoice> spread_over_model(const std::vector<const Tensor*>& te
   using Groups = std::unordered_map<std::size_t, SampleChoice*>;
   Groups essential;
   Groups experts;
-  for (const Tensor* tensor : tensors) {
-    const NameHashes hashes = hashes_of_name(tensor->name);
+  const auto add = [&](const Tensor* tensor, const NameHashes& hashes) {
     SampleChoice& choice = choices.emplace_back(SampleChoice{tensor, own_need(*tensor, hashes), hashes.whole});
     const auto enter = [&](Groups& groups, std::size_t group) {
       SampleChoice*& holder = groups[group];
@@ -69,7 +71,16 @@ std::vector<SampleChoice> spread_over_model(const std::vector<const Tensor*>& te
     enter(essential, hashes.kind);
     enter(essential, hashes.layer);
     if (choice.need == Need::low) enter(experts, hashes.expert);
-  }
+  };
+  constexpr std::size_t block = 4096;
+  compute_in_turns((tensors.size() + block - 1) / block, [&](Turn turn) {
+    const auto some =
+        std::span(tensors).subspan(turn.index * block, std::min(block, tensors.size() - turn.index * block));
+    std::vector<NameHashes> hashes(some.size());
+    std::ranges::transform(some, hashes.begin(), [](const Tensor* tensor) { return hashes_of_name(tensor->name); });
+    if (!turn.wait()) return;
+    for (std::size_t i = 0; i < some.size(); ++i) add(some[i], hashes[i]);
+  });
   for (const auto& [groups, need] : {std::pair(&experts, Need::high), std::pair(&essential, Need::essential)}) {
     for (const auto& [group, holder] : *groups) {
       if (holder != nullptr) holder->need = need;
