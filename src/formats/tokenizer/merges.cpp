@@ -35,6 +35,8 @@ void MergeCheck::add_part(std::string_view part) {
 void MergeCheck::hand_over() {
   if (checking_) checking_->finish();
   Batch full = std::exchange(batch_, {});
+  batch_.parts.reserve(full.parts.capacity());
+  batch_.bounds.reserve(full.bounds.size());
   if (fault_.empty()) checking_.emplace([this, full = std::move(full)] { fault_ = fault_in(full); });
 }
 
