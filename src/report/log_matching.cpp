@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t most_read = 1 << 20;
 
 const Json& known_errors() {
-  static const Json table = json::table("errors.json");
+  static const Json& table = json::table("errors.json");
   return table;
 }
 

@@ -26,7 +26,7 @@ struct Trademark {
 
 const std::vector<Trademark>& all_trademarks() {
   static const std::vector<Trademark> trademarks = [] {
-    const Json table = json::table("libraries.json");
+    const Json& table = json::table("libraries.json");
     std::vector<Trademark> read;
     for (const Json& row : table.at("owners")) {
       const auto globs = [&](const char* pointer) { return Globs{json::find_strings(row, pointer)}; };

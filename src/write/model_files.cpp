@@ -14,7 +14,7 @@ namespace ckpt_doctor {
 namespace {
 
 const Json& table() {
-  static const Json table = json::table("model_files.json");
+  static const Json& table = json::table("model_files.json");
   return table;
 }
 

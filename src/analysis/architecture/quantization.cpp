@@ -32,7 +32,7 @@ bool has_object(const Json& config, std::string_view pointer) {
 
 const Quantizers& quantizers() {
   static const Quantizers known = [] {
-    const Json table = json::table("quantizers.json");
+    const Json& table = json::table("quantizers.json");
     const auto list = [&](const std::string& key) { return json::find_strings(table, "/" + key); };
     Quantizers read{{},
                     list("scale_endings"),

@@ -103,7 +103,7 @@ void collect_variants(const Json& level, Json inherited, std::set<Json>& variant
 
 const std::vector<Scheme>& all_schemes() {
   static const std::vector<Scheme> schemes = [] {
-    const Json table = json::table("quantizers.json");
+    const Json& table = json::table("quantizers.json");
     std::vector<Scheme> read;
     for (const Json& entry : table.at("schemes")) read.push_back(read_scheme(entry));
     return read;

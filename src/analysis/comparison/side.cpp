@@ -114,7 +114,7 @@ class WeightLister {
 }  // namespace
 
 const Json& comparison_table() {
-  static const Json table = json::table("comparison.json");
+  static const Json& table = json::table("comparison.json");
   return table;
 }
 

@@ -14,7 +14,7 @@ namespace ckpt_doctor::conversion {
 namespace {
 
 const Json& map_tables() {
-  static const Json tables = json::table("name_maps.json");
+  static const Json& tables = json::table("name_maps.json");
   return tables;
 }
 

@@ -9,7 +9,7 @@ namespace ckpt_doctor {
 namespace {
 
 const Json& names_json() {
-  static const Json table = json::table("names.json");
+  static const Json& table = json::table("names.json");
   return table;
 }
 

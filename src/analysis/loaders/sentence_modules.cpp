@@ -27,7 +27,7 @@ bool SentenceModule::wraps_transformers() const { return type.ends_with("Transfo
 
 const ModuleNeeds* SentenceModule::needs() const {
   static const auto table = [] {
-    const Json libraries = json::table("libraries.json");
+    const Json& libraries = json::table("libraries.json");
     std::map<std::string, ModuleNeeds, std::less<>> read;
     for (const auto& item : libraries.at("sentence_modules").items())
       read[item.key()] = {json::find_strings(item.value(), "/files"), {json::find_strings(item.value(), "/tensors")}};

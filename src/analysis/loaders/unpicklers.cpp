@@ -31,7 +31,7 @@ Unpickler read_unpickler(const Json& all, const std::string& name) {
 
 const PickleTables& pickle_tables() {
   static const PickleTables tables = [] {
-    const Json table = json::table("pickle.json");
+    const Json& table = json::table("pickle.json");
     PickleTables read{
         {}, {json::find_strings(table, "/runs_code")}, {json::find_strings(table, "/ordinary_in_training_state")}};
     const Json& all = table.at("unpicklers");

@@ -8,7 +8,7 @@ namespace ckpt_doctor::lora {
 
 const PeftTable& peft_table() {
   static const PeftTable table = [] {
-    const Json all = json::table("peft.json");
+    const Json& all = json::table("peft.json");
     const auto list = [&](const char* key) { return all.at(key).get<Strings>(); };
     PeftTable read{list("types"),
                    {},

@@ -19,7 +19,7 @@ struct TypeTable {
 
 const TypeTable& type_table() {
   static const TypeTable table = [] {
-    const Json all = json::table("gguf_types.json");
+    const Json& all = json::table("gguf_types.json");
     TypeTable read{{}, all.at("architectures").get<Strings>()};
     for (const Json& row : all.at("types")) {
       read.types[row.at("id")] = std::make_shared<const BlockEncoding>(

@@ -7,7 +7,7 @@
 namespace ckpt_doctor::gguf {
 
 const Json& model_table() {
-  static const Json table = json::table("gguf_models.json");
+  static const Json& table = json::table("gguf_models.json");
   return table;
 }
 

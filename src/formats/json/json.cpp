@@ -1,5 +1,7 @@
 #include "formats/json/json.hpp"
 
+#include <map>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/embedded.hpp"
@@ -23,7 +25,13 @@ JsonFile parsed(std::string text) {
   return file;
 }
 
-Json table(std::string_view name) { return Json::parse(embedded::table(name)); }
+const Json& table(std::string_view name) {
+  static std::mutex mutex;
+  static std::map<std::string, Json, std::less<>> tables;
+  const std::lock_guard lock(mutex);
+  if (const auto known = tables.find(name); known != tables.end()) return known->second;
+  return tables.emplace(name, Json::parse(embedded::table(name))).first->second;
+}
 
 const Json* find(const Json& root, std::string_view pointer) {
   if (pointer.empty()) return &root;

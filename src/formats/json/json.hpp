@@ -15,8 +15,8 @@ namespace ckpt_doctor::json {
 void parse(JsonFile& file);
 JsonFile parsed(std::string text);
 
-// One of the JSON tables in rules/data/.
-Json table(std::string_view name);
+// One of the JSON tables in rules/data/. Each is parsed once.
+const Json& table(std::string_view name);
 
 // The value at a pointer such as "/text_config/vocab_size"; null when there is none. These never throw.
 const Json* find(const Json& root, std::string_view pointer);
