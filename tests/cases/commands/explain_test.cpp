@@ -70,7 +70,7 @@ TEST(Explain, ReadsTheNamesAndShapes) {
 }
 
 TEST(Explain, EveryKnownErrorHasRulesAndAShortAnswer) {
-  const Json table = json::table("errors.json");
+  const Json& table = json::table("errors.json");
   for (const Json& known : table.at("causes")) {
     for (const std::string& rule : known.at("rules").get<Strings>()) EXPECT_THAT(rule_names(), Contains(rule));
     for (const std::string& pattern : known.at("when").get<Strings>())
