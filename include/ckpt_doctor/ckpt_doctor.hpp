@@ -40,8 +40,9 @@ struct Undone {
   std::size_t earlier_repairs = 0;  // that can still be undone
 };
 
-// Takes back a folder's last repair, finished or not. Nothing when there is none.
-std::optional<Undone> undo(const std::string& folder, const Runtime& runtime = {});
+// Takes back a folder's last repair, finished or not. Nothing when there is none. If the user `named` a file
+// that is a model by itself, as a GGUF file is, the repair must be of that file.
+std::optional<Undone> undo(const std::string& folder, const Runtime& runtime = {}, const std::string& named = "");
 
 struct KeptFile {
   std::string path;

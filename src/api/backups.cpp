@@ -56,9 +56,11 @@ Strings folders_with_backups(const std::string& path, bool recursive) {
   return folders;
 }
 
-std::optional<Undone> undo(const std::string& folder, const Runtime& runtime) {
+std::optional<Undone> undo(const std::string& folder, const Runtime& runtime, const std::string& named) {
   const RuntimeScope scope(runtime);
-  auto changes = undo_repair(disk_of(runtime), folder);
+  const std::string name(base_name(named));
+  const bool is_own_model = is_self_contained_name(name) && status_of(named).type != FileType::folder;
+  auto changes = undo_repair(disk_of(runtime), folder, is_own_model ? name : "");
   if (!changes) return std::nullopt;
   return Undone{std::move(*changes), BackupFolder(local_disk(), folder).repairs().size()};
 }

@@ -52,7 +52,7 @@ ExitStatus run_undo(const Invocation& invocation, Environment& environment) {
   const std::string& path = invocation.operands[0];
   bool has_undone = false;
   for (const std::string& folder : folders_with_backups(path, invocation.options.recursive)) {
-    const auto undone = undo(folder, environment.runtime);
+    const auto undone = undo(folder, environment.runtime, path);
     if (!undone) continue;
     has_undone = true;
     Strings names = undone->changes.removed;

@@ -134,7 +134,7 @@ Changes finish_interrupted_repair(Disk& disk, const std::string& folder) {
   return changes_of(*repair, journal);
 }
 
-std::optional<Changes> undo_repair(Disk& disk, const std::string& folder) {
+std::optional<Changes> undo_repair(Disk& disk, const std::string& folder, const std::string& only_of) {
   Session session(disk, folder);
   const auto repair = session.last_repair();
   if (!repair) {
@@ -144,9 +144,12 @@ std::optional<Changes> undo_repair(Disk& disk, const std::string& folder) {
   Changes changes;
   if (repair->has_journal() || repair->is_done()) {
     const Journal journal = read_journal(repair->journal());
+    changes = changes_of(*repair, journal);
+    if (!only_of.empty() && !contains(changes.written, only_of) && !contains(changes.removed, only_of))
+      fail("{}: the last repair in its folder was of {}; to undo that, name the folder", join_path(folder, only_of),
+           listing(changes.written.empty() ? changes.removed : changes.written));
     try_to([&] { session.take_over(*repair); });  // a full disk must not prevent an undo
     move_back(session, *repair, journal);
-    changes = changes_of(*repair, journal);
   }
   session.discard(*repair);
   return changes;

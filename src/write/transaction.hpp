@@ -17,6 +17,7 @@ Changes commit_repair(Disk& disk, const Plan& plan);
 Changes finish_interrupted_repair(Disk& disk, const std::string& folder);
 
 // Takes back the last repair, finished or not, and returns what that had changed. Nothing when there is none.
-std::optional<Changes> undo_repair(Disk& disk, const std::string& folder);
+// With a name in `only_of`, it fails unless that repair changed this file.
+std::optional<Changes> undo_repair(Disk& disk, const std::string& folder, const std::string& only_of);
 
 }  // namespace ckpt_doctor

@@ -41,6 +41,21 @@ TEST_F(GgufRepair, TheEndOfATurnBecomesAStopTokenAndUndoRestoresTheFile) {
   EXPECT_TRUE(snapshot(model) == before);
 }
 
+TEST_F(GgufRepair, UndoOfOneFileLeavesTheRepairOfAnother) {
+  end_turns_with_unknown_token();
+  for (const char* name : {"a.gguf", "b.gguf"}) put(name, file.bytes());
+  for (const char* name : {"a.gguf", "b.gguf"}) ASSERT_EQ(run_tool({"check", in_model(name), "--fix"}).status, 0);
+  const auto repaired = snapshot(model);
+  const auto refused = run_tool({"undo", in_model("a.gguf")});
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, ::testing::HasSubstr("the last repair in its folder was of b.gguf"));
+  EXPECT_TRUE(snapshot(model) == repaired);
+  for (const char* name : {"b.gguf", "a.gguf"}) {
+    EXPECT_EQ(run_tool({"undo", in_model(name)}).status, 0);
+    expect_as_built(name);
+  }
+}
+
 TEST_F(GgufRepair, AMarkerThatOnlyFollowsTheContentIsAGuess) {
   file.set("tokenizer.chat_template", template_with("<|im_start|>", ""));
   file.last_key = "tokenizer.ggml.eot_token_id";
