@@ -3,6 +3,7 @@
 #include "analysis/loaders/name_tables.hpp"
 #include "base/limits.hpp"
 #include "formats/torch/torch_tensor.hpp"
+#include "model/file_names.hpp"
 
 namespace ckpt_doctor {
 
@@ -48,7 +49,7 @@ WeightFile read_rank_file(FolderReader& reader, const std::string& name,
 void add_unread_pickles(FolderReader& reader, const std::string& subfolder, Assembly& assembly) {
   Strings paths;
   for (const std::string& name : reader.list(subfolder)) {
-    const bool is_pickle = (name_tables().pickle_files.match(name) || name == ".metadata") && !name.starts_with("._");
+    const bool is_pickle = (name_tables().pickle_files.match(name) || name == ".metadata") && !is_mac_companion(name);
     if (is_pickle && !reader.folder().listing.contains(join_path(subfolder, name)))
       paths.push_back(join_path(subfolder, name));
   }

@@ -7,6 +7,7 @@
 #include "base/executor.hpp"
 #include "base/limits.hpp"
 #include "base/wording.hpp"
+#include "model/file_names.hpp"
 #include "ranks/peft_run.hpp"
 #include "ranks/zero/partitions.hpp"
 
@@ -45,7 +46,7 @@ class GroupAssembler {
       const std::string path = join_path(subfolder_, name);
       // Despite its name, this is the data-parallel rank.
       const std::uint64_t rank = number_after(name, "zero_pp_rank_").value_or(0);
-      if (masters_ == Masters::partitions && matches_glob(optimizer_glob, name) && !name.starts_with("._")) {
+      if (masters_ == Masters::partitions && matches_glob(optimizer_glob, name) && !is_mac_companion(name)) {
         if (optimizers_.contains(rank))
           refuse(fmt::format("rank {} has two optimizer files", rank), "move the files of the other save away");
         if (!optimizers_.contains(rank))
