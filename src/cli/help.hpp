@@ -2,8 +2,6 @@
 
 #include <string>
 
-#include "base/text.hpp"
-
 namespace ckpt_doctor {
 
 // One screen of 80 columns. The topic is a command, "fix" for the flags of check that repair, or empty for an overview.

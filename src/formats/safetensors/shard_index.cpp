@@ -62,8 +62,6 @@ class IndexListener final : public json::Listener {
     if (section_ == Section::weight_map) start_weight_map();
   }
 
-  void on_close(std::size_t /*depth*/) override {}
-
   // Of several weight maps, the last counts.
   void start_weight_map() {
     index_.shape_error.clear();
