@@ -145,21 +145,23 @@ void check_combination(const Invocation& invocation, const po::variables_map& gi
     fail("{} takes {}", invocation.command, count_of(shape.least_operands, "path"));
   }
   require_known("format", invocation.format, shape.formats);
-  if (given.count("base") > 0 && invocation.options.base.empty()) fail("--base takes a folder");
-  if (given.count("source") > 0 && invocation.options.source.empty()) fail("--source takes a path");
-  if (given.count("upload-to") > 0 && invocation.options.upload_to.empty()) fail("--upload-to takes an address");
-  if (given.count("keep") > 0 && invocation.options.keep.empty()) fail("--keep takes a file");
-  if (given.count("dtype") > 0 && invocation.options.dtype.empty()) fail("--dtype takes a type");
-  if (given.count("max-shard-size") > 0 && invocation.options.max_shard_size.empty())
-    fail("--max-shard-size takes a size");
-  if (given.count("run-text") > 0 && invocation.options.run_text.empty()) fail("--run-text takes a file");
+  const auto refuse_empty = [&](const char* flag, const char* what) {
+    if (given.count(flag) > 0 && given[flag].as<std::string>().empty()) fail("--{} takes {}", flag, what);
+  };
+  refuse_empty("base", "a folder");
+  refuse_empty("source", "a path");
+  refuse_empty("upload-to", "an address");
+  refuse_empty("keep", "a file");
+  refuse_empty("dtype", "a type");
+  refuse_empty("max-shard-size", "a size");
+  refuse_empty("run-text", "a file");
   if (invocation.quiet && invocation.verbose) fail("--quiet does not go with --verbose");
   if (invocation.with_text && invocation.format != "json") fail("--with-text goes with --format json");
   if (invocation.command != "check") return;
   for (const char* flag : {"unsafe-fixes", "recursive", "dry-run", "output", "max-shard-size"}) {
     if (given.count(flag) > 0 && !invocation.fix) fail("--{} goes with --fix", flag);
   }
-  if (given.count("output") > 0 && invocation.options.output.empty()) fail("--output takes a folder");
+  refuse_empty("output", "a folder");
 }
 
 }  // namespace
