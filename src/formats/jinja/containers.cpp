@@ -6,6 +6,10 @@
 namespace ckpt_doctor::jinja {
 namespace {
 
+std::string type_with_article(const Value& value) {
+  return value.is<None>() ? "none" : fmt::format("a {}", value.type_name());
+}
+
 void require_hashable(Heap& heap, const Value& key) {
   const Heap::Level level(heap);
   const bool is_list = key.is<Sequence*>() && key.as<Sequence*>()->kind == Sequence::Kind::list;
@@ -98,8 +102,7 @@ Values items_of(Heap& heap, const Value& value) {
     return transformed(dictionary->entries, [](const auto& entry) { return entry.first; });
   }
   if (value.is<Function*>() && value.as<Function*>()->attribute) unsupported("a loop over `loop`");
-  if (!value.is<Sequence*>())
-    raise("{} has no items to loop over", value.is<None>() ? "none" : fmt::format("a {}", value.type_name()));
+  if (!value.is<Sequence*>()) raise("{} has no items to loop over", type_with_article(value));
   Sequence& sequence = *value.as<Sequence*>();
   if (sequence.kind == Sequence::Kind::generator && std::exchange(sequence.is_used, true))
     unsupported("using a generator twice");
@@ -118,7 +121,7 @@ std::int64_t length_of(Heap& heap, const Value& value) {
   if (value.is<Function*>() && value.as<Function*>()->attribute)
     return value.as<Function*>()->attribute("length").whole();
   if (!value.is<Sequence*>() || value.as<Sequence*>()->kind == Sequence::Kind::generator)
-    raise("{} has no length", value.is<None>() ? "none" : fmt::format("a {}", value.type_name()));
+    raise("{} has no length", type_with_article(value));
   return std::ssize(value.as<Sequence*>()->items);
 }
 
@@ -184,8 +187,7 @@ Value slice_of(Heap& heap, const Value& value, const Values& bounds) {
   const auto is_odd = [](const Value& part) { return part.is<double>() || part.is<Text>(); };
   if (value.is<double>() || value.is<std::int64_t>() || std::ranges::any_of(bounds, is_odd))
     unsupported("such a slice");
-  if (!value.is<Text>() && value.indexable() == nullptr)
-    raise("{} cannot be sliced", value.is<None>() ? "none" : fmt::format("a {}", value.type_name()));
+  if (!value.is<Text>() && value.indexable() == nullptr) raise("{} cannot be sliced", type_with_article(value));
   const Values items = items_of(heap, value);
   const std::int64_t step =
       bounds[2].is<None>() ? 1 : std::clamp<std::int64_t>(bounds[2].whole(), INT32_MIN, INT32_MAX);
