@@ -196,15 +196,13 @@ Node ExpressionReader::primary() {
   }
   if (first.kind != Lexeme::Kind::symbol) return node;
   node.kind = first.is("(") ? Node::Kind::tuple : first.is("[") ? Node::Kind::list : Node::Kind::dictionary;
-  const bool has_comma = items_until(first.is("(")   ? ")"
-                                     : first.is("[") ? "]"
-                                                     : "}",
-                                     [&] {
-                                       node.parts.push_back(expression());
-                                       if (node.kind != Node::Kind::dictionary) return;
-                                       expect(":");
-                                       node.parts.push_back(expression());
-                                     });
+  const std::string_view closer = first.is("(") ? ")" : first.is("[") ? "]" : "}";
+  const bool has_comma = items_until(closer, [&] {
+    node.parts.push_back(expression());
+    if (node.kind != Node::Kind::dictionary) return;
+    expect(":");
+    node.parts.push_back(expression());
+  });
   return node.kind == Node::Kind::tuple && !has_comma ? simplified(std::move(node)) : std::move(node);
 }
 

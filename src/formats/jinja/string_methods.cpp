@@ -166,12 +166,9 @@ Value with_one_argument(Heap& heap, std::string_view text, std::string_view name
 bool is_string_method(std::string_view name) {
   static const auto names = split(
       "capitalize casefold center count encode endswith expandtabs find format format_map index isalnum isalpha "
-      "isascii "
-      "isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper join ljust lower lstrip "
-      "maketrans "
-      "partition removeprefix removesuffix replace rfind rindex rjust rpartition rsplit rstrip split splitlines "
-      "startswith "
-      "strip swapcase title translate upper zfill",
+      "isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper join ljust lower "
+      "lstrip maketrans partition removeprefix removesuffix replace rfind rindex rjust rpartition rsplit rstrip split "
+      "splitlines startswith strip swapcase title translate upper zfill",
       ' ');
   return contains(names, name);
 }
