@@ -58,6 +58,10 @@ class FolderTest : public ::testing::Test {
   void put_llama_config() const {
     put("config.json", read_whole_file(fixture_path("healthy/sharded/model/config.json")));
   }
+  void put_llama() const {
+    put_llama_config();
+    put("model.safetensors", safetensors_of(llama()));
+  }
 
   // Three tokens, of a kind that every target takes.
   void put_tokenizer() const {

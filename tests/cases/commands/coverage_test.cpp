@@ -22,11 +22,6 @@ class CoverageTest : public FolderTest {
   }
 
   [[nodiscard]] std::string text() const { return run_tool({model}).out; }
-
-  void put_llama() const {
-    put_llama_config();
-    put("model.safetensors", safetensors_of(llama()));
-  }
 };
 
 TEST_F(CoverageTest, AKnownModelLacksOnlyWhatDeepAndRunCheck) {

@@ -211,8 +211,7 @@ TEST_F(Completing, AConfigThatDoesNotFitIsRefused) {
 }
 
 TEST_F(Completing, ATokenizerThatDoesNotFitIsRefused) {
-  put_llama_config();
-  put("model.safetensors", safetensors_of(llama()));
+  put_llama();
   expect_nothing_written({"--base", base}, 2, "with its tokenizer");
   set_config(R"({"model_type": "mistral", "architectures": ["MistralForCausalLM"]})");
   expect_nothing_written({"--base", base}, 2, "its model_type is");

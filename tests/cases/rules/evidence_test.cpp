@@ -152,8 +152,7 @@ TEST_F(Evidence, ACutFileIsNotRemoveSetForShardsThatMayBeItsBase) {
 }
 
 TEST_F(Evidence, ACutPickleWithOtherValuesThanTheSafetensorsIsAnError) {
-  put_llama_config();
-  put("model.safetensors", safetensors_of(llama()));
+  put_llama();
   const auto cut = [](const std::string& bytes) { return bytes.substr(0, bytes.size() * 3 / 4); };
   put("pytorch_model.bin", cut(torch_file_of(llama())));
   EXPECT_EQ(outline(), "healthy warning[truncated-file]");

@@ -6,11 +6,6 @@ namespace {
 // Sound folders, and other tools' files, that must raise no alarm.
 class Lookalikes : public FolderTest {
  protected:
-  void put_llama() const {
-    put_llama_config();
-    put("model.safetensors", safetensors_of(llama()));
-  }
-
   void put_bert(const std::string& class_name, const StateDict& tensors) const {
     put("config.json", read_whole_file(fixture_path("healthy/sentence-transformers/model/config.json")));
     set_config(R"({"architectures": [")" + class_name + R"("]})");

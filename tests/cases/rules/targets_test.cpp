@@ -8,9 +8,8 @@ namespace {
 class Targets : public FolderTest {
  protected:
   void SetUp() override {
-    put_llama_config();
+    put_llama();
     put_tokenizer();
-    put("model.safetensors", safetensors_of(llama()));
   }
 };
 
@@ -43,9 +42,8 @@ TEST_F(Targets, AConversionThatWouldClashWithAVariantIsNotCalledACure) {
 class FileNames : public FolderTest {
  protected:
   void SetUp() override {
-    put_llama_config();
+    put_llama();
     put_tokenizer();
-    put("model.safetensors", safetensors_of(llama()));
   }
 
   void rename_weights(const std::string& name) const {
