@@ -10,9 +10,6 @@ class ChatTest : public FolderTest {
  protected:
   void SetUp() override { start_from("text/chat-model-saved-by-4"); }
 
-  [[nodiscard]] nlohmann::json content_of(const std::string& name) const {
-    return nlohmann::json::parse(read_whole_file(in_model(name)));
-  }
   // A JSON merge patch, in which null removes a member.
   void patch(const std::string& name, const std::string& changes) const {
     nlohmann::json content = content_of(name);

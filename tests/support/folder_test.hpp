@@ -71,9 +71,13 @@ class FolderTest : public ::testing::Test {
         R"({"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": ["input_ids"]})");
   }
 
+  [[nodiscard]] nlohmann::json content_of(const std::string& name) const {
+    return nlohmann::json::parse(read_whole_file(in_model(name)));
+  }
+
   // Sets members of a JSON file, which must exist.
   void set_members(const std::string& name, const std::string& members, bool merges_objects = false) const {
-    nlohmann::json content = nlohmann::json::parse(read_whole_file(in_model(name)));
+    nlohmann::json content = content_of(name);
     content.update(nlohmann::json::parse(members), merges_objects);
     put(name, content.dump());
   }

@@ -71,7 +71,7 @@ TEST_F(SourceSettings, AWindowIsTakenFromItsLayersAndNotFromUnderThem) {
     with_layers(own).save(model);
     expect_fault("sliding_layers is");
     expect_repair({"--source", source, "--unsafe-fixes", "--select", "source-mismatch"});
-    EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))), with_layers(wanted).config);
+    EXPECT_EQ(content_of("config.json"), with_layers(wanted).config);
   }
 }
 

@@ -29,9 +29,7 @@ class TrainerFaults : public FolderTest {
     save_in_rank_folders(random, {.tensor = 2}, dice, model, arguments);
   }
 
-  [[nodiscard]] nlohmann::json config() const {
-    return nlohmann::json::parse(read_whole_file(in_model("config.json")));
-  }
+  [[nodiscard]] nlohmann::json config() const { return content_of("config.json"); }
 
   Dice dice{1};
   RandomModel random{"llama", 2, 2, dice};

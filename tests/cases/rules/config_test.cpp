@@ -15,7 +15,7 @@ class ModelConfig : public FolderTest {
                                          const std::string& target = "transformers4") const {
     configure(type, R"("rope_parameters": )" + parameters);
     static_cast<void>(check({"--fix", "--select", "config-mismatch", "--target", target}));
-    nlohmann::json config = nlohmann::json::parse(read_whole_file(in_model("config.json")));
+    nlohmann::json config = content_of("config.json");
     for (const char* key : {"model_type", "transformers_version", "rope_parameters"}) config.erase(key);
     return config;
   }

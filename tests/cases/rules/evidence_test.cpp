@@ -185,7 +185,7 @@ TEST_F(Evidence, AConversionKeepsTheDtypeThatTheFirstTensorGaveTheModel) {
   head = {DType::f64, head.shape, std::string(product(head.shape) * 8, '\x3f')};
   put("pytorch_model.bin", torch_file_of(tensors));
   expect_repair();
-  EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("torch_dtype"), "float64");
+  EXPECT_EQ(content_of("config.json").at("torch_dtype"), "float64");
 }
 
 TEST_F(Evidence, AConversionComparesATiedHeadInFull) {
@@ -198,7 +198,7 @@ TEST_F(Evidence, AConversionComparesATiedHeadInFull) {
   tensors["lm_head.weight"].bytes[embedding.bytes.size() / 28 * 4] ^= 1;
   put("pytorch_model.bin", torch_file_of(tensors));
   expect_repair();
-  EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("tie_word_embeddings"), false);
+  EXPECT_EQ(content_of("config.json").at("tie_word_embeddings"), false);
 }
 
 TEST_F(Evidence, TrainableTokensLoseTheAdapterNameToo) {
@@ -236,7 +236,7 @@ TEST_F(Evidence, AChosenDtypeReachesTheConfigThatWouldOverruleIt) {
   start_from("distributed/zero2-3rank-frozen-tied");
   set_config(R"({"dtype": "bfloat16"})");
   expect_repair({"--dtype", "float32"});
-  EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("dtype"), "float32");
+  EXPECT_EQ(content_of("config.json").at("dtype"), "float32");
 }
 
 TEST_F(Evidence, AClassThatOnlyTheOtherVersionKnowsIsUnwrappedByItsTable) {

@@ -120,7 +120,7 @@ TEST_F(TimmModel, TheFixSetsBothCountsOfClassesOrTimmWouldMakeANewHead) {
   start_from("families/timm-classes-changed");
   set_members("config.json", R"({"model_args": {"num_classes": 1000}})", true);
   expect_repair({"--unsafe-fixes"});
-  const auto config = nlohmann::json::parse(read_whole_file(in_model("config.json")));
+  const auto config = content_of("config.json");
   EXPECT_EQ(config.at("num_classes"), 3);
   EXPECT_EQ(config.at("model_args").at("num_classes"), 3);
 }

@@ -132,7 +132,7 @@ TEST_F(Quantized, ASideFileIsCopiedOnlyIfTheTensorsFitIt) {
   expect_refusal();
   set_members("quant_config.json", R"({"q_group_size": 32})");
   expect_repair();
-  EXPECT_EQ(nlohmann::json::parse(read_whole_file(in_model("config.json"))).at("quantization_config"),
+  EXPECT_EQ(content_of("config.json").at("quantization_config"),
             R"({"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": true, "version": "GEMM"})"_json);
 
   start("settings-in-side-file");
