@@ -55,6 +55,10 @@ class FolderTest : public ::testing::Test {
   [[nodiscard]] std::string in_model(const std::string& name) const { return join_path(model, name); }
   void put(const std::string& name, std::string_view bytes) const { put_file(in_model(name), bytes); }
   void start_from(const std::string& fixture) const { static_cast<void>(workspace.copy(fixture)); }
+  void restart_from(const std::string& fixture) const {
+    std::filesystem::remove_all(model);
+    start_from(fixture);
+  }
   void put_llama_config() const {
     put("config.json", read_whole_file(fixture_path("healthy/sharded/model/config.json")));
   }

@@ -102,8 +102,7 @@ TEST_F(FlagTable, EachKindOfSubjectObeysOrRefusesTheFlagsThatDependOnIt) {
   };
   for (const auto& [fixture, wanted] : outcomes) {
     const auto fix_with = [&, &name = fixture](const Strings& more) {
-      std::filesystem::remove_all(model);
-      start_from(name);
+      restart_from(name);
       Strings arguments{model, "--fix"};
       arguments.insert(arguments.end(), more.begin(), more.end());
       const Result result = run_tool(arguments);

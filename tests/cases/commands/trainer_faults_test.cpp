@@ -20,10 +20,7 @@ class TrainerFaults : public FolderTest {
     expect_refusal(flags);
   }
 
-  void start_afresh_from(const std::string& fixture) const {
-    std::filesystem::remove_all(model);
-    start_from("trainers/" + fixture);
-  }
+  void start_afresh_from(const std::string& fixture) const { restart_from("trainers/" + fixture); }
 
   void save_megatron(const py::Items& arguments = {}) {
     save_in_rank_folders(random, {.tensor = 2}, dice, model, arguments);

@@ -134,8 +134,7 @@ TEST_F(RenderedPrompts, EveryAnswerEndsInAStopToken) {
 }
 
 TEST_F(RenderedPrompts, AnImageGetsOneToken) {
-  std::filesystem::remove_all(model);
-  start_from("text/image-settings-twice");
+  restart_from("text/image-settings-twice");
   set_config(R"({"image_token_id": 0})");
   const auto printing = [&](const std::string& text) {
     return with(content, "{% if m.content is string %}" + content + "{% else %}{% for part in m.content %}{{ '" + text +

@@ -23,10 +23,6 @@ class Serving : public ChatTest {
   void add_tensors(const StateDict& more) const {
     put("model.safetensors", safetensors_of(merged(load_saved(model), more)));
   }
-  void restart_from(const std::string& fixture) const {
-    std::filesystem::remove_all(model);
-    start_from(fixture);
-  }
 };
 
 TEST_F(Serving, TheReportNamesTheVersionsThatItSpeaksFor) {

@@ -166,8 +166,7 @@ TEST_F(Tokenizers, NoStopTokenComesFromATokenizerThatIsInDoubt) {
 }
 
 TEST_F(Tokenizers, AnOverruledClassPadsOnTheOtherSide) {
-  std::filesystem::remove_all(model);
-  start_from("text/added-token-only-in-tokenizer-json");
+  restart_from("text/added-token-only-in-tokenizer-json");
   set_config(R"({"model_type": "mistral"})");
   EXPECT_THAT(text(), HasSubstr("note[tokenizer-config]: transformers 4 pads on the left"));
   expect_repair({"--target", "transformers5"});
@@ -185,8 +184,7 @@ TEST_F(Tokenizers, AClassWithItsOwnBehaviourIsReplacedOnlyOnAGuess) {
 
 TEST_F(Tokenizers, FilesThatAnotherVersionThanTheModelsSavedProveNothing) {
   for (const char* fixture : {"text/class-of-another-pipeline", "text/added-token-only-in-tokenizer-json"}) {
-    std::filesystem::remove_all(model);
-    start_from(fixture);
+    restart_from(fixture);
     set_config(R"({"transformers_version": "5.0.0"})");
     expect_refusal({});
   }
@@ -195,23 +193,20 @@ TEST_F(Tokenizers, FilesThatAnotherVersionThanTheModelsSavedProveNothing) {
 TEST_F(Tokenizers, AKeyThatWasSetAfterVersion5SavedMayBeMeant) {
   for (const auto& [fixture, key] : {std::pair("text/flags-dropped-by-5", R"({"add_eos_token": false})"),
                                      {"text/legacy-dropped-by-5", R"({"legacy": false})"}}) {
-    std::filesystem::remove_all(model);
-    start_from(fixture);
+    restart_from(fixture);
     patch("tokenizer_config.json", key);
     EXPECT_THAT(text({"--target", "transformers4"}), HasSubstr("the model was trained")) << fixture;
   }
 }
 
 TEST_F(Tokenizers, AMapWhoseEosTheModelAlsoStopsOnMayBeMeant) {
-  std::filesystem::remove_all(model);
-  start_from("text/stale-token-map");
+  restart_from("text/stale-token-map");
   set_config(R"({"eos_token_id": [2, 4]})");
   expect_refusal({});
 }
 
 TEST_F(Tokenizers, APrefixSpaceThatIsTheDefaultLeavesTheClassAlone) {
-  std::filesystem::remove_all(model);
-  start_from("text/added-token-only-in-tokenizer-json");
+  restart_from("text/added-token-only-in-tokenizer-json");
   patch("tokenizer_config.json", R"({"add_prefix_space": true})");
   expect_repair();
   EXPECT_EQ(content_of("tokenizer_config.json").at("tokenizer_class"), "LlamaTokenizerFast");
@@ -230,8 +225,7 @@ TEST_F(Tokenizers, WhatTheOlderTokenizersLibraryCannotReadIsAnError) {
 }
 
 TEST_F(Tokenizers, TheImageTokenIsTheOneThatTheModelLooksFor) {
-  std::filesystem::remove_all(model);
-  start_from("text/tokenizer-in-place-of-processor");
+  restart_from("text/tokenizer-in-place-of-processor");
   patch("tokenizer_config.json", R"({"extra_special_tokens": {"image_token": "<s>"}})");
   EXPECT_THAT(text(), HasSubstr("image_token_index in config.json is 3, and the tokenizer's image token is <s> (1)"));
 }
