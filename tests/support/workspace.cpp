@@ -43,6 +43,14 @@ Strings Result::rules() const {
   return names;
 }
 
+std::string Result::coverage_of(const std::string& aspect) const {
+  const nlohmann::json checkpoint = json().at("checkpoints").at(0);
+  for (const nlohmann::json& gap : checkpoint.at("unchecked")) {
+    if (gap.at("what") == aspect) return gap.at("why");
+  }
+  return contains(checkpoint.at("checked"), aspect) ? "checked" : "absent";
+}
+
 std::map<std::string, std::string>& variables() {
   static std::map<std::string, std::string> all;
   return all;

@@ -37,9 +37,11 @@ struct Result {
   std::string out;
   std::string err;
 
-  // These two read the output of --format json.
+  // These read the output of --format json.
   [[nodiscard]] nlohmann::json json() const;
   [[nodiscard]] Strings rules() const;
+  // For the first checkpoint: "checked", the reason why that aspect was not, or "absent".
+  [[nodiscard]] std::string coverage_of(const std::string& aspect) const;
 };
 
 // All that `run_tool` has in its environment. Each FolderTest starts without any.

@@ -49,14 +49,7 @@ class RunTest : public ChatTest {
   }
   [[nodiscard]] bool was_started() const { return status_of(workspace.path("request.json")).exists(); }
 
-  // "checked", or why it was not.
-  [[nodiscard]] std::string behaviour(const Strings& flags) const {
-    const nlohmann::json checkpoint = check(flags).json().at("checkpoints").at(0);
-    for (const nlohmann::json& gap : checkpoint.at("unchecked")) {
-      if (gap.at("what") == "behaviour") return gap.at("why");
-    }
-    return contains(checkpoint.at("checked"), "behaviour") ? "checked" : "absent";
-  }
+  [[nodiscard]] std::string behaviour(const Strings& flags) const { return check(flags).coverage_of("behaviour"); }
 
  private:
   int count_ = 0;

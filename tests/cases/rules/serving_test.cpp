@@ -5,14 +5,7 @@
 namespace ckpt_doctor::testing {
 namespace {
 
-// Why the fit for the targets was not checked, or "checked".
-std::string target_coverage(const Result& result) {
-  const nlohmann::json checkpoint = result.json().at("checkpoints").at(0);
-  for (const nlohmann::json& gap : checkpoint.at("unchecked")) {
-    if (gap.at("what") == "targets") return gap.at("why");
-  }
-  return contains(checkpoint.at("checked"), "targets") ? "checked" : "absent";
-}
+std::string target_coverage(const Result& result) { return result.coverage_of("targets"); }
 
 const Strings for_vllm{"--target", "vllm"};
 const Strings for_converter{"--target", "llama.cpp"};
