@@ -1,7 +1,6 @@
 #include "support/state_dict.hpp"
 
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -40,7 +39,7 @@ Array Dice::floats(const Shape& shape) {
 void put_file(const std::string& path, std::string_view bytes) {
   std::filesystem::create_directories(parent_of(path));
   std::filesystem::remove(path);
-  if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) fail("cannot write {}", path);
+  write_whole_file(path, bytes);
 }
 
 std::string replaced(std::string text, std::string_view from, std::string_view to) {

@@ -14,11 +14,7 @@ std::string packed(std::initializer_list<std::pair<std::size_t, std::uint64_t>> 
   return bytes;
 }
 
-std::string tuple_of_sizes(const Shape& sizes) {
-  Strings items;
-  for (const std::uint64_t size : sizes) items.push_back(py::integer(size));
-  return py::tuple(items);
-}
+std::string tuple_of_sizes(const Shape& sizes) { return py::tuple(transformed(sizes, py::integer)); }
 
 }  // namespace
 
