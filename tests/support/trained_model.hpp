@@ -4,7 +4,7 @@
 
 #include "support/gguf_file.hpp"
 
-// A Llama that is large enough for statistics, and what a converter makes of it. Nothing here uses the product.
+// A Llama that is large enough for statistics, and what a converter makes of it. Of the product it uses only casts.
 namespace ckpt_doctor::testing {
 
 struct Numbers {
