@@ -1,6 +1,5 @@
 """The probe on tiny models. CKPT_DOCTOR names the program, and src/probe must be on the path."""
 
-import json
 import os
 import shutil
 import signal
@@ -15,6 +14,7 @@ import tokenizers
 import torch
 import transformers
 from ckpt_probe import stacking, text, trial, widening
+from damage import edit_json
 
 SIZES = {"vocab_size": 256, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 SIZES |= {"initializer_range": 0.2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -36,10 +36,6 @@ def save_byte_tokenizer(folder, **special_tokens):
     bytewise.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     bytewise.decoder = tokenizers.decoders.ByteLevel()
     transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, **special_tokens).save_pretrained(folder)
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 class ProbeTest(unittest.TestCase):
