@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import transformers
+from globs import pattern_of
 from reference import IS_VERSION_5
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,10 +21,6 @@ from torch.utils._pytree import tree_leaves
 
 LARGEST_TABLE = 30_000_000
 MOST_PARAMETERS_TO_RUN = 500_000_000
-
-
-def _pattern(name: str) -> str:
-    return re.sub(r"(?<![^.])\d+(?![^.])", "#", name)
 
 
 def _state(model: Any) -> dict[str, Any]:
@@ -117,14 +114,14 @@ def rebuilt_patterns(model: Any, trainable: str = "^$") -> dict[str, bool]:
     Only what training cannot change counts, and names that match `trainable`.
     """
     state = _state(model)
-    verdicts = dict.fromkeys(map(_pattern, state), False)
+    verdicts = dict.fromkeys(map(pattern_of, state), False)
     groups: dict[str, set[str]] = defaultdict(set)
     for name in state:
-        groups[_pattern(name)].add(name)
-    learned = {_pattern(name) for name in state if state[name].requires_grad and not re.search(trainable, name)}
+        groups[pattern_of(name)].add(name)
+    learned = {pattern_of(name) for name in state if state[name].requires_grad and not re.search(trainable, name)}
     # A frozen tower is large, and learned all the same.
-    learned |= {_pattern(name) for name in state if isinstance(_owner(model, name), nn.Linear)}
-    learned |= {_pattern(name) for name in state if state[name].numel() > LARGEST_TABLE}
+    learned |= {pattern_of(name) for name in state if isinstance(_owner(model, name), nn.Linear)}
+    learned |= {pattern_of(name) for name in state if state[name].numel() > LARGEST_TABLE}
     fixed = {pattern: names for pattern, names in groups.items() if pattern not in learned}
     if not fixed:
         return verdicts
@@ -184,7 +181,7 @@ def pooler_uses(model: Any) -> dict[str, str]:
     if not pooler:
         return {}
     if not owner and "add_pooling_layer" in inspect.signature(type(model).__init__).parameters:
-        return dict.fromkeys(map(_pattern, pooler), "pooler")
+        return dict.fromkeys(map(pattern_of, pooler), "pooler")
     # What a model does with one kind of input says nothing of the others.
     takes = inspect.signature(model.forward).parameters
     if model.num_parameters() > MOST_PARAMETERS_TO_RUN or ("input_ids" in takes) == ("pixel_values" in takes):
@@ -195,6 +192,6 @@ def pooler_uses(model: Any) -> dict[str, str]:
         return {}
     used_by = set().union(*(fields[name] for name in pooler))
     if not used_by:
-        return dict.fromkeys(map(_pattern, pooler), "unused")
+        return dict.fromkeys(map(pattern_of, pooler), "unused")
     is_extra = used_by == {"pooler_output"} and any("last_hidden_state" in one for one in fields.values())
-    return dict.fromkeys(map(_pattern, pooler), "pooler") if is_extra else {}
+    return dict.fromkeys(map(pattern_of, pooler), "pooler") if is_extra else {}

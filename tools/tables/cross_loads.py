@@ -20,8 +20,9 @@ import tiny_models
 import torch
 import transformers
 from forked import map_forked, reason_of
+from globs import pattern_of
 from safetensors.torch import load_file
-from tiny_saves import pattern_of, result_of
+from tiny_saves import result_of
 
 RELEASE = ".".join(transformers.__version__.split(".")[:2])
 TOLERANCE = 0.005  # the versions have other default kernels for attention

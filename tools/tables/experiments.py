@@ -14,10 +14,11 @@ from typing import Protocol
 import torch
 import transformers
 from encode import Encoder, row
+from globs import pattern_of
 from safetensors.torch import load_file, save_file
 from table import Records, read_records, write_records
 from tiny_models import Json
-from tiny_saves import pattern_of, saves_in, with_text_settings
+from tiny_saves import saves_in, with_text_settings
 
 TABLES = Path(__file__).resolve().parents[2] / "rules/data/targets"
 WRITERS = ("5.27", "4.57")

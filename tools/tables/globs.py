@@ -1,6 +1,11 @@
-"""Turns the regular expressions of transformers into the simpler patterns that the table holds."""
+"""Turns names, and the regular expressions of transformers, into the simple patterns that the tables hold."""
 
 import re
+
+
+def pattern_of(name: str) -> str:
+    """A tensor's name with # for each index."""
+    return re.sub(r"(?<![^.])\d+(?![^.])", "#", name)
 
 
 def globs(pattern: str) -> list[str]:

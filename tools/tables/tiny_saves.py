@@ -89,10 +89,6 @@ def settings_for(config_class: Any) -> Json:
     return settings | MORE.get(config_class.model_type, {})
 
 
-def pattern_of(name: str) -> str:
-    return re.sub(r"(?<![^.])\d+(?![^.])", "#", name)
-
-
 def stored_names(folder: Path) -> list[str]:
     with safe_open(folder / "model.safetensors", "pt") as file:
         return list(file.keys())

@@ -36,6 +36,7 @@ from experiments import (
     write_table,
 )
 from forked import map_forked, reason_of
+from globs import pattern_of
 from safetensors.torch import load_file, save_file
 from table import classes_by_type
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
@@ -130,7 +131,7 @@ def adaptable_modules(saves: list[Save]) -> dict[str, tuple[int, int, bool]]:
     for name in stored + of_text:
         if sizes := by_end.get(tuple(name.split(".")[-2:]), by_end.get(("language_model", name.split(".")[-1]))):
             modules.setdefault(name, sizes)
-    return dict({tiny_saves.pattern_of(name): (name, sizes) for name, sizes in reversed(modules.items())}.values())
+    return dict({pattern_of(name): (name, sizes) for name, sizes in reversed(modules.items())}.values())
 
 
 def lora_rows(target: Vllm, folder: Path, saves: list[Save], scratch: Path) -> Iterator[str]:
@@ -151,7 +152,7 @@ def lora_rows(target: Vllm, folder: Path, saves: list[Save], scratch: Path) -> I
             with contextlib.suppress(Exception):
                 if target.model(folder, **options, enable_lora_embedding_modules=True).updated_by(adapter):
                     outcome = "needs-flag"
-        yield row(tiny_saves.pattern_of(name), outcome)
+        yield row(pattern_of(name), outcome)
 
 
 def computes_the_same(folder: Path, save: Save) -> bool:
