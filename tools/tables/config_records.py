@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from reference import IS_VERSION_5
 from table import Records, read_records
 from token_id_uses import ignored_ids
-from tokenizer_records import IS_VERSION_5
 from transformers.models.auto import (
     configuration_auto,
     feature_extraction_auto,

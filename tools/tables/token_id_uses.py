@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from tokenizer_records import IS_VERSION_5
+from reference import IS_VERSION_5
 
 # Under each id, the names that it goes by, and the classes whose use of it does not reach `generate`.
 IDS = {

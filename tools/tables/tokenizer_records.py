@@ -8,10 +8,10 @@ import re
 from typing import Any
 
 import transformers
+from reference import IS_VERSION_5
 from table import Records
 from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
-IS_VERSION_5 = transformers.__version__.startswith("5.")
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 NOT_VOCABULARY = {"tokenizer.json", "tokenizer_config.json", "normalizer.json"}
 # What encoding and decoding never reach, or what other rows describe.

@@ -49,6 +49,7 @@ from vllm.model_executor.models import registry
 INITIALISATIONS = "gaussian eva olora pissa corda loftq orthogonal mica nora lora_ga".split()
 SAMPLING = "temperature top_p top_k min_p repetition_penalty presence_penalty frequency_penalty".split()
 TRIED_VALUES = (-1000, -2, -1, 0, 1, 2, 1000)
+UNSUPPORTED_CLASS = re.compile("are not supported for now|is not supported (in-tree )?anymore")
 
 
 def unsupported(name: str) -> UnsupportedError:
@@ -66,7 +67,7 @@ class Vllm:
         try:
             config = real_vllm.config_of(folder, dtype="bfloat16", **options)
         except Exception as error:
-            if re.search("are not supported for now|is not supported (in-tree )?anymore", str(error)):
+            if UNSUPPORTED_CLASS.search(str(error)):
                 raise unsupported(self.name) from error
             raise self._explained(error) from error
         try:
@@ -206,7 +207,7 @@ def resolved(scratch: Path, job: tuple[str, tuple[str, ...]]) -> dict[str, Entry
             transformers.AutoConfig.for_model(job[0], architectures=[name]).save_pretrained(scratch / name)
             real_vllm.config_of(scratch / name, skip_tokenizer_init=True)
         except Exception as error:
-            if re.search("are not supported for now|is not supported (in-tree )?anymore", str(error)):
+            if UNSUPPORTED_CLASS.search(str(error)):
                 entries[name] = Entry([row(*unsupported(name).args)])
     return entries
 
