@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "base/error.hpp"
 #include "base/unicode.hpp"
 #include "cli/commands.hpp"
 #include "cli/help.hpp"

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/path.hpp"
 #include "support/state_dict.hpp"
 #include "support/torch_save.hpp"
 

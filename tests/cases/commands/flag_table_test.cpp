@@ -3,6 +3,7 @@
 
 #include "cli/invocation.hpp"
 #include "support/folder_test.hpp"
+#include "support/lora_test.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
