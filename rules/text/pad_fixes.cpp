@@ -1,6 +1,7 @@
 #include "rules/text/pad_fixes.hpp"
 
 #include "analysis/context/language_model.hpp"
+#include "formats/json/json.hpp"
 
 namespace ckpt_doctor::rules {
 namespace {
@@ -38,7 +39,7 @@ std::optional<Fix> using_tokenizers_pad(const Context& context, const std::strin
 // For a model that loads. generate infers an attention mask from any pad id but a stop token, so only that one leaves
 // every result as it was.
 std::optional<Fix> padding_with_stop(const Context& context, const std::string& file, std::uint64_t rows) {
-  const auto stops = ids_in(setting(context, file, "eos_token_id"));
+  const auto stops = json::numbers_in(setting(context, file, "eos_token_id"));
   if (!stops.empty() && stops[0] < rows && only_pads_batches(context, file)) {
     return pad_fix(context, file, "set it to the stop token " + token_label(tokenizer_of(context), stops[0]),
                    std::to_string(stops[0]));

@@ -46,7 +46,7 @@ std::optional<Fix> stopping_on(const Context& context, const std::string& file, 
     return std::nullopt;
   Fix fix{fmt::format("set eos_token_id to {} in {}", Json(stops).dump(), listing(files))};
   for (const std::string& name : files) {
-    Ids ids = ids_in(setting(context, name, "eos_token_id"));
+    Ids ids = json::numbers_in(setting(context, name, "eos_token_id"));
     std::ranges::copy_if(stops, std::back_inserter(ids), [&](std::uint64_t id) { return !contains(ids, id); });
     fix.edits.emplace_back(edit::SetJson{name, setting_pointer(context, name, "eos_token_id"), Json(ids).dump()});
   }

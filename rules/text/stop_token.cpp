@@ -52,7 +52,7 @@ bool check_eos(const Context& context, const Model& model, const std::string& fi
   const Tensor* embedding = embedding_of(context);
   auto eos = tokenizer.special_id("eos_token");
   if (eos && embedding != nullptr && *eos >= embedding->shape()[0]) eos.reset();  // a tokenizer-mismatch
-  Ids wanted = stops.empty() ? ids_in(setting(context, config_name(), "eos_token_id")) : stops;
+  Ids wanted = stops.empty() ? json::numbers_in(setting(context, config_name(), "eos_token_id")) : stops;
   // Without the key, config.json leaves the class's default, which the table does not have.
   if ((stops.empty() && file == config_name()) ||
       (wanted.empty() && json::find_flag(context.checkpoint.config(), "/is_encoder_decoder") == true))

@@ -2,6 +2,7 @@
 
 #include "analysis/chat/markers.hpp"
 #include "analysis/context/language_model.hpp"
+#include "formats/json/json.hpp"
 #include "rules/behaviour/figures.hpp"
 #include "rules/behaviour/garbling.hpp"
 #include "rules/text/stop_fix.hpp"
@@ -28,7 +29,7 @@ void report_wish(const Context& context, const Trial& trial, const Stopping& sto
                  Findings& findings) {
   const std::string file = generation_source(context);
   const JsonFile* settings = context.checkpoint.json_file(file);
-  Ids ids = ids_in(setting(context, file, "eos_token_id"));
+  Ids ids = json::numbers_in(setting(context, file, "eos_token_id"));
   // The run was before the fix, which changes no chance.
   if (settings != nullptr && settings->rewrite && contains(ids, wanted.id)) return;
   const bool ends_turn = stopping.turn_end && stopping.turn_end->id == wanted.id;

@@ -38,7 +38,7 @@ void check_agreement(const Context& context, const std::string& file, std::uint6
   if (!pools_before_pad && !generates_text(context)) return;
   for (const std::string role : {"bos_token", "pad_token"}) {
     const auto id = tokenizer.special_id(role);
-    const auto ids = ids_in(setting(context, file, role + "_id"));
+    const auto ids = json::numbers_in(setting(context, file, role + "_id"));
     const bool is_pad = role == "pad_token";
     if (is_pad && pools_before_pad && setting(context, file, "pad_token_id") == nullptr)
       findings.add(Severity::note, file,

@@ -14,7 +14,8 @@ std::optional<Fix> renaming_specials(const Context& context, const std::vector<A
   Strings changes;
   for (const AddedToken& token : tokens) {
     if (token.file.empty()) continue;
-    const auto ids = ids_in(token.role.empty() ? nullptr : setting(context, config_name(), token.role + "_id"));
+    const auto ids =
+        json::numbers_in(token.role.empty() ? nullptr : setting(context, config_name(), token.role + "_id"));
     const auto text = ids.size() == 1 ? tokenizer.text_of(ids[0]) : std::nullopt;
     if (!text || text == token.text) return std::nullopt;
     changes.push_back(fmt::format("{} to {}", token.role, *text));
@@ -73,7 +74,7 @@ void check_past_embedding(const Context& context, const Tensor& embedding, Findi
 void check_spare_rows(const Context& context, const Tensor& embedding, Findings& findings) {
   for (const AddedToken& token : tokenizer_of(context).added) {
     if (!is_one_of(token.role, {"bos_token", "eos_token"}) || token.file.empty() || token.id >= embedding.shape()[0] ||
-        contains(ids_in(setting(context, config_name(), token.role + "_id")), token.id))
+        contains(json::numbers_in(setting(context, config_name(), token.role + "_id")), token.id))
       continue;
     Finding& finding = findings.add(Severity::warning, token.file, "{} names {} as {}, and no vocabulary has it",
                                     token.file, token.text.substr(0, 40), token.role);

@@ -32,7 +32,7 @@ void check_map_entry(const Context& context, const std::string& role, Findings& 
                     {edit::SetJson{token_map_name, "/" + role, json::quote(in_config)}}};
   const auto is_models = [&](const std::string& text) {
     const auto id = tokenizer_of(context).id_of(text);
-    return id && contains(ids_in(setting(context, config_name(), role + "_id")), *id);
+    return id && contains(json::numbers_in(setting(context, config_name(), role + "_id")), *id);
   };
   if (!is_models(in_config) || is_models(in_map))
     finding.fix->assume("the map is left from an earlier save, and was not edited on purpose");

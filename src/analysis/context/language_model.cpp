@@ -94,15 +94,6 @@ const Json* setting(const Context& context, const std::string& file, std::string
   return json::find(context.checkpoint.json(file), setting_pointer(context, file, key));
 }
 
-std::vector<std::uint64_t> ids_in(const Json* value) {
-  std::vector<std::uint64_t> ids;
-  if (value == nullptr) return ids;
-  for (const Json& item : *value) {  // a number is a range of itself
-    if (item.is_number_unsigned()) ids.push_back(item.get<std::uint64_t>());
-  }
-  return ids;
-}
-
 bool is_media_placeholder(const AddedToken& token) {
   const std::string text = lower_case(token.text);
   return text.starts_with('<') && (has(text, "image") || has(text, "video") || has(text, "audio"));

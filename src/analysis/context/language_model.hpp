@@ -27,8 +27,6 @@ std::string decoder_pointer(const Json& config);
 // The pointer to a setting in one of those two files. A composite model's config may keep it in that part.
 std::string setting_pointer(const Context& context, const std::string& file, std::string_view key);
 const Json* setting(const Context& context, const std::string& file, std::string_view key);
-// The ids in a setting that is a number or a list.
-std::vector<std::uint64_t> ids_in(const Json* value);
 
 // Such a token is replaced before the look-up, and needs no row.
 bool is_media_placeholder(const AddedToken& token);

@@ -105,7 +105,7 @@ class TransformersModel : public FolderModel {
     std::vector<TokenId> ids;
     for (const std::string& file : {config_name(), std::string(generation_config_name)}) {
       const auto add = [&](const std::string& role, Severity severity, const char* effect) {
-        if (const auto stated = ids_in(setting(context_, file, role + "_id")); stated.size() == 1)
+        if (const auto stated = json::numbers_in(setting(context_, file, role + "_id")); stated.size() == 1)
           ids.push_back({role, file, role + "_id", stated[0], severity, effect});
       };
       const bool is_used = file == generation_source(context_) && generates_text(context_);
@@ -124,7 +124,7 @@ class TransformersModel : public FolderModel {
     if (!generates_text(context_)) return std::nullopt;
     const std::string file = generation_source(context_);
     const Json* value = setting(context_, file, "eos_token_id");
-    Stops stops{file, "generate", ids_in(value)};
+    Stops stops{file, "generate", json::numbers_in(value)};
     // A value that is no list of ids is a fault of the settings.
     return value != nullptr && stops.ids.size() != value->size() ? std::nullopt : std::optional(std::move(stops));
   }

@@ -27,15 +27,6 @@ bool holds_suffix_of(const Names& names, std::string_view path) {
   return true;
 }
 
-std::vector<std::uint64_t> numbers_in(const Json* value) {
-  std::vector<std::uint64_t> numbers;
-  if (value == nullptr) return numbers;
-  for (const Json& item : *value) {  // a number is a range of itself
-    if (item.is_number_unsigned()) numbers.push_back(item.get<std::uint64_t>());
-  }
-  return numbers;
-}
-
 }  // namespace
 
 Config::Config(const Checkpoint& checkpoint)
@@ -52,7 +43,7 @@ Config::Config(const Checkpoint& checkpoint)
     target_pattern_.emplace(*text);
   if (const auto text = json::find_string(json, "/exclude_modules")) excluded_pattern_.emplace(*text);
   if (const auto text = json::find_string(json, "/layers_pattern"); text && !text->empty()) layer_lists_.insert(*text);
-  for (const std::uint64_t layer : numbers_in(json::find(json, "/layers_to_transform"))) layers_.insert(layer);
+  for (const std::uint64_t layer : json::numbers_in(json::find(json, "/layers_to_transform"))) layers_.insert(layer);
   if (saved_.size() > limits::adapter_patterns.most) {
     doubt_ = "modules_to_save " + limits::adapter_patterns.complaint();
     saved_.clear();
@@ -159,9 +150,9 @@ float Config::scale_of(const std::string& module) const {
 std::optional<std::vector<std::uint64_t>> Config::trained_tokens(std::string_view module) const {
   const Json* indices = json::find(json, "/trainable_token_indices");
   if (indices == nullptr) return std::nullopt;
-  if (!indices->is_object()) return numbers_in(indices);
+  if (!indices->is_object()) return json::numbers_in(indices);
   for (const auto& entry : indices->items()) {
-    if (module.ends_with(entry.key())) return numbers_in(&entry.value());
+    if (module.ends_with(entry.key())) return json::numbers_in(&entry.value());
   }
   return std::nullopt;
 }

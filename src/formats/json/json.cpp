@@ -75,6 +75,15 @@ Strings find_strings(const Json& root, std::string_view pointer) {
   return strings;
 }
 
+std::vector<std::uint64_t> numbers_in(const Json* value) {
+  std::vector<std::uint64_t> numbers;
+  if (value == nullptr) return numbers;
+  for (const Json& item : *value) {  // a number is a range of itself
+    if (item.is_number_unsigned()) numbers.push_back(item.get<std::uint64_t>());
+  }
+  return numbers;
+}
+
 bool is_truthy(const Json* value) {
   if (value == nullptr) return false;
   if (value->is_string()) return !value->get_ref<const std::string&>().empty();

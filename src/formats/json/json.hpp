@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "model/json_file.hpp"
 
@@ -24,6 +25,9 @@ std::optional<std::string> find_string(const Json& root, std::string_view pointe
 std::optional<std::uint64_t> find_unsigned(const Json& root, std::string_view pointer);
 std::optional<bool> find_flag(const Json& root, std::string_view pointer);
 Strings find_strings(const Json& root, std::string_view pointer);  // the strings in an array
+
+// The whole numbers in an array, or the one that the value is.
+std::vector<std::uint64_t> numbers_in(const Json* value);
 
 // Whether Python takes the value for true. An absent one is not.
 bool is_truthy(const Json* value);
