@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "analysis/context/adapters.hpp"
 #include "analysis/context/language_model.hpp"
 #include "formats/json/json.hpp"
 
@@ -103,6 +104,9 @@ void check_exact_rows(const Context& context, const Model& model, const Tensor& 
 void check(const Context& context, const Model& model, Findings& findings) {
   if (!model.has_tokenizer) return;
   const Tensor* embedding = model.embedding();
+  // base-mismatch compares an adapter's tokens with the base's embedding.
+  if (embedding == nullptr && !context.checkpoint.candidates(Library::peft).empty() && base_weights(context) != nullptr)
+    return;
   if (embedding == nullptr)
     return findings.unchecked(Aspect::tokenizer, "no embedding was found to compare its ids with");
   if (model.is_strict) return check_exact_rows(context, model, *embedding, findings);
