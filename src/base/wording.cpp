@@ -69,7 +69,7 @@ std::string human_size(std::uint64_t bytes) {
 
 std::string listing(const Strings& items, std::size_t most) {
   if (items.size() < 2) return join(items, "");
-  const bool is_cut = items.size() > most;
+  const bool is_cut = items.size() > most + 1;  // "1 more" would be no shorter than its name
   const Strings shown(items.begin(), is_cut ? items.begin() + static_cast<std::ptrdiff_t>(most) : items.end() - 1);
   return join(shown, ", ") + " and " + (is_cut ? with_commas(items.size() - most) + " more" : items.back());
 }
