@@ -117,7 +117,8 @@ class Merger {
     }
     // Most folders do not say which model they hold, so the user is the one who can tell.
     const std::string recorded = json::find_string(adapter_.adapter_config(), "/base_model_name_or_path").value_or("");
-    if (settings_.base.is_named && !recorded.empty() && recorded != options_.base)
+    if (settings_.base.is_named && !recorded.empty() && recorded != options_.base &&
+        !status_of(recorded).is_same_file(status_of(options_.base)))
       warnings_.push_back(
           fmt::format("The adapter names {} as its base, and --base is {}.", recorded.substr(0, 200), options_.base));
     const auto is_sound = [](const CheckpointReport& report) {
