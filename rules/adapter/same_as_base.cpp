@@ -47,7 +47,9 @@ void compare(const Context& context, const WeightSet& model, const WeightSet& of
                    is_cast ? ", but for rounding" : "", added.empty() ? "" : ", apart from " + listing(added));
   finding.blocks_repair = false;
   if (severity != Severity::note)
-    finding.help = "merge the adapter again with ckpt-doctor merge, which says how much of it survives rounding";
+    finding.help =
+        "take the trained weights; if this is a merge, redo it with ckpt-doctor merge, which says how much survives "
+        "rounding";
 }
 
 void check(const Context& context, Findings& findings) {

@@ -84,7 +84,7 @@ void check_module_list(const Checkpoint& checkpoint, Findings& findings) {
 bool check_against_base(const Context& context, Findings& findings) {
   auto completion = completion_of(context);
   if (!completion || !completion->obstacle.empty()) return false;
-  findings.add(Severity::warning, completion->first_file, "the save has no {}", listing(completion->parts, 5)).fix =
+  findings.add(Severity::warning, completion->first_file, "the save lacks its {}", listing(completion->parts, 5)).fix =
       std::move(completion->fix);
   return true;
 }

@@ -135,8 +135,8 @@ class Release {
       if (size > largest) oversized.emplace_back(shard[0].name);
     }
     if (!oversized.empty())
-      remarks_.push_back(fmt::format("A tensor is never split, so {} larger than {}: {}.",
-                                     count_is(oversized.size(), "file"), human_size(largest),
+      remarks_.push_back(fmt::format("{} larger than {}, and a tensor is never split: {}.",
+                                     count_is(oversized.size(), "tensor"), human_size(largest),
                                      summarize_names(oversized)));
     apply_edit(draft_, edit::Reshard{id, largest});
     return true;

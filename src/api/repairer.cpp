@@ -85,7 +85,8 @@ void Repairer::add_to_copy(Draft repaired, const Settings& settings, CheckpointR
   try {
     ModelFiles files = model_files_of(repaired);
     if (!files.training_state.empty())
-      report.remarks.push_back("Training state is not copied to the output: " + listing(files.training_state) + ".");
+      report.remarks.push_back(
+          "The trainer's own files are not copied to the output: " + listing(files.training_state) + ".");
     Plan plan = make_plan(std::move(repaired), settings);
     report.changes = plan.changes();
     models_.push_back({std::move(files), std::move(plan)});

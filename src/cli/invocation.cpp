@@ -67,9 +67,9 @@ po::options_description describe_flags(Invocation& into) {
   add("keep-tied", on(options.keep_tied), "store tied weights under each of their names");
   add("recursive", on(options.recursive), "include nested checkpoints");
   add("dry-run", on(options.dry_run), "show the plan and the space it needs; write nothing");
-  add("output", one(options.output, "DIR"), "write the result there, and leave the source alone");
-  add("dtype", one(options.dtype, "TYPE"), "cast the copy to float32, bfloat16 or float16");
-  add("max-shard-size", one(options.max_shard_size, "SIZE"), "the largest weight file of the copy, such as 5GB");
+  add("output", one(options.output, "DIR"), "write the result there, and change nothing else");
+  add("dtype", one(options.dtype, "TYPE"), "cast the output to float32, bfloat16 or float16");
+  add("max-shard-size", one(options.max_shard_size, "SIZE"), "the largest weight file to write, such as 5GB");
   add("base", one(options.base, "DIR"), "the model that it was trained from");
   add("source", one(options.source, "PATH"), "the model that it was merged or converted from");
   add("upload-to", one(options.upload_to, "ADDRESS"), "judge hf://OWNER/NAME as an upload would leave it");
