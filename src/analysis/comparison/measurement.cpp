@@ -16,6 +16,8 @@ constexpr double bfloat16_error = 0x1p-8;
 constexpr double float16_error = 0x1p-11;
 constexpr double float32_error = 0x1p-19;  // with room for the order of a merge's sums
 
+constexpr float huge_value = 65504;  // the largest of float16
+
 void round_to(DType dtype, std::span<float> values) {
   std::vector<char> narrow(2 * values.size());
   cast_floats(DType::f32, bytes_of(values), dtype, narrow);
@@ -59,6 +61,17 @@ void rescale(const Tile& tile, std::span<const float> copy, std::span<float> sou
       source[i] *= factor;
       if (!base.empty()) base[i] *= factor;
     }
+  }
+}
+
+// A mask's entries, or a value with a flipped exponent, would outweigh every error beside them.
+void drop_huge_values_that_agree(std::span<float> copy, std::span<float> source, std::span<float> base) {
+  for (std::size_t i = 0; i < source.size(); ++i) {
+    const float smaller = std::min(std::abs(copy[i]), std::abs(source[i]));
+    const bool is_near = std::isinf(copy[i]) || std::isinf(source[i]) || std::abs(copy[i] - source[i]) <= smaller / 128;
+    if (!(smaller >= huge_value && std::signbit(copy[i]) == std::signbit(source[i]) && is_near)) continue;
+    copy[i] = source[i] = 0;
+    if (!base.empty()) base[i] = 0;
   }
 }
 
@@ -136,11 +149,14 @@ Measurement measure(const Operands& operands, const Tile& tile) {
   }
   if (operands.is_rescaled) rescale(tile, copy, source, base);
   result.errors = sum_errors(copy, source);
-  // Masks hold infinities, or numbers whose squares are.
+  if (result.errors.source >= squared(huge_value)) {
+    drop_huge_values_that_agree(copy, source, base);
+    result.errors = sum_errors(copy, source);
+  }
+  // NaN on both sides is for the rules on values to report.
   if (!std::isfinite(result.errors.source))
     return {.count = result.count,
-            .has_wrong_tile =
-                std::memcmp(copy.data(), source.data(), copy.size_bytes()) != 0 && std::isfinite(result.errors.copy)};
+            .has_wrong_tile = !std::isnan(result.errors.source) || !std::isnan(result.errors.copy)};
   if (operands.base) add_changes(operands, copy, source, base, result);
 
   const double size = result.errors.source;

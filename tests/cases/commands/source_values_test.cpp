@@ -31,6 +31,21 @@ TEST_F(SourceValues, TheToleranceFollowsTheEncoding) {
   expect_fault("this is the base model", with_base);
 }
 
+TEST_F(SourceValues, AHugeValueOnBothSidesHidesNoOther) {
+  const std::string name = "model.layers.1.mlp.down_proj.weight";
+  for (const float huge : {1e12F, -3e38F, -INFINITY}) {
+    trained.tensors.at(name).values[0] = huge;
+    trained.save(source);
+    trained.save(model, DType::bf16);
+    EXPECT_THAT(faults({"--deep"}), IsEmpty()) << huge;
+    TrainedModel wrong = trained;
+    std::vector<float>& values = wrong.tensors.at(name).values;
+    std::reverse(values.begin() + 1, values.end());
+    wrong.save(model);
+    expect_fault("down_proj", {"--deep"});
+  }
+}
+
 TEST_F(SourceValues, TheBaseItselfIsCalledTheBase) {
   model = base;
   expect_fault("this is the base model", with_base);
