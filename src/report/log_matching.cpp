@@ -11,11 +11,9 @@ namespace ckpt_doctor {
 namespace {
 
 constexpr std::size_t most_read = 1 << 20;
+constexpr std::size_t most_failures = 16;
 
-const Json& known_errors() {
-  static const Json& table = json::table("errors.json");
-  return table;
-}
+const Json& known_errors() { return json::table("errors.json"); }
 
 // Terminals and issue trackers break lines and indent them, so any run of white space counts as one space.
 std::string on_one_line(std::string_view log) {
@@ -113,12 +111,44 @@ LogReading reading_of(std::string_view log) {
           fmt::format("{}.{}", rule.advice, rule.repair.empty() ? "" : " The check says if --fix can repair it.")};
 }
 
+// Empty unless the failure has a cause outside the checkpoint.
+std::string unrelated_cause(std::string_view failure) {
+  for (const Json& entry : known_errors().at("unrelated")) {
+    if (!first_match(entry.at(0).get<std::string>(), failure).empty()) return entry.at(1);
+  }
+  return "";
+}
+
+// A log may hold an error that the job recovered from, and those of other ranks. Chained exceptions stay together.
+Strings separate_failures(std::string_view log) {
+  Strings failures;
+  std::string_view last_line;
+  const auto rank_of = [](std::string_view line) {
+    return line.starts_with("[rank") ? line.substr(0, line.find(']')) : "";
+  };
+  for (const std::string_view line : split(log, '\n')) {
+    if (trim(line).empty()) continue;
+    const bool is_new = has(line, "Traceback (most recent call last)") && !has(last_line, "the above exception") &&
+                        !has(last_line, "The above exception");
+    if (failures.empty() || ((is_new || rank_of(line) != rank_of(last_line)) && failures.size() < most_failures))
+      failures.emplace_back("\n");
+    failures.back().append(line) += '\n';
+    last_line = line;
+  }
+  return failures;
+}
+
 // The first path that is no code, without the name of a file in it.
 std::string checkpoint_path_in(std::string_view log) {
   const std::string_view path = first_match(
       R"((?<=[\s'"`])(?:\.{0,2}/[\w@+=.-]++(?:/[\w@+=.-]++)*+|(?:[\w@+=.-]++/)++[\w.-]+\.(?:json|safetensors|bin|pt|gguf))(?<!\.py|\.so|\.cpp|\.cu|\.h)(?=[\s'"`,]))",
       log);
-  return path.size() > 200 || has(path, "site-packages")
+  // What follows a space may be the rest of the path.
+  const bool may_go_on =
+      !path.empty() && !first_match(R"(\A [\w.-]+(?:/|\.?['"`]|\.?\n))",
+                                    log.substr(static_cast<std::size_t>(path.data() - log.data()) + path.size()))
+                            .empty();
+  return path.size() > 200 || has(path, "site-packages") || may_go_on
              ? ""
              : Regex(
                    R"((?:/global_step\d+|/latest|/huggingface)?(?:/[^/]+(?:\.(?:json|safetensors|bin|pth?|distcp|model)|-of-\d+\.gguf))?\.?$)")
@@ -135,10 +165,12 @@ LogReading read_log(std::string_view log) {
   const bool points_back = start.empty() || has(whole, "the above report");
   const std::string_view failure =
       std::string_view(whole).substr(points_back ? 0 : static_cast<std::size_t>(start.data() - whole.data()));
-  LogReading reading;
-  for (const Json& entry : known_errors().at("unrelated")) {
-    if (reading.cause.empty() && !first_match(entry.at(0).get<std::string>(), failure).empty())
-      reading.cause = entry.at(1);
+  LogReading reading{.cause = unrelated_cause(failure)};
+  for (const std::string& one : reading.cause.empty() ? Strings() : separate_failures(failure)) {
+    if (LogReading own = unrelated_cause(one).empty() ? reading_of(one) : LogReading(); !own.rules.empty()) {
+      own.path = checkpoint_path_in(one);
+      return own;
+    }
   }
   if (reading.cause.empty()) reading = reading_of(failure);
   if (const Strings earlier = reading.rules.empty() && !points_back

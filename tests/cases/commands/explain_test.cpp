@@ -93,6 +93,25 @@ TEST(Explain, AWarningBeforeAnotherErrorIsNotItsCause) {
               HasSubstr("An earlier warning in the log looks like missing-tensor."));
 }
 
+TEST(Explain, AnUnrelatedErrorHidesOnlyThoseThatAreChainedToIt) {
+  const std::string start = "Traceback (most recent call last):\n";
+  const std::string cut =
+      start + "SafetensorError: Error while deserializing header: incomplete metadata, file not fully covered\n";
+  const std::string offline = start + "requests.exceptions.ConnectionError: retrying\n";
+  EXPECT_THAT(explain_error(offline + cut).rules, Contains("truncated-file"));
+  EXPECT_THAT(explain_error(cut + "[rank1]: DistBackendError: NCCL error\n").rules, Contains("truncated-file"));
+  EXPECT_THAT(
+      explain_error(offline + "\nDuring handling of the above exception, another exception occurred:\n\n" + cut).rules,
+      IsEmpty());
+}
+
+TEST(Explain, APathWithASpaceIsNotCutThere) {
+  for (const char* path : {"/data/my runs/llama", "/data/llama v2"}) {
+    EXPECT_THAT(answer_to(fmt::format("OSError: Error no file named model.safetensors found in directory {}.", path)),
+                ::testing::EndsWith("ckpt-doctor check PATH\n"));
+  }
+}
+
 TEST(Explain, ListsAndShowsEveryRule) {
   const std::string list = run_tool({"explain"}).out;
   for (const Rule& rule : all_rules()) {
