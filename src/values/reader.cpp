@@ -102,9 +102,9 @@ void refuse_overflow(const Tensor& tensor, DType too_narrow) {
   for_each_storage(tensor, [&](const StoragePtr& storage) {
     if (path.empty()) path = storage->file->path();
   });
-  throw DataFault(
-      DataFault::Kind::overflow, path,
-      fmt::format("holds a value of {} that is too large for {}", tensor.name, info(too_narrow).torch_name));
+  throw DataFault(DataFault::Kind::overflow, path,
+                  fmt::format("{} a value of {} that is too large for {}", tensor.formula() ? "leads to" : "holds",
+                              tensor.name, info(too_narrow).torch_name));
 }
 
 std::uint64_t reading_step(const Tensor& tensor) {
