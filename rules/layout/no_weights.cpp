@@ -79,7 +79,8 @@ Rule rule() {
           "An adapter's shards are joined, and diffusers' `.bin` shards converted. An unsafe fix gives the only "
           "weights in the folder the name that the library looks for.",
       .messages = {"no file named*found in directory", "appear to have a file named pytorch_model",
-                   "to have a file named model.safetensors", "to have a file named diffusion_pytorch"},
+                   "to have a file named model.safetensors", "to have a file named diffusion_pytorch",
+                   "Can't find a valid checkpoint at"},
       .check = check,
       .shows_during_save = true,
   };

@@ -1,3 +1,4 @@
+#include "base/path.hpp"
 #include "formats/trainer_state.hpp"
 #include "rules/repository/checks.hpp"
 
@@ -7,7 +8,9 @@ namespace {
 class ResumeCheck {
  public:
   ResumeCheck(const Checkpoint& checkpoint, Findings& findings)
-      : state_(checkpoint.folder->training), findings_(findings) {
+      : state_(checkpoint.folder->training),
+        findings_(findings),
+        is_step_(matches_glob("checkpoint-#", base_name(checkpoint.folder->resolved_path))) {
     for (const WeightSet& set : checkpoint.sets) {
       if (set.distribution && set.distribution->is_deepspeed) deepspeed_ = &*set.distribution;
     }
@@ -69,6 +72,8 @@ class ResumeCheck {
     const std::string glob = start + "#" + end;
     std::uint64_t count = 0;
     for (const std::string& name : state_.names) count += matches_glob(glob, name) ? 1U : 0U;
+    if (count > 0 && deepspeed_ != nullptr && deepspeed_->missing_files.empty())
+      count = std::max(count, deepspeed_->rank_count);
     for (std::uint64_t rank = 0; rank < count; ++rank) {
       if (const std::string name = fmt::format("{}{}{}", start, rank, end); !contains(state_.names, name))
         return report_random_state(name);
@@ -81,7 +86,11 @@ class ResumeCheck {
     if (state_.log && state_.log->is_cut)
       add(Severity::warning, trainer_state_name, "trainer_state.json is empty or cut short, so resuming raises");
     // This is what save_only_model writes, and save_model at the end of a run.
-    if (!has_optimizer() && !holds("scheduler.pt") && !holds("rng_state*.pth") && deepspeed_ == nullptr) return;
+    if (!has_optimizer() && !holds("scheduler.pt") && !holds("rng_state*.pth") && deepspeed_ == nullptr) {
+      // A save that was killed leaves the same files as save_model.
+      if (is_step_ && !holds(trainer_state_name)) report(trainer_state_name, "resuming raises", Severity::note);
+      return;
+    }
     if (!holds(trainer_state_name)) report(trainer_state_name, "resuming raises");
     if (!holds("rng_state*.pth")) report_random_state("rng_state.pth");
     check_numbering("rng_state_", ".pth");
@@ -119,6 +128,7 @@ class ResumeCheck {
 
   const TrainingState& state_;
   Findings& findings_;
+  bool is_step_;
   const Distribution* deepspeed_ = nullptr;
   bool lacks_latest_ = false;
 };
@@ -129,6 +139,12 @@ void check_training_state(const Context& context, Findings& findings) {
   const Checkpoint& checkpoint = context.checkpoint;
   // A commit holds what is to be published, which need not be all that a run resumes from.
   if (checkpoint.folder->staged) return findings.unchecked(Aspect::training_state, "a commit need not hold all of it");
+  if (checkpoint.folder->is_unwritten_step) {
+    Finding& finding =
+        findings.add(Severity::warning, ".", "the newest step holds no weights, so resume_from_checkpoint=True raises");
+    finding.help = "its save was stopped or is still running; resume from an earlier checkpoint by its path";
+    finding.resuming = Resuming::fails;
+  }
   if (!checkpoint.folder->training.names.empty()) ResumeCheck(checkpoint, findings).run();
 }
 

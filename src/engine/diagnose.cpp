@@ -112,7 +112,7 @@ Resuming resuming_of(const Checkpoint& checkpoint, const CheckpointReport& repor
     const bool is_lost = finding.blocks_repair && !finding.is_curable && finding.unsupported_by.empty();
     if (finding.resuming != Resuming::works)
       resuming = std::max(resuming, finding.resuming);
-    else if (has_state && (is_lost || (!finding.fix && contains(state.names, finding.file))))
+    else if (has_state && (is_lost || (!finding.fix && contains(state.names, top_of(finding.file)))))
       resuming = Resuming::fails;
   }
   return resuming;

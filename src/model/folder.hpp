@@ -76,6 +76,7 @@ struct Folder {
   std::string resolved_path;
   Strings entries;
   std::string listing_error;
+  bool is_unwritten_step = false;  // the last of Trainer's numbered folders, with nothing of a checkpoint in it
   std::map<std::string, FileStatus> listing;  // each file that was looked at, to notice a change during a repair
   std::map<std::string, KnownDigest> digests;
   std::map<std::string, std::string> unread_files;  // or folders, each with its format

@@ -48,6 +48,8 @@ struct FoundTree {
   Discovery::Step step;
   std::vector<FoundTree> below;
   bool is_complete = false;
+  bool is_empty = false;     // a folder that was read, with no checkpoint at or below it
+  bool is_trainers = false;  // a checkpoint with Trainer's state
 
   // Runs the steps in order, up to where the walk failed. Returns whether it got to the end.
   bool record() const {
@@ -77,6 +79,7 @@ class Walker {
     if (failure) return take_unreadable(folder, *failure, found);
     if (folder.depth > 0 && is_virtual_environment(names_of(*listing))) return;
 
+    found.is_empty = true;
     std::set<std::string> claimed;
     Strings components;
     const auto staged = source_.staged_facts(folder.path);
@@ -86,10 +89,12 @@ class Walker {
           scan_checkpoint(source_, folder.path, "", {listing, folder.resolved, discovery_.tokenizers});
       claimed = claimed_entries(checkpoint);
       components = checkpoint.folder->components;
+      found.is_trainers = checkpoint.folder->training.log.has_value();
       if (is_checkpoint(checkpoint) || (staged && !staged->outside_lfs.empty())) {
         // The first that lies below the top is taken to be like its siblings.
         const bool is_sample = discovery_.is_concurrent && folder.depth > 0 && !has_sample_.exchange(true);
         const std::size_t at_once = is_sample ? how_many_fit(checkpoint) : 1;
+        found.is_empty = false;
         take(std::move(checkpoint), folder.placement, found);
         spare_threads_.add(at_once - 1);
       }
@@ -106,9 +111,26 @@ class Walker {
       found.below[i].is_complete = true;
     };
     parallel_for(Work::waiting, below.size(), visit_one, &spare_threads_);
+    found.is_empty = found.is_empty && std::ranges::all_of(found.below, &FoundTree::is_empty);
+    if (!staged) take_unwritten_step(folder, below, found);
   }
 
  private:
+  // A save that is killed at its start leaves such a folder, and Trainer would resume from it.
+  void take_unwritten_step(const FoundFolder& run, const std::vector<const FolderEntry*>& entries, FoundTree& found) {
+    std::optional<std::size_t> last;
+    bool is_run = false;
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      if (!matches_glob("checkpoint-#", entries[i]->name)) continue;
+      is_run = is_run || found.below[i].is_trainers;
+      if (!last || natural_less(entries[*last]->name, entries[i]->name)) last = i;
+    }
+    if (!last || !is_run || !found.below[*last].is_empty) return;
+    const std::string path = path_below(run.path, entries[*last]->name);
+    Folder step{.path = path, .resolved_path = source_.resolved(path), .is_unwritten_step = true};
+    take({Shared(std::move(step))}, Placement::nested, found.below[*last]);
+  }
+
   void visit(const FoundFolder& parent, const FolderEntry& entry, bool is_component, FoundTree& found) {
     FoundFolder folder{path_below(parent.path, entry.name),
                        parent.resolved.empty() ? "" : join_path(parent.resolved, entry.name),
