@@ -4,8 +4,10 @@
 
 #include "base/path.hpp"
 #include "base/wording.hpp"
+#include "engine/rule.hpp"
 #include "model/file_names.hpp"
 #include "report/summary.hpp"
+#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -86,6 +88,12 @@ NextStep Commands::next_step() const {
                                  any_open(checkpoint, [](const ReportedFinding& finding) {
                                    return finding.fix && finding.fix->is_safe_elsewhere;
                                  });
+  // No repair is worth its time while the values themselves are bad.
+  const auto bad_values = std::ranges::find_if(checkpoint.findings, [](const ReportedFinding& finding) {
+    return finding.severity == Severity::error && !finding.fix && !finding.is_curable &&
+           rule_named(finding.rule).stage == Stage::values;
+  });
+  if (bad_values != checkpoint.findings.end()) return {"More on the cause:", "ckpt-doctor explain " + bad_values->rule};
   if (has_planned || is_safe_elsewhere || verdict == Verdict::repairable) return {"Run:", fix()};
   const ReportedFinding* first = nullptr;
   for (const ReportedFinding& finding : checkpoint.findings) {
