@@ -16,10 +16,10 @@ namespace {
 std::string newest_usable_child(const Source& source, const std::string& parent, const Settings& settings,
                                 std::span<const CheckpointReport> reports) {
   Strings names;
-  defect_while([&] { names = source.list(parent); });
+  defect_while([&] { names = steps_among(source.list(parent)); });
   for (auto name = names.rbegin(); name != names.rend(); ++name) {
     std::string path = path_below(parent, *name);
-    if (!is_step_name(*name) || source.link_status(path).type != FileType::folder) continue;
+    if (source.link_status(path).type != FileType::folder) continue;
     const auto known = std::ranges::find(reports, path, [](const CheckpointReport& one) { return one.location.path; });
     if (known != reports.end() && !is_usable(*known)) continue;
     Checkpoint child = scan_checkpoint(source, path);
@@ -107,7 +107,13 @@ void note_usable_siblings(const Source& source, Settings settings, std::span<Che
   settings.keep.clear();
   std::map<std::string, std::string> by_parent;
   for (CheckpointReport& report : reports) {
-    if (report.own_verdict() != Verdict::damaged) continue;
+    // A sibling is not compared with the source or the base, nor run, so it may well have such a fault too.
+    const auto needs_more = [](const ReportedFinding& finding) {
+      const auto aspect = rule_named(finding.rule).aspect;
+      return finding.severity == Severity::error &&
+             (aspect == Aspect::source || aspect == Aspect::base || aspect == Aspect::behaviour);
+    };
+    if (report.own_verdict() != Verdict::damaged || std::ranges::any_of(report.findings, needs_more)) continue;
     const std::string& folder = report.location.folder;
     const std::string parent = is_step_name(base_name(folder)) ? parent_of(folder) : folder;
     const auto [sibling, is_new] = by_parent.try_emplace(parent);

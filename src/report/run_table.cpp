@@ -70,6 +70,18 @@ bool is_good(const Save& save) {
   return std::ranges::all_of(save.parts, [](const CheckpointReport* part) { return is_usable(*part); });
 }
 
+// Why a step cannot be recommended although nothing in it is wrong. Empty if it can.
+std::string lack_of(const Save& save) {
+  const auto all_parts = [&](auto test) { return std::ranges::all_of(save.parts, test); };
+  if (!is_good(save)) return "";
+  if (all_parts([](const CheckpointReport* part) { return has_unread_weights(*part); }))
+    return "its weights were not read";
+  if (all_parts([](const CheckpointReport* part) { return part->size == 0; })) return "no weights";
+  if (all_parts([](const CheckpointReport* part) { return base_name(part->location.folder) == "critic"; }))
+    return "only the critic";
+  return "";
+}
+
 template <typename Test>
 const Save* newest_step(SaveRange run, Test test) {
   const auto found =
@@ -80,19 +92,30 @@ const Save* newest_step(SaveRange run, Test test) {
 bool is_uniform(SaveRange run) {
   return std::ranges::all_of(run, [&](const Save& save) {
     return verdict_cell(save).text == verdict_cell(run[0]).text && is_good(save) == is_good(run[0]) &&
-           (!save.is_step || resuming_of(save) == resuming_of(run[0]));
+           lack_of(save) == lack_of(run[0]) && (!save.is_step || resuming_of(save) == resuming_of(run[0]));
   });
 }
 
 std::string sentence_on(SaveRange run) {
-  const Save* good = newest_step(run, is_good);
+  const Save* good = newest_step(run, [](const Save& save) { return is_good(save) && lack_of(save).empty(); });
   const auto bad = std::ranges::find_if_not(run, is_good);
-  if (good == nullptr) return fmt::format("No checkpoint in {} is good.", run[0].run);
-  std::string text = fmt::format("The newest good checkpoint is {}.", good->path);
+  if (good == nullptr)
+    return fmt::format("No checkpoint in {} is {}good{}.", run[0].run,
+                       std::ranges::any_of(run, is_good) ? "known to be " : "", scope_clause(run[0].parts));
+  const auto may_be_newer = [](const Save& save) {
+    const std::string_view name = base_name(save.path);
+    return !save.is_step && save.path != save.run && is_step_name(name.substr(0, name.find_last_of("0123456789") + 1));
+  };
+  std::string text =
+      std::ranges::any_of(run, may_be_newer)
+          ? fmt::format("Of the checkpoints that are named like it, the newest good one is {}.", good->path)
+          : fmt::format("The newest good checkpoint is {}.", good->path);
   const Save* resumable =
       newest_step(run, [](const Save& save) { return is_good(save) && resuming_of(save) == Resuming::works; });
   if (resumable != nullptr && resumable != good)
     text += fmt::format(" The newest that resumes is {}.", base_name(resumable->path));
+  if (resumable == nullptr && resuming_of(*good) == Resuming::fails)
+    text += " None of the good ones resumes as it was.";
   if (bad != run.end())
     text += fmt::format(" The {} {}.", &*bad < good ? "first with trouble is" : "trouble begins at",
                         bad->path == bad->run ? "the final model" : base_name(bad->path));
@@ -116,11 +139,13 @@ void add_run_table(Page& page, const std::vector<Save>& saves) {
                                    base_name((newest != nullptr ? *newest : group.back()).path))}});
       continue;
     }
-    for (const Save& save : group)
+    for (const Save& save : group) {
       rows.push_back({{save.path == folder ? "(the folder itself)" : name_in(folder, save.path)},
                       verdict_cell(save),
                       {resuming_cell(save)},
                       {size_cell({&save, 1})}});
+      if (std::string lack = lack_of(save); !lack.empty()) rows.back().push_back({std::move(lack), "33"});
+    }
   }
   const bool are_models = std::ranges::all_of(
       saves, [](const Save& save) { return !save.is_step && resuming_of(save) == Resuming::weights_only; });

@@ -35,6 +35,29 @@ bool is_step_name(std::string_view name) {
                                                           [&](const char* glob) { return matches_glob(glob, name); });
 }
 
+Strings steps_among(const Strings& paths) {
+  const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
+  std::map<std::string, Strings> by_letters;
+  for (const std::string& path : paths) {
+    std::string letters(base_name(path));
+    std::erase_if(letters, is_digit);
+    if (is_step_name(base_name(path))) by_letters[letters].push_back(path);
+  }
+  if (by_letters.empty()) return {};
+  // A copy's name is the longer one.
+  const auto weight = [](const auto& series) { return std::pair(series.second.size(), -std::ssize(series.first)); };
+  Strings steps = std::move(std::ranges::max_element(by_letters, {}, weight)->second);
+  std::sort(steps.begin(), steps.end(), natural_less);
+  return steps;
+}
+
+bool has_unread_weights(const CheckpointReport& report) {
+  const auto is_unread = [](const Unchecked& gap) {
+    return gap.what == Aspect::values && gap.flag.empty() && !gap.is_of_components;
+  };
+  return !contains(report.coverage.checked, Aspect::files) && std::ranges::any_of(report.coverage.unchecked, is_unread);
+}
+
 bool is_usable(const CheckpointReport& report) {
   const auto doubts_values = [](const ReportedFinding& finding) {
     return finding.severity != Severity::note && rule_named(finding.rule).stage == Stage::values;
@@ -72,6 +95,13 @@ std::vector<Save> saves_in(const Report& report) {
       saves.push_back({path, run, !step.empty(), {}});
     }
     saves.back().parts.push_back(&checkpoint);
+  }
+  for (const std::string& run : runs) {
+    const auto is_its_step = [&](const Save& save) { return save.is_step && save.run == run; };
+    const Strings steps = steps_among(transformed(filtered(saves, is_its_step), &Save::path));
+    for (Save& save : saves) {
+      if (is_its_step(save)) save.is_step = contains(steps, save.path);
+    }
   }
   std::ranges::stable_sort(saves, [&](const Save& left, const Save& right) {
     const auto rank = [&](const Save& save) {

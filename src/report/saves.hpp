@@ -21,6 +21,11 @@ std::vector<Save> saves_in(const Report& report);
 
 bool is_step_name(std::string_view name);  // such as checkpoint-500
 
+// Of these names or paths, the steps that are named as most are, in their order. Only those can be ranked.
+Strings steps_among(const Strings& paths);
+
+bool has_unread_weights(const CheckpointReport& report);
+
 // Whether one could go back to it. Even a warning about its values rules that out.
 bool is_usable(const CheckpointReport& report);
 

@@ -45,14 +45,9 @@ std::string healthy_sentence(const Parts& parts, const std::string& warnings) {
   if (std::ranges::all_of(parts, [](const CheckpointReport* part) { return part->coverage.checked.empty(); }))
     return warnings.empty() ? "no fault found, but nothing was checked in full"
                             : warnings + ", and nothing was checked in full";
-  const auto has_unread_weights = [](const CheckpointReport* part) {
-    const auto is_unread = [](const Unchecked& gap) {
-      return gap.what == Aspect::values && gap.flag.empty() && !gap.is_of_components;
-    };
-    return !contains(part->coverage.checked, Aspect::files) && std::ranges::any_of(part->coverage.unchecked, is_unread);
-  };
+  const auto is_unread = [](const CheckpointReport* part) { return has_unread_weights(*part); };
   return (warnings.empty() ? "no fault found" : warnings + ", and no error found") +
-         (std::ranges::any_of(parts, has_unread_weights) ? " in the files that were read" : "");
+         (std::ranges::any_of(parts, is_unread) ? " in the files that were read" : "");
 }
 
 // The checkpoints that have one gap.

@@ -73,6 +73,74 @@ TEST_F(ShortReport, ARunWithBadValuesDoesNotResumeAndSaysWhatWasSkipped) {
   EXPECT_THAT(run_tool({model, "--ignore", "non-finite-values"}).out, HasSubstr("Skipped: non-finite-values."));
 }
 
+TEST_F(ShortReport, OnlyStepsThatAreNamedAlikeAreRanked) {
+  add_steps(sound, 11, 12);
+  for (const char* name : {"model/old_checkpoint-3", "model/checkpoint-1k"})
+    static_cast<void>(workspace.copy(sound, name));
+  EXPECT_THAT(run_tool({model}).out,
+              ::testing::EndsWith("named like it, the newest good one is " + model + "/checkpoint-12.\n"));
+  add_steps("training/diverged", 13, 13);
+  EXPECT_THAT(run_tool({in_model("checkpoint-13")}).out, HasSubstr("is " + model + "/checkpoint-12.\n"));
+}
+
+TEST_F(ShortReport, ASaveThatWasKilledAtItsStartHasARow) {
+  put("checkpoint-10/README.md", "");
+  put("scores/checkpoint-1/metrics.json", "{}");
+  add_steps(sound, 9, 9);
+  EXPECT_THAT(run_tool({model}).out, AllOf(::testing::ContainsRegex("checkpoint-10 +1 warning +no .* no weights\n"),
+                                           HasSubstr("is " + model + "/checkpoint-9.\n"), Not(HasSubstr("scores"))));
+  EXPECT_EQ(run_tool({model, "--fix", "--recursive", "--output", model + "-copy"}).status, 0);
+  add_steps(sound, 11, 11);
+  EXPECT_EQ(run_tool({model, "-q"}).out, "");
+}
+
+TEST_F(ShortReport, AStepWithOnlyTheModelsFilesGetsANote) {
+  add_steps(sound, 1, 1);
+  for (const char* name : {"optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json"})
+    std::filesystem::remove(in_model(join_path("checkpoint-1", name)));
+  const auto report_on = [&](const char* name) { return run_tool({in_model(name), "-v"}).out; };
+  EXPECT_THAT(report_on("checkpoint-1"), HasSubstr("note[missing-file]: trainer_state.json is absent"));
+  std::filesystem::rename(in_model("checkpoint-1"), in_model("final"));
+  EXPECT_THAT(report_on("final"), Not(HasSubstr("trainer_state.json")));
+}
+
+TEST_F(ShortReport, AStepWithoutReadWeightsOrWithoutItsActorIsNotRecommended) {
+  for (const char* name : {"global_step_1/actor", "global_step_2/critic"})
+    static_cast<void>(workspace.copy("healthy/sharded", join_path("model", name)));
+  put("global_step_3/flax_model.msgpack", "weights");
+  EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr("only the critic\n"), HasSubstr("its weights were not read\n"),
+                                           HasSubstr("is " + model + "/global_step_1.\n")));
+}
+
+TEST_F(ShortReport, AFaultOfOneRankShowsInHowItResumes) {
+  add_steps("distributed/healthy-trainer-zero2", 1, 3);
+  std::filesystem::remove(in_model("checkpoint-2/rng_state_1.pth"));
+  std::filesystem::resize_file(in_model("checkpoint-3/global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt"), 500);
+  EXPECT_THAT(run_tool({model}).out, AllOf(::testing::ContainsRegex("checkpoint-2 +1 warning +not exactly "),
+                                           ::testing::ContainsRegex("checkpoint-3 +1 warning +no "),
+                                           HasSubstr("The newest that resumes is checkpoint-1.")));
+  std::filesystem::remove_all(in_model("checkpoint-1"));
+  EXPECT_THAT(run_tool({model}).out, HasSubstr("None of the good ones resumes as it was."));
+}
+
+TEST_F(ShortReport, NoRepairIsSuggestedForWeightsThatHoldNan) {
+  put_llama_config();
+  const Array norm = llama().at("model.norm.weight");
+  put("model.safetensors",
+      safetensors_of(
+          merged(llama(), {{"model.norm.weight", {norm.dtype, norm.shape, std::string(norm.bytes.size(), '\xFF')}}})) +
+          "tail");
+  EXPECT_THAT(run_tool({model}).out,
+              AllOf(HasSubstr("  fix: "), ::testing::EndsWith("ckpt-doctor explain non-finite-values\n")));
+}
+
+TEST_F(ShortReport, NoSiblingIsRecommendedThatWasNotComparedWithTheBase) {
+  add_steps("healthy/sharded", 1, 2);
+  const std::string base = workspace.copy("healthy/sharded", "base");
+  EXPECT_THAT(run_tool({in_model("checkpoint-2"), "--base", base}).out,
+              AllOf(HasSubstr("error[same-as-base]"), Not(HasSubstr("newest good"))));
+}
+
 TEST_F(ShortReport, OneCommandRepairsAllModelsOfAStep) {
   for (const char* name : {"actor", "critic"})
     static_cast<void>(workspace.copy("pickle/sharded", join_path("model/global_step_3", name)));
