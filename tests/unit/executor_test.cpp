@@ -74,7 +74,7 @@ TEST_F(Executing, TheLowestIndexThatThrowsWins) {
 TEST_F(Executing, AnInterruptStopsALoop) {
   const DeferredInterrupts deferred;
   const auto work = [](Turn turn) {
-    if (turn.index == 5) static_cast<void>(std::raise(SIGINT));
+    if (turn.index == 5) static_cast<void>(std::raise(SIGTERM));  // a shell starts a background job with SIGINT ignored
   };
   EXPECT_THROW(compute_in_turns(100, work), Interrupted);
 }
