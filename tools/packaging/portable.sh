@@ -68,7 +68,8 @@ set(CMAKE_IGNORE_PREFIX_PATH "$tools")
 END
 rm -rf "$work/wheel" "$work/tarball"
 _PYTHON_HOST_PLATFORM=linux-$machine "$tools/bin/python" -m pip wheel "$root" --no-build-isolation --no-deps --wheel-dir "$work/wheel" \
-  "-Cbuild-dir=$work/cmake" -Csearch.site-packages=false "-Ccmake.define.CMAKE_TOOLCHAIN_FILE=$work/toolchain.cmake"
+  "-Cbuild-dir=$work/cmake" -Csearch.site-packages=false "-Ccmake.define.CMAKE_TOOLCHAIN_FILE=$work/toolchain.cmake" \
+  -Ccmake.define.CKPT_DOCTOR_TESTS=OFF # the trial of the aarch64 program turns them on in this folder
 # The compiler records its own folder as a place to look for libraries.
 "$tools/bin/python" -m wheel unpack --dest "$work/wheel" "$work"/wheel/*.whl
 rm "$work"/wheel/*.whl

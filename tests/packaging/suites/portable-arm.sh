@@ -28,7 +28,7 @@ a_repair_gives_the_bytes_of_this_machine() {
   diff -r arm own
 }
 
-# Debian's GoogleTest needs a newer C library, so it is built too. 
+# Debian's GoogleTest needs a newer C library, so it is built too.
 the_unit_tests_and_the_fixtures_pass() {
   local configure=(cmake -G Ninja --toolchain "$arm_work/toolchain.cmake")
   "${configure[@]}" -S "$arm_work/debian/usr/src/googletest" -B "$arm_work/googletest" -DCMAKE_C_COMPILER="$arm_tools/bin/aarch64-conda-linux-gnu-gcc" \
