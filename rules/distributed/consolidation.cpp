@@ -119,6 +119,11 @@ void complete_consolidation(const Context& context, const WeightSet& distributed
     fix.assume(
         fmt::format("{} is the step that you want, as {}", distribution.tag,
                     distribution.tracker.empty() ? "it is the last" : "there is no `" + distribution.tracker + "`"));
+  for (const WeightSet& other : context.checkpoint.sets) {
+    if (other.distribution && !other.distribution->tag.empty() && other.distribution->tag != distribution.tag)
+      fix.assume(fmt::format("you want {}, and not another trainer's {}", describe_ranks(distributed),
+                             other.distribution->tag));
+  }
   if (distribution.are_shapes_inferred && !is_decided(audit_of(context, distributed)))
     fix.assume(fmt::format("there were no more than {}, which these files do not record",
                            count_of(distribution.rank_count, "rank")));

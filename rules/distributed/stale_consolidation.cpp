@@ -43,14 +43,15 @@ void check(const Context& context, Findings& findings) {
   if (own == nullptr || own == ranks || !own->is_intact()) return;
   const Metadata metadata = own->files[0].metadata.value_or(Metadata());
   const auto recorded = metadata.find(std::string(tag_metadata_key));
-  if (recorded == metadata.end() || checkpoint.folder->training.latest_tag.empty()) {
+  if (recorded == metadata.end() || checkpoint.folder->training.latest_tag.empty() ||
+      ranks->distribution.value().tag.empty()) {
     if (has_own_weights(context, *ranks)) check_values(context, *own, *ranks, findings);
     return;
   }
-  if (recorded->second == checkpoint.folder->training.latest_tag) return;
-  Finding& finding =
-      findings.add(Severity::error, own->name(), "{} was consolidated from {}, and `{}` now names {}", own->name(),
-                   recorded->second, ranks->distribution.value().tracker, checkpoint.folder->training.latest_tag);
+  const Distribution& latest = ranks->distribution.value();
+  if (recorded->second == latest.tag) return;
+  Finding& finding = findings.add(Severity::error, own->name(), "{} was consolidated from {}, and `{}` now names {}",
+                                  own->name(), recorded->second, latest.tracker, latest.tag);
   if (!missing_rank_files(context, *ranks).empty()) return;
   offer_consolidation(context, *ranks, finding);
   if (finding.fix && !contains(checkpoint.folder->training.names, recorded->second))

@@ -450,5 +450,17 @@ TEST_F(TrainerFaults, TheBasesWeightsBesideTheRanksDoNotPassForTheModel) {
   }
 }
 
+using TwoTrainers = FolderTest;
+
+TEST_F(TwoTrainers, ChoosingOneOfTheirSavesIsAGuess) {
+  start_from("distributed/zero2-3rank-frozen-tied");
+  namespace fs = std::filesystem;
+  fs::copy(workspace.copy("trainers/megatron-dense-then-experts", "other"), model,
+           fs::copy_options::recursive | fs::copy_options::skip_existing);
+  expect_refusal({});
+  expect_repair({"--unsafe-fixes"});
+  EXPECT_EQ(check().status, 0);
+}
+
 }  // namespace
 }  // namespace ckpt_doctor::testing
