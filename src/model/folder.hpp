@@ -76,7 +76,6 @@ struct Folder {
   std::string resolved_path;
   Strings entries;
   std::string listing_error;
-  bool is_unwritten_step = false;  // the last of Trainer's numbered folders, with nothing of a checkpoint in it
   std::map<std::string, FileStatus> listing;  // each file that was looked at, to notice a change during a repair
   std::map<std::string, KnownDigest> digests;
   std::map<std::string, std::string> unread_files;  // or folders, each with its format
@@ -104,6 +103,7 @@ struct Folder {
   // The config and tokenizer that belong to the rank files, where the trainer keeps them in another folder.
   std::shared_ptr<const Checkpoint> companion;
   bool is_part_of_save = false;          // in the folder above: one of Megatron's ranks, or verl's settings
+  bool is_unwritten_step = false;        // the last of Trainer's numbered folders, with nothing of a checkpoint in it
   std::optional<Lazy<JsonFile>> params;  // Meta's and Mistral's params.json
 };
 
