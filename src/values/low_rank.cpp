@@ -8,6 +8,7 @@
 #include "base/lazy.hpp"
 #include "values/product_kernel.hpp"
 #include "values/reader.hpp"
+#include "values/triage.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -31,6 +32,14 @@ void read_matrix(const MatrixView& view, std::uint64_t start, std::uint64_t rows
         take(by_rows ? first + line : at, by_rows ? at : first + line, values[line * far + at * near]);
     }
   }
+}
+
+bool is_finite(std::span<const float> values) {
+  return !triage(DType::f32, {reinterpret_cast<const char*>(values.data()), values.size_bytes()}).has_non_finite;
+}
+
+void cast_result(const Tensor& rounding, std::span<float> values, std::span<char> into) {
+  if (!cast_floats(DType::f32, bytes_of(values), rounding.dtype, into)) refuse_overflow(rounding, rounding.dtype, true);
 }
 
 class UpdatedRows {
@@ -65,6 +74,7 @@ class UpdatedRows {
         const std::span<float> block(sums.data(), rows * columns_);
         read_floats(weight_, (first + done) * columns_, block);
         add({&left[done * update_.rank], tiled_right(batch), rows, update_.rank, columns_, update_.scale}, block);
+        if (!is_finite(block)) refuse_if_overflowed((first + done) * columns_, block.size(), left, batch);
         take(first + done, block);
       }
       first += count;
@@ -87,12 +97,21 @@ class UpdatedRows {
   }
 
  private:
+  // Finite operands can have a sum beyond float32. Those that are not finite are for the rules on values to report.
+  void refuse_if_overflowed(std::uint64_t first, std::size_t count, std::span<const float> left,
+                            std::uint64_t batch) const {
+    std::vector<float> before(count);
+    read_floats(weight_, first, before);
+    if (is_finite(before) && is_finite(left) && is_finite({tiled_right(batch), tiled_size(update_.rank, columns_)}))
+      refuse_overflow(weight_, dtype_, true);
+  }
+
   void add(const Product& product, std::span<float> sums) const {
     if (!update_.is_rounded || update_.magnitudes || dtype_ == DType::f32) return add_product(product, sums);
     std::vector<float> delta(sums.size());
     std::vector<char> rounded(sums.size() * unit_size(dtype_));
     add_product(product, delta);
-    // A value that overflows here is infinite in PEFT's merge too, and the final check reports it.
+    // A value that overflows here is infinite in PEFT's merge too, and is refused once it has been added.
     cast_floats(DType::f32, bytes_of(delta), dtype_, rounded);
     cast_floats(dtype_, rounded, DType::f32, bytes_of(delta));
     for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += delta[i];
@@ -162,8 +181,8 @@ Tensor with_update(const Tensor& weight, LowRankUpdate update, DType dtype) {
           }
           const std::uint64_t low = std::max(first, row * columns);
           const std::uint64_t count = std::min(end, row * columns + values.size()) - low;
-          cast_for(rounding, DType::f32, bytes_of(values.subspan(low - row * columns, count)),
-                   into.subspan((low - first) * unit, count * unit));
+          cast_result(rounding, values.subspan(low - row * columns, count),
+                      into.subspan((low - first) * unit, count * unit));
         });
       });
 }
@@ -175,7 +194,7 @@ Tensor with_scaled_sum(const Tensor& vector, const Tensor& addend, float scale, 
     read_floats(vector, first, sums);
     read_floats(addend, first, more);
     for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += more[i] * scale;
-    cast_for(rounding, DType::f32, bytes_of(sums), into);
+    cast_result(rounding, sums, into);
   });
 }
 
@@ -193,7 +212,7 @@ Tensor with_rows(const Tensor& matrix, const std::vector<std::uint64_t>& indices
       const std::uint64_t high = std::min(end, (row->first + 1) * columns);
       read_floats(rows, row->second * columns + low % columns, std::span(values).subspan(low - first, high - low));
     }
-    cast_for(rounding, DType::f32, bytes_of(values), into);
+    cast_result(rounding, values, into);
   };
   Tensor result = computed_from({matrix, rows}, dtype, compute);
   if (!places.empty()) result.form.edit().shape[0] = std::max(result.shape()[0], places.rbegin()->first + 1);

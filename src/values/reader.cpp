@@ -78,7 +78,8 @@ void read_values(const Tensor& tensor, std::uint64_t offset, std::span<char> int
     const std::uint64_t step = std::min(count - done, buffer.size() / stored_unit);
     const std::span<char> stored(buffer.data(), step * stored_unit);
     read_stored(tensor, offset / unit + done, stored);
-    cast_for(tensor, tensor.stored_dtype, stored, into.subspan(done * unit, step * unit));
+    if (!cast_floats(tensor.stored_dtype, stored, tensor.dtype, into.subspan(done * unit, step * unit)))
+      refuse_overflow(tensor, tensor.dtype);
     done += step;
   }
 }
@@ -93,18 +94,14 @@ void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> int
   cast_floats(tensor.stored_dtype, {stored.get(), size}, DType::f32, bytes_of(into));
 }
 
-void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from, std::span<char> to) {
-  if (!cast_floats(from_dtype, from, tensor.dtype, to)) refuse_overflow(tensor, tensor.dtype);
-}
-
-void refuse_overflow(const Tensor& tensor, DType too_narrow) {
+void refuse_overflow(const Tensor& tensor, DType too_narrow, bool is_updated) {
   std::string path;
   for_each_storage(tensor, [&](const StoragePtr& storage) {
     if (path.empty()) path = storage->file->path();
   });
   throw DataFault(DataFault::Kind::overflow, path,
-                  fmt::format("{} a value of {} that is too large for {}", tensor.formula() ? "leads to" : "holds",
-                              tensor.name, info(too_narrow).torch_name));
+                  fmt::format("holds a value of {} that {} too large for {}", tensor.name,
+                              is_updated ? "the adapter makes" : "is", info(too_narrow).torch_name));
 }
 
 std::uint64_t reading_step(const Tensor& tensor) {

@@ -15,10 +15,8 @@ void read_values(const Tensor& tensor, std::uint64_t offset, std::span<char> int
 // The same from element `first` on, for a tensor whose stored dtype can be cast.
 void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> into);
 
-// Casts values that stand for those of a tensor to its dtype. Throws DataFault when one overflows.
-void cast_for(const Tensor& tensor, DType from_dtype, std::span<const char> from, std::span<char> to);
-
-[[noreturn]] void refuse_overflow(const Tensor& tensor, DType too_narrow);
+// Throws DataFault. With `is_updated`, the value is too large only once an adapter's update is added.
+[[noreturn]] void refuse_overflow(const Tensor& tensor, DType too_narrow, bool is_updated = false);
 
 inline std::span<char> bytes_of(std::span<float> floats) {
   return {reinterpret_cast<char*>(floats.data()), floats.size_bytes()};

@@ -114,7 +114,10 @@ TEST_F(Merging, RefusesAPairWithAFault) {
 
 TEST_F(Merging, RefusesASumThatOverflows) {
   set_adapter(R"({"lora_alpha": 100000})");
-  expect_refused(2, "too large for float16", {"--dtype", "float16"});
+  expect_refused(2, "that the adapter makes too large for float16", {"--dtype", "float16"});
+  const Array huge{DType::f32, {2, 8}, std::string(64, '\x7E')};
+  put_adapter(merged(adapter, {{std::string(query) + ".lora_A.weight", huge}}));
+  expect_refused(2, "that the adapter makes too large for float32");
 }
 
 TEST_F(Merging, SaysWhenRoundingLosesTheUpdate) {
