@@ -16,7 +16,7 @@ constexpr std::uint64_t largest_kept_text = limits::mebibyte;
 // For a file of the same size.
 bool has_same_content(const File& file, const JsonFile& parsed) {
   if (file.status().inode != 0 && file.status() == parsed.file->status()) return true;
-  constexpr std::uint64_t step = 128 << 10;
+  constexpr std::uint64_t step = 1 << 20;  // smaller blocks would stay in the cache, but cost a slow disk more calls
   const std::string_view text = parsed.text->view();
   const auto block = std::make_unique_for_overwrite<char[]>(std::min(step, file.size()));
   for (std::uint64_t offset = 0; offset < text.size(); offset += step) {
