@@ -21,10 +21,12 @@ std::string newest_usable_child(const Source& source, const std::string& parent,
     std::string path = path_below(parent, *name);
     if (source.link_status(path).type != FileType::folder) continue;
     const auto known = std::ranges::find(reports, path, [](const CheckpointReport& one) { return one.location.path; });
-    if (known != reports.end() && !is_usable(*known)) continue;
+    if (known != reports.end() && !can_recommend({&*known})) continue;
     Checkpoint child = scan_checkpoint(source, path);
     if (!child.expects_weights() || child.sets.empty()) continue;
-    if (known != reports.end() || is_usable(diagnose(std::move(child), settings, all_rules()).report)) return path;
+    if (known != reports.end()) return path;
+    const Diagnosis diagnosis = diagnose(std::move(child), settings, all_rules());
+    if (can_recommend({&diagnosis.report})) return path;
   }
   return "";
 }

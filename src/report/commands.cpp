@@ -4,10 +4,9 @@
 
 #include "base/path.hpp"
 #include "base/wording.hpp"
-#include "engine/rule.hpp"
 #include "model/file_names.hpp"
+#include "report/saves.hpp"
 #include "report/summary.hpp"
-#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -90,8 +89,7 @@ NextStep Commands::next_step() const {
                                  });
   // No repair is worth its time while the values themselves are bad.
   const auto bad_values = std::ranges::find_if(checkpoint.findings, [](const ReportedFinding& finding) {
-    return finding.severity == Severity::error && !finding.fix && !finding.is_curable &&
-           rule_named(finding.rule).stage == Stage::values;
+    return finding.severity == Severity::error && !finding.fix && !finding.is_curable && is_about_values(finding);
   });
   if (bad_values != checkpoint.findings.end()) return {"More on the cause:", "ckpt-doctor explain " + bad_values->rule};
   if (has_planned || is_safe_elsewhere || verdict == Verdict::repairable) return {"Run:", fix()};

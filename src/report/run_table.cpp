@@ -8,9 +8,7 @@
 
 #include "base/path.hpp"
 #include "base/wording.hpp"
-#include "engine/rule.hpp"
 #include "report/summary.hpp"
-#include "rules/registry.hpp"
 
 namespace ckpt_doctor {
 namespace {
@@ -46,7 +44,7 @@ Resuming resuming_of(const Save& save) {
       std::ranges::max(transformed(save.parts, [](const CheckpointReport* part) { return part->resuming; }));
   const auto has_bad_values = [](const CheckpointReport* part) {
     return any_open(*part, [](const ReportedFinding& finding) {
-      return finding.severity == Severity::error && rule_named(finding.rule).stage == Stage::values;
+      return finding.severity == Severity::error && is_about_values(finding);
     });
   };
   return resuming != Resuming::weights_only && std::ranges::any_of(save.parts, has_bad_values) ? Resuming::fails
@@ -66,21 +64,7 @@ std::string size_cell(SaveRange saves) {
   return size > 0 ? human_size(size) : "-";
 }
 
-bool is_good(const Save& save) {
-  return std::ranges::all_of(save.parts, [](const CheckpointReport* part) { return is_usable(*part); });
-}
-
-// Why a step cannot be recommended although nothing in it is wrong. Empty if it can.
-std::string lack_of(const Save& save) {
-  const auto all_parts = [&](auto test) { return std::ranges::all_of(save.parts, test); };
-  if (!is_good(save)) return "";
-  if (all_parts([](const CheckpointReport* part) { return has_unread_weights(*part); }))
-    return "its weights were not read";
-  if (all_parts([](const CheckpointReport* part) { return part->size == 0; })) return "no weights";
-  if (all_parts([](const CheckpointReport* part) { return base_name(part->location.folder) == "critic"; }))
-    return "only the critic";
-  return "";
-}
+bool is_good(const Save& save) { return is_usable(save.parts); }
 
 template <typename Test>
 const Save* newest_step(SaveRange run, Test test) {
@@ -92,12 +76,12 @@ const Save* newest_step(SaveRange run, Test test) {
 bool is_uniform(SaveRange run) {
   return std::ranges::all_of(run, [&](const Save& save) {
     return verdict_cell(save).text == verdict_cell(run[0]).text && is_good(save) == is_good(run[0]) &&
-           lack_of(save) == lack_of(run[0]) && (!save.is_step || resuming_of(save) == resuming_of(run[0]));
+           lack_of(save.parts) == lack_of(run[0].parts) && (!save.is_step || resuming_of(save) == resuming_of(run[0]));
   });
 }
 
 std::string sentence_on(SaveRange run) {
-  const Save* good = newest_step(run, [](const Save& save) { return is_good(save) && lack_of(save).empty(); });
+  const Save* good = newest_step(run, [](const Save& save) { return can_recommend(save.parts); });
   const auto bad = std::ranges::find_if_not(run, is_good);
   if (good == nullptr)
     return fmt::format("No checkpoint in {} is {}good{}.", run[0].run,
@@ -144,7 +128,7 @@ void add_run_table(Page& page, const std::vector<Save>& saves) {
                       verdict_cell(save),
                       {resuming_cell(save)},
                       {size_cell({&save, 1})}});
-      if (std::string lack = lack_of(save); !lack.empty()) rows.back().push_back({std::move(lack), "33"});
+      if (std::string lack = lack_of(save.parts); !lack.empty()) rows.back().push_back({std::move(lack), "33"});
     }
   }
   const bool are_models = std::ranges::all_of(

@@ -58,11 +58,26 @@ bool has_unread_weights(const CheckpointReport& report) {
   return !contains(report.coverage.checked, Aspect::files) && std::ranges::any_of(report.coverage.unchecked, is_unread);
 }
 
-bool is_usable(const CheckpointReport& report) {
+bool is_about_values(const ReportedFinding& finding) { return rule_named(finding.rule).stage == Stage::values; }
+
+bool is_usable(const Parts& parts) {
   const auto doubts_values = [](const ReportedFinding& finding) {
-    return finding.severity != Severity::note && rule_named(finding.rule).stage == Stage::values;
+    return finding.severity != Severity::note && is_about_values(finding);
   };
-  return report.verdict() < Verdict::needs_choice && std::ranges::none_of(report.findings, doubts_values);
+  return std::ranges::all_of(parts, [&](const CheckpointReport* part) {
+    return part->verdict() < Verdict::needs_choice && std::ranges::none_of(part->findings, doubts_values);
+  });
+}
+
+std::string lack_of(const Parts& parts) {
+  const auto all_parts = [&](auto test) { return std::ranges::all_of(parts, test); };
+  if (!is_usable(parts)) return "";
+  if (all_parts([](const CheckpointReport* part) { return has_unread_weights(*part); }))
+    return "its weights were not read";
+  if (all_parts([](const CheckpointReport* part) { return part->size == 0; })) return "no weights";
+  if (all_parts([](const CheckpointReport* part) { return base_name(part->location.folder) == "critic"; }))
+    return "only the critic";
+  return "";
 }
 
 const CheckpointReport& gravest_of(const Parts& parts) {

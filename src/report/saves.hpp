@@ -26,8 +26,13 @@ Strings steps_among(const Strings& paths);
 
 bool has_unread_weights(const CheckpointReport& report);
 
-// Whether one could go back to it. Even a warning about its values rules that out.
-bool is_usable(const CheckpointReport& report);
+bool is_about_values(const ReportedFinding& finding);
+
+// Whether one could go back to it. Even a warning about its weights' values rules that out.
+bool is_usable(const Parts& parts);
+// Why a usable step cannot be recommended. Empty if it can, or is not usable.
+std::string lack_of(const Parts& parts);
+inline bool can_recommend(const Parts& parts) { return is_usable(parts) && lack_of(parts).empty(); }
 
 // The first of those with the gravest verdict.
 const CheckpointReport& gravest_of(const Parts& parts);
