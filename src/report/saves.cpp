@@ -111,13 +111,14 @@ std::vector<Save> saves_in(const Report& report) {
     }
     saves.back().parts.push_back(&checkpoint);
   }
-  for (const std::string& run : runs) {
-    const auto is_its_step = [&](const Save& save) { return save.is_step && save.run == run; };
-    const Strings steps = steps_among(transformed(filtered(saves, is_its_step), &Save::path));
-    for (Save& save : saves) {
-      if (is_its_step(save)) save.is_step = contains(steps, save.path);
-    }
+  std::map<std::string, Strings> steps_by_run;
+  for (const Save& save : saves) {
+    if (save.is_step) steps_by_run[save.run].push_back(save.path);
   }
+  std::set<std::string> ranked;
+  for (const auto& [run, steps] : steps_by_run)
+    std::ranges::move(steps_among(steps), std::inserter(ranked, ranked.end()));
+  for (Save& save : saves) save.is_step = save.is_step && ranked.contains(save.path);
   std::ranges::stable_sort(saves, [&](const Save& left, const Save& right) {
     const auto rank = [&](const Save& save) {
       return std::pair(first_of_run.at(save.run.empty() ? save.path : save.run), !save.is_step);
