@@ -7,7 +7,7 @@
 namespace ckpt_doctor::rules::config_mismatch {
 
 std::optional<RopeFields> RopeFields::of(const std::string& model_type, bool is_for_4_39) {
-  static const Json& table = json::table("rope.json");
+  const Json& table = json::table("rope.json");
   RopeFields fields;
   for (const std::string& release : is_for_4_39 ? Strings{"4.57", "4.39"} : Strings{"4.57"}) {
     if (table.at(release).contains(model_type))

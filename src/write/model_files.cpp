@@ -13,21 +13,18 @@
 namespace ckpt_doctor {
 namespace {
 
-const Json& table() {
-  static const Json& table = json::table("model_files.json");
-  return table;
-}
-
 bool matches_any(const Json& globs, std::string_view name) {
   return std::any_of(globs.begin(), globs.end(),
                      [&](const Json& glob) { return matches_glob(glob.get_ref<const std::string&>(), name); });
 }
 
-bool is_listed_as(const char* kind, std::string_view name) { return matches_any(table().at(kind), name); }
+bool is_listed_as(const char* kind, std::string_view name) {
+  return matches_any(json::table("model_files.json").at(kind), name);
+}
 
 // What a subfolder of that name holds besides the usual files. Null for an unknown one.
 const Json* files_of_folder(std::string_view name) {
-  for (const auto& entry : table().at("folders").items()) {
+  for (const auto& entry : json::table("model_files.json").at("folders").items()) {
     if (matches_glob(entry.key(), name)) return &entry.value();
   }
   return nullptr;

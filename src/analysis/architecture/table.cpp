@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
-#include <mutex>
 #include <utility>
 
+#include "base/by_name.hpp"
 #include "base/embedded.hpp"
 
 namespace ckpt_doctor::architecture {
@@ -62,13 +61,12 @@ std::optional<Record> find_record(Release release, std::string_view kind, std::s
 
 const Record& shared_record(std::string_view reference) {
   // The checkpoints of a run all ask for the same ones.
-  static std::mutex mutex;
-  static std::map<std::string, Record, std::less<>> records;
-  const std::lock_guard lock(mutex);
-  if (const auto known = records.find(reference); known != records.end()) return known->second;
-  std::optional<Record> record = find_record(embedded::table("architectures/shared.txt"), reference);
-  if (!record) throw BrokenTable(fmt::format("the table lacks the record {}", reference));
-  return records.emplace(reference, std::move(*record)).first->second;
+  static ByName<Record> records([](std::string_view header) {
+    std::optional<Record> record = find_record(embedded::table("architectures/shared.txt"), header);
+    if (!record) throw BrokenTable(fmt::format("the table lacks the record {}", header));
+    return std::move(*record);
+  });
+  return records[reference];
 }
 
 }  // namespace ckpt_doctor::architecture

@@ -22,7 +22,7 @@ std::uint64_t first_stated(const std::vector<Side*>& sides, const char* pointer)
 
 // The names that the converter may give a weight of a folder, the likeliest first.
 Strings converted_names(std::string_view key) {
-  static const Json& table = json::table("gguf_names.json");
+  const Json& table = json::table("gguf_names.json");
   const bool has_suffix = is_one_of(last_segment(key), {"weight", "bias"});
   const std::string suffix = has_suffix ? "." + std::string(last_segment(key)) : "";
   Strings segments;

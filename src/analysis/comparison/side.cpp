@@ -113,10 +113,7 @@ class WeightLister {
 
 }  // namespace
 
-const Json& comparison_table() {
-  static const Json& table = json::table("comparison.json");
-  return table;
-}
+const Json& comparison_table() { return json::table("comparison.json"); }
 
 std::string_view Weight::module() const {
   std::string_view name = is_one_of(last_segment(key), {"weight", "bias"}) ? owner_of(key) : key;

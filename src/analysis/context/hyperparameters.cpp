@@ -20,12 +20,12 @@ class TextConfig {
         type_(type_named_in(whole, pointer_)),
         release_(writer == Version::transformers5 || !model_type(Release::v4_57, type_) ? Release::v5_27
                                                                                         : Release::v4_57) {
-    static const Json& rope_table = json::table("rope.json");
+    const Json& rope_table = json::table("rope.json");
     rope_fields_ = rope_table.at("4.57").value(type_, Json::object());
   }
 
   [[nodiscard]] Json settings() const {
-    static const Json& table = json::table("comparison.json");
+    const Json& table = json::table("comparison.json");
     static const Globs wanted{table.at("settings").get<Strings>()};
     Json all = Json::object();
     const auto traits = model_type(Release::v4_57, type_);

@@ -13,11 +13,6 @@
 namespace ckpt_doctor::conversion {
 namespace {
 
-const Json& map_tables() {
-  static const Json& tables = json::table("name_maps.json");
-  return tables;
-}
-
 // Each group of heads has its queries, its key and its value.
 std::vector<Tensor> deinterleave(const Tensor& fused, const Sizes& sizes) {
   const std::uint64_t queries = checked_product(sizes.heads / sizes.key_heads, sizes.head_dim);
@@ -49,7 +44,8 @@ class Mapper {
  public:
   Mapper(const Strings& maps, const Sizes& sizes) : sizes_(sizes) {
     for (const std::string& map : maps) {
-      for (const auto& row : map_tables().at("maps").at(map).items()) rows_[row.key()] = row.value().get<Strings>();
+      for (const auto& row : json::table("name_maps.json").at("maps").at(map).items())
+        rows_[row.key()] = row.value().get<Strings>();
     }
   }
 
@@ -137,8 +133,12 @@ class Mapper {
 
 }  // namespace
 
-const Json& dialect_table(const std::string& dialect) { return map_tables().at("dialects").at(dialect); }
-const Json& family_table(const std::string& model_type) { return map_tables().at("families").at(model_type); }
+const Json& dialect_table(const std::string& dialect) {
+  return json::table("name_maps.json").at("dialects").at(dialect);
+}
+const Json& family_table(const std::string& model_type) {
+  return json::table("name_maps.json").at("families").at(model_type);
+}
 
 Mapped apply_maps(const Strings& maps, const std::vector<Tensor>& tensors, const Sizes& sizes) {
   if (sizes.heads == 0 || sizes.key_heads == 0 || sizes.head_dim == 0)

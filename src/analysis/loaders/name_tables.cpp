@@ -6,21 +6,13 @@
 #include "model/names.hpp"
 
 namespace ckpt_doctor {
-namespace {
-
-const Json& names_json() {
-  static const Json& table = json::table("names.json");
-  return table;
-}
-
-}  // namespace
 
 bool Globs::match(std::string_view text) const {
   return std::ranges::any_of(patterns, [&](const auto& pattern) { return matches_glob(pattern, text); });
 }
 
-Strings NameTables::list(const char* key) { return names_json().at(key).get<Strings>(); }
-std::map<std::string, std::string> NameTables::map(const char* key) { return names_json().at(key); }
+Strings NameTables::list(const char* key) { return json::table("names.json").at(key).get<Strings>(); }
+std::map<std::string, std::string> NameTables::map(const char* key) { return json::table("names.json").at(key); }
 
 bool NameTables::is_training_state(std::string_view file) const {
   return optimizer_state.match(file) || other_training_state.match(file);

@@ -11,7 +11,7 @@ namespace ckpt_doctor::gguf {
 namespace {
 
 std::map<std::string, std::string> keys_by_setting(const std::string& architecture) {
-  static const Json& table = json::table("comparison.json");
+  const Json& table = json::table("comparison.json");
   Json keys = table.at("keys_of_all");
   if (table.at("converter").contains(architecture)) keys.update(table.at("keys_of_tested"));
   return keys;

@@ -6,10 +6,7 @@
 
 namespace ckpt_doctor::gguf {
 
-const Json& model_table() {
-  static const Json& table = json::table("gguf_models.json");
-  return table;
-}
+const Json& model_table() { return json::table("gguf_models.json"); }
 
 bool is_in_table(const char* list, const std::string& name) { return contains(model_table().at(list), Json(name)); }
 

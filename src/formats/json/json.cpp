@@ -1,9 +1,8 @@
 #include "formats/json/json.hpp"
 
-#include <map>
-#include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "base/by_name.hpp"
 #include "base/embedded.hpp"
 #include "formats/json/json_stream.hpp"
 #include "formats/json/python_json.hpp"
@@ -26,11 +25,8 @@ JsonFile parsed(std::string text) {
 }
 
 const Json& table(std::string_view name) {
-  static std::mutex mutex;
-  static std::map<std::string, Json, std::less<>> tables;
-  const std::lock_guard lock(mutex);
-  if (const auto known = tables.find(name); known != tables.end()) return known->second;
-  return tables.emplace(name, Json::parse(embedded::table(name))).first->second;
+  static ByName<Json> tables([](std::string_view file) { return Json::parse(embedded::table(file)); });
+  return tables[name];
 }
 
 const Json* find(const Json& root, std::string_view pointer) {

@@ -26,7 +26,7 @@ std::string first_unlisted(pickle::Value mapping, const Strings& known) {
 }  // namespace
 
 std::string unknown_option(pickle::Value optimizer_file) {
-  static const Json& table = json::table("deepspeed.json");
+  const Json& table = json::table("deepspeed.json");
   static const Strings entries = json::find_strings(table, "/optimizer_state");
   static const Strings options = json::find_strings(table, "/zero_options");
   const std::string entry = first_unlisted(optimizer_file["optimizer_state_dict"], entries);
