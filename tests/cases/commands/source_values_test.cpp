@@ -46,6 +46,22 @@ TEST_F(SourceValues, AHugeValueOnBothSidesHidesNoOther) {
   }
 }
 
+TEST_F(SourceValues, ValuesWhoseSquaresAreBeyondFloat32AreCompared) {
+  const std::string name = "model.layers.1.mlp.down_proj.weight";
+  for (const float scale : {1e-25F, 1e25F}) {
+    TrainedModel scaled = trained;
+    std::vector<float>& values = scaled.tensors.at(name).values;
+    for (float& value : values) value *= scale;
+    scaled.save(source);
+    scaled.save(model, DType::bf16);
+    EXPECT_THAT(faults({"--deep"}), IsEmpty()) << scale;
+    std::ranges::reverse(values);
+    scaled.save(model);
+    expect_fault("down_proj", {"--deep"});
+    EXPECT_THAT(check({"--source", source, "--deep"}).out, Not(HasSubstr("inf%")));
+  }
+}
+
 TEST_F(SourceValues, TheBaseItselfIsCalledTheBase) {
   model = base;
   expect_fault("this is the base model", with_base);
