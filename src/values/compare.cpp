@@ -121,7 +121,8 @@ void mark_casts(const std::vector<float>& from, const std::vector<float>& to, st
 bool is_slice_a_cast(const Tensor& left, const Tensor& right, const Slice& slice) {
   if (is_known_equal(left, right)) return true;
   if (left.dtype == right.dtype && !slice_differs(left, right, slice)) return true;
-  if (!can_cast(left.stored_dtype) || !can_cast(right.stored_dtype)) return false;
+  // Beside a narrower type, float64 is rounded as torch does it: to float32 first.
+  if (!can_cast(left.stored_dtype) && !can_cast(right.stored_dtype)) return false;
   constexpr std::uint64_t step = 32 << 10;
   const std::uint64_t end = slice.end / unit_size(left.dtype);
   for (std::uint64_t first = slice.begin / unit_size(left.dtype); first < end; first += step) {

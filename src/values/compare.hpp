@@ -25,8 +25,8 @@ bool holds_only_zeros(const Tensor& tensor);
 // The test of samples_differ on every value, for each pair.
 std::vector<bool> values_differ(const std::vector<TensorPair>& pairs);
 
-// Whether in every pair one tensor is the other after casts between float32, bfloat16 and float16. Stops at the first
-// value that is not.
+// Whether in every pair one tensor is the other after casts between float64, float32, bfloat16 and float16. Stops at
+// the first value that is not.
 bool are_equal_but_for_rounding(const std::vector<TensorPair>& pairs);
 
 // Whether each pair differs in dtype, shape or any byte. Reads all that it takes to be sure.

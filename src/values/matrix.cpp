@@ -1,19 +1,9 @@
 #include "values/matrix.hpp"
 
-#include "values/cast.hpp"
 #include "values/reader.hpp"
 
 namespace ckpt_doctor {
 namespace {
-
-void read_numbers(const Tensor& tensor, std::uint64_t first, std::span<float> into) {
-  if (can_cast(tensor.stored_dtype)) return read_floats(tensor, first, into);
-  const std::uint64_t unit = unit_size(tensor.dtype);
-  std::vector<char> bytes(into.size() * unit);
-  read_values(tensor, first * unit, bytes);
-  for (std::size_t i = 0; i < into.size(); ++i)
-    into[i] = static_cast<float>(decode_element(tensor.dtype, &bytes[i * unit]));
-}
 
 // Row `first + k` of each head is its row `place_of(k)` in `matrix`. Whole heads are read at once.
 Matrix with_heads_reordered(Matrix matrix, std::uint64_t head_size,
@@ -56,7 +46,7 @@ Matrix matrix_of(const Tensor& tensor, std::uint64_t columns) {
           [=](const Tile& tile, std::span<float> into) {
             const std::uint64_t run = tile.columns == columns ? tile.size() : tile.columns;
             for (std::uint64_t done = 0; done < tile.size(); done += run)
-              read_numbers(tensor, (tile.row + done / tile.columns) * columns + tile.column, into.subspan(done, run));
+              read_floats(tensor, (tile.row + done / tile.columns) * columns + tile.column, into.subspan(done, run));
             return 0.0;
           }};
 }

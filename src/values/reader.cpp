@@ -91,7 +91,12 @@ void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> int
   const std::size_t size = into.size() * unit_size(tensor.stored_dtype);
   const auto stored = std::make_unique_for_overwrite<char[]>(size);
   read_stored(tensor, first, {stored.get(), size});
-  cast_floats(tensor.stored_dtype, {stored.get(), size}, DType::f32, bytes_of(into));
+  if (can_cast(tensor.stored_dtype)) {
+    cast_floats(tensor.stored_dtype, {stored.get(), size}, DType::f32, bytes_of(into));
+    return;
+  }
+  for (std::size_t i = 0; i < into.size(); ++i)
+    into[i] = static_cast<float>(decode_element(tensor.stored_dtype, &stored[i * unit_size(tensor.stored_dtype)]));
 }
 
 void refuse_overflow(const Tensor& tensor, DType too_narrow, bool is_updated) {

@@ -12,7 +12,7 @@ namespace ckpt_doctor {
 // tensor. Throws ReadError, or DataFault when the data is broken or a cast overflows.
 void read_values(const Tensor& tensor, std::uint64_t offset, std::span<char> into);
 
-// The same from element `first` on, for a tensor whose stored dtype can be cast.
+// The same from element `first` on, as float32, for a tensor of real numbers.
 void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> into);
 
 // Throws DataFault. With `is_updated`, the value is too large only once an adapter's update is added.

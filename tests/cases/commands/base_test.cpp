@@ -117,6 +117,20 @@ TEST_F(AdapterBase, AModelThatEqualsItIsFoundAlsoAfterCasts) {
   EXPECT_THAT(run_tool({"diff", model, base}).out, HasSubstr("Different: 21 tensors changed"));
 }
 
+TEST_F(AdapterBase, ACastOfFloat64IsRoundingButTwoOfThemDiffer) {
+  const auto saved = [&](const char* name, DType dtype, const std::string& bytes) {
+    put(name, safetensors_of({{"weight", {dtype, {2}, bytes}}}));
+    return in_model(name);
+  };
+  const std::string wide = saved("wide.safetensors", DType::f64, raw_bytes<double>({0.1, -3}));
+  const auto diff = [&](DType dtype, const std::string& bytes) {
+    return run_tool({"diff", wide, saved("other.safetensors", dtype, bytes)}).out;
+  };
+  EXPECT_THAT(diff(DType::f32, raw_bytes<float>({0.1F, -3})), HasSubstr("Equal but for rounding"));
+  EXPECT_THAT(diff(DType::f32, raw_bytes<float>({0.1001F, -3})), HasSubstr("Different"));
+  EXPECT_THAT(diff(DType::f64, raw_bytes<double>({0.1 + 1e-12, -3})), HasSubstr("Different"));
+}
+
 TEST_F(AdapterBase, ShowsWhetherAnUnmergedSaveHasItsUpdate) {
   ASSERT_EQ(merge().status, 0);
   const StateDict wanted = load_saved(output);
