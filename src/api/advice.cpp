@@ -13,12 +13,14 @@
 namespace ckpt_doctor {
 namespace {
 
-std::string newest_usable_child(const Source& source, const std::string& parent, const Settings& settings,
-                                std::span<const CheckpointReport> reports) {
+// `part` is the model's folder within each step, such as verl's actor, or "".
+std::string newest_usable_child(const Source& source, const std::string& parent, const std::string& part,
+                                const Settings& settings, std::span<const CheckpointReport> reports) {
   Strings names;
   defect_while([&] { names = steps_among(source.list(parent)); });
   for (auto name = names.rbegin(); name != names.rend(); ++name) {
     std::string path = path_below(parent, *name);
+    if (!part.empty()) path = join_path(path, part);
     if (source.link_status(path).type != FileType::folder) continue;
     const auto known = std::ranges::find(reports, path, [](const CheckpointReport& one) { return one.location.path; });
     if (known != reports.end() && !can_recommend({&*known})) continue;
@@ -107,7 +109,12 @@ void locate_in_repository(const Source& source, CheckpointReport& report, const 
 
 void note_usable_siblings(const Source& source, Settings settings, std::span<CheckpointReport> reports) {
   settings.keep.clear();
-  std::map<std::string, std::string> by_parent;
+  std::map<std::pair<std::string, std::string>, std::string> by_parent;
+  const auto newest_in = [&](const std::string& parent, const std::string& part) {
+    const auto [sibling, is_new] = by_parent.try_emplace({parent, part});
+    if (is_new) sibling->second = newest_usable_child(source, parent, part, settings, reports);
+    return sibling->second;
+  };
   for (CheckpointReport& report : reports) {
     // A sibling is not compared with the source or the base, nor run, so it may well have such a fault too.
     const auto needs_more = [](const ReportedFinding& finding) {
@@ -118,9 +125,10 @@ void note_usable_siblings(const Source& source, Settings settings, std::span<Che
     if (report.own_verdict() != Verdict::damaged || std::ranges::any_of(report.findings, needs_more)) continue;
     const std::string& folder = report.location.folder;
     const std::string parent = is_step_name(base_name(folder)) ? parent_of(folder) : folder;
-    const auto [sibling, is_new] = by_parent.try_emplace(parent);
-    if (is_new) sibling->second = newest_usable_child(source, parent, settings, reports);
-    report.advice.usable_sibling = sibling->second;
+    report.advice.usable_sibling = newest_in(parent, "");
+    if (report.advice.usable_sibling.empty() && base_name(folder) == "actor" &&
+        is_step_name(base_name(parent_of(folder))))
+      report.advice.usable_sibling = newest_in(parent_of(parent_of(folder)), "actor");
   }
 }
 

@@ -123,6 +123,13 @@ TEST_F(ShortReport, AFaultOfOneRankShowsInHowItResumes) {
   EXPECT_THAT(run_tool({model}).out, HasSubstr("None of the good ones resumes as it was."));
 }
 
+TEST_F(ShortReport, ADamagedActorNamesThatOfAnEarlierStep) {
+  const std::string good = workspace.copy("healthy/sharded", "model/global_step_1/actor");
+  static_cast<void>(workspace.copy("healthy/sharded", "model/global_step_2/critic"));
+  const std::string damaged = workspace.copy("layout/missing-shard", "model/global_step_3/actor");
+  EXPECT_THAT(run_tool({damaged}).out, HasSubstr("is " + good + ".\n"));
+}
+
 TEST_F(ShortReport, NoRepairIsSuggestedForWeightsThatHoldNan) {
   put_llama_config();
   const Array norm = llama().at("model.norm.weight");
