@@ -51,7 +51,14 @@ LooseFiles read_known_files(const Strings& files, FolderReader& reader, Checkpoi
       });
     }
   }
-  parallel_for(Work::waiting, jobs.size(), [&](std::size_t job) { jobs[job](); });
+  // A large index takes as much memory as its shards' tensors, so it must be done before most of those are read.
+  const auto is_large = [&](const auto& index) {
+    return reader.source().status(join_path(reader.folder().path, index.first)).size > 16 * limits::mebibyte;
+  };
+  const std::size_t first =
+      jobs.size() > 32 && std::ranges::any_of(loose.indexes, is_large) ? jobs.size() / 2 : jobs.size();
+  for (const auto part : {std::span(jobs).first(first), std::span(jobs).subspan(first)})
+    parallel_for(Work::waiting, part.size(), [&](std::size_t job) { part[job](); });
   return loose;
 }
 
