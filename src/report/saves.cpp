@@ -62,7 +62,7 @@ bool is_about_values(const ReportedFinding& finding) { return rule_named(finding
 
 bool is_usable(const Parts& parts) {
   const auto doubts_values = [](const ReportedFinding& finding) {
-    return finding.severity != Severity::note && is_about_values(finding);
+    return finding.severity != Severity::note && is_about_values(finding) && finding.resuming == Resuming::works;
   };
   return std::ranges::all_of(parts, [&](const CheckpointReport* part) {
     return part->verdict() < Verdict::needs_choice && std::ranges::none_of(part->findings, doubts_values);

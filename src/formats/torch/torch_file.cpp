@@ -106,6 +106,12 @@ StoragePtr TorchFile::storage(pickle::Value id) {
   return known->second;
 }
 
+std::vector<StoragePtr> TorchFile::entries_with_crc() const {
+  if (!has_crcs_) return {};
+  return transformed(
+      entries_, [&](const auto& named) { return std::make_shared<const Storage>(zip::locate(range_, named.second)); });
+}
+
 void TorchFile::prefetch_local_headers() const {
   std::vector<ByteRange> ranges;
   for (const auto& [name, record] : entries_) ranges.push_back(zip::local_header_range(range_, record));

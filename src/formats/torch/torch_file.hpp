@@ -32,6 +32,8 @@ class TorchFile {
 
   // The storage that a persistent id names. Throws FormatError.
   StoragePtr storage(pickle::Value id);
+  // All entries of an archive that was saved with CRCs. Throws FormatError.
+  [[nodiscard]] std::vector<StoragePtr> entries_with_crc() const;
 
  private:
   void read_zip();

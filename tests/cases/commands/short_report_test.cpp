@@ -123,6 +123,25 @@ TEST_F(ShortReport, AFaultOfOneRankShowsInHowItResumes) {
   EXPECT_THAT(run_tool({model}).out, HasSubstr("None of the good ones resumes as it was."));
 }
 
+TEST_F(ShortReport, AFlippedBitInTheOptimizerSpoilsOnlyTheResuming) {
+  for (const auto& [fixture, file] :
+       {std::pair(sound.c_str(), "optimizer.pt"),
+        std::pair("distributed/healthy-trainer-zero2", "global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt")}) {
+    std::filesystem::remove_all(model);
+    add_steps(fixture, 1, 2);
+    EXPECT_EQ(run_tool({model, "--deep", "-q"}).out, "");
+    const std::string name = join_path("checkpoint-2", file);
+    std::string bytes = read_whole_file(in_model(name));
+    // torch pads an entry's header with Z. This entry is one of Adam's moments.
+    bytes[bytes.find_first_not_of('Z', bytes.find("ZZ", bytes.find("/data/1FB")))] ^= 1;
+    put(name, bytes);
+    EXPECT_THAT(run_tool({model, "--deep"}).out,
+                AllOf(HasSubstr(fmt::format("warning[checksum-mismatch]: {} no longer", file)),
+                      ::testing::ContainsRegex("checkpoint-2 +1 warning +no "),
+                      HasSubstr("/checkpoint-2. The newest that resumes is checkpoint-1.")));
+  }
+}
+
 TEST_F(ShortReport, ADamagedActorNamesThatOfAnEarlierStep) {
   const std::string good = workspace.copy("healthy/sharded", "model/global_step_1/actor");
   static_cast<void>(workspace.copy("healthy/sharded", "model/global_step_2/critic"));
