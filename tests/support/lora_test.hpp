@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cmath>
-#include <filesystem>
 
 #include "support/folder_test.hpp"
 #include "values/cast.hpp"

@@ -41,10 +41,6 @@ class MemorySource final : public Source {
     return files_.at(path);
   }
 
-  [[nodiscard]] std::optional<StagedFacts> staged_facts(const std::string& /*folder*/) const override { return staged; }
-
-  std::optional<StagedFacts> staged;
-
  private:
   struct Content final : File {
     Content(const std::string& path, std::string text)

@@ -1,4 +1,3 @@
-#include "cases/rules/cases.hpp"
 #include "support/folder_test.hpp"
 
 namespace ckpt_doctor::testing {

@@ -1,4 +1,3 @@
-#include <cmath>
 #include <filesystem>
 
 #include "support/folder_test.hpp"

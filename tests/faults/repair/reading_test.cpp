@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <iostream>
 
-#include "base/interrupts.hpp"
 #include "faults/repair/child_process.hpp"
 #include "scan/scan.hpp"
 #include "support/state_dict.hpp"

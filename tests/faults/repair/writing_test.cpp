@@ -1,6 +1,5 @@
 #include <sys/resource.h>
 
-#include "base/interrupts.hpp"
 #include "faults/repair/child_process.hpp"
 
 namespace ckpt_doctor::testing {
