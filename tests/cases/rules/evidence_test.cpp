@@ -136,7 +136,7 @@ TEST_F(Evidence, KeepDoesNotMakeAConversionBesideOptimizerStateSafe) {
   }
 }
 
-TEST_F(Evidence, ACutFileIsNotRemoveSetForShardsThatMayBeItsBase) {
+TEST_F(Evidence, ACutFileIsNotSetAsideForShardsThatMayBeItsBase) {
   put_llama_config();
   put_in_shards(llama());
   const std::string tuned = safetensors_of(retrained(llama()));

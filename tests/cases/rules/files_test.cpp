@@ -24,7 +24,7 @@ TEST_F(FileRules, APipeIsReportedAndNeverOpened) {
   EXPECT_EQ(outline(), "damaged error[unreadable-file]");
 }
 
-TEST_F(FileRules, AnUnreadableRivalIsNeverRemoveSetUnasked) {
+TEST_F(FileRules, AnUnreadableRivalIsNeverSetAsideUnasked) {
   start_from("healthy/sharded");
   std::filesystem::create_symlink("absent", in_model("model.safetensors"));
   expect_refusal();

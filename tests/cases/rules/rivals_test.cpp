@@ -28,7 +28,7 @@ TEST_F(Rivals, KeepCannotChooseABrokenSet) {
   expect_refusal({"--keep", "model.safetensors"});
 }
 
-TEST_F(Rivals, TheSetThatKeepNamesIsNeverRemoveSet) {
+TEST_F(Rivals, TheSetThatKeepNamesIsNeverSetAside) {
   start_from("healthy/sharded");
   StateDict emptied = llama();
   for (auto& [name, array] : emptied) array = {DType::f32, {0}, ""};

@@ -130,7 +130,7 @@ INSTANTIATE_TEST_SUITE_P(
                       Scenario{"SameNamesByHardLink", "tensors/duplicate-prefix-doubled", true, {false}},
                       Scenario{
                           "HiddenPickleByPlainRename", "tensors/zero-size-beside-whole-pickle", false, {false, false}},
-                      Scenario{"OnlyRemoveSet", "layout/stray-hides-broken-shards"},
+                      Scenario{"OnlySetAside", "layout/stray-hides-broken-shards"},
                       Scenario{"RanksWithBorrowedConfig", "trainers/megatron-of-verl"}),
     [](const auto& instance) { return instance.param.name; });
 
