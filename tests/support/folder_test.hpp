@@ -36,6 +36,12 @@ inline StateDict prefixed(const std::string& prefix, const StateDict& tensors) {
   return result;
 }
 
+inline StateDict respelled(const StateDict& tensors, std::string_view from, std::string_view to) {
+  StateDict result;
+  for (const auto& [name, array] : tensors) result[replaced(name, from, to)] = array;
+  return result;
+}
+
 inline StateDict without(std::string_view fragment, StateDict tensors) {
   std::erase_if(tensors, [&](const auto& tensor) { return has(tensor.first, fragment); });
   return tensors;

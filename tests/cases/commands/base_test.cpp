@@ -19,10 +19,8 @@ class AdapterBase : public LoraTest {
 
   // The adapter's tensors in a model, under the names that they have in memory.
   [[nodiscard]] StateDict wrapped(const StateDict& weights) const {
-    StateDict tensors;
-    for (const auto& [name, array] : weights) tensors[replaced(name, "q_proj.", "q_proj.base_layer.")] = array;
-    for (const auto& [name, array] : adapter) tensors[replaced(name, ".weight", ".default.weight")] = array;
-    return tensors;
+    return merged(respelled(weights, "q_proj.", "q_proj.base_layer."),
+                  respelled(adapter, ".weight", ".default.weight"));
   }
 };
 

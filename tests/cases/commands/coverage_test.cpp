@@ -110,10 +110,8 @@ TEST_F(CoverageTest, TheSummaryNamesAFolderThatWasOnlyPartlyChecked) {
 }
 
 TEST_F(CoverageTest, ALostLayerIsNamedAsOne) {
-  StateDict tensors = llama();
-  std::erase_if(tensors, [](const auto& tensor) { return has(tensor.first, ".layers.1."); });
   put_llama_config();
-  put("model.safetensors", safetensors_of(tensors));
+  put("model.safetensors", safetensors_of(without(".layers.1.", llama())));
   EXPECT_THAT(text(), HasSubstr("\n  all of layer 1 in model.layers\n"));
 }
 

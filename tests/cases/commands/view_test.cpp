@@ -46,8 +46,7 @@ TEST_F(Diff, FindsTheSameWeightsEqualAcrossFormats) {
 }
 
 TEST_F(Diff, SaysWhenOnlyTheNamesDiffer) {
-  StateDict wrapped;
-  for (const auto& [name, array] : llama()) wrapped["module." + name] = array;
+  StateDict wrapped = prefixed("module.", llama());
   const Result result = diff(llama(), wrapped);
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.out, HasSubstr("under other names"));

@@ -7,11 +7,6 @@ class Misnamed : public FolderTest {
  protected:
   void SetUp() override { put_llama_config(); }
 
-  static StateDict respelled(const StateDict& tensors, std::string_view from, std::string_view to) {
-    StateDict result;
-    for (const auto& [name, array] : tensors) result[replaced(name, from, to)] = array;
-    return result;
-  }
   void put_weights(const StateDict& tensors) const { put("model.safetensors", safetensors_of(tensors)); }
 
   // Each second tensor, from the first or the second on.

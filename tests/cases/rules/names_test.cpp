@@ -7,9 +7,7 @@ using Names = FolderTest;
 
 TEST_F(Names, ADoubledPrefixUnderAWrapperIsTwoFaultsEachToldOnce) {
   put_llama_config();
-  StateDict wrapped;
-  for (const auto& [name, array] : llama()) wrapped["module.lm.lm." + name] = array;
-  put("model.safetensors", safetensors_of(wrapped));
+  put("model.safetensors", safetensors_of(prefixed("module.lm.lm.", llama())));
   EXPECT_THAT(check().rules(), ElementsAre("wrapper-prefix", "duplicate-prefix"));
   expect_repair();
   EXPECT_EQ(load_saved(model), llama());

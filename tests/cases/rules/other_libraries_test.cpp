@@ -243,8 +243,7 @@ TEST_F(OtherLibraries, TrlLoadsItsValueHead) {
 }
 
 TEST_F(OtherLibraries, AModuleWithAHeadOfItsOwnMayWantThePrefix) {
-  StateDict tensors;
-  for (const auto& [name, array] : llama()) tensors["backbone." + name] = array;
+  const StateDict tensors = prefixed("backbone.", llama());
   put_llama_config();
   put("model.safetensors", safetensors_of(merged(tensors, one_tensor("fc.weight"))));
   const auto before = snapshot(model);

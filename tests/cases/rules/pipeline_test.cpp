@@ -25,9 +25,7 @@ TEST_F(Pipeline, APickledComponentIsConvertedAndRestoredFromTheRoot) {
 }
 
 TEST_F(Pipeline, ACompiledComponentLosesItsPrefix) {
-  StateDict compiled;
-  for (const auto& [name, array] : unet) compiled["_orig_mod." + name] = array;
-  put(weights, safetensors_of(compiled));
+  put(weights, safetensors_of(prefixed("_orig_mod.", unet)));
   expect_repair();
   EXPECT_EQ(load_safetensors(in_model(weights)), unet);
 }

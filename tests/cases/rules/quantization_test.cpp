@@ -155,9 +155,7 @@ TEST_F(Quantized, TheListOfFloatModulesMustMatchThoseStored) {
   set_settings(fmt::format(R"({{"llm_int8_skip_modules": ["lm_head", "{}"]}})", down));
   EXPECT_THAT(text(), HasSubstr("1 module is quantized, though `llm_int8_skip_modules`"));
 
-  StateDict second;
-  for (const auto& [name, array] : without("down_proj", tensors))
-    second[replaced(name, "layers.0", "layers.1")] = array;
+  StateDict second = respelled(without("down_proj", tensors), "layers.0", "layers.1");
   second["model.layers.1.mlp.down_proj.weight"] = Dice(0).floats({32, 64});
   save(merged(tensors, second));
   set_config(R"({"num_hidden_layers": 2})");

@@ -109,9 +109,7 @@ TEST_F(RuleCensus, EveryRuleFiresAndOffersAFixExactlyIfItDocumentsOne) {
   take_changed(
       "healthy/sharded", [] {}, base_in("healthy/sharded"));
   const auto move_layers = [&] {
-    StateDict moved;
-    for (const auto& [name, array] : load_saved(model, "adapter_model"))
-      moved[replaced(name, ".layers.", ".text.layers.")] = array;
+    const StateDict moved = respelled(load_saved(model, "adapter_model"), ".layers.", ".text.layers.");
     put("adapter_model.safetensors", safetensors_of(moved));
     expect_repair();
   };

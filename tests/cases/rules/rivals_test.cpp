@@ -39,8 +39,7 @@ TEST_F(Rivals, TheSetThatKeepNamesIsNeverSetAside) {
 
 TEST_F(Rivals, ConvertingAPickleDoesNotSettleItsContestWithAnother) {
   start_from("pickle/sharded");
-  StateDict wrapped;
-  for (const auto& [name, array] : load_saved(fixture_path("pickle/sharded/want"))) wrapped["module." + name] = array;
+  StateDict wrapped = prefixed("module.", load_saved(fixture_path("pickle/sharded/want")));
   wrapped.at("module.model.norm.weight").bytes[0] ^= 1;
   put("pytorch_model.bin", torch_file_of(wrapped));
   EXPECT_THAT(outline(), ::testing::StartsWith("needs-choice error[stray-single-file]"));
@@ -81,11 +80,7 @@ TEST_F(Rivals, KeepSettlesAPickleAgainstSafetensors) {
 TEST_F(Rivals, AWrappedPickleIsComparedWithTheSafetensorsThatHideIt) {
   start_from("healthy/sharded");
   StateDict tuned = llama();
-  const auto save_wrapped = [&] {
-    StateDict wrapped;
-    for (const auto& [name, array] : tuned) wrapped["module._orig_mod." + name] = array;
-    put("pytorch_model.bin", torch_file_of(wrapped));
-  };
+  const auto save_wrapped = [&] { put("pytorch_model.bin", torch_file_of(prefixed("module._orig_mod.", tuned))); };
   save_wrapped();
   EXPECT_THAT(outline(), ::testing::StartsWith("healthy"));
   tuned.at("model.norm.weight").bytes[3] ^= 1;

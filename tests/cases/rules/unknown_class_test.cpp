@@ -39,8 +39,7 @@ TEST_F(NearestClass, PrunedHeadsExplainOtherShapes) {
 }
 
 TEST_F(NearestClass, OtherTensorsInTheLayersShowAnotherArchitecture) {
-  StateDict fused;
-  for (const auto& [name, array] : without("gate_proj", llama())) fused[replaced(name, "up_proj", "fused")] = array;
+  const StateDict fused = respelled(without("gate_proj", llama()), "up_proj", "fused");
   EXPECT_EQ(outline_of(fused, own_code), "healthy");
 }
 
