@@ -16,7 +16,6 @@ class ChatTest : public FolderTest {
     content.merge_patch(nlohmann::json::parse(changes));
     put(name, content.dump());
   }
-  void remove(const std::string& name) const { std::filesystem::remove(in_model(name)); }
   [[nodiscard]] std::string text(Strings flags = {}) const {
     flags.insert(flags.begin(), {"check", model, "-v"});
     return run_tool(flags).out;

@@ -60,6 +60,7 @@ class FolderTest : public ::testing::Test {
  protected:
   [[nodiscard]] std::string in_model(const std::string& name) const { return join_path(model, name); }
   void put(const std::string& name, std::string_view bytes) const { put_file(in_model(name), bytes); }
+  void remove(const std::string& name) const { std::filesystem::remove_all(in_model(name)); }
   void start_from(const std::string& fixture) const { static_cast<void>(workspace.copy(fixture)); }
   void restart_from(const std::string& fixture) const {
     std::filesystem::remove_all(model);
@@ -136,6 +137,11 @@ class FolderTest : public ::testing::Test {
     const Result result = check(flags);
     EXPECT_EQ(result.status, 1) << result.out << result.err;
     EXPECT_TRUE(snapshot(model) == before) << result.out;
+  }
+
+  void expect_only_unsafe_repair() const {
+    expect_refusal({});
+    expect_repair({"--unsafe-fixes"});
   }
 
   Workspace workspace;

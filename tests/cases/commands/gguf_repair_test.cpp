@@ -16,10 +16,6 @@ class GgufRepair : public FolderTest {
   void expect_as_built(const std::string& name = "model.gguf") const {
     EXPECT_TRUE(read_whole_file(in_model(name)) == file.bytes());
   }
-  void expect_only_unsafe_repair() const {
-    expect_refusal({});
-    expect_repair({"--unsafe-fixes"});
-  }
 
   void end_turns_with_unknown_token() {
     file.set("tokenizer.chat_template", template_with("<|eot_token|>"));

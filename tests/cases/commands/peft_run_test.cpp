@@ -125,16 +125,14 @@ TEST_F(PeftRun, BesideATokenizerAnUnknownBaseMakesThatAGuess) {
   configure();
   save_zero(lora(".default"), base());
   put("tokenizer.json", R"({"model": {"vocab": {"<pad>": 0}}})");
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(adapter(), lora());
 }
 
 TEST_F(PeftRun, OfTwoAdaptersOnlyTheDefaultIsGuessed) {
   configure();
   DcpSave(2).add(merged(lora(".default"), lora(".ref", 70))).write(model);
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(adapter(), lora());
 
   model = workspace.path("unnamed");

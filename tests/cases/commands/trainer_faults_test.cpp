@@ -169,8 +169,7 @@ TEST_F(TrainerFaults, AConfigWithOtherHeadsOfTheSameSizeIsRefused) {
 
 TEST_F(TrainerFaults, TheRunsRopeBaseReplacesTheConfigsOnlyAsAGuess) {
   save_megatron({{"rotary_base", py::integer(500'000)}});
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(config().at("rope_theta"), 500'000);
 }
 
@@ -275,8 +274,7 @@ TEST_F(TrainerFaults, TheRunsActivationAndWindowReplaceTheConfigs) {
   save_megatron({{"swiglu", "\x88"}, {"seq_length", py::integer(8192)}});
   // Mistral has a window of 4096 unless its config says otherwise.
   set_config(R"({"model_type": "mistral", "architectures": ["MistralForCausalLM"], "hidden_act": "gelu"})");
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(config().at("hidden_act"), "silu");
   EXPECT_TRUE(config().at("sliding_window").is_null());
 }
@@ -444,8 +442,7 @@ TEST_F(TrainerFaults, TheBasesWeightsBesideTheRanksDoNotPassForTheModel) {
     EXPECT_EQ(check({"--strict"}).status, 0);
     put("model.safetensors", safetensors_of(retrained(random.tensors)));
     EXPECT_THAT(outline(), HasSubstr("warning[stale-consolidation]"));
-    expect_refusal({});
-    expect_repair({"--unsafe-fixes"});
+    expect_only_unsafe_repair();
     EXPECT_TRUE(load_saved(model) == random.tensors);
   }
 }
@@ -457,8 +454,7 @@ TEST_F(TwoTrainers, ChoosingOneOfTheirSavesIsAGuess) {
   namespace fs = std::filesystem;
   fs::copy(workspace.copy("trainers/megatron-dense-then-experts", "other"), model,
            fs::copy_options::recursive | fs::copy_options::skip_existing);
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(check().status, 0);
 }
 

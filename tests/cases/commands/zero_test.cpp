@@ -87,8 +87,7 @@ TEST_F(Zero, ReplacingTheOnlyCopyOfAStepIsUnsafe) {
   expect_repair();
   save_step(2);
   std::filesystem::remove_all(in_model("global_step1"));
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(load_saved(model), weights_at(2));
 }
 
@@ -97,8 +96,7 @@ TEST_F(Zero, WithoutLatestTheHighestStepIsAGuess) {
   save_step(10);
   std::filesystem::remove(in_model("latest"));
   put("config.json", R"({"model_type": "custom_net"})");
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(load_saved(model), weights_at(10));
 }
 

@@ -80,8 +80,7 @@ TEST_F(Chat, APadIdThatMovesPositionsIsAGuess) {
 
 TEST_F(Chat, ASettingThatSteersGenerateIsNotDroppedWithoutAGuess) {
   patch("generation_config.json", R"({"_from_model_config": false, "negative_prompt_ids": [[1]]})");
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
 }
 
 TEST_F(Chat, ANumberInQuotesMayBeAToken) {

@@ -24,12 +24,6 @@ class Evidence : public FolderTest {
     return prefixed(path + "q_proj.",
                     {{"lora_A.weight", Dice(0).floats({2, 4})}, {"lora_B.weight", Dice(1).floats({4, 2})}});
   }
-
-  void expect_only_unsafe_repair(Strings flags = {}) const {
-    expect_refusal(flags);
-    flags.emplace_back("--unsafe-fixes");
-    expect_repair(flags);
-  }
 };
 
 TEST_F(Evidence, ADoubledPrefixBesideOtherNamesOfAnUnknownClassIsReal) {

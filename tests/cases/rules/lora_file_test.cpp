@@ -44,8 +44,7 @@ TEST_F(LoraFile, NamesWithoutAComponentMayBeForTheModelsOwnLoader) {
   EXPECT_EQ(outline_of(pair("mid_block.to_q"), R"({"format":"pt","lora_adapter_metadata":"{}"})"),
             "healthy note[adapter-keys]");
   EXPECT_EQ(outline_of(pair("mid_block.to_q")), "healthy warning[adapter-keys]");
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(load_safetensors(in_model(name)), pair("unet.mid_block.to_q"));
 }
 

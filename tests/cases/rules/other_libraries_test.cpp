@@ -8,7 +8,6 @@ class OtherLibraries : public FolderTest {
  protected:
   static StateDict one_tensor(const std::string& name) { return {{name, Dice(0).floats({4, 2})}}; }
   void put_bare(const std::string& name, const StateDict& tensors) const { put(name, safetensors_of(tensors, "{}")); }
-  void remove(const std::string& name) const { std::filesystem::remove_all(in_model(name)); }
 
   // Each module is a class and its path.
   void put_modules(const std::vector<std::pair<std::string, std::string>>& modules) const {

@@ -39,13 +39,8 @@ TEST_F(Targets, AConversionThatWouldClashWithAVariantIsNotCalledACure) {
   EXPECT_EQ(outline({"--target", "vllm"}), "damaged error[conflicting-weights] warning[pickle-weights]");
 }
 
-class FileNames : public FolderTest {
+class FileNames : public Targets {
  protected:
-  void SetUp() override {
-    put_llama();
-    put_tokenizer();
-  }
-
   void rename_weights(const std::string& name) const {
     std::filesystem::rename(in_model("model.safetensors"), in_model(name));
   }
@@ -56,8 +51,7 @@ TEST_F(FileNames, WeightsUnderAQuantizersNameAreNotFound) {
   EXPECT_EQ(outline(), "needs-choice error[no-weights]");
   put("quantize_config.json", "{}");
   EXPECT_EQ(outline(), "healthy warning[no-weights]");
-  expect_refusal({});
-  expect_repair({"--unsafe-fixes"});
+  expect_only_unsafe_repair();
   EXPECT_EQ(load_saved(model), llama());
 }
 
