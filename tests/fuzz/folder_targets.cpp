@@ -37,8 +37,7 @@ std::string changed_fixture(const Workspace& workspace, std::string_view input) 
 constexpr std::int64_t planted_ns = 1'000'000'000;
 
 void plant(const std::string& path, std::string_view bytes) {
-  std::filesystem::create_directories(parent_of(path));
-  write_whole_file(path, bytes);
+  testing::put_file(path, bytes);
   Disk().set_modified(path, planted_ns);
 }
 

@@ -3,6 +3,7 @@
 
 #include "faults/repair/subject.hpp"
 #include "scan/backup_folder.hpp"
+#include "support/state_dict.hpp"
 #include "write/journal.hpp"
 
 namespace ckpt_doctor::testing {
@@ -37,11 +38,9 @@ class Confined : public RepairCase {
   }
 
   void replace_text(const std::string& name, const std::string& old_text, const std::string& new_text) const {
-    std::string text = read_whole_file(path(name));
+    const std::string text = read_whole_file(path(name));
     ASSERT_TRUE(has(text, old_text));
-    for (auto at = text.find(old_text); at != std::string::npos; at = text.find(old_text, at + new_text.size()))
-      text.replace(at, old_text.size(), new_text);
-    write_whole_file(path(name), text);
+    write_whole_file(path(name), replaced(text, old_text, new_text));
   }
 
   // Moves a file or a folder outside, and leaves a link in its place.

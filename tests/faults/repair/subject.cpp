@@ -4,6 +4,7 @@
 
 #include "faults/repair/image.hpp"
 #include "scan/backup_folder.hpp"
+#include "support/state_dict.hpp"
 
 namespace ckpt_doctor::testing {
 
@@ -42,7 +43,7 @@ void RepairCase::enlarge() {
   disk.remove_tree(folder);
   disk.make_folder(folder);
   write_whole_file(path("config.json"), R"({"model_type": "custom_large"})");
-  write_whole_file(path("model.safetensors"), char{120} + std::string(7, '\0') + header + values + "trailing");
+  write_whole_file(path("model.safetensors"), safetensors_with_header(header, values + "trailing"));
   start_here();
 }
 
