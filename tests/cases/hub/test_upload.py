@@ -40,7 +40,7 @@ class Upload(UploadCase):
 
     def test_files_that_are_replaced_or_harmless_are_no_leftovers(self):
         self.publish(files_in(SHARDED) | {"config.json": b"{broken", "onnx/model.onnx": b"x"})
-        self.assertEqual((self.errors(*TARGET), self.report(*TARGET)["upload"]["leftovers"]), ([], []))
+        self.assertEqual((self.errors(*TARGET), self.leftovers()), ([], []))
 
     def test_whole_weights_are_not_given_up_for_a_part_of_a_set(self):
         self.repository.files |= STRAY
@@ -52,7 +52,7 @@ class Upload(UploadCase):
         self.repository.files["model.safetensors"] = safetensors(["old"], 8)
         for path in self.folder.glob("model*"):
             path.unlink()
-        self.assertEqual(self.report(*TARGET)["upload"]["leftovers"], [])
+        self.assertEqual(self.leftovers(), [])
 
     def test_old_weights_are_not_given_up_for_broken_or_other_ones(self):
         for uploaded, remote in (
@@ -64,7 +64,7 @@ class Upload(UploadCase):
         ):
             self.fill(uploaded)
             self.publish(files_in(SHARDED) | remote)
-            self.assertEqual(self.report(*TARGET)["upload"]["leftovers"], [], uploaded.keys())
+            self.assertEqual(self.leftovers(), [], uploaded.keys())
 
     def test_a_pattern_stays_in_its_folder(self):
         shutil.rmtree(self.folder)
@@ -78,12 +78,12 @@ class Upload(UploadCase):
 
     def test_an_old_variant_is_mentioned(self):
         self.repository.files["model.fp16.safetensors"] = safetensors(["old"], 8)
-        self.assertIn("does not replace model.fp16.safetensors", self.run_tool("check", *TARGET).stdout)
+        self.assertIn("does not replace model.fp16.safetensors", self.text())
 
     def test_a_new_repository_is_fine_and_a_local_fault_is_repaired_locally(self):
         self.assertIsNone(self.report("out", "--upload-to", "hf://owner/new", HF_TOKEN=TOKEN)["upload"]["commit"])
         shutil.copytree(FIXTURES / "pickle/sharded/model", self.folder / "sub")
-        self.assertIn("Run: ckpt-doctor check out/sub --fix", self.run_tool("check", *TARGET).stdout)
+        self.assertIn("Run: ckpt-doctor check out/sub --fix", self.text())
 
     def test_what_hf_does_not_upload_is_not_judged(self):
         (self.folder / ".cache/huggingface").mkdir(parents=True)
