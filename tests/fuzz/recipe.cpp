@@ -3,7 +3,7 @@
 #include <array>
 #include <filesystem>
 
-#include "cases/rules/cases.hpp"
+#include "support/cases.hpp"
 #include "support/files.hpp"
 
 namespace ckpt_doctor::fuzz {

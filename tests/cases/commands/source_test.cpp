@@ -1,5 +1,5 @@
-#include "cases/rules/cases.hpp"
 #include "ckpt_doctor/ckpt_doctor.hpp"
+#include "support/cases.hpp"
 #include "support/folder_test.hpp"
 #include "support/memory_source.hpp"
 

@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "cases/rules/cases.hpp"
 #include "engine/diagnose.hpp"
 #include "engine/pass.hpp"
 #include "engine/rule.hpp"
 #include "scan/scan.hpp"
+#include "support/cases.hpp"
 #include "support/folder_test.hpp"
 #include "support/trained_model.hpp"
 
