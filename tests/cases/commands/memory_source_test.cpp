@@ -1,7 +1,8 @@
+#include "support/memory_source.hpp"
+
 #include "ckpt_doctor/ckpt_doctor.hpp"
 #include "support/cases.hpp"
 #include "support/folder_test.hpp"
-#include "support/memory_source.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
