@@ -52,6 +52,11 @@ inline StateDict merged(StateDict tensors, const StateDict& more) {
   return tensors;
 }
 
+// For an outline. That of a refused command is its complaint, which need not hold the word "error" either.
+inline auto is_free_of_errors() {
+  return AllOf(::testing::ContainsRegex("^(healthy|repairable)"), Not(HasSubstr("error")));
+}
+
 // For tests that build one folder, `model`, and run commands on it.
 class FolderTest : public ::testing::Test {
  public:

@@ -87,7 +87,7 @@ TEST_F(Gguf, OtherArchitecturesHaveTheirLayersCountedAndCompared) {
        {std::pair("granite", "damaged error[missing-tensor]"),
         std::pair("novel", "healthy warning[missing-tensor] note[unknown-architecture]")}) {
     file = gguf_llama(name);
-    EXPECT_THAT(judged(), Not(::testing::AnyOf(HasSubstr("error"), HasSubstr("warning"))));
+    EXPECT_THAT(judged(), AllOf(is_free_of_errors(), Not(HasSubstr("warning"))));
     EXPECT_THAT(report(), HasSubstr("only counted"));
     file.drop("blk.1.attn_k");
     EXPECT_THAT(judged(), HasSubstr("healthy warning[missing-tensor]"));

@@ -32,7 +32,7 @@ TEST_F(Serving, AClassIsAbsentOnlyIfTheTableSaysSo) {
   set_config(R"({"architectures": ["MptForCausalLM"]})");
   EXPECT_THAT(text({"--target", "vllm", "--select", "unsupported-by-target"}), HasSubstr("use vLLM 0.28.0"));
   set_config(R"({"architectures": ["Llama9ForCausalLM"]})");
-  EXPECT_THAT(outline(for_vllm), Not(HasSubstr("error")));
+  EXPECT_THAT(outline(for_vllm), is_free_of_errors());
   EXPECT_THAT(target_coverage(check(for_vllm)), HasSubstr("Llama9ForCausalLM is not in the table"));
 }
 
@@ -46,11 +46,11 @@ TEST_F(Serving, BothNeedATokenizer) {
 TEST_F(Serving, ASchemeIsRefusedOrLeftUnchecked) {
   restart_from("quantized/gptq");
   put_tokenizer();
-  EXPECT_THAT(outline(for_converter), Not(HasSubstr("error")));
+  EXPECT_THAT(outline(for_converter), is_free_of_errors());
   EXPECT_THAT(target_coverage(check(for_converter)), HasSubstr("knows gptq"));
   restart_from("quantized/awq");
   put_tokenizer();
-  EXPECT_THAT(outline(for_vllm), Not(HasSubstr("error")));
+  EXPECT_THAT(outline(for_vllm), is_free_of_errors());
   EXPECT_THAT(text(for_converter), HasSubstr("quantized with awq"));
 }
 
@@ -176,7 +176,7 @@ TEST_F(Serving, AModuleOfSentenceTransformersNeedsItsCode) {
   put("modules.json", modules.dump());
   EXPECT_THAT(text(), HasSubstr("custom_st.py is absent"));
   put("custom_st.py", "");
-  EXPECT_THAT(outline(), Not(HasSubstr("error")));
+  EXPECT_THAT(outline(), is_free_of_errors());
 }
 
 class ServedAdapter : public LoraTest {
@@ -192,7 +192,7 @@ TEST_F(ServedAdapter, WhatIsAppliedDependsOnTheBase) {
 
 TEST_F(ServedAdapter, OnlyInitialisationsThatAlterTheBaseAreRefused) {
   set_adapter(R"({"init_lora_weights": "lora_ga"})");
-  EXPECT_THAT(outline(served), Not(HasSubstr("error")));
+  EXPECT_THAT(outline(served), is_free_of_errors());
   set_adapter(R"({"init_lora_weights": "nora"})");
   EXPECT_THAT(outline(served), HasSubstr("error[unsupported-by-target]"));
 }
@@ -202,7 +202,7 @@ TEST_F(ServedAdapter, AHeadNeedsAFlagAndItsTrainedWeightsAreLost) {
   add_module("lm_head", 20, 8);
   EXPECT_THAT(check(served).out, HasSubstr("--enable-lora-embedding-modules"));
   put_adapter(merged(adapter, {{"lm_head.base_layer.weight", llama().at("lm_head.weight")}}));
-  EXPECT_THAT(outline(served), Not(HasSubstr("error")));
+  EXPECT_THAT(outline(served), is_free_of_errors());
   put_adapter(merged(adapter, {{"lm_head.base_layer.weight", retrained(llama()).at("lm_head.weight")}}));
   EXPECT_THAT(check(served).out, HasSubstr("silently uses that of the base"));
 }

@@ -35,7 +35,8 @@ TEST_F(NearestClass, OwnCodeExplainsALostHeadOrNormAndHardlyALostMatrix) {
 
 TEST_F(NearestClass, PrunedHeadsExplainOtherShapes) {
   const StateDict pruned = merged(llama(), {{"model.layers.0.self_attn.q_proj.weight", Dice(0).floats({4, 8})}});
-  EXPECT_THAT(outline_of(pruned, R"({"pruned_heads": {"0": [1]}})"), Not(HasSubstr("warning")));
+  EXPECT_THAT(outline_of(pruned, R"({"pruned_heads": {"0": [1]}})"),
+              AllOf(is_free_of_errors(), Not(HasSubstr("warning"))));
 }
 
 TEST_F(NearestClass, OtherTensorsInTheLayersShowAnotherArchitecture) {
@@ -46,7 +47,7 @@ TEST_F(NearestClass, OtherTensorsInTheLayersShowAnotherArchitecture) {
 TEST_F(NearestClass, AClassThatOnlyVersion5HasIsJudgedByItWhateverTheConfigStates) {
   const std::string newer =
       R"({"architectures": ["Ministral3ForCausalLM"], "model_type": "ministral3", "transformers_version": "4.57.0.dev0"})";
-  EXPECT_THAT(outline_of(llama(), newer), Not(HasSubstr("error")));
+  EXPECT_THAT(outline_of(llama(), newer), is_free_of_errors());
   EXPECT_THAT(outline_of(without("up_proj", llama()), newer), HasSubstr("error[missing-tensor]"));
 }
 
