@@ -300,7 +300,7 @@ TEST_F(RunTest, PythonImportsNothingFromTheFolderOrTheWorkingDirectory) {
   EXPECT_THAT(behaviour({"--run", "--python", python_that("echo \"[$PYTHONPATH]\" >&2")}),
               HasSubstr("[/opt/packages]"));
   put(".ckpt-doctor.toml", "python = \"./python\"\n");
-  EXPECT_THAT(outline(run_flags()), HasSubstr("python"));
+  EXPECT_THAT(outline(run_flags()), HasSubstr("unknown key 'python'"));
 }
 
 TEST_F(RunTest, WithoutTheLibrariesNothingIsRepaired) {
