@@ -116,6 +116,7 @@ TEST(SystemCalls, AFailedStatAtAnyPointLeavesNoIncompleteCopy) {
       const bool has_failed = failure->has_failed();
       failure.reset();
       EXPECT_TRUE(status == 0 ? snapshot(copy) == subject.files() : !status_of(copy).exists()) << call << successes;
+      EXPECT_TRUE(has_failed || successes > 0) << call << " is never called";
       if (!has_failed) break;
     }
   }
