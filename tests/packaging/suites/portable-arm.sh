@@ -23,8 +23,10 @@ a_repair_gives_the_bytes_of_this_machine() {
   local cast=(check "$fixtures/pickle/sharded/model" --fix --dtype float16 --output)
   local merge=(merge "$fixtures/healthy/adapter/model" --base "$fixtures/healthy/sharded/model" --output)
   mkdir arm own
-  "${emulator[@]}" bin/ckpt-doctor "${cast[@]}" arm/cast && "$program" "${cast[@]}" own/cast
-  "${emulator[@]}" bin/ckpt-doctor "${merge[@]}" arm/merge && "$program" "${merge[@]}" own/merge
+  "${emulator[@]}" bin/ckpt-doctor "${cast[@]}" arm/cast
+  "$program" "${cast[@]}" own/cast
+  "${emulator[@]}" bin/ckpt-doctor "${merge[@]}" arm/merge
+  "$program" "${merge[@]}" own/merge
   diff -r arm own
 }
 
