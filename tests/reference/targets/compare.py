@@ -165,7 +165,7 @@ def main():
         counts = Counter(verdict for own, verdict, _ in verdicts if own == target)
         print(f"{target}: {classes[target]} classes work and were damaged")
         print(*(f"  {count} {verdict}" for verdict, count in sorted(counts.items())), sep="\n")
-    sys.exit(bool(wrong) or (not only and min(classes.values()) < 60))
+    sys.exit(bool(wrong) or (not only and min(classes[target] for target in TARGETS) < 60))
 
 
 if __name__ == "__main__":
