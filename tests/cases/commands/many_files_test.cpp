@@ -29,8 +29,9 @@ TEST_F(ManyFiles, EachCheckpointOfARunIsJudgedByItsOwnFilesAtAnyNumberOfJobs) {
     put_file(path, read_whole_file(path).replace(0, 1, "["));
   }
   put_file(workspace.path("run/checkpoint-9/.ckpt-doctor.toml"), "ignore = ['invalid-json']");
-  const Report report = ckpt_doctor::check({{workspace.path("run")}});
-  EXPECT_EQ(json_report(report), json_report(ckpt_doctor::check({{workspace.path("run")}}, {}, {.jobs = 1})));
+  const Report report = ckpt_doctor::check({{workspace.path("run")}}, {}, {.now_ns = 0});
+  EXPECT_EQ(json_report(report),
+            json_report(ckpt_doctor::check({{workspace.path("run")}}, {}, {.jobs = 1, .now_ns = 0})));
   ASSERT_EQ(report.checkpoints.size(), 12U);
   for (std::size_t place = 0; place < 12; ++place)
     EXPECT_EQ(report.checkpoints[place].verdict(), place == 4 ? Verdict::damaged : Verdict::healthy) << place;
