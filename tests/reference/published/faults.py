@@ -1,4 +1,4 @@
-"""The five founding faults. Each saves a model beside its other files, and returns the rule to expect."""
+"""Five faults of a save. Each saves a model beside its other files, and returns the rule to expect."""
 
 import safetensors.torch
 import torch

@@ -1,4 +1,4 @@
-"""Checks the models in models.txt as they were published, and repairs the founding faults in copies of some.
+"""Checks the models in models.txt as they were published, and repairs the faults of faults.py in copies of some.
 
 A published model must get no error, and no warning that the real library does not bear out.
 One that cannot be downloaded is reported as skipped.

@@ -40,7 +40,7 @@ def linears(model):
     return {name: module for name, module in model.named_modules() if name.endswith("_proj")}
 
 
-# Each of these writes a folder, and returns the weights as the library decodes them, or None.
+# Each of these writes a folder, and returns the weights as the library decodes them.
 
 
 def bitsandbytes(source, folder, **settings):

@@ -32,7 +32,7 @@ def model_flags(config):
         "max-position-embeddings": config.max_position_embeddings,
         "norm-epsilon": config.rms_norm_eps,
         "rotary-base": int(config.rope_parameters["rope_theta"]),
-        "vocab-size": config.vocab_size - (VERSION < (0, 19)),  # The null tokenizer used to add one.
+        "vocab-size": config.vocab_size - (VERSION < (0, 19)),  # Before 0.19, the null tokenizer adds one.
         "untie-embeddings-and-output-weights": not config.tie_word_embeddings,
         "add-qkv-bias": config.model_type == "qwen2",
         "qk-layernorm": config.model_type.startswith("qwen3"),
