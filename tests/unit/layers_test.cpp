@@ -2,8 +2,9 @@
 
 #include <filesystem>
 
+#include "base/path.hpp"
 #include "base/regex.hpp"
-#include "support/workspace.hpp"
+#include "support/files.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {

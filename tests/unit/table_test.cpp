@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "analysis/architecture/audit.hpp"
+#include "analysis/architecture/classes.hpp"
 #include "analysis/architecture/comparison.hpp"
 #include "base/embedded.hpp"
 

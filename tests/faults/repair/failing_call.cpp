@@ -5,7 +5,8 @@
 
 #include <cerrno>
 
-#include "base/path.hpp"
+#include "base/text.hpp"
+#include "source/local_disk.hpp"
 
 namespace ckpt_doctor::testing {
 namespace {
