@@ -143,7 +143,7 @@ TEST_F(ShortReport, AFlippedBitInTheOptimizerSpoilsOnlyTheResuming) {
 }
 
 TEST_F(ShortReport, ADamagedActorNamesThatOfAnEarlierStep) {
-  const std::string good = workspace.copy("healthy/sharded", "model/global_step_1/actor");
+  const std::string good = workspace.copy("trainers/verl-tied-torch26", "model/global_step_1/actor");
   static_cast<void>(workspace.copy("healthy/sharded", "model/global_step_2/critic"));
   const std::string damaged = workspace.copy("layout/missing-shard", "model/global_step_3/actor");
   EXPECT_THAT(run_tool({damaged}).out, HasSubstr("is " + good + ".\n"));
