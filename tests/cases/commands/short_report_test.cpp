@@ -118,6 +118,14 @@ TEST_F(ShortReport, AFaultOfOneRankShowsInHowItResumes) {
   std::filesystem::resize_file(in_model("checkpoint-3/global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt"), 500);
   EXPECT_THAT(run_tool({model}).out, AllOf(::testing::ContainsRegex("checkpoint-2 +1 warning +not exactly "),
                                            ::testing::ContainsRegex("checkpoint-3 +1 warning +no "),
+TEST_F(ShortReport, AStepIsRecommendedThoughASecondModelInItWasNotRead) {
+  add_steps(sound, 1, 1);
+  put("checkpoint-1/model_1.safetensors", safetensors_of(llama()));
+  add_steps("training/diverged", 2, 2);
+  for (const std::string& path : {model, in_model("checkpoint-2")})
+    EXPECT_THAT(run_tool({path}).out, HasSubstr("The newest good checkpoint is " + model + "/checkpoint-1."));
+}
+
                                            HasSubstr("The newest that resumes is checkpoint-1.")));
   std::filesystem::remove_all(in_model("checkpoint-1"));
   EXPECT_THAT(run_tool({model}).out, HasSubstr("None of the good ones resumes as it was."));
