@@ -96,6 +96,8 @@ TEST_F(Merging, RefusesWhatItCannotDoExactly) {
   base = workspace.copy("quantized/int8", "quantized");
   const Result quantized = merge({"--ignore", "base-mismatch"});
   EXPECT_THAT(quantized.err, HasSubstr("the base is quantized")) << quantized.out;
+  EXPECT_EQ(quantized.status, 2);
+  EXPECT_FALSE(status_of(output).exists());
 }
 
 TEST_F(Merging, RefusesAPairWithAFault) {

@@ -25,6 +25,11 @@ class ShortReport : public FolderTest {
     return out.str();
   }
 
+  void expect_silence(const Strings& arguments) const {
+    const Result result = run_tool(arguments);
+    EXPECT_EQ(result.out + result.err, "");
+  }
+
   std::string sound = "healthy/trainer-checkpoint";
   std::string no_colour = "1";
 };
@@ -36,7 +41,7 @@ TEST_F(ShortReport, FortySoundCheckpointsAreATableInTheOrderOfTheirSteps) {
   EXPECT_THAT(report, ::testing::ContainsRegex("checkpoint-9 +no fault found +yes +[0-9.]+ kB\ncheckpoint-10 "));
   EXPECT_THAT(report, AllOf(HasSubstr("values (--deep)"),
                             ::testing::EndsWith("The newest good checkpoint is " + model + "/checkpoint-40.\n")));
-  EXPECT_EQ(run_tool({model, "-q"}).out, "");
+  expect_silence({model, "-q"});
   EXPECT_GT(lines_in(run_tool({model, "-v"}).out), 160);
 }
 
@@ -45,6 +50,7 @@ TEST_F(ShortReport, ASharedFaultIsToldOnceWithWhereItBegins) {
   add_steps("training/optimizer-deleted", 3, 3);
   add_steps("training/diverged", 4, 12);
   const std::string report = run_tool({model}).out;
+  EXPECT_LT(report.find("error["), report.size()) << report;
   EXPECT_EQ(report.find("error["), report.rfind("error[")) << report;
   EXPECT_THAT(
       report,
@@ -91,7 +97,7 @@ TEST_F(ShortReport, ASaveThatWasKilledAtItsStartHasARow) {
                                            HasSubstr("is " + model + "/checkpoint-9.\n"), Not(HasSubstr("scores"))));
   EXPECT_EQ(run_tool({model, "--fix", "--recursive", "--output", model + "-copy"}).status, 0);
   add_steps(sound, 11, 11);
-  EXPECT_EQ(run_tool({model, "-q"}).out, "");
+  expect_silence({model, "-q"});
 }
 
 TEST_F(ShortReport, AStepWithOnlyTheModelsFilesGetsANote) {
@@ -112,12 +118,6 @@ TEST_F(ShortReport, AStepWithoutReadWeightsOrWithoutItsActorIsNotRecommended) {
                                            HasSubstr("is " + model + "/global_step_1.\n")));
 }
 
-TEST_F(ShortReport, AFaultOfOneRankShowsInHowItResumes) {
-  add_steps("distributed/healthy-trainer-zero2", 1, 3);
-  std::filesystem::remove(in_model("checkpoint-2/rng_state_1.pth"));
-  std::filesystem::resize_file(in_model("checkpoint-3/global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt"), 500);
-  EXPECT_THAT(run_tool({model}).out, AllOf(::testing::ContainsRegex("checkpoint-2 +1 warning +not exactly "),
-                                           ::testing::ContainsRegex("checkpoint-3 +1 warning +no "),
 TEST_F(ShortReport, AStepIsRecommendedThoughASecondModelInItWasNotRead) {
   add_steps(sound, 1, 1);
   put("checkpoint-1/model_1.safetensors", safetensors_of(llama()));
@@ -126,6 +126,12 @@ TEST_F(ShortReport, AStepIsRecommendedThoughASecondModelInItWasNotRead) {
     EXPECT_THAT(run_tool({path}).out, HasSubstr("The newest good checkpoint is " + model + "/checkpoint-1."));
 }
 
+TEST_F(ShortReport, AFaultOfOneRankShowsInHowItResumes) {
+  add_steps("distributed/healthy-trainer-zero2", 1, 3);
+  std::filesystem::remove(in_model("checkpoint-2/rng_state_1.pth"));
+  std::filesystem::resize_file(in_model("checkpoint-3/global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt"), 500);
+  EXPECT_THAT(run_tool({model}).out, AllOf(::testing::ContainsRegex("checkpoint-2 +1 warning +not exactly "),
+                                           ::testing::ContainsRegex("checkpoint-3 +1 warning +no "),
                                            HasSubstr("The newest that resumes is checkpoint-1.")));
   std::filesystem::remove_all(in_model("checkpoint-1"));
   EXPECT_THAT(run_tool({model}).out, HasSubstr("None of the good ones resumes as it was."));
@@ -137,7 +143,7 @@ TEST_F(ShortReport, AFlippedBitInTheOptimizerSpoilsOnlyTheResuming) {
         std::pair("distributed/healthy-trainer-zero2", "global_step1/zero_pp_rank_1_mp_rank_00_optim_states.pt")}) {
     std::filesystem::remove_all(model);
     add_steps(fixture, 1, 2);
-    EXPECT_EQ(run_tool({model, "--deep", "-q"}).out, "");
+    expect_silence({model, "--deep", "-q"});
     const std::string name = join_path("checkpoint-2", file);
     std::string bytes = read_whole_file(in_model(name));
     // torch pads an entry's header with Z. This entry is one of Adam's moments.
