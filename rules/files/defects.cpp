@@ -71,7 +71,9 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
       Finding& finding = report(file.name, *defect, severity_of_damage(context, set));
       if (finding.severity != Severity::error)
         finding.details.emplace_back("The model loads from other files, so this one may be a leftover.");
-      if (file.is_intact() && (set.format == Format::safetensors || can_be_rewritten(context, set))) {
+      if (file.is_intact() && set.format == Format::pickle && file.container == Container::torch_zip) {
+        finding.fix = conversion(context, set);
+      } else if (file.is_intact() && (set.format == Format::safetensors || can_be_rewritten(context, set))) {
         finding.fix = Fix{kind == Defect::Kind::trailing_bytes ? "write the file again, ending at its last tensor"
                                                                : "write its tensors to a valid safetensors file",
                           {edit::Rewrite{file.name}}};
@@ -111,7 +113,8 @@ void report_defects(const Context& context, Findings& findings, Defect::Kind kin
         !context.checkpoint.sets.empty() && !(ranks != nullptr && holds_only_weights(context, *ranks, file));
     Finding& finding = report(file.name, *defect, is_spare ? Severity::warning : Severity::error);
     if (is_spare)
-      finding.details.push_back("Loading the model does not need this file" + effect_on_resuming(file.name));
+      finding.details.push_back("Loading the model does not need this file" +
+                                (defect->is_recoverable ? "." : effect_on_resuming(file.name)));
   }
 }
 

@@ -20,7 +20,8 @@ Rule rule() {
       .advice = "download, copy or save the file again",
       .repair =
           "A header padded with NUL bytes, a pickle under a safetensors name and safetensors under a `.bin` name "
-          "are written again as valid safetensors. Anything else must be fetched or saved again.",
+          "are written again as valid safetensors. So is a torch archive whose directory has wrong attributes or disk "
+          "numbers. Anything else must be fetched or saved again.",
       .messages = {"header too large",
                    "HeaderTooLarge",
                    "header too small",

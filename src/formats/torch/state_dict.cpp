@@ -141,7 +141,13 @@ void name_lost_tensors(WeightFile& file) {
 void read_pickle_facts(WeightFile& file) {
   // That of a distributed optimizer has three records for every chunk.
   const pickle::FoldRecord drop = [](pickle::Value /*record*/) { return pickle::Value(); };
-  take_facts(TorchFile(file.file, base_name(file.name) == ".metadata" ? drop : nullptr), file);
+  const TorchFile torch(file.file, base_name(file.name) == ".metadata" ? drop : nullptr);
+  take_facts(torch, file);
+  if (!file.defects.empty()) return;
+  if (const auto defect = defect_while([&] { torch.require_storages(); }))
+    file.defects.push_back(*defect);
+  else if (const auto flaw = torch.directory_defect())
+    file.defects.push_back(*flaw);
 }
 
 void read_state_dict(WeightFile& file) {
@@ -157,6 +163,7 @@ void read_state_dict(WeightFile& file) {
     read_entries(torch, WeightsFinder().find(torch.root(), *file.pickle), file);
     check_expansion(file);
     if (is_cut) name_lost_tensors(file);
+    if (const auto defect = torch.directory_defect()) file.defects.push_back(*defect);
   } catch (const FormatError& error) {
     file.tensors = {};
     if (!is_cut) file.defects.push_back(defect_of(error));

@@ -106,6 +106,28 @@ StoragePtr TorchFile::storage(pickle::Value id) {
   return known->second;
 }
 
+std::optional<Defect> TorchFile::directory_defect() const {
+  const auto defect = [](const std::string& what) {
+    return Defect{.message = "has a damaged zip directory, so torch.load " + what, .is_recoverable = true};
+  };
+  if (std::ranges::any_of(entries_, [](const auto& named) { return named.second.is_elsewhere; }))
+    return defect("raises");
+  // torch then leaves the entry's memory as it found it.
+  if (std::ranges::any_of(entries_, [](const auto& named) { return named.second.is_folder && named.second.size > 0; }))
+    return defect("gives wrong values");
+  return std::nullopt;
+}
+
+void TorchFile::require_storages() const {
+  if (format_ != Container::torch_zip || is_torchscript_) return;
+  for (const pickle::Value& id : machine_->persistent_ids()) {
+    const auto key = id.item(0).string() == "storage" ? id.item(2).string() : std::nullopt;
+    limits::name_size.enforce(key.value_or("").size());
+    if (key && entry(fmt::format("data/{}", *key)) == nullptr)
+      malformed("lacks the storage {}, to which its pickle refers", *key);
+  }
+}
+
 std::vector<StoragePtr> TorchFile::entries_with_crc() const {
   if (!has_crcs_) return {};
   return transformed(

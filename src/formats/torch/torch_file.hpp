@@ -32,6 +32,11 @@ class TorchFile {
 
   // The storage that a persistent id names. Throws FormatError.
   StoragePtr storage(pickle::Value id);
+
+  // Damage to the zip directory that spoils torch's reading, although every value can be found.
+  [[nodiscard]] std::optional<Defect> directory_defect() const;
+  // For a file whose tensors are not rebuilt. Throws FormatError unless torch finds all storages.
+  void require_storages() const;
   // All entries of an archive that was saved with CRCs. Throws FormatError.
   [[nodiscard]] std::vector<StoragePtr> entries_with_crc() const;
 

@@ -18,7 +18,20 @@ struct DirectoryPlace {
   std::uint64_t count = 0;
   std::uint64_t size = 0;
   std::uint64_t offset = 0;
+  std::uint64_t disk = 0;
+  bool is_whole = true;
 };
+
+// The two end records differ here only in the widths of their numbers.
+template <typename Disk, typename Count, typename Size>
+DirectoryPlace read_place(Cursor& cursor) {
+  const auto disk = cursor.read<Disk>();
+  const auto directory_disk = cursor.read<Disk>();
+  const auto count_here = cursor.read<Count>();
+  DirectoryPlace place{cursor.read<Count>(), cursor.read<Size>(), cursor.read<Size>(), disk};
+  place.is_whole = disk == directory_disk && disk <= 1 && count_here == place.count;
+  return place;
+}
 
 std::optional<std::uint64_t> find_end_record(const Range& archive) {
   // The record is last but for a comment. torch writes none, so a short look nearly always does.
@@ -40,13 +53,15 @@ DirectoryPlace read_end_records(const Range& archive, std::uint64_t end_offset) 
     const std::string record = archive.peek(in_locator.read<std::uint64_t>(), 56);
     if (!record.starts_with("PK\x06\x06")) malformed("has no zip64 end record where its locator points");
     Cursor cursor(record, "zip64 end record");
-    cursor.take(32);
-    return {cursor.read<std::uint64_t>(), cursor.read<std::uint64_t>(), cursor.read<std::uint64_t>()};
+    cursor.take(16);
+    DirectoryPlace place = read_place<std::uint32_t, std::uint64_t, std::uint64_t>(cursor);
+    place.is_whole = place.is_whole && in_locator.read<std::uint32_t>() == 1;
+    return place;
   }
   const std::string record = archive.peek(end_offset, end_record_size);
   Cursor cursor(record, "zip end record");
-  cursor.take(10);
-  return {cursor.read<std::uint16_t>(), cursor.read<std::uint32_t>(), cursor.read<std::uint32_t>()};
+  cursor.take(4);
+  return read_place<std::uint16_t, std::uint16_t, std::uint32_t>(cursor);
 }
 
 // The zip64 field holds only the values that overflowed, in this order.
@@ -63,7 +78,7 @@ void read_zip64_field(std::string_view extra, Entry& entry) {
   }
 }
 
-Entry read_directory_entry(Cursor& cursor) {
+Entry read_directory_entry(Cursor& cursor, const DirectoryPlace& place) {
   if (cursor.take(4) != "PK\x01\x02") malformed("has a damaged zip directory");
   Entry entry;
   cursor.take(4);
@@ -76,7 +91,10 @@ Entry read_directory_entry(Cursor& cursor) {
   const auto name_size = cursor.read<std::uint16_t>();
   const auto extra_size = cursor.read<std::uint16_t>();
   const auto comment_size = cursor.read<std::uint16_t>();
-  cursor.take(8);
+  const auto disk = cursor.read<std::uint16_t>();
+  entry.is_elsewhere = !place.is_whole || (disk != place.disk && disk != 1);
+  cursor.take(2);
+  entry.is_folder = (cursor.read<std::uint32_t>() & 0x10U) != 0;
   entry.header_offset = cursor.read<std::uint32_t>();
   entry.name = cursor.take(name_size);
   read_zip64_field(cursor.take(extra_size), entry);
@@ -122,7 +140,7 @@ std::optional<std::vector<Entry>> read_directory(const Range& archive) {
   std::vector<Entry> entries;
   std::uint64_t inflated = 0;
   while (entries.size() < place.count) {
-    entries.push_back(read_directory_entry(cursor));
+    entries.push_back(read_directory_entry(cursor, place));
     inflated = checked_sum(inflated, entries.back().size);
   }
   if (inflated > limits::free_growth) limits::inflation.enforce((inflated - limits::free_growth) / archive.size);

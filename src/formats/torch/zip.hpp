@@ -48,6 +48,8 @@ struct Entry {
   std::uint32_t crc = 0;
   std::uint16_t method = 0;
   bool is_encrypted = false;
+  bool is_folder = false;     // by its DOS attribute
+  bool is_elsewhere = false;  // the disk numbers or counts say that the archive has other parts
 };
 
 struct LocalHeader {
