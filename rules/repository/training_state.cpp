@@ -13,6 +13,13 @@ class ResumeCheck {
         is_step_(matches_glob("checkpoint-#", base_name(checkpoint.folder->resolved_path))) {
     for (const WeightSet& set : checkpoint.sets) {
       if (set.distribution && set.distribution->is_deepspeed) deepspeed_ = &*set.distribution;
+      // Where the folder has no other weights, their loss is an error of another rule.
+      if (set.distribution && set.distribution->folder == "pytorch_model_fsdp_0" && checkpoint.sets.size() > 1)
+        fsdp_ = &*set.distribution;
+    }
+    for (const WeightFile& file : checkpoint.folder->other_pickles) {
+      if (file.defect(Defect::Kind::absent) != nullptr && contains(state_.optimizer_names, top_of(file.name)))
+        absent_parts_.push_back(file.name);
     }
     const auto is_step = [](const std::string& name) { return matches_glob("global_step#", name); };
     lacks_latest_ = state_.latest_tag.empty() && std::ranges::any_of(checkpoint.folder->entries, is_step);
@@ -29,6 +36,7 @@ class ResumeCheck {
     } else if (deepspeed_ == nullptr) {
       findings_.unchecked(Aspect::training_state, "it was not saved by Trainer, accelerate or DeepSpeed");
     }
+    if (is_trainers || is_accelerates) check_fsdp();
     // Rank files alone are often kept only for their weights.
     if (deepspeed_ != nullptr) check_deepspeed(is_trainers || is_accelerates ? Severity::warning : Severity::note);
   }
@@ -115,6 +123,16 @@ class ResumeCheck {
     check_numbering("random_states_", ".pkl");
   }
 
+  void check_fsdp() {
+    if (!absent_parts_.empty()) report(absent_parts_[0], "resuming raises");
+    if (fsdp_ == nullptr) return;
+    if (!fsdp_->missing_files.empty()) {
+      report(fsdp_->missing_files[0], "resuming raises");
+    } else if (fsdp_->broken_file.ends_with(".distcp")) {
+      add(Severity::warning, fsdp_->broken_file, fsdp_->refusal + ", so resuming raises");
+    }
+  }
+
   void check_deepspeed(Severity severity) {
     if (deepspeed_->is_folder_absent) {
       if (severity != Severity::note) report(deepspeed_->tag, "resuming raises");
@@ -130,6 +148,8 @@ class ResumeCheck {
   Findings& findings_;
   bool is_step_;
   const Distribution* deepspeed_ = nullptr;
+  const Distribution* fsdp_ = nullptr;
+  Strings absent_parts_;
   bool lacks_latest_ = false;
 };
 

@@ -2,11 +2,11 @@
 
 #include "analysis/context/affected_loaders.hpp"
 #include "analysis/context/comparisons.hpp"
-#include "analysis/loaders/name_tables.hpp"
 #include "base/checksum.hpp"
 #include "base/path.hpp"
 #include "engine/rule.hpp"
 #include "formats/torch/torch_file.hpp"
+#include "rules/distributed/consolidation.hpp"
 #include "values/crc_check.hpp"
 
 namespace ckpt_doctor::rules::checksum_mismatch {
@@ -45,27 +45,51 @@ void check_weights(const Context& context, const WeightSet& set, const WeightFil
   finding.help = "copy or download it again; converting it would erase the evidence";
 }
 
-// A rank's file holds weights too, which were verified with their set.
+// Throws FormatError where torch could not read the file.
+std::vector<StoragePtr> entries_of(const WeightFile& file) {
+  std::vector<StoragePtr> entries;
+  std::vector<ByteRange> archives = file.pickle.value().archives;
+  if (file.container == Container::torch_zip) archives = {{0, file.file->size()}};
+  const auto ahead = std::make_shared<zip::ReadAhead>();
+  for (const auto& [offset, size] : archives) {
+    const zip::Range range{file.file, offset, size, ahead};
+    if (range.peek(0, 4) != zip::entry_signature) continue;  // compressed, or a part of a safetensors file
+    const TorchFile torch(range);
+    if (const auto defect = torch.defect() ? torch.defect() : torch.directory_defect())
+      malformed("{}", defect->message);
+    torch.require_storages();
+    std::ranges::move(torch.entries_with_crc(), std::back_inserter(entries));
+  }
+  return entries;
+}
+
 void check_training_state(const Context& context, Findings& findings) {
-  std::set<std::pair<std::string_view, std::uint64_t>> verified;
+  const Folder& folder = *context.checkpoint.folder;
+  // A rank's file holds weights too. Those are verified with their set, unless the folder has others.
+  std::set<std::pair<const File*, std::uint64_t>> verified;
   for (const auto& [file, survey] : surveys_of(context)) {
     for (const StoragePtr& storage : storages_with_crc(pointers_to(file->tensors)))
-      verified.emplace(storage->file->path(), storage->offset);
+      verified.emplace(storage->file.get(), storage->offset);
   }
-  const auto is_unverified = [&](const StoragePtr& entry) {
-    return !verified.contains({entry->file->path(), entry->offset});
-  };
-  for (const WeightFile& file : context.checkpoint.folder->other_pickles) {
-    if (file.container != Container::torch_zip || !file.defects.empty() ||
-        !name_tables().is_training_state(base_name(file.name)))
+  std::map<const File*, std::vector<StoragePtr>> spare_weights;
+  if (const WeightSet* ranks = distributed_set(context.checkpoint)) {
+    for (const StoragePtr& storage : storages_with_crc(ranks->tensors()))
+      spare_weights[storage->file.get()].push_back(storage);
+  }
+  for (const WeightFile& file : folder.other_pickles) {
+    // Nothing reads training_args.bin when a run resumes.
+    if (!file.pickle || !file.defects.empty() || !contains(folder.training.names, top_of(file.name)) ||
+        file.name == "training_args.bin")
       continue;
-    bool is_whole = false;
-    const auto defect = defect_while(
-        [&] { is_whole = failing_crc(filtered(TorchFile(file.file).entries_with_crc(), is_unverified)).empty(); });
-    if (is_whole) continue;
-    Finding& finding = findings.add(Severity::warning, file.name, "{} {}", file.name,
-                                    defect ? defect->message : "no longer has the CRC it was saved with");
-    finding.details = {"A resumed run would go on from other values. Loading the model does not need them."};
+    const auto defect = defect_while([&] {
+      std::vector<StoragePtr> entries = entries_of(file);
+      if (entries.empty()) entries = spare_weights[file.file.get()];
+      std::erase_if(entries, [&](const StoragePtr& one) { return verified.contains({one->file.get(), one->offset}); });
+      if (!failing_crc(entries).empty()) malformed("no longer has the CRC it was saved with");
+    });
+    if (!defect) continue;
+    Finding& finding = findings.add(Severity::warning, file.name, "{} {}", file.name, defect->message);
+    finding.details = {"A resumed run would raise, or silently go on from other values."};
     finding.help = "copy it again, or resume from an earlier checkpoint";
     finding.resuming = Resuming::fails;
   }

@@ -67,7 +67,8 @@ struct PickleFacts {
   Strings rival_keys;        // those of them that hold weights too
   bool holds_optimizer = false;
   bool is_compressed = false;
-  StoragePtr own_bytes;  // data.pkl itself, for its CRC
+  std::vector<ByteRange> archives;  // of a .distcp file of training state, which holds them in a row
+  StoragePtr own_bytes;             // data.pkl itself, for its CRC
 };
 
 enum class Container { unknown, safetensors, torch_zip, torch_legacy, bare_pickle };

@@ -193,8 +193,16 @@ class DistributedScan {
     };
     if (holds_dcp_files(checkpoint_.folder->entries)) add(assemble(""));
     for (const std::string& name : checkpoint_.folder->entries) {
-      if (!name_tables().is_training_state(name) || !is_dcp(reader_.list(name))) continue;
-      Assembly assembly = name == "pytorch_model_fsdp_0" ? assemble(name) : Assembly();
+      if (!name_tables().is_training_state(name)) continue;
+      const Strings names = reader_.list(name);
+      // A save that was killed may have made only the folder.
+      const bool is_unwritten =
+          matches_glob("optimizer_#", name) && names.empty() && reader_.type_of(name) == FileType::folder;
+      if (!is_dcp(names) && !is_unwritten) continue;
+      // A save without collectives has a metadata file for each rank, and those are not read.
+      Assembly assembly = name == "pytorch_model_fsdp_0"    ? assemble(name)
+                          : contains(names, "__0.metadata") ? Assembly()
+                                                            : read_dcp_state(reader_, name);
       add_unread_pickles(reader_, name, assembly);
       add(std::move(assembly));
       claim(name);

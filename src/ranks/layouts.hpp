@@ -19,6 +19,8 @@ bool holds_dcp_files(const Strings& names);
 
 // Nothing is assembled, and no refusal given, for a folder that holds only an optimizer.
 Assembly assemble_dcp(FolderReader& reader, const std::string& subfolder, StoredObjects& objects);
+// Only the files, with their defects, of one that does not hold the model.
+Assembly read_dcp_state(FolderReader& reader, const std::string& subfolder);
 void refuse_flat_parameters(Distribution& distribution);
 
 // From the shard-0000R-model-....safetensors files of HuggingFaceStorageWriter.

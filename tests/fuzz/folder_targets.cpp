@@ -71,6 +71,9 @@ void obey_journal(std::string_view journal, Strings command) {
 void run_distributed(std::string_view input) {
   const Workspace workspace;
   const std::string folder = changed_fixture(workspace, input);
+  // The same files as an optimizer's have a reader of their own.
+  if (const std::string ranks = join_path(folder, "pytorch_model_fsdp_0"); status_of(ranks).exists())
+    std::filesystem::copy(ranks, join_path(folder, "optimizer_0"));
   checked(folder, {"--deep"});
   // Meta's and Mistral's formats are converted only on request.
   if (status_of(join_path(folder, "params.json")).exists())

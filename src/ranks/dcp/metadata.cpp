@@ -219,4 +219,22 @@ class ManifestReader {
 
 Manifest read_manifest(WeightFile& file) { return ManifestReader().read(file); }
 
+RangesByFile read_ranges(WeightFile& file) {
+  RangesByFile ranges;
+  const auto fold = [&](Value record) {
+    const auto offset = attribute(record, "offset").integer();
+    const auto size = attribute(record, "length").integer();
+    if (last_segment(record.class_name()) == "_StorageInfo" && offset >= 0 && size >= 0) {
+      const std::string name = tensor_name_of(attribute(record, "relative_path"));
+      if (!stays_inside(name)) malformed("names {}, which lies outside the folder", name);
+      ranges[name].push_back(
+          {static_cast<std::uint64_t>(offset.value_or(0)), static_cast<std::uint64_t>(size.value_or(0))});
+      limits::shard_count.enforce(ranges.size());
+    }
+    return Value();
+  };
+  take_facts(TorchFile(file.file, fold), file);
+  return file.defects.empty() ? ranges : RangesByFile();
+}
+
 }  // namespace ckpt_doctor::dcp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -40,5 +41,9 @@ struct Manifest {
 
 // Notes the pickle's facts in `file`. Throws FormatError.
 Manifest read_manifest(WeightFile& file);
+
+// The same for only the places of all chunks and objects.
+using RangesByFile = std::map<std::string, std::vector<ByteRange>>;
+RangesByFile read_ranges(WeightFile& file);
 
 }  // namespace ckpt_doctor::dcp
