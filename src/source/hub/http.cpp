@@ -158,7 +158,8 @@ std::shared_ptr<void> Http::new_handle() const {
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_CONNECTTIMEOUT, patience_);
   set(CURLOPT_LOW_SPEED_LIMIT, 100L);  // bytes a second
-  set(CURLOPT_LOW_SPEED_TIME, patience_);
+  // libcurl 8.23 can take a transfer for silent until it has measured its first second.
+  set(CURLOPT_LOW_SPEED_TIME, std::max(patience_, 2L));
   set(CURLOPT_NOPROGRESS, 0L);
   set(CURLOPT_XFERINFOFUNCTION, stop_if_overdue);
   set(CURLOPT_HEADERFUNCTION, take_header);

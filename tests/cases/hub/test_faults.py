@@ -92,7 +92,8 @@ class Failures(HubCase):
 
     def test_a_long_answer_that_keeps_coming_is_waited_for(self):
         self.trickle(b" " * 8000, 75)
-        self.assertEqual(self.errors(ADDRESS, HF_HUB_DOWNLOAD_TIMEOUT="1"), [])
+        done = self.run_tool("check", ADDRESS, HF_HUB_DOWNLOAD_TIMEOUT="1")
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
 
     def test_a_wrong_or_lost_file_is_no_damage(self):
         for words, answer in (("does not fit the size", (200, {}, b"<html>")), ("refuses a request", (404,))):
