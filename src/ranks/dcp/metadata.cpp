@@ -95,6 +95,13 @@ struct PlaceRecord {
   bool is_transformed;
 };
 
+PlaceRecord read_place(Value record) {
+  const Value path = attribute(record, "relative_path");
+  return {path.string() ? path : Value(), attribute(record, "offset").integer().value_or(-1),
+          attribute(record, "length").integer().value_or(-1),
+          !attribute(record, "transform_descriptors").items().empty()};
+}
+
 class ManifestReader {
  public:
   Manifest read(WeightFile& file) {
@@ -153,10 +160,7 @@ class ManifestReader {
 
   PlaceRecord place_of(Value record) const {
     if (const auto row = record.row_in(place_table)) return places_[*row];
-    const Value path = attribute(record, "relative_path");
-    return {path.string() ? path : Value(), attribute(record, "offset").integer().value_or(-1),
-            attribute(record, "length").integer().value_or(-1),
-            !attribute(record, "transform_descriptors").items().empty()};
+    return read_place(record);
   }
 
   void read_tensor(Value entry, StoredTensor& tensor) {
@@ -222,13 +226,11 @@ Manifest read_manifest(WeightFile& file) { return ManifestReader().read(file); }
 RangesByFile read_ranges(WeightFile& file) {
   RangesByFile ranges;
   const auto fold = [&](Value record) {
-    const auto offset = attribute(record, "offset").integer();
-    const auto size = attribute(record, "length").integer();
-    if (last_segment(record.class_name()) == "_StorageInfo" && offset >= 0 && size >= 0) {
-      const std::string name = tensor_name_of(attribute(record, "relative_path"));
+    if (last_segment(record.class_name()) != "_StorageInfo") return Value();
+    if (const PlaceRecord place = read_place(record); place.offset >= 0 && place.size >= 0) {
+      const std::string name = tensor_name_of(place.path);
       if (!stays_inside(name)) malformed("names {}, which lies outside the folder", name);
-      ranges[name].push_back(
-          {static_cast<std::uint64_t>(offset.value_or(0)), static_cast<std::uint64_t>(size.value_or(0))});
+      ranges[name].push_back({static_cast<std::uint64_t>(place.offset), static_cast<std::uint64_t>(place.size)});
       limits::shard_count.enforce(ranges.size());
     }
     return Value();
