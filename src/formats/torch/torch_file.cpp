@@ -92,9 +92,7 @@ StoragePtr TorchFile::storage(pickle::Value id) {
   if (storages_.empty() && range_.file->is_metered()) prefetch_local_headers();
   auto known = storages_.find(key);
   if (known == storages_.end()) {
-    const zip::Entry* record = entry("data/" + key);
-    if (record == nullptr) malformed("lacks the storage {}, to which its pickle refers", key);
-    Storage located = zip::locate(range_, *record);
+    Storage located = zip::locate(range_, storage_entry(key));
     if (!has_crcs_) located.crc.reset();
     located.is_big_endian = is_big_endian_;
     known = storages_.emplace(key, std::make_shared<const Storage>(std::move(located))).first;
@@ -123,8 +121,7 @@ void TorchFile::require_storages() const {
   for (const pickle::Value& id : machine_->persistent_ids()) {
     const auto key = id.item(0).string() == "storage" ? id.item(2).string() : std::nullopt;
     limits::name_size.enforce(key.value_or("").size());
-    if (key && entry(fmt::format("data/{}", *key)) == nullptr)
-      malformed("lacks the storage {}, to which its pickle refers", *key);
+    if (key) static_cast<void>(storage_entry(*key));
   }
 }
 
@@ -143,6 +140,12 @@ void TorchFile::prefetch_local_headers() const {
 const zip::Entry* TorchFile::entry(std::string_view name) const {
   const auto found = entries_.find(lower_case(name));
   return found == entries_.end() ? nullptr : &found->second;
+}
+
+const zip::Entry& TorchFile::storage_entry(std::string_view key) const {
+  const zip::Entry* record = entry(fmt::format("data/{}", key));
+  if (record == nullptr) malformed("lacks the storage {}, to which its pickle refers", key);
+  return *record;
 }
 
 std::string_view TorchFile::load(const Storage& storage) {

@@ -49,6 +49,7 @@ class TorchFile {
   void locate_legacy_storages(pickle::Value keys, std::uint64_t position);
   [[noreturn]] void report_lost(std::uint64_t least_size) const;
   [[nodiscard]] const zip::Entry* entry(std::string_view name) const;
+  [[nodiscard]] const zip::Entry& storage_entry(std::string_view key) const;  // throws FormatError
   [[nodiscard]] std::unordered_map<std::string_view, pickle::Value> ids_by_key() const;
   std::string_view load(const Storage& storage);
 
