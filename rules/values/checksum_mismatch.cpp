@@ -65,6 +65,7 @@ std::vector<StoragePtr> entries_of(const WeightFile& file) {
 
 void check_training_state(const Context& context, Findings& findings) {
   const Folder& folder = *context.checkpoint.folder;
+  if (folder.training.names.empty()) return;
   // A rank's file holds weights too. Those are verified with their set, unless the folder has others.
   std::set<std::pair<const File*, std::uint64_t>> verified;
   for (const auto& [file, survey] : surveys_of(context)) {
