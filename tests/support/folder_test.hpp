@@ -79,6 +79,13 @@ class FolderTest : public ::testing::Test {
     put("model.safetensors", safetensors_of(llama()));
   }
 
+  // Flips a bit of an entry in a torch archive, whose header is padded with Z.
+  void flip_value_in(const std::string& name, std::string_view entry) const {
+    std::string bytes = read_whole_file(in_model(name));
+    bytes.at(bytes.find_first_not_of('Z', bytes.find("ZZ", bytes.find(entry)))) ^= 1;
+    put(name, bytes);
+  }
+
   // Three tokens, of a kind that every target takes.
   void put_tokenizer() const {
     put("tokenizer.json",

@@ -144,11 +144,7 @@ TEST_F(ShortReport, AFlippedBitInTheOptimizerSpoilsOnlyTheResuming) {
     std::filesystem::remove_all(model);
     add_steps(fixture, 1, 2);
     expect_silence({model, "--deep", "-q"});
-    const std::string name = join_path("checkpoint-2", file);
-    std::string bytes = read_whole_file(in_model(name));
-    // torch pads an entry's header with Z. This entry is one of Adam's moments.
-    bytes[bytes.find_first_not_of('Z', bytes.find("ZZ", bytes.find("/data/1FB")))] ^= 1;
-    put(name, bytes);
+    flip_value_in(join_path("checkpoint-2", file), "/data/1FB");  // one of Adam's moments
     EXPECT_THAT(run_tool({model, "--deep"}).out,
                 AllOf(HasSubstr(fmt::format("warning[checksum-mismatch]: {} no longer", file)),
                       ::testing::ContainsRegex("checkpoint-2 +1 warning +no "),

@@ -10,24 +10,17 @@ class StateFiles : public FolderTest {
 
   // What the chunks hold does not matter here.
   void save_as_fsdp() const {
-    std::filesystem::remove(in_model("optimizer.pt"));
+    remove("optimizer.pt");
     for (const char* name : {"optimizer_0", "pytorch_model_fsdp_0"})
       std::filesystem::copy(fixture_path("distributed/dcp-3rank-tied-bf16/model/pytorch_model_fsdp_0"), in_model(name));
     std::filesystem::copy(fixture_path("distributed/dcp-3rank-tied-bf16/model/config.json"), in_model("config.json"),
                           std::filesystem::copy_options::overwrite_existing);
-    std::filesystem::remove(in_model("model.safetensors"));
+    remove("model.safetensors");
     expect_repair();
   }
 
   [[nodiscard]] std::string deep_outline() const {
     return outline({"--deep", "--ignore", "unsupported-pickle-global"});
-  }
-
-  // torch pads an entry's header with Z.
-  void flip_value_in(const std::string& name, std::string_view entry) const {
-    std::string bytes = read_whole_file(in_model(name));
-    bytes.at(bytes.find_first_not_of('Z', bytes.find("ZZ", bytes.find(entry)))) ^= 1;
-    put(name, bytes);
   }
 };
 
@@ -42,7 +35,7 @@ TEST_F(StateFiles, EachPartOfAnFsdpSaveMustBeThereAndWhole) {
     EXPECT_EQ(deep_outline(), "healthy warning[checksum-mismatch]") << folder;
     put(name, sound.substr(0, sound.size() - 1));
     EXPECT_THAT(run_tool({model}).out, AllOf(HasSubstr(name + " ends "), HasSubstr("resuming raises")));
-    std::filesystem::remove(in_model(name));
+    remove(name);
     EXPECT_THAT(run_tool({model}).out, HasSubstr(name + " is absent, so resuming raises"));
     put(name, sound);
   }
@@ -50,7 +43,7 @@ TEST_F(StateFiles, EachPartOfAnFsdpSaveMustBeThereAndWhole) {
 
 TEST_F(StateFiles, AnOptimizersFolderMayNotBeEmpty) {
   save_as_fsdp();
-  std::filesystem::remove_all(in_model("optimizer_0"));
+  remove("optimizer_0");
   std::filesystem::create_directory(in_model("optimizer_0"));
   EXPECT_THAT(run_tool({model}).out, HasSubstr("optimizer_0/.metadata is absent, so resuming raises"));
 }
