@@ -1,6 +1,7 @@
 #include <set>
 
 #include "analysis/context/affected_loaders.hpp"
+#include "analysis/context/cache.hpp"
 #include "analysis/context/comparisons.hpp"
 #include "base/checksum.hpp"
 #include "base/path.hpp"
@@ -12,13 +13,12 @@
 namespace ckpt_doctor::rules::checksum_mismatch {
 namespace {
 
-// `sha256` is empty unless the survey of the values has worked it out.
-void check_digest(const Context& context, const WeightFile& file, const std::string& sha256, Severity severity,
-                  Findings& findings) {
+void check_digest(const Context& context, const WeightFile& file, Severity severity, Findings& findings) {
   const auto known = context.checkpoint.folder->digests.find(file.name);
   if (known == context.checkpoint.folder->digests.end() || !file.file) return;
   const KnownDigest& digest = known->second;
-  const std::string found = sha256.empty() ? hash_like(digest.hash, *file.file) : sha256;
+  std::string& found = context.cache().values.hashes[file.file];
+  if (found.empty()) found = hash_like(digest.hash, *file.file);
   if (found == digest.hash) return;
   Finding& finding = findings.add(digest.may_be_outdated ? Severity::warning : severity, file.name,
                                   "{} does not have the {} of {}", file.name, name_of_hash(found), digest.origin);
@@ -30,7 +30,7 @@ void check_digest(const Context& context, const WeightFile& file, const std::str
 
 void check_weights(const Context& context, const WeightSet& set, const WeightFile& file, const FileSurvey& survey,
                    Findings& findings) {
-  check_digest(context, file, survey.sha256, severity_of_damage(context, set), findings);
+  check_digest(context, file, severity_of_damage(context, set), findings);
   const std::vector<StoragePtr>& failing = survey.failing_crc;
   if (failing.empty()) return;
   Finding& finding =
@@ -86,7 +86,7 @@ void check_training_state(const Context& context, Findings& findings) {
       std::vector<StoragePtr> entries = entries_of(file);
       if (entries.empty()) entries = spare_weights[file.file.get()];
       std::erase_if(entries, [&](const StoragePtr& one) { return verified.contains({one->file.get(), one->offset}); });
-      if (!failing_crc(entries).empty()) malformed("no longer has the CRC it was saved with");
+      if (!failing_crc(entries, context.cache().values).empty()) malformed("no longer has the CRC it was saved with");
     });
     if (!defect) continue;
     Finding& finding = findings.add(Severity::warning, file.name, "{} {}", file.name, defect->message);
@@ -100,7 +100,7 @@ void check(const Context& context, Findings& findings) {
   on_values(check_weights)(context, findings);
   check_training_state(context, findings);
   for (const WeightFile& file : context.checkpoint.folder->other_pickles) {
-    if (file.defects.empty()) check_digest(context, file, "", Severity::warning, findings);
+    if (file.defects.empty()) check_digest(context, file, Severity::warning, findings);
   }
 }
 

@@ -136,7 +136,7 @@ class Surveyor {
 
  private:
   [[nodiscard]] bool needs_hash(const SurveyRequest& request) const {
-    return request.wants_sha256 && !known_.sha256.contains(request.file->file);
+    return request.wants_sha256 && !known_.hashes.contains(request.file->file);
   }
 
   [[nodiscard]] bool is_hashed_by_tensors(const SurveyRequest& request) const {
@@ -189,7 +189,7 @@ class Surveyor {
       }
       digests[i] = hash.finish();
     });
-    for (std::size_t i = 0; i < hashed.size(); ++i) known_.sha256[requests_[hashed[i]].file->file] = digests[i];
+    for (std::size_t i = 0; i < hashed.size(); ++i) known_.hashes[requests_[hashed[i]].file->file] = digests[i];
   }
 
   const std::vector<SurveyRequest>& requests_;
@@ -201,10 +201,8 @@ class Surveyor {
   std::vector<std::optional<TensorSurvey>> findings_;
 };
 
-FileSurvey collect(const SurveyRequest& request, KnownValues& known) {
-  const WeightFile& file = *request.file;
+FileSurvey collect(const WeightFile& file, KnownValues& known) {
   FileSurvey result;
-  if (request.wants_sha256) result.sha256 = known.sha256.at(file.file);
   for (const Tensor& tensor : file.tensors) {
     const TensorSurvey& survey = result.tensors.emplace_back(known.tensors.at(view_key(tensor)));
     if (is_whole_storage_with_crc(tensor) && survey.crc)
@@ -212,12 +210,7 @@ FileSurvey collect(const SurveyRequest& request, KnownValues& known) {
   }
   std::vector<StoragePtr> storages = storages_with_crc(pointers_to(file.tensors));
   if (file.pickle && file.pickle->own_bytes) storages.push_back(file.pickle->own_bytes);
-  const auto unread =
-      filtered(storages, [&](const StoragePtr& storage) { return !known.has_its_crc.contains(storage); });
-  for (const StoragePtr& storage : failing_crc(unread)) known.has_its_crc[storage] = false;
-  for (const StoragePtr& storage : storages) {
-    if (!known.has_its_crc.try_emplace(storage, true).first->second) result.failing_crc.push_back(storage);
-  }
+  result.failing_crc = failing_crc(storages, known);
   return result;
 }
 
@@ -233,11 +226,19 @@ std::string view_key(const Tensor& tensor) {
   return key;
 }
 
+std::vector<StoragePtr> failing_crc(const std::vector<StoragePtr>& storages, KnownValues& known) {
+  const auto unread =
+      filtered(storages, [&](const StoragePtr& storage) { return !known.has_its_crc.contains(storage); });
+  for (const StoragePtr& storage : failing_crc(unread)) known.has_its_crc[storage] = false;
+  for (const StoragePtr& storage : unread) known.has_its_crc.try_emplace(storage, true);
+  return filtered(storages, [&](const StoragePtr& storage) { return !known.has_its_crc.at(storage); });
+}
+
 std::vector<FileSurvey> survey_files(const std::vector<SurveyRequest>& requests,
                                      const std::function<bool(const Tensor&)>& wants_crc, KnownValues& known) {
   Surveyor(requests, wants_crc, known).read();
   std::vector<FileSurvey> results;
-  for (const SurveyRequest& request : requests) results.push_back(collect(request, known));
+  for (const SurveyRequest& request : requests) results.push_back(collect(*request.file, known));
   return results;
 }
 

@@ -31,12 +31,11 @@ struct TensorSurvey {
 struct FileSurvey {
   std::vector<TensorSurvey> tensors;  // in the file's order
   std::vector<StoragePtr> failing_crc;
-  std::string sha256;  // when it was asked for
 };
 
 struct SurveyRequest {
   const WeightFile* file = nullptr;
-  bool wants_sha256 = false;
+  bool wants_sha256 = false;  // in KnownValues::hashes
 };
 
 // Names the place and the form of a tensor's values, whatever the tensor is called.
@@ -44,15 +43,23 @@ std::string view_key(const Tensor& tensor);
 
 // What earlier surveys have read.
 struct KnownValues {
+  // An archive that is opened again gives new pointers to the same storages.
+  struct ByValue {
+    bool operator()(const StoragePtr& left, const StoragePtr& right) const { return *left < *right; }
+  };
+
   std::unordered_map<std::string, TensorSurvey> tensors;  // by view_key
-  std::map<StoragePtr, bool> has_its_crc;
-  std::map<FilePtr, std::string> sha256;
+  std::map<StoragePtr, bool, ByValue> has_its_crc;
+  std::map<FilePtr, std::string> hashes;  // each of the kind that was recorded for the file
 
   [[nodiscard]] std::optional<std::uint32_t> crc_of(const std::string& key) const {
     const auto found = tensors.find(key);
     return found == tensors.end() ? std::nullopt : found->second.crc;
   }
 };
+
+// Those whose bytes no longer have their CRC. Reads only the ones that are not known yet.
+std::vector<StoragePtr> failing_crc(const std::vector<StoragePtr>& storages, KnownValues& known);
 
 // Streams every value of the files that is not known yet. Checksums come from the same reads where the tensors lie in
 // the file as they are: in safetensors, and in whole torch storages.

@@ -13,6 +13,8 @@ namespace ckpt_doctor::testing {
 // Files in memory, by path. It counts what is read of each.
 class MemorySource final : public Source {
  public:
+  std::map<std::string, std::string> hashes;  // recorded ones, by path
+
   void put(const std::string& folder, const std::map<std::string, std::string>& files) {
     for (const auto& [name, bytes] : files)
       files_[join_path(folder, name)] = std::make_shared<Content>(join_path(folder, name), bytes);
@@ -34,6 +36,10 @@ class MemorySource final : public Source {
   [[nodiscard]] FileStatus status(const std::string& path) const override {
     if (files_.contains(path)) return files_.at(path)->status();
     return list(path).empty() ? FileStatus{.error = ENOENT} : FileStatus{FileType::folder};
+  }
+
+  [[nodiscard]] std::optional<KnownDigest> digest_of(const std::string& path) const override {
+    return hashes.contains(path) ? std::optional(KnownDigest{hashes.at(path), "the test"}) : std::nullopt;
   }
 
   [[nodiscard]] FilePtr open(const std::string& path) const override {

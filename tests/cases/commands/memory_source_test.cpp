@@ -62,6 +62,9 @@ TEST(Deep, ReadsEachValueOnce) {
   const std::map<std::string, std::map<std::string, std::string>> folders{
       {"an unsafe fix makes a second pass",
        {{"model.safetensors", safetensors_of(prefixed("module.", large_tensors()))}}},
+      {"a second pass meets the optimizer again",
+       {{"model.safetensors", safetensors_of(prefixed("module.", large_tensors()))},
+        {"optimizer.pt", torch_file_of(large_tensors())}}},
       {"two sets are compared",
        {{"model.safetensors", safetensors_of(large_tensors())},
         {"pytorch_model.bin", torch_file_of(large_tensors())}}}};
@@ -75,6 +78,18 @@ TEST(Deep, ReadsEachValueOnce) {
       EXPECT_NEAR(share, 1, 0.1) << why << ": " << name;
     }
   }
+}
+
+TEST(Deep, HashesTheOptimizerOnceInAllPasses) {
+  const std::string optimizer = torch_file_of(large_tensors());
+  MemorySource memory;
+  memory.put(in_memory, {{"model.safetensors", safetensors_of(prefixed("module.", large_tensors()))},
+                         {"optimizer.pt", optimizer}});
+  memory.hashes[in_memory + "/optimizer.pt"] = std::string(64, 'a');
+  EXPECT_THAT(text_report(ckpt_doctor::check({{in_memory}, &memory}, {.deep = true})),
+              HasSubstr("optimizer.pt does not have the SHA-256"));
+  // Once for the hash, and once for the CRCs.
+  EXPECT_EQ(memory.bytes_read(in_memory + "/optimizer.pt") / optimizer.size(), 2U);
 }
 
 TEST(Deep, FindsOneChangedValueBetweenTwoSets) {
