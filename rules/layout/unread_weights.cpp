@@ -66,10 +66,9 @@ void check_own_library(const Context& context, Findings& findings) {
   const bool is_mistral_native =
       has_library(checkpoint, Library::mistral) && contains(checkpoint.folder->entries, config_name(Library::mistral));
   const auto finds_some = [&](const Library library) { return has_library(checkpoint, library); };
-  const auto is_of_ranks = [](const WeightSet& set) { return set.distribution.has_value(); };
   if (libraries.empty() || files.empty() || is_mistral_native || !checkpoint.folder->unread_files.empty() ||
       checkpoint.has_gguf() || only_joins_components(checkpoint) || has_library(checkpoint, Library::peft) ||
-      std::ranges::any_of(libraries, finds_some) || std::ranges::any_of(checkpoint.sets, is_of_ranks))
+      std::ranges::any_of(libraries, finds_some) || checkpoint.has_ranks())
     return;
   const Library library = libraries[0];
   // Full weights beside an adapter's config are a stray-adapter.

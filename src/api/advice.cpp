@@ -25,8 +25,7 @@ std::string newest_usable_child(const Source& source, const std::string& parent,
     const auto known = std::ranges::find(reports, path, [](const CheckpointReport& one) { return one.location.path; });
     if (known != reports.end() && !can_recommend({&*known})) continue;
     Checkpoint child = scan_checkpoint(source, path);
-    const auto is_of_ranks = [](const WeightSet& set) { return set.distribution.has_value(); };
-    if (child.sets.empty() || !(child.expects_weights() || std::ranges::any_of(child.sets, is_of_ranks))) continue;
+    if (child.sets.empty() || !(child.expects_weights() || child.has_ranks())) continue;
     if (known != reports.end()) return path;
     const Diagnosis diagnosis = diagnose(std::move(child), settings, all_rules());
     if (can_recommend({&diagnosis.report})) return path;

@@ -101,9 +101,7 @@ std::uint64_t size_of(const Folder& folder) {
 
 Resuming resuming_of(const Checkpoint& checkpoint, const CheckpointReport& report) {
   const TrainingState& state = checkpoint.folder->training;
-  const bool has_ranks =
-      std::ranges::any_of(checkpoint.sets, [](const WeightSet& set) { return set.distribution.has_value(); });
-  const bool has_state = has_ranks || !state.optimizer_names.empty();
+  const bool has_state = checkpoint.has_ranks() || !state.optimizer_names.empty();
   if (has_state && !report.ignored_blockers.empty()) return Resuming::fails;
   const bool is_known = state.names.empty() ? !has_state : contains(report.coverage.checked, Aspect::training_state);
   Resuming resuming = !is_known ? Resuming::unknown : has_state ? Resuming::works : Resuming::weights_only;

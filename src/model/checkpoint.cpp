@@ -23,6 +23,10 @@ bool Checkpoint::has(Part part) const {
           (has_template(tokenizer_config()) || has_template(json(processor_config_name))));
 }
 
+bool Checkpoint::has_ranks() const {
+  return std::ranges::any_of(sets, [](const WeightSet& set) { return set.distribution.has_value(); });
+}
+
 const JsonFile* Checkpoint::json_file(std::string_view name) const {
   const auto found = json_files.find(name);
   return found == json_files.end() ? nullptr : &*found->second;

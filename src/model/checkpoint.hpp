@@ -26,6 +26,7 @@ struct Checkpoint {
 
   [[nodiscard]] std::vector<const WeightSet*> all_sets() const;  // `sets`, and then the self-contained ones
   [[nodiscard]] bool has(Part part) const;
+  [[nodiscard]] bool has_ranks() const;  // whether a set comes from a trainer's rank files
   [[nodiscard]] bool has_gguf() const { return !self_contained.empty() || folder->has_gguf_below; }
   [[nodiscard]] bool has_config(Library library) const { return json_files.contains(config_name(library)); }
   // Whether that config is the library's own. Other tools use the same file names.
