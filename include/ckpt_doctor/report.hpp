@@ -151,6 +151,7 @@ struct CheckpointReport {
   std::vector<ReportedFinding> findings;          // root causes first
   std::vector<ReportedFinding> ignored_blockers;  // left out by the options, and still in the way of a repair
   bool is_blocked = false;                        // weights stay lost, unreadable or ambiguous, so no fix is planned
+  bool has_known_weights = false;                 // some are in a format that is read
   std::vector<Component> components;
   Coverage coverage;
   std::string base;        // the model that it was compared with

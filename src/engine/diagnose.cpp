@@ -142,6 +142,7 @@ class Engine {
     report.findings = std::move(history_).sorted();
     for (const Finding& finding : pass_.ignored_blockers) report.ignored_blockers.push_back(as_reported(finding));
     report.coverage = coverage_of(context_, rules_, pass_.gaps);
+    report.has_known_weights = !draft_.checkpoint.all_sets().empty();
     report.size = size_of(*draft_.checkpoint.folder);
     report.resuming = resuming_of(draft_.checkpoint, report);
     if (has_plan && !guesses) diagnosis.repaired = std::move(draft_);

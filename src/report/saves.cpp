@@ -27,15 +27,6 @@ std::string step_folder_of(const Location& location) {
   return step;
 }
 
-// The files that hide the values also hide the shapes only where there are no others.
-bool has_only_unread_weights(const CheckpointReport& report) {
-  const auto why_not = [&](Aspect aspect) {
-    const auto gap = std::ranges::find(report.coverage.unchecked, aspect, &Unchecked::what);
-    return gap != report.coverage.unchecked.end() ? gap->why : "";
-  };
-  return has_unread_weights(report) && why_not(Aspect::architecture) == why_not(Aspect::values);
-}
-
 }  // namespace
 
 bool is_step_name(std::string_view name) {
@@ -81,7 +72,7 @@ bool is_usable(const Parts& parts) {
 std::string lack_of(const Parts& parts) {
   const auto all_parts = [&](auto test) { return std::ranges::all_of(parts, test); };
   if (!is_usable(parts)) return "";
-  if (all_parts([](const CheckpointReport* part) { return has_only_unread_weights(*part); }))
+  if (all_parts([](const CheckpointReport* part) { return !part->has_known_weights && has_unread_weights(*part); }))
     return "its weights were not read";
   if (all_parts([](const CheckpointReport* part) { return part->size == 0; })) return "no weights";
   if (all_parts([](const CheckpointReport* part) { return base_name(part->location.folder) == "critic"; }))
