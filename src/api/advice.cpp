@@ -126,9 +126,8 @@ void note_usable_siblings(const Source& source, Settings settings, std::span<Che
     const std::string& folder = report.location.folder;
     const std::string parent = is_step_name(base_name(folder)) ? parent_of(folder) : folder;
     report.advice.usable_sibling = newest_in(parent, "");
-    if (report.advice.usable_sibling.empty() && base_name(folder) == "actor" &&
-        is_step_name(base_name(parent_of(folder))))
-      report.advice.usable_sibling = newest_in(parent_of(parent_of(folder)), "actor");
+    if (report.advice.usable_sibling.empty() && is_step_name(base_name(parent_of(folder))))
+      report.advice.usable_sibling = newest_in(parent_of(parent_of(folder)), std::string(base_name(folder)));
   }
 }
 

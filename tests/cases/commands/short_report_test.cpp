@@ -159,6 +159,13 @@ TEST_F(ShortReport, ADamagedActorNamesThatOfAnEarlierStep) {
   EXPECT_THAT(run_tool({damaged}).out, HasSubstr("is " + good + ".\n"));
 }
 
+TEST_F(ShortReport, ADamagedPartOfAStepNamesOnlyItsNamesake) {
+  const std::string good = workspace.copy("healthy/sharded", "model/checkpoint-1/policy");
+  static_cast<void>(workspace.copy("healthy/sharded", "model/checkpoint-2/reward"));
+  const std::string damaged = workspace.copy("layout/missing-shard", "model/checkpoint-3/policy");
+  EXPECT_THAT(run_tool({damaged}).out, HasSubstr("is " + good + ".\n"));
+}
+
 TEST_F(ShortReport, NoRepairIsSuggestedForWeightsThatHoldNan) {
   put_llama_config();
   const Array norm = llama().at("model.norm.weight");
