@@ -18,8 +18,6 @@ struct Storage {
   std::optional<std::uint32_t> crc;
   bool is_big_endian = false;
 
-  auto operator<=>(const Storage&) const = default;
-
   // Throws ReadError, or DataFault when compressed data is broken.
   void read(std::uint64_t position, std::span<char> into) const;
   void read(std::span<ReadRequest> requests) const;  // changes their offsets

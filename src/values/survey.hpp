@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -45,7 +46,8 @@ std::string view_key(const Tensor& tensor);
 struct KnownValues {
   // An archive that is opened again gives new pointers to the same storages.
   struct ByValue {
-    bool operator()(const StoragePtr& left, const StoragePtr& right) const { return *left < *right; }
+    static auto key(const Storage& one) { return std::tie(one.file, one.offset, one.size, one.deflated_size, one.crc); }
+    bool operator()(const StoragePtr& left, const StoragePtr& right) const { return key(*left) < key(*right); }
   };
 
   std::unordered_map<std::string, TensorSurvey> tensors;  // by view_key
