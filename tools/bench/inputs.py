@@ -7,6 +7,7 @@ inputs.py verify FOLDER         the folder's model.safetensors holds the same se
 import io
 import json
 import math
+import os
 import pickle
 import sys
 import zlib
@@ -70,14 +71,15 @@ def write_zero(folder: Path, stage: int) -> None:
 
 
 def save_dcp_rank(rank: int, folder: Path) -> None:
-    from torch.distributed import checkpoint, destroy_process_group, init_device_mesh, init_process_group
+    from torch.distributed import barrier, checkpoint, init_device_mesh, init_process_group
     from torch.distributed.tensor import DTensor, Shard
 
     init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=RANKS)
     mesh = init_device_mesh("cpu", (RANKS,))
     parts = {name: DTensor.from_local(values(name).chunk(RANKS)[rank].clone(), mesh, [Shard(0)]) for name in SHAPES}
     checkpoint.save({"model": parts}, checkpoint_id=folder / "pytorch_model_fsdp_0")
-    destroy_process_group()
+    barrier()
+    os._exit(0)  # torch 2.7 can deadlock in destroying a gloo group: it holds the GIL that the workers need
 
 
 def write_dcp(folder: Path) -> None:
